@@ -1,0 +1,22 @@
+"""Evals as pytest tests, with one verdict however the run is split."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from potato_xdist.case import EvalCase
+    from potato_xdist.expectations import Matcher, expect, normalized_edit_distance
+
+__all__ = ["EvalCase", "Matcher", "expect", "normalized_edit_distance"]
+
+# pytest loads this package, which names the plugin, so `-p potato_xdist.plugin` never registers it twice.
+pytest_plugins = ["potato_xdist.plugin"]
+
+_HOMES = {"EvalCase": "case"}
+
+
+def __getattr__(name: str) -> Any:
+    # Every pytest run imports this package, so nothing heavier loads until it is asked for.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'expectations')}"), name)

@@ -1,0 +1,237 @@
+"""Every option, declared once for pytest, the environment, the ini file and the command."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from potato_xdist.errors import UsageError
+from potato_xdist.text import utf8
+from potato_xdist.thresholds import parse_direction, parse_rate, parse_threshold
+
+MAX_COUNT = 10_000  # of parts, trials or cases in flight
+REPORT_SUFFIXES = (".md", ".html", ".csv", ".json", ".xml")
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What decides a verdict. It travels in shards and records, so it holds values as they were typed."""
+
+    threshold: list[str] = field(default_factory=list)
+    no_regression: list[str] = field(default_factory=list)
+    min_pass_rate: str | None = None
+    unscored: str = "fail"
+    baseline: str | None = None
+    no_gate: bool = False
+
+    @property
+    def has_checks(self) -> bool:
+        return bool(self.threshold or self.no_regression or self.min_pass_rate)
+
+    def extended(self, given: Mapping[str, Any]) -> "Gate":
+        """This gate with more checks added and its other settings replaced."""
+        changes = {each.name: given[each.name] for each in fields(self) if each.name in given}
+        for name in ("threshold", "no_regression"):
+            changes[name] = list(dict.fromkeys([*getattr(self, name), *given.get(name, ())]))
+        return replace(self, **changes)
+
+    def validate(self) -> None:
+        if not self.baseline and (
+            self.no_regression or any(parse_threshold(text).statistic == "delta" for text in self.threshold)
+        ):
+            raise UsageError(
+                "no-regression and delta() compare with a baseline, and none is given. "
+                "Add --potato-baseline=latest (--baseline for the command), or an experiment's id or path."
+            )
+
+
+@dataclass(frozen=True)
+class Settings:
+    gate: Gate = field(default_factory=Gate)
+    experiment: str | None = None
+    no_sync: bool = False
+    store: str = "eval_store"
+    storage: str = "file"
+    suite: str = "ci"
+    report: Sequence[str] = ()
+    step_summary: str = "scores"
+    run_id: str | None = None
+    shard: Sequence[int] | None = None
+    presplit: bool = False
+    resume: bool = False
+    repeat: int | None = None
+    concurrency: int | None = None
+    durations: str | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], gate: Gate | None = None) -> "Settings":
+        own = {each.name: given[each.name] for each in fields(cls) if each.name in given}
+        own["store"] = os.path.abspath(own.get("store", cls.store))
+        return cls(gate=(gate or Gate()).extended(given), **own)
+
+    @property
+    def dataset(self) -> str | None:
+        """The dataset to record under, if a record is wanted."""
+        return None if self.no_sync else self.experiment
+
+    @property
+    def wants_a_run(self) -> bool:
+        """Whether there is work for us even in a session with no eval test."""
+        asked = (self.gate.baseline, self.dataset, self.report, self.shard, self.resume, self.durations)
+        return self.gate.has_checks or any(asked)
+
+
+def _kept(check: Callable[[str], object]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        check(text)
+        return utf8(text)
+
+    return parse
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise UsageError(f"choose from {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def _switch(text: str) -> bool:
+    return _one_of("true", "1", "yes", "on", "false", "0", "no", "off")(text) in ("true", "1", "yes", "on")
+
+
+def parse_count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= MAX_COUNT:
+        raise UsageError(f"give a whole number from 1 to {MAX_COUNT:,}")
+    return int(text)
+
+
+def _shard(text: str) -> list[int]:
+    part, slash, parts = text.partition("/")
+    if not slash or parse_count(part) > parse_count(parts):
+        raise UsageError("write I/N, where I counts from 1 to N")
+    return [int(part), int(parts)]
+
+
+def _report(text: str) -> str:
+    if Path(text).suffix.lower() not in REPORT_SUFFIXES:
+        raise UsageError(f"the suffix chooses the format: {' '.join(REPORT_SUFFIXES)}")
+    return text
+
+
+class Option(NamedTuple):
+    name: str
+    metavar: str  # empty for a switch
+    parse: Callable[[str], Any]
+    example: str
+    help: str
+    group: Literal["gate", "store", "record", "report", "job"]
+    repeatable: bool = False
+    is_path: bool = False
+
+    @property
+    def field(self) -> str:
+        return self.name.replace("-", "_")
+
+    @property
+    def variable(self) -> str:
+        return f"POTATO_EVAL_{self.field.upper()}"
+
+    def argparse_arguments(self) -> dict[str, Any]:
+        if not self.metavar:
+            return {"action": "store_true", "help": self.help}
+        return {"action": "append" if self.repeatable else "store", "metavar": self.metavar, "help": self.help}
+
+
+# fmt: off
+OPTIONS = (
+    Option("threshold", "KEY=MIN", _kept(parse_threshold), "correct=0.8",
+           "fail if mean(KEY) < MIN; also 'STAT>=N' and 'STAT<=N', as in 'p95(latency)<=2'; repeatable",
+           "gate", repeatable=True),
+    Option("no-regression", "KEY", _kept(parse_direction), "correct",
+           "fail on a significant drop from the baseline; KEY:lower where lower is better; repeatable",
+           "gate", repeatable=True),
+    Option("baseline", "REF", str, "latest",
+           "compare with an experiment id, a record's path, or 'latest' for this dataset's last green run", "gate"),
+    Option("min-pass-rate", "R", _kept(parse_rate), "0.9",
+           "eval cases that don't pass fail the run only if under R of them pass", "gate"),
+    Option("unscored", "fail|zero|ignore", _one_of("fail", "zero", "ignore"), "zero",
+           "what a threshold does with cases that failed before they were scored (default: fail)", "gate"),
+    Option("no-gate", "", _switch, "true", "show thresholds without enforcing them", "gate"),
+    Option("experiment", "DATASET", utf8, "support-agent", "record the run as one experiment of DATASET", "record"),
+    Option("no-sync", "", _switch, "true", "record no experiment; the gate still holds", "record"),
+    Option("suite", "NAME", utf8, "nightly", "the record's name (default: ci)", "record"),
+    Option("store", "FOLDER", str, "eval_store", "where records and shards go (default: ./eval_store)",
+           "store", is_path=True),
+    Option("storage", "file|sqlite", _one_of("file", "sqlite"), "sqlite", "how records are kept (default: file)",
+           "store"),
+    Option("report", "PATH", _report, "report.html",
+           f"write a report, the format by suffix: {' '.join(REPORT_SUFFIXES)}; repeatable",
+           "report", repeatable=True, is_path=True),
+    Option("step-summary", "scores|full|off", _one_of("scores", "full", "off"), "off",
+           "what goes to a GitHub Actions job summary; only 'full' quotes inputs and outputs (default: scores)",
+           "report"),
+    Option("shard", "I/N", _shard, "1/3", "run the I-th of N parts; `potato-xdist merge` gates and records", "job"),
+    Option("run-id", "ID", utf8, "nightly-42",
+           "ties jobs together (default: the CI's run id, else the git commit, else 'local')", "job"),
+    Option("presplit", "", _switch, "true", "with --potato-shard: another tool has already divided the tests", "job"),
+    Option("resume", "", _switch, "true", "keep this run's passed and failed cases, and run the rest", "job"),
+    Option("repeat", "N", parse_count, "5", "run N trials of each eval case", "job"),
+    Option("concurrency", "N", parse_count, "32", "keep up to N eval cases in flight, over all workers", "job"),
+    Option("durations", "PATH", str, ".test_durations",
+           "timings to balance by: an experiment record or pytest-split's file", "job", is_path=True),
+)
+# fmt: on
+
+
+class Origin(NamedTuple):
+    """One place where options are given."""
+
+    get: Callable[[Option], Any]
+    spell: Callable[[Option], str]
+    folder: Path  # that relative paths start from
+
+
+def environment() -> Origin:
+    return Origin(lambda option: os.environ.get(option.variable) or None, lambda option: option.variable, Path.cwd())
+
+
+def resolve(options: Sequence[Option], origins: Sequence[Origin]) -> dict[str, Any]:
+    """The checked value of each option that is given. The first origin wins."""
+    given: dict[str, Any] = {}
+    for option in options:
+        for origin in reversed(origins):
+            raw = origin.get(option)
+            if raw is None or raw is False or raw == []:
+                continue
+            texts = raw if isinstance(raw, list) else str(raw).splitlines() if option.repeatable else [str(raw)]
+            values = [_parse(option, origin, text.strip()) for text in texts]
+            if option.name == "threshold":
+                # One threshold on the command line must not switch off the ini file's other ones.
+                replaced = {parse_threshold(text).target for text in values}
+                values += [text for text in given.get("threshold", ()) if parse_threshold(text).target not in replaced]
+            elif option.name == "no-regression":
+                values += given.get(option.field, ())
+            given[option.field] = values if option.repeatable else values[0]
+    return given
+
+
+def _parse(option: Option, origin: Origin, text: str) -> Any:
+    try:
+        if not text:
+            raise UsageError("it is empty")
+        value = option.parse(text)
+    except UsageError as error:
+        name = origin.spell(option)
+        raise UsageError(f"{name} {text!r}: {error}. Example: {name}={shlex.quote(option.example)}") from None
+    if option.is_path:
+        return os.path.abspath(origin.folder / os.path.expanduser(value))
+    if option.name == "baseline" and value.endswith(".json"):
+        # Kept relative, as the merge job may have checked out to another folder.
+        return utf8(os.path.expanduser(value) if value[0] in "/~" else os.path.relpath(origin.folder / value))
+    return value

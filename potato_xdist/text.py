@@ -1,0 +1,29 @@
+"""Users' text, made safe to store and to show."""
+
+from collections.abc import Collection
+from itertools import islice
+
+
+def utf8(text: str) -> str:
+    """Spell out lone surrogates, which no UTF-8 file can hold."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out control characters, except those in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}... [{len(text) - limit:,} more characters]"
+
+
+def listing(names: Collection[str], limit: int = 10) -> str:
+    shown = ", ".join(shorten(name, 300) for name in islice(names, limit))
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

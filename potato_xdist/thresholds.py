@@ -1,0 +1,91 @@
+"""The threshold language, shared by the command line, the ini file and stored runs."""
+
+import re
+from decimal import Decimal
+from fractions import Fraction
+from typing import NamedTuple
+
+from potato_xdist.errors import UsageError
+from potato_xdist.text import utf8
+
+_BOUND = re.compile(r"(?P<name>.*?[^<>=!\s])\s*(?P<sign>>=|<=|=)\s*(?P<limit>[^<>=]*)", re.DOTALL)
+_NUMBER = re.compile(r"[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2})?", re.ASCII)
+_CALL = re.compile(r"(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)", re.DOTALL)
+_STATISTIC = re.compile(r"(mean|min|max|sum|count|median|delta)()|(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})")
+_STATISTICS = "mean, min, max, sum, count, median, pNN, pass@K, pass^K or delta"
+
+
+class Threshold(NamedTuple):
+    name: str  # the left side, as typed
+    statistic: str
+    argument: Fraction  # the NN of pNN, or the K of pass@K
+    subject: str  # KEY or KEY[TAG]
+    is_upper: bool
+    limit: Fraction
+    shown_limit: str
+
+    @property
+    def target(self) -> tuple[str, Fraction, str, bool]:
+        """What is bounded, and from which side."""
+        return self.statistic, self.argument, self.subject, self.is_upper
+
+    def admits(self, value: Fraction) -> bool:
+        return value <= self.limit if self.is_upper else value >= self.limit
+
+
+class Direction(NamedTuple):
+    """A KEY or KEY[TAG], and which way is better."""
+
+    subject: str
+    lower_is_better: bool
+
+
+def parse_threshold(text: str) -> Threshold:
+    text = utf8(text.strip())
+    bound = _BOUND.fullmatch(text)
+    if not bound and not set(text) & set("<>="):
+        raise UsageError("it has no bound. A shell takes an unquoted >= or <= for a redirection, so quote the value")
+    if not bound:
+        raise UsageError("write KEY=MIN, STAT>=N or STAT<=N")
+    name, sign, limit = bound.groups()
+    if not _NUMBER.fullmatch(limit):
+        raise UsageError(f"the bound {limit!r} is not a finite number")
+    # KEY=MIN is Potato's form: it prints its bound as a float, and any text is a key in it.
+    is_potato_form = sign == "="
+    statistic, argument, subject = _split_statistic(name, any_key=is_potato_form)
+    shown_limit = repr(float(limit)) if is_potato_form and Decimal(repr(float(limit))) == Decimal(limit) else limit
+    return Threshold(name, statistic, argument, subject, sign == "<=", Fraction(Decimal(limit)), shown_limit)
+
+
+def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:
+    call = _CALL.fullmatch(name)
+    known = call and _STATISTIC.fullmatch(call["function"])
+    if not call or not known:
+        if call and not any_key:
+            raise UsageError(f"{call['function']} is not {_STATISTICS}. If {name} is a key, write mean({name})")
+        if not any_key and (name.count("(") != name.count(")") or name.count("[") != name.count("]")):
+            raise UsageError("a bracket is not closed")
+        return "mean", Fraction(0), name
+    statistic, digits = (group for group in known.groups() if group is not None)
+    argument, subject = Fraction(digits or 0), call["subject"].strip()
+    if not subject:
+        raise UsageError(f"{name} names no key")
+    if statistic == "p" and argument > 100:
+        raise UsageError("a percentile lies between p0 and p100")
+    if statistic.startswith("pass") and argument < 1:
+        raise UsageError(f"the K of {statistic}K is at least 1")
+    return ("p", Fraction(50), subject) if statistic == "median" else (statistic, argument, subject)
+
+
+def parse_direction(text: str) -> Direction:
+    text = utf8(text.strip())
+    subject = text.removesuffix(":lower")
+    if not subject:
+        raise UsageError("it names no key")
+    return Direction(subject, subject != text)
+
+
+def parse_rate(text: str) -> Fraction:
+    if not _NUMBER.fullmatch(text) or not 0 <= Decimal(text) <= 1:
+        raise UsageError("a rate is a number from 0 to 1")
+    return Fraction(Decimal(text))

@@ -1,0 +1,175 @@
+"""Runs real pytest and potato-xdist processes in a scratch project."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+GSM8K = Path(os.environ.get("GSM8K", REPOSITORY.parent / "shared/data/gsm8k")) / "example_model_solutions.jsonl"
+AMBIENT = (
+    "PYTHONDONTWRITEBYTECODE",
+    "POTATO_",
+    "PYTEST_",
+    "GITHUB_",
+    "CI",
+    "BUILD",
+    "GIT_",
+    "SYSTEM_",
+    "FORCE_COLOR",
+    "NO_COLOR",
+    "PY_COLORS",
+)
+
+PRELUDE = """\
+import os, signal, time, pathlib, pytest
+HERE = pathlib.Path(__file__).parent
+def die(): os.kill(os.getpid(), signal.SIGKILL)
+def note(text):
+    with open(HERE / "calls.log", "a") as file: file.write(f"{text}\\n")
+def first_time(name="once"):
+    try: (HERE / f"{name}.log").touch(exist_ok=False)
+    except FileExistsError: return False
+    return True
+"""
+
+# Ten cases, of which six are correct.
+TEN = """
+@pytest.mark.parametrize("n", range(10))
+def test_case(potato_eval, n):
+    note(n)
+    potato_eval.log_inputs({"n": n})
+    potato_eval.log_outputs(f"answer {n}")
+    potato_eval.log_feedback("correct", n < int(os.environ.get("GOOD", 6)))
+"""
+
+
+@dataclass
+class Done:
+    code: int
+    out: str
+
+    def expect(self, code, *texts):
+        __tracebackhide__ = True
+        assert self.code == code, self.out
+        for text in texts:
+            assert text in self.out, self.out
+        assert "INTERNALERROR" not in self.out, self.out
+        assert not self.shows_our_traceback, self.out
+        return self
+
+    @property
+    def shows_our_traceback(self):
+        return any(f"potato_xdist{os.sep}" in line and ".py" in line for line in self.out.splitlines())
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith(AMBIENT)}
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)
+
+
+def kill_group(process):
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def finish(process):
+    try:
+        out, _ = process.communicate(timeout=180)
+    finally:
+        kill_group(process)
+    return Done(process.returncode, out)
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+        self.store = path / "eval_store"
+        self.write("pytest.ini", "[pytest]\n")
+
+    def write(self, name, content):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+        return path
+
+    def suite(self, source, name="test_suite.py"):
+        self.write(name, PRELUDE + textwrap.dedent(source))
+        return self
+
+    def spawn(self, command, cwd=None, **env):
+        # Each test names the plugins that it needs, which keeps a run to a fraction of a second.
+        defaults = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "GIT_CEILING_DIRECTORIES": str(self.path.parent)}
+        return subprocess.Popen(
+            command,
+            cwd=cwd or self.path,
+            env=clean_environment() | defaults | {name: str(value) for name, value in env.items()},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        )
+
+    def start(self, arguments="", plugins="-p xdist -p potato_xdist", **env):
+        return self.spawn([sys.executable, "-m", "pytest", "-q", *shlex.split(f"{plugins} {arguments}")], **env)
+
+    def pytest(self, arguments="", **env):
+        return finish(self.start(arguments, **env))
+
+    def parts(self, count, arguments="", **env):
+        return [self.pytest(f"--potato-shard={part}/{count} {arguments}", **env) for part in range(1, count + 1)]
+
+    def command(self, arguments, **env):
+        return finish(self.spawn([sys.executable, "-m", "potato_xdist", *shlex.split(arguments)], **env))
+
+    def git(self, arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+        return finish(self.spawn(["git", *identity, *shlex.split(arguments)])).expect(0).out.strip()
+
+    def commit(self):
+        self.git("init -q")
+        self.git("add *.py *.ini")
+        self.git("commit -q --allow-empty -m change")
+        return self.git("rev-parse HEAD")
+
+    def records(self):
+        return [json.loads(path.read_bytes()) for path in sorted(self.store.glob("experiments/*.json"))]
+
+    def record(self):
+        return self.records()[-1]
+
+    def results(self):
+        """The newest record's results, by the part of the id after the file's name."""
+        return {result["example_id"].split("::", 1)[-1]: result for result in self.record()["results"]}
+
+    def outcomes(self):
+        return {name: result["outcome"] for name, result in self.results().items()}
+
+    def shards(self, pattern="*"):
+        return sorted(self.store.glob(f"shards/{pattern}.jsonl"))
+
+    def calls(self):
+        path = self.path / "calls.log"
+        return path.read_text().splitlines() if path.exists() else []
+
+
+def comparable(record):
+    """What must not depend on how a run was split."""
+    results = [(each["example_id"], each["outcome"], each["scores"], each["outputs"]) for each in record["results"]]
+    summary = record["details"]["summary"]
+    return record["aggregate_scores"], record["verdict"], results, summary["keys"], summary["checks"]
