@@ -1,0 +1,130 @@
+"""The handle behind the `potato_eval` fixture."""
+
+import os
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from potato_xdist.codec import as_score, as_text, plain, snapshot
+from potato_xdist.results import FAULTY, Identity
+from potato_xdist.shards.journal import Draft, Journal
+from potato_xdist.text import shorten, utf8
+
+__tracebackhide__ = True
+
+MAX_NAME = 1_000  # characters in a key or a subcase id
+
+
+class Attempt:
+    """One execution of one eval test, with all of its subcases. Any thread may log to it."""
+
+    def __init__(self, journal: Journal, case: Identity, overlaps: bool = False) -> None:
+        self.journal = journal
+        self.draft = journal.begin(case, overlaps)
+        self.handle = EvalCase(self, self.draft)
+        self.lock = threading.RLock()
+        self.is_open = True
+        self.process = os.getpid()
+        self.last_used = self.draft  # takes the verdict of the subtest or the exception that comes next
+        self._written: tuple[str, str | None] | None = None
+
+    def use(self, draft: Draft) -> None:
+        if not self.is_open:
+            raise RuntimeError(f"{draft.case.id} has ended: wait for its threads and tasks before the test returns")
+        self.last_used = draft
+        self._written = None
+
+    def blame_subcase(self, outcome: str, error: str | None) -> bool:
+        """Give an outcome to the subcase that was used last, if one was used since the last call."""
+        draft, self.last_used = self.last_used, self.draft
+        if draft is self.draft:
+            return False
+        if draft.outcome not in FAULTY and outcome != draft.outcome:
+            draft.outcome, draft.error = outcome, error
+            self._written = None
+        return True
+
+    def write_outcome(self, outcome: str, duration: float, error: str | None, final: bool = True) -> None:
+        with self.lock:
+            if final:
+                self.is_open = False
+            if self._written != (outcome, error):
+                self.journal.end(self.draft, outcome, duration, error)
+                self._written = (outcome, error)
+
+
+class EvalCase:
+    """Logs one eval case. Whatever a method accepts is on disk when it returns."""
+
+    def __init__(self, attempt: Attempt, draft: Draft, logged: dict[str, Any] | None = None) -> None:
+        self._attempt = attempt
+        self._draft = draft
+        self._logged = dict(logged or {})  # the objects themselves, for evaluators
+        self._subcases: dict[str, EvalCase] = {}
+
+    @property
+    def test_id(self) -> str:
+        """The case's id in the record."""
+        return self._draft.case.id
+
+    @property
+    def trial(self) -> int:
+        """Which trial of a repeated case this is, from 0."""
+        return self._draft.case.trial
+
+    def log_inputs(self, inputs: object) -> None:
+        self._log("inputs", inputs)
+
+    def log_outputs(self, outputs: object) -> None:
+        self._log("outputs", outputs)
+
+    def log_reference_outputs(self, reference_outputs: object) -> None:
+        self._log("reference_outputs", reference_outputs)
+
+    def log_feedback(self, key: str, score: Any, *, comment: object = None, replace: bool = False) -> None:
+        """Score this case under `key`, with a bool or a finite number."""
+        key = _name(key, "key")
+        number = as_score(key, score)
+        note = None if comment is None else as_text(plain(comment))
+        with self._lock():
+            if key in self._draft.feedback and not replace:
+                raise ValueError(
+                    f"{key!r} was already logged for {self.test_id}. Pass replace=True to keep the later score, "
+                    "or log each row of a loop on potato_eval.subcase(id)."
+                )
+            self._attempt.use(self._draft)
+            self._attempt.journal.score(self._draft, key, number, note)
+
+    def subcase(self, id: object, *, tags: Iterable[str] = ()) -> "EvalCase":
+        """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
+        name = _name(str(id), "subcase id")
+        attempt, own = self._attempt, self._draft.case
+        with self._lock():
+            attempt.use(self._draft)
+            if name not in self._subcases:
+                added = [utf8(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
+                case = own._replace(id=f"{own.id}::{name}", tags=sorted({*own.tags, *added}))
+                if case.id in attempt.draft.subcases:
+                    raise ValueError(f"two subcases have the id {case.id}: give each its own")
+                draft = attempt.journal.open_subcase(attempt.draft, case)
+                self._subcases[name] = EvalCase(attempt, draft, self._logged)
+            attempt.use(self._subcases[name]._draft)
+            return self._subcases[name]
+
+    def _log(self, name: str, value: object) -> None:
+        data = snapshot(value)
+        with self._lock():
+            self._attempt.use(self._draft)
+            self._attempt.journal.value(self._draft, name, data)
+            self._logged[name] = value
+
+    def _lock(self) -> threading.RLock:
+        if os.getpid() != self._attempt.process:
+            raise RuntimeError("a forked process can't log: return its results, and log them in the test's own process")
+        return self._attempt.lock
+
+
+def _name(name: object, what: str) -> str:
+    if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME:
+        raise ValueError(f"a {what} is a text of 1 to {MAX_NAME:,} characters, not {shorten(repr(name), 80)}")
+    return utf8(str.__str__(name))

@@ -1,0 +1,160 @@
+"""One shard file: a head, then lines that each end in a checksum of everything before it."""
+
+import contextlib
+import mmap
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+from zlib import crc32
+
+import orjson
+
+from potato_xdist.errors import InputError, WriteError
+from potato_xdist.results import Json
+
+FORMAT = 1
+MAGIC = b'{"t":"head","potato_xdist_shard":'
+
+_ENDING = b',"crc":"%08x"}\n'
+ENDING_SIZE = len(_ENDING % 0)
+_CHUNK = 1 << 20
+
+
+class Sink(Protocol):
+    def append(self, line: bytes) -> int:
+        """Store a JSON object so that it outlives this process, and return its offset in the file."""
+
+
+class ShardWriter:
+    """Writes each line with one unbuffered call, so that no kill can lose a line that was accepted."""
+
+    def __init__(self, path: Path, head: Json) -> None:
+        self.path = path
+        self._lock = threading.Lock()
+        self._end = (0, 0)  # size and checksum, replaced as one
+        unborn = path.with_suffix(".new")  # a file under its real name always has its head
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(unborn, "xb", buffering=0) as self._file:
+                self.append(orjson.dumps({"t": "head", "potato_xdist_shard": FORMAT, **head}))
+            unborn.rename(path)
+            self._file = open(path, "ab", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def append(self, line: bytes) -> int:
+        __tracebackhide__ = True
+        body = line[:-1]
+        with self._lock:
+            offset, checksum = self._end
+            checksum = crc32(body, checksum)
+            ending = _ENDING % checksum
+            data = body + ending
+            try:
+                written = self._file.write(data)
+                while written < len(data):
+                    written += self._file.write(data[written:])
+                self._end = (offset + written, crc32(ending, checksum))
+            except BaseException as error:
+                # A full disk or a signal's handler cut in. Take the line back, so that the next one still fits.
+                with contextlib.suppress(OSError, ValueError):
+                    self._file.truncate(self._end[0])
+                if isinstance(error, OSError):
+                    raise self._failure(error) from None
+                raise
+        return offset
+
+    def write(self, kind: str, **fields: object) -> None:
+        self.append(orjson.dumps({"t": kind, **fields}))
+
+    def close(self) -> None:
+        with self._lock:
+            self._file.close()
+
+    def _failure(self, error: OSError) -> WriteError:
+        return WriteError(
+            f"can't write the shard {self.path}: {error.strerror}. "
+            "Free some space or make the folder writable, then rerun with --potato-resume."
+        )
+
+
+def whole_size(path: Path) -> int:
+    """The size of a file without a last line that a kill has torn."""
+    with open(path, "rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            return 0
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return data.rfind(b"\n") + 1
+
+
+@dataclass
+class Shard:
+    """A file as it was when opened. A process that is still writing can't change what is read."""
+
+    path: Path
+    head: Json
+    size: int
+
+    @classmethod
+    def open(cls, path: Path) -> "Shard":
+        try:
+            with open(path, "rb") as file:
+                first = file.readline() if file.peek().startswith(MAGIC) else b""
+            size = whole_size(path)
+        except OSError as error:
+            raise InputError(f"can't read {path}: {error.strerror}. Mend its permissions or fetch it again.") from None
+        version = first[len(MAGIC) :].partition(b",")[0]
+        if version.isdigit() and int(version[:9]) > FORMAT:
+            raise InputError(f"{path} has shard format {version.decode()}, newer than {FORMAT}. Upgrade potato-xdist.")
+        if not _is_sound(first, 0):
+            raise InputError(
+                f"{path} is empty, damaged or not a shard. Fetch it again, or delete it and rerun its job."
+            )
+        return cls(path, orjson.loads(first), size)
+
+    def checksum(self, size: int) -> tuple[int, bytes]:
+        """The checksum of the first `size` bytes up to their last ending, and that ending."""
+        checksum, left = 0, size - ENDING_SIZE
+        with open(self.path, "rb") as file:
+            while left and (chunk := file.read(min(left, _CHUNK))):
+                checksum = crc32(chunk, checksum)
+                left -= len(chunk)
+            return checksum, file.read(ENDING_SIZE)
+
+    def verify(self) -> str | None:
+        """Say where the file is damaged, if it is, and from then on read only up to there."""
+        checksum, ending = self.checksum(self.size)
+        if ending == _ENDING % checksum:
+            return None
+        checksum = sound = number = 0
+        for line in self.lines():
+            number += 1
+            if not _is_sound(line, checksum):
+                break
+            checksum = crc32(line, checksum)
+            sound += len(line)
+        self.size = sound
+        return (
+            f"{self.path} is damaged at line {number}: a line was edited, removed or added. "
+            "Fetch the file again, or rerun its job."
+        )
+
+    def lines(self) -> Iterator[bytes]:
+        left = self.size
+        with open(self.path, "rb", buffering=_CHUNK) as file:
+            for line in file:
+                if left <= 0:
+                    return
+                left -= len(line)
+                yield line
+
+    def entries(self, *kinds: str) -> Iterator[Json]:
+        starts = tuple(b'{"t":"%s"' % kind.encode() for kind in kinds)
+        return (orjson.loads(line) for line in self.lines() if line.startswith(starts))
+
+
+def _is_sound(line: bytes, checksum: int) -> bool:
+    return line[-ENDING_SIZE:] == _ENDING % crc32(line[:-ENDING_SIZE], checksum)

@@ -1,0 +1,168 @@
+"""Reads the chosen jobs into one run, and accounts for every test that they selected."""
+
+from array import array
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from operator import eq
+
+from potato_xdist.codec import digest
+from potato_xdist.errors import InputError
+from potato_xdist.results import FAULTY, Findings, Identity, Json, function_of, result
+from potato_xdist.shards.coverage import check_parts
+from potato_xdist.shards.jobs import CONTROLLER, Choice, Job
+from potato_xdist.shards.rows import Rows
+from potato_xdist.text import counted, listing
+
+
+class Run:
+    """The results of a whole run or, with `whole=False`, of the one part that a job knows about."""
+
+    def __init__(self, choice: Choice, whole: bool = True) -> None:
+        self.about = choice.run
+        self.jobs = [job.id for chain in choice.parts.values() for job in chain]
+        self.findings = Findings(gaps=list(choice.gaps), notes=list(choice.notes))
+        self.test_outcomes: dict[str, str] = {}  # of the last part read
+        self.damage: list[str] = []  # the gaps that lie in the files, not in the run
+        self._rows = Rows()
+        self.table = self._rows.table
+        self._contents: list[object] = []
+        for chain in choice.parts.values():
+            self._read_part(chain)
+        self._rows.settle()
+        self.findings.gaps[:0] = dict.fromkeys(self.damage)
+        self.findings.retries = self._rows.retries
+        self.findings.notes[:] = dict.fromkeys(self.findings.notes)
+
+        planned = [chain[-1] for chain in choice.parts.values() if chain[-1].head.get("plan")]
+        self.gate: Json = planned[0].head["gate"] if planned else {}
+        self.no_sync = bool(planned) and all(job.head["no_sync"] for job in planned)
+        if planned:
+            self.findings.repeat, self.findings.rootdir = planned[0].head["repeat"], planned[0].head["rootdir"]
+        self._datasets = sorted({each for job in planned for each in job.head["plan"]["datasets"].values()})
+        if whole and planned:
+            self._check_parts(planned)
+        self._order = array("q", sorted(range(len(self.table.ids)), key=self.table.ids.__getitem__))
+        self._check_ids()
+
+    @property
+    def key(self) -> str:
+        """The same for every merge of the same results."""
+        return digest([self.about, self._contents, bool(self.findings.gaps)])
+
+    @property
+    def dataset_version(self) -> str:
+        return "ci" if not self._datasets else self._datasets[0] if len(self._datasets) == 1 else digest(self._datasets)
+
+    def results(self, only: Collection[str] | None = None) -> Iterator[Json]:
+        ids = self.table.ids
+        return self._rows.results(self._order if only is None else (row for row in self._order if ids[row] in only))
+
+    def raw_results(self) -> Iterator[Json]:
+        """For copying into a record: logged values stay JSON."""
+        return self._rows.results(self._order, parsed=())
+
+    @cached_property
+    def input_digests(self) -> dict[str, str]:
+        results = self._rows.results(self._order, parsed=["inputs"])
+        return {each["example_id"]: digest(each["inputs"]) for each in results if each["inputs"] is not None}
+
+    def _read_part(self, chain: Sequence[Job]) -> None:
+        self.test_outcomes = self._rows.start_part()
+        first_row = len(self.table.ids)
+        blamed: set[str] = set()
+        seal = None
+        for job in chain:
+            seal = self._read_job(job, chain, blamed)
+        last = chain[-1]
+        if CONTROLLER not in last.files:
+            return
+        if seal is None:
+            self.findings.gaps.append(
+                f"{last.label}the job did not finish: it was killed, or {last.files[CONTROLLER].path} is cut short. "
+                "Rerun it; --potato-resume keeps its finished cases."
+            )
+        elif not last.head["plan"]:
+            self.findings.gaps.append(f"{last.label}pytest stopped before it had collected the tests. Rerun the job.")
+        self._account(last, seal or {}, blamed, first_row)
+
+    def _read_job(self, job: Job, chain: Sequence[Job], blamed: set[str]) -> Json | None:
+        gaps = self.damage
+        damage = {role: problem for role, shard in job.files.items() if (problem := shard.verify())}
+        gaps += damage.values()
+        events = list(job.files[CONTROLLER].entries("down", "crash", "seal")) if CONTROLLER in job.files else []
+        if CONTROLLER not in job.files:
+            gaps.append(
+                f"{job.label}the file *-{job.id}-{CONTROLLER}.jsonl is missing. Fetch it again, or rerun the job."
+            )
+        seal = next((event for event in events if event["t"] == "seal"), None)
+        by_id = {each.id: each for each in chain}
+        for owner, role, name, size in seal["files"] if seal else ():
+            shard = by_id[owner].files.get(role) if owner in by_id else None
+            if shard is None:
+                gaps.append(f"{job.label}the file {name} is missing. Fetch it again, or rerun the job.")
+            elif shard.size < size and role not in damage:
+                gaps.append(
+                    f"{shard.path} is truncated: it has {shard.size} of {size} bytes. Fetch it again, or rerun its job."
+                )
+        blamed.update(event["test"] for event in events if event["t"] == "crash")
+        # A test moves to another worker only when its own has died, so the order of deaths is the order of attempts.
+        deaths = {event["role"]: number for number, event in enumerate(events) if event["t"] == "down"}
+        for role in sorted(job.files.keys() - {CONTROLLER}, key=lambda role: (deaths.get(role, len(events)), role)):
+            self._rows.read(job.files[role])
+            self._contents.append([job.id, role, job.files[role].size])
+        if job is chain[-1] and seal:
+            self._contents.append([seal["status"] != 0 and not seal["only_cases_failed"], job.head["gate"]])
+        return seal
+
+    def _account(self, job: Job, seal: Json, blamed: set[str], first_row: int) -> None:
+        """Give each test that left no result an outcome, and name what went wrong outside the eval cases."""
+        outcomes, findings, shard = self.test_outcomes, self.findings, job.files[CONTROLLER]
+        tests = [test for entry in shard.entries("tests") for test in entry["tests"]]
+        silent = {test: "crashed" if test in blamed else "not run" for test in tests if test not in outcomes}
+        if silent:
+            outcomes.update(silent)
+            for case in (Identity(*case) for entry in shard.entries("cases") for case in entry["cases"]):
+                if case.test in silent:
+                    self._rows.add({"at": {}, "result": result(case, silent[case.test])})
+        seen = set(outcomes.values())
+        errors = seal.get("collection_errors", [])
+        findings.collection_errors += [error for error in errors if error not in findings.collection_errors]
+        findings.notes += seal.get("notes", [])
+        findings.gaps += [job.label + gap for gap in seal.get("gaps", [])]
+        if "not run" in seen and not errors:
+            unrun = [test for test in tests if outcomes[test] == "not run"]
+            reason = f" ({seal['stopped']})" if seal.get("stopped") else ""
+            findings.gaps.append(
+                f"{job.label}only {len(tests) - len(unrun)} of {counted(len(tests), 'test')} ran{reason}. "
+                f"Not run: {listing(unrun, 5)}. Rerun with --potato-resume to finish."
+            )
+        failed = {test for test, outcome in outcomes.items() if outcome in FAULTY} if seen & FAULTY else set()
+        others = sorted(failed.difference(self.table.tests[first_row:]).union(seal.get("unexcused", [])))
+        if others:
+            findings.faults.append(f"{job.label}{counted(len(others), 'test')} failed: {listing(others)}")
+        elif seal.get("status") and not (seal["only_cases_failed"] and failed) and not errors and "not run" not in seen:
+            reason = seal["stopped"] or ("no tests were selected" if seal["status"] == 5 else "see its output")
+            findings.faults.append(f"{job.label}pytest exited with {seal['status']}: {reason}")
+
+    def _check_parts(self, jobs: Sequence[Job]) -> None:
+        try:
+            self.findings.gaps += check_parts(jobs, all_present=len(jobs) == self.about["parts"])
+        except InputError as error:
+            raise InputError("\n".join([*self.findings.collection_errors, str(error)])) from None
+        if jobs[0].head["presplit"] and not any(job.head["plan"]["selected"] for job in jobs):
+            self.findings.faults.append("no part selected any test: check the test arguments")
+
+    def _check_ids(self) -> None:
+        table = self.table
+        ids = [*map(table.ids.__getitem__, self._order)]
+        if not any(map(eq, ids, islice(ids, 1, None))):
+            return
+        functions = Counter(case for case, _ in set(zip(table.ids, map(function_of, table.tests), strict=True)))
+        trials = Counter(zip(table.ids, table.trials, strict=True))
+        shared = {case for (case, _), times in trials.items() if times > 1 or functions[case] > 1}
+        if shared:
+            raise InputError(
+                f"different tests share the case id {listing(sorted(shared))}. Give each case and subcase its own id."
+            )

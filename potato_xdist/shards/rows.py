@@ -1,0 +1,136 @@
+"""The attempts that count, indexed so that their logged values stay on disk until they are asked for."""
+
+import contextlib
+import errno
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from io import FileIO
+from itertools import groupby
+
+import orjson
+
+from potato_xdist.errors import InputError
+from potato_xdist.results import LOGGED, Json, Table, combine_trials, worst
+from potato_xdist.shards.files import Shard
+from potato_xdist.shards.journal import Closing, closings
+
+
+class Rows:
+    def __init__(self) -> None:
+        self.table = Table()
+        self.retries = 0
+        self._shards: list[Shard] = []
+        self._places = array("q")  # for each row: its shard, and its line's offset and size
+        self._unwritten: list[Json] = []  # stand-ins for lines never written; their offset is an index here
+        self._replaced: list[int] = []
+        self._outcomes: dict[str, str] = {}
+        self._first_rows: dict[str, int] = {}
+
+    def start_part(self) -> dict[str, str]:
+        """Returns the outcome of each of the part's tests, which fills as shards are read."""
+        self._outcomes, self._first_rows = {}, {}
+        return self._outcomes
+
+    def read(self, shard: Shard) -> None:
+        """Take a shard's attempts. Each replaces any earlier attempt at its test, whole."""
+        self._shards.append(shard)
+        subcases: dict[int, list[Closing]] = defaultdict(list)
+        ended: set[int] = set()
+        for closing in closings(shard):
+            entry = closing[0]
+            if entry["t"] == "test":
+                self._outcomes[entry["test"]] = entry["outcome"]
+            elif entry["t"] == "row":
+                subcases[entry["n"]].append(closing)
+            else:
+                number, own = entry["n"], entry.get("result")
+                test = (own or entry)["test"]
+                if test in self._first_rows:
+                    # An attempt that overlapped others ends twice if pytest's verdict adds to its body's.
+                    self.retries += number not in ended
+                    self._replace(test)
+                ended.add(number)
+                self._first_rows[test] = first = len(self.table.ids)
+                if number in subcases:
+                    for each in [*subcases.pop(number), *([closing] if own else [])]:
+                        self.add(*each)
+                    outcomes = self.table.outcomes[first:]
+                    self._outcomes[test] = worst(outcomes)
+                else:
+                    self.add(*closing)
+                    self._outcomes[test] = self.table.outcomes[first]
+
+    def add(self, entry: Json, offset: int = 0, size: int = 0) -> None:
+        if not size:
+            offset = len(self._unwritten)
+            self._unwritten.append(entry)
+        self._places.extend((len(self._shards) - 1, offset, size))
+        self.table.add(entry["result"])
+
+    def _replace(self, test: str) -> None:
+        row, tests = self._first_rows[test], self.table.tests
+        while row < len(tests) and tests[row] == test:
+            self._replaced.append(row)
+            row += 1
+
+    def settle(self) -> None:
+        """Drop the attempts that were replaced."""
+        self.start_part()
+        if replaced := set(self._replaced):
+            kept = array("q", (row for row in range(len(self.table.ids)) if row not in replaced))
+            self.table.keep(kept)
+            self._places = array("q", (number for row in kept for number in self._places[3 * row : 3 * row + 3]))
+            self._replaced.clear()
+
+    def results(self, order: Iterable[int], parsed: Collection[str] = LOGGED) -> Iterator[Json]:
+        """A result for each run of rows that share an id. Logged values not in `parsed` stay raw JSON."""
+        decoders = {name: orjson.loads if name in parsed else orjson.Fragment for name in LOGGED}
+        blank = dict.fromkeys(LOGGED)
+        places = self._places
+        with contextlib.closing(_Reader(self._shards)) as reader:
+            read = reader.read
+
+            def load(row: int) -> Json:
+                shard, offset, size = places[3 * row : 3 * row + 3]
+                entry = orjson.loads(read(shard, offset, size)) if size else self._unwritten[offset]
+                result: Json = {**entry["result"], **blank, "trials": []}
+                for name, (start, length) in entry["at"].items():
+                    result[name] = decoders[name](read(shard, start, length))
+                return result
+
+            for _, rows in groupby(order, self.table.ids.__getitem__):
+                trials = [*map(load, rows)]
+                yield trials[0] if len(trials) == 1 else combine_trials(trials)
+
+
+class _Reader:
+    """Random access to more files than a process may hold open."""
+
+    def __init__(self, shards: list[Shard]) -> None:
+        self._shards = shards
+        self._files: dict[int, FileIO] = {}
+
+    def read(self, shard: int, offset: int, size: int) -> bytes:
+        file = self._files.get(shard) or self._open(shard)
+        file.seek(offset)
+        data = file.read(size)
+        if len(data) < size:
+            raise InputError(f"{self._shards[shard].path} shrank while it was read. Restore it and merge again.")
+        return data
+
+    def _open(self, shard: int) -> FileIO:
+        try:
+            file = self._files[shard] = FileIO(self._shards[shard].path)
+        except OSError as error:
+            if error.errno != errno.EMFILE or not self._files:
+                raise InputError(
+                    f"can't read {error.filename}: {error.strerror}. Restore it and merge again."
+                ) from None
+            self._files.popitem()[1].close()
+            return self._open(shard)
+        return file
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
