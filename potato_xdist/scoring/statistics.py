@@ -1,0 +1,129 @@
+"""Intervals, percentiles and paired tests. No result depends on the order of the values."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cache
+from itertools import count
+from statistics import NormalDist
+
+from potato_xdist.exact import Values, exact
+
+ALPHA = 0.05
+Z = NormalDist().inv_cdf(0.975)
+_MAX_ENUMERATED = 16  # changed pairs; 65,536 sign patterns
+_TINY = 1e-300
+
+
+def wilson_interval(successes: int, n: int) -> list[float]:
+    centre = successes + Z**2 / 2
+    half = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4)
+    return [(centre - half) / (n + Z**2) if successes else 0.0, (centre + half) / (n + Z**2) if successes < n else 1.0]
+
+
+def standard_error(values: Values, mean: float) -> float:
+    n = len(values)
+    return math.sqrt(math.fsum((value - mean) ** 2 for value in values) / (n - 1) / n)
+
+
+def t_interval(values: Values, mean: float) -> list[float] | None:
+    if len(values) < 2:
+        return None
+    half = _t_critical(len(values) - 1) * standard_error(values, mean)
+    return [mean - half, mean + half]
+
+
+def paired_proportion_interval(gained: int, lost: int, n: int) -> list[float]:
+    """Agresti and Min's interval for a change in paired 0/1 scores: Wald's, with half a case added to each cell."""
+    change = (gained - lost) / (n + 2)
+    half = Z * math.sqrt(gained + lost + 1 - (n + 2) * change**2) / (n + 2)
+    return [max(-1.0, change - half), min(1.0, change + half)]
+
+
+def percentile(values: Values, percent: Fraction) -> Fraction:
+    ordered: Sequence[float | Fraction] = sorted(values)
+    below, share = divmod(percent / 100 * (len(ordered) - 1), 1)
+    low = exact(ordered[below])
+    return low + share * (exact(ordered[below + 1]) - low) if share else low
+
+
+def pass_at(k: int, trials: int, successes: int) -> Fraction:
+    return 1 - pass_all(k, trials, trials - successes)
+
+
+def pass_all(k: int, trials: int, successes: int) -> Fraction:
+    return Fraction(math.comb(successes, k), math.comb(trials, k))
+
+
+def drop_p_value(differences: Sequence[float]) -> float:
+    """How likely a mean difference this low is if each difference could as well have had the other sign."""
+    changes = sorted(filter(None, differences))
+    if not changes:
+        return 1.0
+    sizes = [*map(abs, changes)]
+    if math.isclose(min(sizes), max(sizes)):  # the sign test is then the whole permutation test
+        drops = sum(change < 0 for change in changes)
+        gains = len(changes) - drops
+        return _incomplete_beta(drops, gains + 1, 0.5, 0.5) if drops else 1.0
+    if len(changes) <= _MAX_ENUMERATED:  # with so few, the t-test raises false alarms
+        flipped = [0.0]
+        for change in changes:
+            flipped += [each + change for each in flipped]
+        tolerance = math.fsum(sizes) * 1e-12
+        return sum(each >= -tolerance for each in flipped) / len(flipped)
+    largest = max(sizes)
+    scaled = [difference / largest for difference in differences]  # so that no square underflows
+    mean = math.fsum(scaled) / len(scaled)
+    return _t_tail(-mean / standard_error(scaled, mean), len(scaled) - 1)
+
+
+def detectable_drop(differences: Sequence[float], is_binary: bool) -> float:
+    """About the smallest drop in the mean that the test would find four times in five."""
+    n = len(differences)
+    fewest_drops = math.ceil(-math.log2(ALPHA))
+    if n < fewest_drops:
+        return math.inf
+    spread = standard_error(differences, math.fsum(differences) / n)
+    by_noise = (NormalDist().inv_cdf(1 - ALPHA) + NormalDist().inv_cdf(0.8)) * spread
+    return max(by_noise, fewest_drops / n) if is_binary else by_noise
+
+
+def _t_tail(t: float, freedom: int) -> float:
+    tail = _incomplete_beta(freedom / 2, 0.5, freedom / (freedom + t * t), t * t / (freedom + t * t)) / 2
+    return tail if t > 0 else 1 - tail
+
+
+@cache
+def _t_critical(freedom: int) -> float:
+    """The 97.5th percentile of Student's t, by Newton's method, which climbs to it from the normal's."""
+    scale = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2) - math.log(freedom * math.pi) / 2
+    t = Z
+    for _ in range(20):
+        density = math.exp(scale - (freedom + 1) / 2 * math.log1p(t * t / freedom))
+        step = (_t_tail(t, freedom) - 0.025) / density
+        t += step
+        if abs(step) < 1e-11 * t:
+            break
+    return t
+
+
+def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
+    """The regularized I_x(a, b). `rest` is 1 - x, which the caller knows to more digits."""
+    if not x or not rest:
+        return x
+    if x > (a + 1) / (a + b + 2):
+        return 1 - _incomplete_beta(b, a, rest, x)
+    # The continued fraction for I_x, evaluated forwards by Lentz's method.
+    fraction, upper, lower = 1.0, 1.0, 0.0
+    for index in count(1):
+        m = index // 2
+        top = -(a + m) * (a + b + m) if index % 2 else m * (b - m)
+        term = top * x / ((a + index - 1) * (a + index))
+        upper = (1 + term / upper) or _TINY
+        lower = 1 / ((1 + term * lower) or _TINY)
+        fraction *= upper * lower
+        if index % 2 and abs(upper * lower - 1) < 1e-15:
+            break
+    log_x, log_rest = (math.log(x), math.log1p(-x)) if x < rest else (math.log1p(-rest), math.log(rest))
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    return math.exp(a * log_x + b * log_rest - log_beta) / (a * fraction)

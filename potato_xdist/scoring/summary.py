@@ -1,0 +1,87 @@
+"""The shape of a verdict and its statistics, as records store it and reports show it."""
+
+from typing import Literal, TypedDict
+
+# "not gated" is a run that --potato-no-gate let through.
+Verdict = Literal["passed", "failed", "incomplete", "not gated"]
+
+
+class Estimate(TypedDict):
+    mean: float
+    interval: list[float] | None  # 95%
+    scored: int
+
+
+class Histogram(TypedDict):
+    low: float
+    high: float
+    counts: list[int]
+
+
+class KeySummary(Estimate):
+    key: str
+    expected: int  # the cases that might have had this score
+    is_binary: bool
+    lower_is_better: bool
+    histogram: Histogram
+    tags: dict[str, Estimate]
+
+
+class Check(TypedDict):
+    name: str  # the left side, as typed
+    key: str | None
+    is_mean: bool  # of the whole key
+    requirement: str
+    actual: float | None
+    shown: str  # never rounded across the bound
+    passed: bool
+    message: list[str]  # why not
+
+
+class Change(TypedDict):
+    key: str
+    paired: int
+    before: float | None
+    after: float | None
+    change: float | None
+    interval: list[float] | None
+    p_value: float | None  # one-sided, for a change for the worse
+    regressed: int
+    improved: int
+    new: int
+    gone: int
+    caution: str | None
+
+
+class Comparison(TypedDict):
+    baseline: str
+    keys: list[Change]
+    shifted: int  # cases with one id but other inputs
+    notes: list[str]
+
+
+class Culprit(TypedDict):
+    id: str
+    reason: str  # "regressed", "worst", or an outcome
+    key: str | None
+    score: float | None
+    before: float | None
+    error: str | None
+    inputs: str
+    outputs: str
+    baseline_outputs: str | None
+
+
+class Summary(TypedDict):
+    verdict: Verdict
+    cases: int
+    outcomes: dict[str, int]
+    retries: int
+    keys: list[KeySummary]
+    checks: list[Check]
+    enforced: bool
+    problems: list[str]  # why the run is red, beyond its checks
+    notes: list[str]
+    comparison: Comparison | None
+    culprits: list[Culprit]
+    rerun: str | None  # a command for the culprits

@@ -1,0 +1,178 @@
+from dataclasses import dataclass, field
+
+import pytest
+
+from potato_xdist.errors import UsageError
+from potato_xdist.results import LOGGED, Findings, Identity, Table, feedback, result
+from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.verdict import judge
+from potato_xdist.settings import Gate
+from potato_xdist.thresholds import parse_threshold
+
+
+def case(name, scores, outcome="passed", trial=0, tags=()):
+    logged = [feedback(key, float(score)) for key, score in scores.items()]
+    own = result(Identity(f"t.py::{name}", f"t.py::{name}", trial, tags), outcome, logged)
+    return own | dict.fromkeys(LOGGED) | {"trials": []}
+
+
+@dataclass
+class Cases:
+    cases: list
+    findings: Findings = field(default_factory=Findings)
+    input_digests: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        self.table = Table()
+        for each in self.cases:
+            self.table.add(each)
+
+    def results(self, only=None):
+        return (each for each in self.cases if only is None or each["example_id"] in only)
+
+
+def check(cases, threshold, **gate):
+    return judge(Cases(cases), Gate(threshold=[threshold], **gate))["checks"][0]
+
+
+def scored(values, key="k"):
+    return [case(f"f[{n}]", {key: value}) for n, value in enumerate(values)]
+
+
+@pytest.mark.parametrize(
+    ("statistic", "value"),
+    [
+        ("k", "0.4"),
+        ("mean(k)", "0.4"),
+        ("min(k)", "0.1"),
+        ("max(k)", "0.7"),
+        ("sum(k)", "1.6"),
+        ("count(k)", "4"),
+        ("median(k)", "0.4"),
+        ("p90(k)", "0.67"),
+        ("k[hard]", "0.15"),
+        ("max(k[hard])", "0.2"),
+    ],
+)
+def test_each_statistic_meets_its_own_value_from_both_sides_and_no_more(statistic, value):
+    cases = [case(f"f[{n}]", {"k": n / 10}, tags=["hard"] * (n < 3)) for n in (1, 2, 6, 7)]
+    bounds = [f">={value}", f"<={value}", f">={float(value) + 1e-12}", f"<={float(value) - 1e-12}"]
+    assert [check(cases, statistic + bound)["passed"] for bound in bounds] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("key", ["tool_use:search", "a b.c/d", "f1(macro)", "bleu[4]", "pass@1", "k=5", "Größe"])
+def test_real_keys_can_be_gated(key):
+    cases = [case("f", {key: 0.5}, tags=["t"])]
+    for threshold in (f"{key}=0.5", f"min({key}) >= .5", f"mean({key}[t])<=5e-1"):
+        assert check(cases, threshold)["actual"] == 0.5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "k",
+        "=1",
+        "k=",
+        "k>1",
+        "k<1",
+        "k==1",
+        "k=>1",
+        "k=nan",
+        "k=1e999",
+        "k=80%",
+        "avg(k)>=1",
+        "mean()>=1",
+        "p101(k)<=1",
+        "pass@0(k)>=1",
+        "mean(k>=1",
+    ],
+)
+def test_a_malformed_threshold_is_refused(text):
+    with pytest.raises(UsageError):
+        parse_threshold(text)
+
+
+@pytest.mark.parametrize(
+    ("values", "threshold", "line"),
+    [
+        ([1, 1, 1, 0, 0], "k=0.8", "k = 0.600 < 0.8"),
+        ([0.5], "k=1", "k = 0.500 < 1.0"),
+        ([2.00001], "p95(k)<=2", "p95(k) = 2.00001 > 2"),
+        ([-1e-5], "k>=0", "k = -0.00001 < 0"),
+        ([1], "count(k)>=2", "count(k) = 1 < 2"),
+        ([1], "count(typo)<=2", "count(typo) = n/a > 2"),
+        ([1], "k[none]>=0", "k[none] = n/a < 0"),
+        ([0.5], "pass@1(k)>=0", "pass@1(k) = n/a < 0"),
+    ],
+)
+def test_a_miss_is_worded_exactly(values, threshold, line):
+    assert check(scored(values), threshold)["message"][0] == f"THRESHOLD FAILED: {line}"
+
+
+def test_trials_are_averaged_first():
+    trials = {"a": [1, 0, 0], "b": [1, 1]}
+    cases = [case(name, {"k": score}, trial=n) for name in trials for n, score in enumerate(trials[name])]
+    actual = [
+        check(cases, f"{name}(k)>=0")["actual"] for name in ("mean", "min", "count", "pass@2", "pass^2", "pass@3")
+    ]
+    assert actual == [2 / 3, 1 / 3, 2, 5 / 6, 1 / 2, None]
+    assert judge(Cases(cases), Gate())["notes"] == ["trials disagree in 1 case: t.py::a"]
+
+
+@pytest.mark.parametrize(
+    ("others", "owes"),
+    [
+        ([case("f[1]", {}, "errored")], True),
+        ([case("f[1]", {"j": 1}, "failed")], True),
+        ([case("g[0]", {}, "crashed")], True),
+        ([case("g[0]", {}, "errored"), case("g[1]", {"j": 1})], False),
+        ([case("f[1]", {}), case("f[2]", {}, "skipped"), case("f[3]", {}, "xfailed")], False),
+    ],
+)
+def test_who_owes_a_score(others, owes):
+    assert check([case("f[0]", {"k": 1}), *others], "k=1")["passed"] != owes
+
+
+def test_a_zero_never_helps():
+    cases = [case("f[0]", {"k": 4}, tags=["t"]), case("f[1]", {}, "errored")]
+    passed = {text: check(cases, text, unscored="zero")["passed"] for text in ("k>=2", "k>=3", "k<=9", "count(k)>=2")}
+    assert passed == {"k>=2": True, "k>=3": False, "k<=9": False, "count(k)>=2": False}
+    assert check(cases, "k[t]>=4")["passed"]
+
+
+def test_the_pass_rate_leaves_out_skips():
+    outcomes = ["passed"] * 3 + ["failed", "errored", "skipped", "xfailed"]
+    cases = Cases([case(f"f[{n}]", {}, outcome) for n, outcome in enumerate(outcomes)])
+    verdicts = [judge(cases, Gate(min_pass_rate=rate))["verdict"] for rate in ("0.6", "0.61", None)]
+    assert verdicts == ["passed", "failed", "failed"]
+
+
+def compare(before, after, **gate):
+    return judge(after, Gate(**gate), Pairing(after, Baseline("base", before)))
+
+
+def test_direction_decides_what_a_regression_is():
+    low, high = Cases(scored(range(30))), Cases(scored([n * 1.1 for n in range(30)]))
+    verdicts = [
+        compare(*runs, no_regression=[rule])["verdict"]
+        for rule in ("k", "k:lower")
+        for runs in ((low, high), (high, low))
+    ]
+    assert verdicts == ["passed", "failed", "failed", "passed"]
+
+
+def test_a_comparison_counts_each_kind_of_case_and_pairs_no_shifted_one():
+    before = Cases([*scored([1, 0, 1, 1]), case("gone", {"k": 1})], input_digests={"t.py::f[3]": "old"})
+    after = Cases([*scored([0, 1, 0, 0]), case("new", {"k": 1})], input_digests={"t.py::f[3]": "new"})
+    summary = compare(before, after, no_regression=["k"], threshold=["delta(k)>=-0.3"])
+    (change,) = summary["comparison"]["keys"]
+    assert [change[name] for name in ("paired", "regressed", "improved", "new", "gone")] == [3, 2, 1, 1, 1]
+    assert summary["checks"][0]["message"] == ["THRESHOLD FAILED: delta(k) = -0.333 < -0.3"]
+    assert "too small" in change["caution"]
+    assert "t.py::f[3]" in summary["comparison"]["notes"][0]
+
+
+def test_a_key_that_the_baseline_lacks_fails_its_rule():
+    summary = compare(Cases(scored([1], "j")), Cases(scored([1])), no_regression=["k"])
+    assert (summary["verdict"], summary["checks"][0]["shown"]) == ("failed", "n/a")
