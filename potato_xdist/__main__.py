@@ -1,0 +1,5 @@
+import sys
+
+from potato_xdist.cli import main
+
+sys.exit(main())

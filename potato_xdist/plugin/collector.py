@@ -1,0 +1,51 @@
+"""In each process that collects tests: notices eval cases, and only then starts the rest of the plugin."""
+
+import json
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from potato_xdist.errors import PotatoError
+from potato_xdist.plugin import markers
+from potato_xdist.plugin.link import Link, LocalLink
+
+if TYPE_CHECKING:
+    from potato_xdist.plugin.recorder import Recorder
+
+
+class Collector:
+    def __init__(self, config: pytest.Config, link: Link) -> None:
+        self.config = config
+        self.settings = link.settings
+        self.before_splitting: list[pytest.Item] = []
+        self.recorder: Recorder | None = None
+        self._link = link
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None, Any, Any]:
+        done = yield  # every other plugin has now had its say
+        if not self.recorder and (self.settings.wants_a_run or any(map(markers.is_eval, items))):
+            self._start(session, items)
+        return done
+
+    def _start(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        from potato_xdist.plugin.recorder import Recorder
+        from potato_xdist.plugin.selection import Selection
+
+        try:
+            selection = Selection(self.config, self.settings, items, self.before_splitting)
+            plan = selection.plan()
+        except PotatoError as error:
+            plan = {"error": str(error)}
+        ticket = json.loads(self._link.ask("admit", json.dumps(plan)))
+        if "error" in ticket:
+            items.clear()
+            if isinstance(self._link, LocalLink):  # for a worker, the controller does this
+                raise pytest.UsageError(ticket["error"])
+            return
+        selection.apply(items, kept=set(ticket["kept"]))
+        self.recorder = Recorder(session, selection, ticket, self._link)
+        self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")

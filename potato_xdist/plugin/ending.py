@@ -1,0 +1,102 @@
+"""Ends a session: seals the job, finalizes it, prints the summary and sets the exit status."""
+
+from typing import Any
+
+import pytest
+
+from potato_xdist import finalize
+from potato_xdist.errors import InputError, PotatoError
+from potato_xdist.plugin.controller import Events
+from potato_xdist.plugin.job import Job
+from potato_xdist.plugin.outcomes import redact
+from potato_xdist.reports import terminal
+from potato_xdist.reports.view import Experiment
+from potato_xdist.results import Json
+from potato_xdist.settings import Settings
+from potato_xdist.shards.jobs import Choice, Found, resumed_chain
+from potato_xdist.shards.merge import Run
+from potato_xdist.text import counted, listing, utf8
+
+_OK, _FAILED, _NO_TESTS = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+def end_session(session: pytest.Session, settings: Settings, job: Job | None, events: Events) -> None:
+    is_green = is_excused = False
+    try:
+        job = job or Job(session.config, settings, None)
+        if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
+            session.exitstatus = _OK
+        ending = _ending(session, job, events)
+        with finalize.without_cycle_collection():
+            experiment = _finalize(job, job.seal(**ending), settings)
+        lines = terminal.render(experiment, "part {}/{}".format(*settings.shard) if settings.shard else "verdict")
+        is_green = experiment.summary["verdict"] in ("passed", "not gated")
+        is_excused = ending["only_cases_failed"] and bool(settings.gate.min_pass_rate)
+        is_unrecorded = experiment.summary["verdict"] == "incomplete" or (
+            settings.dataset and not experiment.head["id"]
+        )
+        job.workspace.release(job.folder, is_needed=bool(is_unrecorded and experiment.summary["cases"]))
+    except PotatoError as error:
+        lines = [(terminal.inert(line), "red") for line in f"FAILED: {error}".split("\n")]
+    finally:
+        if not is_green and session.exitstatus == _OK:
+            session.exitstatus = _FAILED
+    if is_green and is_excused:
+        session.exitstatus = _OK
+    _print(session.config, lines)
+
+
+def _may_be_empty(plan: Json, settings: Settings) -> bool:
+    """A part, or what is left to resume, may have no tests. A whole selection may not."""
+    return bool((settings.shard or settings.resume) and (plan["summary"]["selected"] or settings.presplit))
+
+
+def _ending(session: pytest.Session, job: Job, events: Events) -> Json:
+    cases = {case[0] for case in job.plan["cases"]} if job.plan and events.failures else set()
+    # A wide fixture's teardown fails in whichever test came last, so to excuse it would let the split decide.
+    unexcused = {
+        job.name(test) for test, phase in events.failures if phase == "teardown" or job.name(test) not in cases
+    }
+    if skipped := [utf8(report.nodeid) for report in events.collection if report.skipped]:
+        job.notes.append(f"{counted(len(skipped), 'module')} skipped whole, so not counted: {listing(skipped)}")
+    return {
+        "status": int(session.exitstatus),
+        "stopped": redact(events.interruption or str(session.shouldfail or session.shouldstop or "")),
+        "only_cases_failed": session.exitstatus == _FAILED
+        and not unexcused
+        and 0 < len(events.failures) == session.testsfailed,
+        "unexcused": sorted(unexcused),
+        "collection_errors": [
+            redact(f"{report.nodeid} could not be collected: {_last_line(report.longreprtext)}")
+            for report in events.collection
+            if report.failed
+        ],
+    }
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2].removeprefix("E ").strip()
+
+
+def _finalize(job: Job, found: Found, settings: Settings) -> Experiment:
+    gaps = [*map(str, found.unreadable.values())]
+    if job.id not in found.jobs:
+        raise InputError(gaps[0] if gaps else f"this run's shards have gone from {job.folder}. Rerun it.")
+    chain = resumed_chain(found.jobs[job.id], found, gaps)
+    run = Run(Choice(job.head["run"], {job.head["part"]: chain}, gaps), whole=False)
+    run.findings.gaps += [gap for gap in job.gaps if not any(gap in known for known in run.findings.gaps)]
+    if not settings.shard:
+        return finalize.finalize(run, settings, job.baseline, [job.folder])
+    experiment = finalize.finalize_part(run, settings)
+    waiting = "the gate, the record and the reports" if settings.report else "the gate and the record"
+    experiment.remarks.append(f"{waiting} wait for `potato-xdist merge`; the shards are in {job.folder}")
+    return experiment
+
+
+def _print(config: pytest.Config, lines: list[terminal.Line]) -> None:
+    reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter:
+        reporter.write_sep("=", "potato-xdist")
+        for text, style in lines:
+            reporter.write_line(text, **({style: True} if style else {}))
+        reporter.flush()

@@ -1,0 +1,158 @@
+"""One pytest command's share of a run: its folder, and the shard that describes it."""
+
+import os
+import re
+import secrets
+import threading
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from potato_xdist import provenance
+from potato_xdist.errors import UsageError, WriteError
+from potato_xdist.finalize import baseline_for
+from potato_xdist.plugin.link import Peer
+from potato_xdist.plugin.resume import find_resumed
+from potato_xdist.plugin.workspace import Workspace
+from potato_xdist.results import Json
+from potato_xdist.scoring.comparison import Baseline, no_shared_cases
+from potato_xdist.settings import Settings
+from potato_xdist.shards.files import ShardWriter
+from potato_xdist.shards.jobs import CONTROLLER, Found, file_name, find_jobs, job_in_name
+from potato_xdist.text import counted, utf8
+
+
+class Job:
+    """Making one checks all that can be checked before a test runs. `plan` is None if collection never finished."""
+
+    def __init__(self, config: pytest.Config, settings: Settings, plan: Json | None) -> None:
+        if plan and config.getoption("dist", "no") == "each":
+            raise UsageError(
+                "--dist each runs every eval case once in each worker. Use --dist load or --potato-repeat."
+            )
+        self.plan = plan
+        self.id = secrets.token_hex(6)
+        self.notes: list[str] = []
+        self.gaps: list[str] = []
+        self.writers: set[str] = set()  # the workers that must have a shard
+        self._dead: set[str] = set()
+        self._relayed: dict[str, ShardWriter] = {}
+        self._lock = threading.Lock()
+        self.workspace = Workspace(config, settings)
+        self.head = self._describe(config, settings)
+
+        resumed = None
+        if settings.resume and plan and self.workspace.root:
+            resumed = find_resumed(self.workspace.root, self.head)
+            self.notes.append(
+                f"resumed: kept {counted(len(resumed.kept), 'finished test')}" if resumed else "found nothing to resume"
+            )
+        self.kept = resumed.kept if resumed else []
+        self._earlier = resumed.chain if resumed else []
+        self.head["resumes"] = [job.id for job in self._earlier]
+        self.baseline = self._find_baseline(settings, plan) if plan and not settings.shard else None
+
+        last = self._earlier[-1].files[CONTROLLER].path.parent if self._earlier else None
+        self.folder = self.workspace.claim(self.id, last)
+        earlier = self.folder.rglob(file_name(self.head["run"], self.head["part"], "*", "*"))
+        self.head["follows"] = sorted({*filter(None, map(job_in_name, earlier)), *self.head["resumes"]})
+        self._file = ShardWriter(self.path(CONTROLLER), self.head)
+        if plan:
+            self._file.write("tests", tests=plan["tests"])
+            self._file.write("cases", cases=plan["cases"])
+            self._file.write("others", tests=plan["others"])
+
+    def _describe(self, config: pytest.Config, settings: Settings) -> Json:
+        commit = provenance.commit(config.rootpath)
+        part, parts = settings.shard or (1, 1)
+        test_files = {test.partition("::")[0] for test in self.plan["tests"]} if self.plan else ()
+        return {
+            "job": self.id,
+            "role": CONTROLLER,
+            "run": {
+                "id": settings.run_id or provenance.ci_run_id() or commit or "local",
+                "commit": commit,
+                "dataset": settings.experiment,
+                "suite": settings.suite,
+                "parts": parts,
+            },
+            "part": part,
+            "attempt": provenance.ci_attempt(),
+            "started": time.time(),
+            "plan": self.plan and self.plan["summary"],
+            "gate": asdict(settings.gate),
+            "no_sync": settings.no_sync,
+            "presplit": settings.presplit,
+            "repeat": settings.repeat,
+            "rootdir": utf8(os.path.relpath(config.rootpath, config.invocation_params.dir)),
+            "uncommitted": provenance.uncommitted(config.rootpath, test_files, {settings.store, *settings.report}),
+        }
+
+    def _find_baseline(self, settings: Settings, plan: Json) -> Baseline | None:
+        baseline = baseline_for(settings, self.head["resumes"], self.notes)
+        if baseline and plan["cases"] and not settings.gate.no_gate:
+            ids = set(baseline.source.table.ids)
+            # Subcases appear only as their test runs, so until then its id stands for them.
+            ids.update([case[: cut.start()] for case in ids for cut in re.finditer("::", case)])
+            if ids.isdisjoint(case[1] for case in plan["cases"]):
+                raise UsageError(no_shared_cases(baseline.name))
+        return baseline
+
+    def path(self, role: str) -> Path:
+        return self.folder / file_name(self.head["run"], self.head["part"], self.id, role)
+
+    def name(self, nodeid: str) -> str:
+        """A test's name in the shards."""
+        return utf8(self.plan["aliases"].get(nodeid, nodeid) if self.plan else nodeid)
+
+    def ticket(self, peer: Peer) -> Json:
+        """What a process needs to run its tests."""
+        path = str(self.path(peer.role)) if peer.shares_disk else None
+        return {"kept": self.kept, "path": path, "head": self._worker_head(peer.role)}
+
+    def _worker_head(self, role: str) -> Json:
+        shared = {name: self.head[name] for name in ("job", "run", "part", "attempt", "follows", "resumes")}
+        return {**shared, "role": role}
+
+    def relay(self, role: str, line: bytes) -> int:
+        with self._lock:
+            if role not in self._relayed:
+                self._relayed[role] = ShardWriter(self.path(role), self._worker_head(role))
+            return self._relayed[role].append(line)
+
+    def hear(self, verb: str, message: str) -> None:
+        heard = self.gaps if verb == "gap" else self.notes
+        if message not in heard:
+            heard.append(message)
+
+    def worker_died(self, role: str) -> None:
+        if role not in self._dead:
+            self._dead.add(role)
+            self.notes.append(f"the worker {role} died; what it had logged is kept")
+            self._write("down", role=role)
+
+    def blame(self, nodeid: str) -> None:
+        self._write("crash", test=self.name(nodeid))
+
+    def seal(self, **ending: object) -> Found:
+        """Mark the job as finished, with the size of each file that counts. Returns those files."""
+        files = [
+            [job.id, role, shard.path.name, shard.size] for job in self._earlier for role, shard in job.files.items()
+        ]
+        found = find_jobs(self.folder.glob(self.path("*").name))
+        written = found.jobs[self.id].files if self.id in found.jobs else {}
+        for role in sorted((self.writers | written.keys()) - {CONTROLLER}):
+            files.append([self.id, role, self.path(role).name, written[role].size if role in written else 0])
+        self._write("seal", files=files, notes=self.notes, gaps=self.gaps, **ending)
+        for file in (self._file, *self._relayed.values()):
+            file.close()
+        earlier = [shard.path for job in self._earlier for shard in job.files.values()]
+        return find_jobs([*filter(os.path.exists, earlier), *self.folder.glob(self.path("*").name)])
+
+    def _write(self, kind: str, **fields: object) -> None:
+        try:
+            self._file.write(kind, **fields)
+        except WriteError as error:
+            self.hear("gap", utf8(str(error)))

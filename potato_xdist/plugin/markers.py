@@ -1,0 +1,76 @@
+"""What makes a test an eval case, and the arguments of the `potato_eval` marker."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pytest
+
+from potato_xdist.errors import UsageError
+from potato_xdist.plugin import private
+from potato_xdist.settings import parse_count
+from potato_xdist.text import utf8
+
+NAME = "potato_eval"  # of the marker and of the fixture
+TRIAL = "potato_trial"
+HELP = f"{NAME}(id=None, tags=(), repeat=None, concurrency=None): an eval case, whose scores potato-xdist gates."
+
+
+def is_eval(item: pytest.Item) -> bool:
+    return NAME in getattr(item, "fixturenames", ()) or item.get_closest_marker(NAME) is not None
+
+
+def marks_of(node: pytest.Item) -> list[pytest.Mark]:
+    """From the module's to the parameter's."""
+    return [mark for each in node.listchain() for mark in each.own_markers if mark.name == NAME]
+
+
+def arguments(marks: Iterable[pytest.Mark], test: str) -> dict[str, Any]:
+    """Tags add up. For the rest, the last mark wins."""
+    merged: dict[str, Any] = {}
+    for mark in marks:
+        if mark.args:
+            raise UsageError(f"{test}: the {NAME} marker takes keywords only. Example: {NAME}(tags=['hard'])")
+        for name, value in mark.kwargs.items():
+            try:
+                if value is not None:
+                    merged[name] = _argument(name, value, merged)
+            except UsageError as error:
+                raise UsageError(f"{test}: {NAME}({name}={value!r}): {error}") from None
+    return merged
+
+
+def _argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
+    if name in ("repeat", "concurrency"):
+        return parse_count(str(value))
+    if name == "id":
+        if not isinstance(value, str | int) or value == "":
+            raise UsageError("an id is a text, such as 'refund-policy'")
+        return utf8(str(value))
+    if name == "tags":
+        tags = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        return sorted({*merged.get("tags", ()), *(utf8(str(tag)) for tag in tags)})
+    raise UsageError("the arguments are id, tags, repeat and concurrency")
+
+
+def add_trials(metafunc: pytest.Metafunc, repeat: int | None) -> None:
+    """Make each trial of a case an item of its own. A marker's `repeat` wins over the option's."""
+    shared = marks_of(metafunc.definition)
+    uses_fixture = NAME in metafunc.fixturenames
+    calls = private.planned_calls(metafunc)
+
+    def count(own: Iterable[pytest.Mark]) -> int:
+        marks = [*shared, *(mark for mark in own if mark.name == NAME)]
+        if not marks:
+            return (repeat or 1) if uses_fixture else 1
+        try:
+            return int(arguments(marks, metafunc.definition.nodeid).get("repeat", repeat or 1))
+        except UsageError:
+            return 1  # the selection reports it, as a usage error
+
+    plain = count(())
+    most = max((count(call.marks) if call.marks else plain for call in calls), default=plain)
+    if most > 1:
+        metafunc.fixturenames.append(TRIAL)
+        metafunc.parametrize(TRIAL, range(most), ids=[f"trial{trial}" for trial in range(most)])
+        calls = private.planned_calls(metafunc)
+        calls[:] = [call for call in calls if call.params[TRIAL] < (count(call.marks) if call.marks else plain)]

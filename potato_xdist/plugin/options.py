@@ -1,0 +1,72 @@
+"""Our options, as pytest's command line and ini file carry them."""
+
+import os
+from collections.abc import Collection
+from itertools import pairwise
+
+import pytest
+
+from potato_xdist.errors import UsageError
+from potato_xdist.plugin import private
+from potato_xdist.settings import OPTIONS, Option, Origin, Settings, environment, resolve
+
+
+def _flag(option: Option) -> str:
+    return f"--potato-{option.name}"
+
+
+def _ini_name(option: Option) -> str:
+    return f"potato_{option.field}"
+
+
+def declare(parser: pytest.Parser, already_declared: Collection[str]) -> None:
+    group = parser.getgroup("potato-xdist", "eval scores, gates and experiments")
+    for option in OPTIONS:
+        if option.name not in already_declared:
+            group.addoption(_flag(option), **option.argparse_arguments())
+        if option.repeatable:
+            parser.addini(_ini_name(option), option.help, type="linelist")
+        elif option.metavar:
+            parser.addini(_ini_name(option), option.help, default=None)
+        else:
+            parser.addini(_ini_name(option), option.help, type="bool", default=None)
+
+
+def load(config: pytest.Config) -> Settings:
+    def from_ini(option: Option) -> object:
+        try:
+            return config.getini(_ini_name(option))
+        except (TypeError, ValueError, pytest.UsageError) as error:
+            raise UsageError(f"{_ini_name(option)}: {error}. Example: {_ini_name(option)} = {option.example}") from None
+
+    here = config.invocation_params.dir
+    origins = [
+        Origin(lambda option: config.getoption(_flag(option)), _flag, here),
+        environment(),
+        Origin(from_ini, _ini_name, config.inipath.parent if config.inipath else here),
+    ]
+    try:
+        _refuse_a_moved_rootdir(config)
+        settings = Settings.of(resolve(OPTIONS, origins))
+        if not settings.shard:  # a part's baseline may be given to `merge`
+            settings.gate.validate()
+        if settings.presplit and not settings.shard:
+            raise UsageError("--potato-presplit needs the job's number too. Example: --potato-shard=1/3")
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+    return settings
+
+
+def _refuse_a_moved_rootdir(config: pytest.Config) -> None:
+    """pytest finds its ini file before it knows our options, and takes a value that exists for a test path."""
+    flags = {_flag(option) for option in OPTIONS if option.metavar}
+    for flag, value in pairwise(map(str, config.invocation_params.args)):
+        if (
+            flag in flags
+            and os.path.exists(value)
+            and private.rightful_root(config) != (config.rootpath, config.inipath)
+        ):
+            raise UsageError(
+                f"pytest took {value} for a test path, and so chose the wrong rootdir ({config.rootpath}) or ini "
+                f"file. That changes case ids and can drop thresholds. Write {flag}={value}"
+            )

@@ -1,0 +1,79 @@
+"""Reads an outcome, and an error that is safe to store, from one of pytest's reports."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pytest
+
+from potato_xdist.text import shorten, utf8
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+_EXPLANATION = re.compile(r"(^|\n)assert .*", re.DOTALL)
+
+
+def outcome_of(item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> tuple[str, bool]:
+    """The outcome, and whether its error is worth keeping."""
+    if report.passed:
+        return "passed", False
+    is_assertion = report.when == "call" and _is_assertion(error)
+    if report.failed:
+        return "failed" if is_assertion else "errored", True
+    if not hasattr(report, "wasxfail"):
+        return "skipped", False
+    is_named = any(mark.kwargs.get("raises") for mark in item.iter_markers("xfail"))
+    return "xfailed", not (is_assertion or is_named or isinstance(error, pytest.xfail.Exception))
+
+
+def _is_assertion(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_assertion, error.exceptions))
+    if isinstance(error, pytest.fail.Exception):
+        return not str(error).startswith("Timeout ")  # pytest-timeout's way to stop a test
+    return error is None or isinstance(error, AssertionError)
+
+
+def describe(error: BaseException, item: pytest.Item) -> str:
+    """The exception in a few lines, without the values that pytest's assertion rewriting would quote."""
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    if isinstance(error, AssertionError) and _EXPLANATION.search(message) and error.__traceback__:
+        statement = pytest.ExceptionInfo.from_exception(error).traceback[-1]
+        source = str(statement.statement).strip() if statement.frame.code.fullsource else ""
+        message = "\n".join(filter(None, [_EXPLANATION.sub("", message), source]))
+    values = getattr(getattr(item, "callspec", None), "params", {})
+    fixtures = {name: value for name, value in (getattr(item, "funcargs", None) or {}).items() if name not in values}
+    fixtures = {name: value for name, value in fixtures.items() if name not in ("potato_eval", "request")}
+    return redact(f"{type(error).__name__}: {message}" if message else type(error).__name__, fixtures)
+
+
+def redact(text: str, fixtures: Mapping[str, Any] = {}) -> str:
+    """Blank out any text that a fixture holds, and the environment's secrets."""
+    text = text[:100_000]
+    secrets = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
+    secrets.update(_texts_in(list(fixtures.values()), depth=4))
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "<redacted>")
+    return utf8(shorten(text, 2_000))
+
+
+def _texts_in(value: Any, depth: int) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif depth:
+        try:
+            members = (
+                value
+                if isinstance(value, list | tuple)
+                else (value if isinstance(value, dict) else vars(value)).values()
+            )
+            children = list(members)[:100]
+        except Exception:  # nothing that we can look into
+            return
+        for child in children:
+            yield from _texts_in(child, depth - 1)

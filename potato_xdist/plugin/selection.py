@@ -1,0 +1,138 @@
+"""Names each collected test, and picks this job's part of them."""
+
+import dataclasses
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import pytest
+
+from potato_xdist.codec import digest, plain
+from potato_xdist.errors import UsageError
+from potato_xdist.plugin import markers
+from potato_xdist.results import Identity, Json, function_of
+from potato_xdist.settings import Settings
+from potato_xdist.shards.partition import assign, fingerprint
+from potato_xdist.text import listing, utf8
+
+_TRIAL_SUFFIX = re.compile(r"\[trial\d+\]$|-trial\d+(?=\]$)")
+_PYTEST_REPEAT_STEP = "__pytest_repeat_step_number"
+
+
+def parameters(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def xdist_group(item: pytest.Item) -> str:
+    marks = item.iter_markers("xdist_group")
+    return "_".join(sorted({str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks}))
+
+
+class Selection:
+    def __init__(
+        self, config: pytest.Config, settings: Settings, items: Sequence[pytest.Item], unsplit: Sequence[pytest.Item]
+    ) -> None:
+        self.config = config
+        self.settings = settings
+        self._root = str(config.rootpath) if config.rootpath.parent != config.rootpath else "\0"
+        self._has_group_suffixes = getattr(config.option, "loadgroup", False)
+        self.whole = list(dict.fromkeys([*unsplit, *items]) if settings.presplit else items)
+        self.names = {item: self._name(item) for item in self.whole}
+        self.cases: dict[pytest.Item, Identity] = {}
+        self.arguments: dict[pytest.Item, Json] = {}
+        for item in self.whole:
+            marks = markers.marks_of(item)
+            if marks or markers.NAME in getattr(item, "fixturenames", ()):
+                self.arguments[item] = markers.arguments(marks, item.nodeid)
+                self.cases[item] = self._identify(item)
+        self._refuse_collisions()
+        self.own = self._part() if settings.shard and not settings.presplit else list(items)
+
+    def plan(self) -> Json:
+        """All that the controller, which collects nothing, needs to know."""
+        tests = [self.names[item] for item in self.own]
+        is_split = len(self.own) < len(self.whole)
+        part = fingerprint(tests)
+        # One list of the whole selection is enough to name a missing test, unless another tool did the splitting.
+        lists_others = self.settings.presplit or (self.settings.shard and self.settings.shard[0] == 1)
+        bindings = list(self._positional_parameters())
+        return {
+            "tests": tests,
+            "cases": [tuple(self.cases[item]) for item in self.own if item in self.cases],
+            "others": sorted(set(self.names.values()).difference(tests)) if lists_others else [],
+            "aliases": {item.nodeid: name for item, name in self.names.items() if name != item.nodeid},
+            "summary": {
+                "selected": len(self.whole),
+                "selection": fingerprint(self.names.values()) if is_split else part,
+                "part": part,
+                "parameters": fingerprint(value for _, value in bindings),
+                "bindings": fingerprint(name + value for name, value in bindings),
+                "timings": "",
+                "datasets": {},
+            },
+        }
+
+    def apply(self, items: list[pytest.Item], kept: Collection[str]) -> None:
+        """Leave only this part's tests, less those that a resumed run keeps."""
+        chosen = [item for item in self.own if self.names[item] not in kept]
+        if len(chosen) < len(items):
+            wanted = set(chosen)
+            self.config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+            items[:] = chosen
+
+    def _name(self, item: pytest.Item) -> str:
+        """The node id, less what differs from job to job."""
+        name = item.nodeid
+        if self._has_group_suffixes and (group := xdist_group(item)):
+            name = name.removesuffix(f"@{group}")
+        if self._root in name:  # a parameter that is a path in the checkout
+            function = function_of(name)
+            name = function + name[len(function) :].replace(self._root + "/", "")
+        return utf8(name)
+
+    def _identify(self, item: pytest.Item) -> Identity:
+        name, arguments, values = self.names[item], self.arguments[item], parameters(item)
+        case = arguments.get("id")
+        if case is None:
+            case = _TRIAL_SUFFIX.sub("", name) if markers.TRIAL in values else name
+        elif _PYTEST_REPEAT_STEP in values:
+            case = f"{case}[{values[_PYTEST_REPEAT_STEP] + 1}]"
+        return Identity(name, case, values.get(markers.TRIAL, 0), arguments.get("tags", ()))
+
+    def _refuse_collisions(self) -> None:
+        if len(set(self.names.values())) < len(self.whole):
+            counts = Counter(self.names[item] for item in self.whole)
+            evals = {case.test for case in self.cases.values()}
+            if doubled := [
+                name for name, times in counts.items() if times > 1 and (self.settings.shard or name in evals)
+            ]:
+                raise UsageError(
+                    f"collected more than once: {listing(doubled)}. "
+                    "Drop --keep-duplicates, and keep the tests under the rootdir."
+                )
+        owners = defaultdict(list)
+        for case in self.cases.values():
+            owners[case.id, case.trial].append(case.test)
+        for (case_id, _), tests in owners.items():
+            if len(tests) > 1:
+                raise UsageError(
+                    f"the case id {case_id!r} is shared by {listing(tests)}. Give each case its own, "
+                    "as in pytest.param(..., marks=pytest.mark.potato_eval(id=...))."
+                )
+
+    def _part(self) -> list[pytest.Item]:
+        assert self.settings.shard
+        part, parts = self.settings.shard
+        units = {item: f"@{group}" if (group := xdist_group(item)) else self.names[item] for item in self.whole}
+        weights = Counter(units.values())
+        chosen = assign(weights, parts)
+        return [item for item in self.whole if chosen[units[item]] == part - 1]
+
+    def _positional_parameters(self) -> Iterator[tuple[str, str]]:
+        """Each parameter that has only its position for an id, with its test."""
+        for item, name in self.names.items():
+            for argument, value in parameters(item).items():
+                is_data = isinstance(value, tuple | list | dict) or dataclasses.is_dataclass(value)
+                if is_data and re.search(rf"[\[-]{re.escape(argument)}\d+[\]-]", name):
+                    yield name, digest(plain(value))

@@ -1,0 +1,67 @@
+"""The folder where a job keeps its shards."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from filelock import FileLock, Timeout
+
+from potato_xdist.errors import UsageError
+from potato_xdist.settings import Settings
+
+KEPT_RUNS = 10
+
+
+class Workspace:
+    """The store for a part. For an unsplit run, a folder of its own in pytest's cache, or else a temporary one."""
+
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        self._is_store = bool(settings.shard)
+        self._lock: FileLock | None = None
+        self.root = Path(settings.store, "shards") if settings.shard else _cache_folder(config)
+        if self.root is None and settings.resume:
+            raise UsageError(
+                "--potato-resume needs pytest's cache: drop -p no:cacheprovider, or add --potato-shard=1/1."
+            )
+
+    def claim(self, job: str, resumed: Path | None) -> Path:
+        if self.root is None:
+            return Path(tempfile.mkdtemp(prefix="potato-xdist-"))
+        if self._is_store:
+            return self.root
+        folder = resumed or self.root / job
+        self._lock = FileLock(folder.with_suffix(".lock"), timeout=0, thread_local=False)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise UsageError("the run to resume is still going. Wait for it, or stop it.") from None
+        except OSError:  # a file system without locks; the lock only keeps other runs from pruning this one
+            self._lock = None
+        self._prune(self.root)
+        return folder
+
+    def release(self, folder: Path, is_needed: bool) -> None:
+        if self._lock:
+            self._lock.release()
+        if self.root is None and not is_needed:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @staticmethod
+    def _prune(root: Path) -> None:
+        with suppress(OSError):  # another run is pruning too
+            folders = sorted((path for path in root.iterdir() if path.is_dir()), key=lambda path: path.stat().st_mtime)
+            for folder in folders[: 1 - KEPT_RUNS]:
+                with suppress(Timeout), FileLock(folder.with_suffix(".lock"), timeout=0):
+                    shutil.rmtree(folder)
+                    folder.with_suffix(".lock").unlink()
+
+
+def _cache_folder(config: pytest.Config) -> Path | None:
+    try:
+        folder = config.cache.mkdir("potato-xdist") if hasattr(config, "cache") else None
+    except OSError:  # a read-only checkout, which pytest too carries on without
+        return None
+    return folder if folder and os.access(folder, os.W_OK) else None

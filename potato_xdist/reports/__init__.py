@@ -1,0 +1,1 @@
+"""An experiment in, text out. Reports compute nothing."""

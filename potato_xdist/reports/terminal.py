@@ -1,0 +1,72 @@
+"""The summary that pytest and the command print."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from potato_xdist.reports import view
+from potato_xdist.scoring.summary import Summary
+from potato_xdist.text import printable, shorten
+
+Line = tuple[str, Literal["", "bold", "red", "green", "yellow"]]
+
+_CULPRITS = 5
+_QUOTED = 160
+# CI runners obey lines that start with "::", and "##[" or "##vso[" anywhere.
+_RUNNER_COMMAND = re.compile(r"^\s*:(?=:)|#(?=#(?:vso)?\[)")
+
+
+def inert(line: str) -> str:
+    return _RUNNER_COMMAND.sub(r"\g<0>\\", printable(line))
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
+
+
+def render(experiment: view.Experiment, subject: str = "verdict") -> list[Line]:
+    """Lines that are safe to print, each with a style."""
+    return [(inert(text), style) for text, style in _lines(experiment, subject)]
+
+
+def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
+    summary = experiment.summary
+    yield view.tally(summary), ""
+    if rows := view.score_rows(summary):
+        shown = [view.SCORE_COLUMNS, *rows] if summary["checks"] else [row[:4] for row in (view.SCORE_COLUMNS, *rows)]
+        header, *lines = columns(shown)
+        yield header, "bold"
+        for row, line in zip(rows, lines, strict=True):
+            yield line, "red" if row[-1] == "FAILED" else "yellow" if row[-1] == "missed" else ""
+    if comparison := summary["comparison"]:
+        yield f"against {comparison['baseline']}:", ""
+        header, *lines = columns([view.CHANGE_COLUMNS, *map(view.change_row, comparison["keys"])])
+        yield header, "bold"
+        yield from ((line, "") for line in lines)
+    yield from _culprits(summary)
+    yield from ((f"note: {note}", "yellow") for note in view.notes(summary))
+    for headline, *explanation in view.failures(summary):
+        yield headline, "red"
+        yield from ((f"  {line}", "") for line in explanation)
+    yield from ((remark, "") for remark in experiment.remarks)
+    yield (
+        f"{subject}: {summary['verdict'].upper()}",
+        "green" if summary["verdict"] in ("passed", "not gated") else "red",
+    )
+
+
+def _culprits(summary: Summary) -> Iterator[Line]:
+    if not summary["culprits"]:
+        return
+    yield "worst cases:", "bold"
+    for culprit in summary["culprits"][:_CULPRITS]:
+        yield f"  {shorten(culprit['id'], 300)}: {view.charge(culprit)}", ""
+        quotes = {"error": culprit["error"]}
+        if culprit["baseline_outputs"] is not None:
+            quotes |= {"was": culprit["baseline_outputs"], "now": culprit["outputs"]}
+        for label, text in quotes.items():
+            if text:
+                yield f"    {label}: {text if len(text) <= _QUOTED else text[:_QUOTED] + '...'}", ""
+    yield f"  rerun: {summary['rerun']}", ""

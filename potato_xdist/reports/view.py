@@ -1,0 +1,97 @@
+"""What every report is made from, and the wording that they share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from potato_xdist.results import Json
+from potato_xdist.scoring.summary import Change, Check, Culprit, Summary
+from potato_xdist.scoring.verdict import is_enforced
+from potato_xdist.text import counted
+
+
+@dataclass
+class Experiment:
+    """A judged run, recorded or not."""
+
+    head: Json
+    summary: Summary
+    results: Callable[[], Iterator[Json]]
+    history: Callable[[], list[Json]] = list  # the heads of this dataset's earlier records, oldest first
+    remarks: list[str] = field(default_factory=list)  # about this command, such as where the record went
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, (self.head["dataset_name"], self.head["id"]))) or "Evals"
+
+
+def number(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:{sign}.3f}" if not value or 1e-3 <= abs(value) < 1e12 else f"{value:{sign}.3g}"
+
+
+def interval(bounds: Sequence[float] | None, sign: str = "") -> str:
+    return f"{number(bounds[0], sign)} to {number(bounds[1], sign)}" if bounds else "n/a"
+
+
+def tally(summary: Summary) -> str:
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in summary["outcomes"].items())
+    retries = summary["retries"]
+    retried = f"; {retries} {'retry' if retries == 1 else 'retries'}" if retries else ""
+    return f"{counted(summary['cases'], 'eval case')}{': ' if outcomes else ''}{outcomes}{retried}"
+
+
+def status(check: Check, summary: Summary) -> str:
+    return "ok" if check["passed"] else "FAILED" if is_enforced(check, summary["enforced"]) else "missed"
+
+
+def failures(summary: Summary) -> list[list[str]]:
+    """Each reason why the run is red: a headline, then any explanation."""
+    label = "INCOMPLETE" if summary["verdict"] == "incomplete" else "FAILED"
+    return [
+        *(check["message"] for check in summary["checks"] if status(check, summary) == "FAILED"),
+        *([f"{label}: {problem}"] for problem in summary["problems"]),
+    ]
+
+
+def notes(summary: Summary) -> list[str]:
+    found = list(summary["notes"])
+    if comparison := summary["comparison"]:
+        found += [*comparison["notes"], *(change["caution"] for change in comparison["keys"] if change["caution"])]
+    if not summary["enforced"] and summary["checks"]:
+        found.append("thresholds are not enforced (--potato-no-gate)")
+    return found
+
+
+SCORE_COLUMNS = ("key", "value", "95% interval", "scored", "threshold", "result")
+
+
+def score_rows(summary: Summary) -> list[list[str]]:
+    """A row for each key's mean, with its threshold, and one for each other check."""
+    rows, left = [], list(summary["checks"])
+    for key in summary["keys"]:
+        own = next((check for check in left if check["is_mean"] and check["key"] == key["key"]), None)
+        estimate = [interval(key["interval"]), f"{key['scored']} of {key['expected']}"]
+        if own:
+            left.remove(own)
+            rows.append([key["key"], own["shown"], *estimate, own["requirement"], status(own, summary)])
+        else:
+            rows.append([key["key"], number(key["mean"]), *estimate, "", ""])
+    return rows + [[each["name"], each["shown"], "", "", each["requirement"], status(each, summary)] for each in left]
+
+
+CHANGE_COLUMNS = ("key", "baseline", "change", "95% interval", "p", "regressed", "improved", "new", "gone")
+
+
+def change_row(change: Change) -> list[str]:
+    p_value = "n/a" if change["p_value"] is None else f"{change['p_value']:.4g}"
+    counts = (change["regressed"], change["improved"], change["new"], change["gone"])
+    shift = [number(change["change"], "+"), interval(change["interval"], "+")]
+    return [change["key"], number(change["before"]), *shift, p_value, *map(str, counts)]
+
+
+def charge(culprit: Culprit) -> str:
+    """What is wrong with a case, in a few words."""
+    if culprit["reason"] == "regressed":
+        return f"{culprit['key']} went from {culprit['before']:g} to {culprit['score']:g}"
+    return f"{culprit['key']} = {culprit['score']:g}" if culprit["key"] else culprit["reason"]

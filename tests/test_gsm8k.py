@@ -1,0 +1,65 @@
+"""Replays 1,319 real cases. The figures are those of the data's own README."""
+
+import shutil
+
+import pytest
+from harness import GSM8K, comparable
+
+pytestmark = pytest.mark.skipif(not GSM8K.exists(), reason="set GSM8K to the folder of example_model_solutions.jsonl")
+
+BODY = """
+    answer = case[os.environ.get("MODEL", "175b_verification")]
+    note(potato_eval.test_id)
+    potato_eval.log_outputs(answer["solution"])
+    potato_eval.log_reference_outputs(case["ground_truth"])
+    potato_eval.log_feedback("correct", answer["is_correct"])
+    if os.environ.get("DIE_AT") == potato_eval.test_id: die()
+    potato_eval.log_feedback("similarity", 1 - expect.edit_distance(answer["solution"], case["ground_truth"]).value)
+"""
+REPLAY = f"""
+import json
+from potato.testing import expect
+@pytest.mark.parametrize("case", [json.loads(line) for line in open({str(GSM8K)!r})])
+def test_replay(potato_eval, case):
+    potato_eval.log_inputs(case["question"]){BODY}"""
+RECORD = "--potato-experiment=gsm8k"
+MEANS = {"correct": 742 / 1319, "similarity": pytest.approx(0.43661629512538, abs=1e-14)}
+
+
+def test_every_way_to_run_gives_the_published_figures(project):
+    project.suite(REPLAY)
+    gate = f"{RECORD} --potato-threshold correct=0.5"
+    project.pytest(gate).expect(0, "recorded experiment: ci-0001")
+    project.pytest(f"-n auto {gate}").expect(0, "recorded experiment: ci-0002")
+    assert [part.code for part in project.parts(3, f"-n 2 {gate}")] == [0, 0, 0]
+    project.command("merge").expect(0, "recorded experiment: ci-0003")
+    serial, workers, merged = project.records()
+    assert comparable(serial) == comparable(workers) == comparable(merged)
+    assert (serial["aggregate_scores"], serial["example_count"]) == (MEANS, 1319)
+
+    miss = "\nTHRESHOLD FAILED: correct = 0.563 < 0.6\n"
+    project.command("merge --threshold correct=0.6").expect(1, miss)
+    project.pytest("--potato-threshold correct=0.6").expect(1, miss)
+    project.pytest("--potato-threshold correct=0.6 -n auto").expect(1, miss)
+    for shard in project.shards("*-2of3-*"):
+        shutil.move(shard, project.path)
+    project.command("merge").expect(3, "missing part 2/3")
+    assert len(project.records()) == 3
+
+
+def test_resume_after_a_kill_runs_no_finished_case_again(project):
+    halfway = "test_suite.py::test_replay[case660]"
+    project.suite(REPLAY).pytest(RECORD, DIE_AT=halfway).expect(-9)
+    project.pytest(f"{RECORD} --potato-resume -n 2").expect(0, "kept 660 finished tests")
+    calls = project.calls()
+    assert (len(calls), len(set(calls)), calls.count(halfway)) == (1320, 1319, 2)
+    assert project.record()["aggregate_scores"] == MEANS
+
+
+def test_a_real_regression_fails_and_its_reverse_passes(project):
+    gate = "--potato-no-regression correct --potato-baseline"
+    project.suite(REPLAY).pytest(RECORD, MODEL="6b_verification").expect(0)
+    worse = project.pytest(f"{RECORD} -n 2 {gate} latest", MODEL="175b_finetuning")
+    worse.expect(1, "209 regressed, 152 improved, p = 0.001575")
+    project.pytest(f"{gate} ci-0002", MODEL="6b_verification").expect(0)
+    assert [record["aggregate_scores"]["correct"] for record in project.records()] == [515 / 1319, 458 / 1319]
