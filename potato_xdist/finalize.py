@@ -4,18 +4,19 @@ import gc
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from potato_xdist import errors
 from potato_xdist.errors import PotatoError, WriteError
+from potato_xdist.reports.publish import publish
 from potato_xdist.reports.view import Experiment
 from potato_xdist.results import Findings, Json, Source
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.summary import Summary
 from potato_xdist.scoring.verdict import judge
 from potato_xdist.settings import Settings
+from potato_xdist.shards.jobs import Choice
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import record
 from potato_xdist.store.backends import Store, open_store
@@ -36,16 +37,16 @@ def without_cycle_collection() -> Iterator[None]:
             gc.enable()
 
 
-def baseline_for(settings: Settings, jobs: Collection[str], notes: list[str]) -> Baseline | None:
-    """The baseline of a run that is made of these jobs."""
+def baseline_for(settings: Settings, dataset: str | None, jobs: Collection[str], notes: list[str]) -> Baseline | None:
+    """The baseline of a run that is made of these jobs. A record that names no jobs is known by its id."""
     if not settings.gate.baseline:
         return None
     try:
         return find_baseline(
             open_store(settings.store, settings.storage),
             settings.gate.baseline,
-            settings.experiment,
-            is_judged=lambda stored: not set(jobs).isdisjoint(stored.head["metadata"].get("jobs", ())),
+            dataset,
+            is_judged=lambda stored: not set(jobs).isdisjoint(stored.head["metadata"].get("jobs") or [stored.id]),
         )
     except PotatoError as error:
         if not settings.gate.no_gate:
@@ -71,34 +72,54 @@ def finalize(
     summary = judge(run, settings.gate, pairing, "recorded run" if settings.dataset else "run")
     store = open_store(settings.store, settings.storage)
     experiment = present(run, _head(run, settings, summary), summary, pairing, store)
-    merge = shlex.join(["potato-xdist", "merge", *map(str, shards)])
 
     def encode(head: Json) -> Iterator[bytes]:
         results = progress(run.raw_results(), summary["cases"])
-        return record.encode(
-            head, summary, settings.gate, run.findings, pairing.annotate(results) if pairing else results
-        )
+        annotated = pairing.annotate(results) if pairing else results
+        return record.encode(head, summary, settings.gate, run.findings, annotated)
 
-    if not settings.dataset:
-        return experiment
+    if settings.dataset:
+        _record(experiment, store, encode, shlex.join(["potato-xdist", "merge", *map(str, shards)]), allow_partial)
+    report(
+        experiment,
+        settings,
+        gives_verdict=bool(summary["cases"] or summary["checks"] or summary["verdict"] != "passed"),
+    )
+    return experiment
+
+
+def _record(
+    experiment: Experiment, store: Store, encode: Callable[[Json], Iterator[bytes]], merge: str, allow_partial: bool
+) -> None:
+    summary, remarks = experiment.summary, experiment.remarks
     if summary["verdict"] == "incomplete" and not allow_partial:
-        experiment.remarks.append(
-            f"not recorded, as the run is incomplete. To record it anyway: {merge} --allow-partial"
-        )
-    elif not summary["cases"]:
-        experiment.remarks.append("not recorded, as the run has no eval case")
-    else:
-        try:
-            stored, is_new = store.add(experiment.head, encode)
-        except WriteError as error:
-            fail(summary, f"{error} The shards are kept. Mend the store, then run: {merge}")
-        else:
-            experiment.head |= {"id": stored.id, "created_at": stored.head["created_at"]}
-            experiment.remarks += [f"recorded experiment: {stored.id}", f"  {stored.location}"]
-            if not is_new:
-                experiment.remarks.append(
-                    f"  (by an earlier merge of these results, whose verdict was {stored.verdict})"
-                )
+        remarks.append(f"not recorded, as the run is incomplete. To record it anyway: {merge} --allow-partial")
+        return
+    if not summary["cases"]:
+        remarks.append("not recorded, as the run has no eval case")
+        return
+    try:
+        stored, is_new = store.add(experiment.head, encode)
+    except WriteError as error:
+        fail(summary, f"{error} The shards are kept. Mend the store, then run: {merge}")
+        return
+    experiment.head |= {"id": stored.id, "created_at": stored.head["created_at"]}
+    remarks += [f"recorded experiment: {stored.id}", f"  {stored.location}"]
+    if not is_new:
+        remarks.append(f"  (by an earlier merge of these results, whose verdict was {stored.verdict})")
+
+
+def report(experiment: Experiment, settings: Settings, gives_verdict: bool) -> None:
+    for problem in publish(experiment, settings, gives_verdict):
+        experiment.has_lost_a_report = True
+        fail(experiment.summary, problem)
+
+
+def report_refusal(error: PotatoError, settings: Settings) -> Experiment:
+    """Say in the reports too why there is no result, so that none from an earlier, green run is left in its place."""
+    about = {"id": None, "commit": "", "parts": 0}
+    experiment = finalize_part(Run(Choice(about, {}, gaps=[str(error)])), settings)
+    report(experiment, settings, gives_verdict=True)
     return experiment
 
 
@@ -123,16 +144,6 @@ def exit_code(summary: Summary, findings: Findings) -> int:
         return errors.INCOMPLETE
     # A collection error leaves a run incomplete, but it is the tests that need mending and not the input.
     return errors.FAILED if summary["verdict"] in ("failed", "incomplete") else errors.PASSED
-
-
-def settings_of(run: Run, given: Json) -> Settings:
-    """The jobs' own settings, with what `merge` was given on top."""
-    jobs = Settings.of({**run.gate, "no_sync": run.no_sync, "experiment": run.about["dataset"]})
-    settings = Settings.of({"suite": run.about["suite"], **given}, jobs.gate)
-    if "experiment" not in given:
-        settings = replace(settings, experiment=jobs.experiment, no_sync=settings.no_sync or jobs.no_sync)
-    settings.gate.validate()
-    return settings
 
 
 def _head(run: Run, settings: Settings, summary: Summary) -> Json:

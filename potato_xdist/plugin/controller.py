@@ -116,6 +116,6 @@ class Controller:
 
 
 def _inert(message: str | None) -> str:
-    from potato_xdist.reports.terminal import inert
+    from potato_xdist.reports.terminal import inert_lines
 
-    return "\n".join(map(inert, (message or "").split("\n")))
+    return inert_lines(message or "")

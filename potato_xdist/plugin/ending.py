@@ -37,7 +37,9 @@ def end_session(session: pytest.Session, settings: Settings, job: Job | None, ev
         )
         job.workspace.release(job.folder, is_needed=bool(is_unrecorded and experiment.summary["cases"]))
     except PotatoError as error:
-        lines = [(terminal.inert(line), "red") for line in f"FAILED: {error}".split("\n")]
+        if not settings.shard:
+            finalize.report_refusal(error, settings)
+        lines = [(terminal.inert_lines(f"FAILED: {error}"), "red")]
     finally:
         if not is_green and session.exitstatus == _OK:
             session.exitstatus = _FAILED

@@ -91,7 +91,7 @@ class Job:
         }
 
     def _find_baseline(self, settings: Settings, plan: Json) -> Baseline | None:
-        baseline = baseline_for(settings, self.head["resumes"], self.notes)
+        baseline = baseline_for(settings, settings.experiment, self.head["resumes"], self.notes)
         if baseline and plan["cases"] and not settings.gate.no_gate:
             ids = set(baseline.source.table.ids)
             # Subcases appear only as their test runs, so until then its id stands for them.

@@ -117,6 +117,12 @@ class Recorder:
         self._finish(progress, progress.outcome)
         return report
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_to_serializable(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        # A lone surrogate in a model's text would crash xdist's worker, where a serial run just reports it.
+        data = yield
+        return _sendable(data) if report.longrepr or report.sections else data
+
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
         if self._progress:  # interrupted, which is not the test's doing
@@ -147,6 +153,14 @@ class Recorder:
         self._session.shouldfail = self._session.shouldfail or str(error)
         with contextlib.suppress(WriteError):
             self._link.ask("gap", utf8(str(error)))
+
+
+def _sendable(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _sendable(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_sendable, value))
+    return utf8(value) if isinstance(value, str) else value
 
 
 def _offer_to_unittest(item: Any, handle: EvalCase) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from potato_xdist.reports import view
+from potato_xdist.results import Json
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.text import printable, shorten
+from potato_xdist.text import listing, printable, shorten
 
 Line = tuple[str, Literal["", "bold", "red", "green", "yellow"]]
 
@@ -20,6 +21,10 @@ def inert(line: str) -> str:
     return _RUNNER_COMMAND.sub(r"\g<0>\\", printable(line))
 
 
+def inert_lines(text: str) -> str:
+    return "\n".join(map(inert, text.split("\n")))
+
+
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
@@ -29,6 +34,25 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
 def render(experiment: view.Experiment, subject: str = "verdict") -> list[Line]:
     """Lines that are safe to print, each with a style."""
     return [(inert(text), style) for text, style in _lines(experiment, subject)]
+
+
+def render_list(heads: Sequence[Json]) -> list[Line]:
+    rows = [
+        [
+            head["id"],
+            head["created_at"][:16].replace("T", " "),
+            head["dataset_name"],
+            str(head.get("verdict", "")),
+            str(head.get("example_count", "")),
+            str(head["metadata"].get("git_sha") or "")[:8],
+            listing([f"{key} {view.number(mean)}" for key, mean in head["aggregate_scores"].items()], 4),
+        ]
+        for head in heads
+    ]
+    header, *lines = map(inert, columns([["id", "created", "dataset", "verdict", "cases", "commit", "means"], *rows]))
+    is_red = (row[3] in ("failed", "incomplete") for row in rows)
+    body: list[Line] = [(line, "red" if red else "") for line, red in zip(lines, is_red, strict=True)]
+    return [(header, "bold"), *body]
 
 
 def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
@@ -42,7 +66,7 @@ def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
             yield line, "red" if row[-1] == "FAILED" else "yellow" if row[-1] == "missed" else ""
     if comparison := summary["comparison"]:
         yield f"against {comparison['baseline']}:", ""
-        header, *lines = columns([view.CHANGE_COLUMNS, *map(view.change_row, comparison["keys"])])
+        header, *lines = columns([view.CHANGE_COLUMNS, *view.change_rows(comparison)])
         yield header, "bold"
         yield from ((line, "") for line in lines)
     yield from _culprits(summary)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from potato_xdist.results import Json
-from potato_xdist.scoring.summary import Change, Check, Culprit, Summary
+from potato_xdist.scoring.summary import Change, Check, Comparison, Culprit, Summary
 from potato_xdist.scoring.verdict import is_enforced
 from potato_xdist.text import counted
 
@@ -18,10 +19,15 @@ class Experiment:
     results: Callable[[], Iterator[Json]]
     history: Callable[[], list[Json]] = list  # the heads of this dataset's earlier records, oldest first
     remarks: list[str] = field(default_factory=list)  # about this command, such as where the record went
+    has_lost_a_report: bool = False
 
     @property
     def title(self) -> str:
         return " ".join(filter(None, (self.head["dataset_name"], self.head["id"]))) or "Evals"
+
+    @cached_property
+    def gated_keys(self) -> set[str | None]:
+        return {check["key"] for check in self.summary["checks"]}
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -47,10 +53,10 @@ def status(check: Check, summary: Summary) -> str:
 
 def failures(summary: Summary) -> list[list[str]]:
     """Each reason why the run is red: a headline, then any explanation."""
-    label = "INCOMPLETE" if summary["verdict"] == "incomplete" else "FAILED"
     return [
         *(check["message"] for check in summary["checks"] if status(check, summary) == "FAILED"),
-        *([f"{label}: {problem}"] for problem in summary["problems"]),
+        *(f"INCOMPLETE: {gap}".split("\n") for gap in summary["gaps"]),
+        *([f"FAILED: {problem}"] for problem in summary["problems"]),
     ]
 
 
@@ -83,7 +89,11 @@ def score_rows(summary: Summary) -> list[list[str]]:
 CHANGE_COLUMNS = ("key", "baseline", "change", "95% interval", "p", "regressed", "improved", "new", "gone")
 
 
-def change_row(change: Change) -> list[str]:
+def change_rows(comparison: Comparison) -> list[list[str]]:
+    return [*map(_change_row, comparison["keys"])]
+
+
+def _change_row(change: Change) -> list[str]:
     p_value = "n/a" if change["p_value"] is None else f"{change['p_value']:.4g}"
     counts = (change["regressed"], change["improved"], change["new"], change["gone"])
     shift = [number(change["change"], "+"), interval(change["interval"], "+")]

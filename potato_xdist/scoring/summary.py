@@ -80,7 +80,8 @@ class Summary(TypedDict):
     keys: list[KeySummary]
     checks: list[Check]
     enforced: bool
-    problems: list[str]  # why the run is red, beyond its checks
+    gaps: list[str]  # why the run is incomplete
+    problems: list[str]  # why else it is red, beyond its checks
     notes: list[str]
     comparison: Comparison | None
     culprits: list[Culprit]

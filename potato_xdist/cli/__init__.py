@@ -1,0 +1,98 @@
+"""The `potato-xdist` command: its arguments and exit codes."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from potato_xdist.cli import commands
+from potato_xdist.errors import FAILED, PotatoError
+from potato_xdist.finalize import without_cycle_collection
+from potato_xdist.reports.terminal import inert_lines
+from potato_xdist.results import Json
+from potato_xdist.settings import OPTIONS, Origin, environment, resolve
+
+_INTERRUPTED = 130
+_EXIT_CODES = "exit codes: 0 pass, 1 a gate or a test failed, 2 usage, 3 incomplete or inconsistent input"
+_REF = "an experiment's id, a record's path, or 'latest'"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = _parser().parse_args(argv)
+    typed = Origin(lambda option: getattr(arguments, option.field), lambda option: f"--{option.name}", Path.cwd())
+    try:
+        with without_cycle_collection():
+            code = int(arguments.run(arguments, resolve(arguments.options, [typed, environment()])))
+        sys.stdout.flush()
+        return code
+    except PotatoError as error:
+        print(f"potato-xdist: {inert_lines(str(error))}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # as in `| head`; Python would flush into it again on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="potato-xdist", description="Merge the parts of an eval run, and look at past runs.", epilog=_EXIT_CODES
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str, run: Callable[[argparse.Namespace, Json], int], groups: Collection[str], about: str, example: str
+    ) -> argparse.ArgumentParser:
+        own = subparsers.add_parser(
+            name,
+            help=about.partition(".")[0],
+            description=about.replace(". ", ".\n"),
+            epilog=f"example: potato-xdist {name} {example}\n{_EXIT_CODES}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        options = [each for each in OPTIONS if each.group in groups and (name, each.name) != ("compare", "baseline")]
+        for option in options:
+            own.add_argument(f"--{option.name}", **option.argparse_arguments())
+        own.add_argument("--json", action="store_true", help="print JSON, for scripts")
+        own.set_defaults(run=run, options=options)
+        return own
+
+    merge = command(
+        "merge",
+        commands.merge,
+        ("gate", "record", "store", "report"),
+        "Gate and record a run that was split with --potato-shard. The jobs' gate applies, and thresholds add to it.",
+        "artifacts/ --report=report.html",
+    )
+    merge.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="shards or folders (default: STORE/shards)")
+    merge.add_argument("--run-id", metavar="ID", help="which run to merge, where the input holds several")
+    merge.add_argument("--allow-partial", action="store_true", help="record an incomplete run too; it still exits 3")
+
+    listing = command("list", commands.list_runs, ("store",), "List the recorded runs, newest first.", "--dataset=qa")
+    listing.add_argument("--dataset", help="list only this dataset's runs")
+
+    show = command(
+        "show",
+        commands.show,
+        ("gate", "store", "report"),
+        "Show a recorded run. With a gate option, judge it again without running a test, and exit by that verdict.",
+        "latest --threshold=correct=0.9",
+    )
+    show.add_argument("reference", metavar="REF", help=_REF)
+
+    compare = command(
+        "compare",
+        commands.compare,
+        ("gate", "store", "report"),
+        "Compare two recorded runs, case by case. Only the gate options given here can make it fail.",
+        "ci-0007 latest --no-regression=correct",
+    )
+    compare.add_argument("base", metavar="BASE", help=f"{_REF}: the newest green run of NEW's dataset")
+    compare.add_argument("new", metavar="NEW", help=f"{_REF}: the newest run")
+    return parser

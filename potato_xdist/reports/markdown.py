@@ -1,0 +1,72 @@
+"""A report for a pull request's comment or a job's summary."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from potato_xdist.reports import view
+from potato_xdist.reports.terminal import inert
+from potato_xdist.text import shorten
+
+_ICONS = {"passed": "✅", "not gated": "⚪"}
+_MAX_ROWS = 200
+_CUT = "\n\n*Cut here, to fit the size limit.*\n"
+_UNSAFE_IN_A_SPAN = re.compile(r"[`|]|<\S|\]\(")
+_PUNCTUATION = re.compile(r"[^\w\s,.=-]|_", re.ASCII)
+
+
+def render(experiment: view.Experiment, quotes: bool = True, max_bytes: int = 1_000_000) -> str:
+    """`quotes` says whether to show inputs, outputs and errors."""
+    text = "\n".join(_lines(experiment, quotes)) + "\n"
+    if len(text.encode()) <= max_bytes:
+        return text
+    return text.encode()[: max(0, max_bytes - len(_CUT))].rpartition(b"\n")[0].decode() + _CUT
+
+
+def _code(text: str, limit: int = 1_000) -> str:
+    """Users' text, as code: in prose, GitHub makes links and mentions even of escaped text."""
+    text = inert(shorten(text, limit)).strip()
+    if _UNSAFE_IN_A_SPAN.search(text):
+        return f"<code>{_PUNCTUATION.sub(lambda match: f'&#{ord(match[0])};', text)}</code>"
+    return f"`{text}`" if text else ""
+
+
+def _table(header: Sequence[str], rows: Sequence[Iterable[str]]) -> Iterator[str]:
+    yield ""
+    for row in (header, ["---"] * len(header), *rows[:_MAX_ROWS]):
+        yield f"| {' | '.join(row)} |"
+    if len(rows) > _MAX_ROWS:
+        yield f"\nand {len(rows) - _MAX_ROWS} more"
+
+
+def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
+    summary = experiment.summary
+    yield f"## {_ICONS.get(summary['verdict'], '❌')} {summary['verdict'].upper()}: {_code(experiment.title)}"
+    yield f"\n{view.tally(summary)}\n"
+    for headline, *explanation in view.failures(summary):
+        yield f"- {_code(headline)}"
+        yield from (f"  - {_code(line)}" for line in explanation)
+
+    if rows := view.score_rows(summary):
+        marked = [
+            [_code(key), *cells, f"**{result}**" if result == "FAILED" else result] for key, *cells, result in rows
+        ]
+        yield from _table(view.SCORE_COLUMNS, marked)
+    if comparison := summary["comparison"]:
+        yield f"\n### Against {_code(comparison['baseline'])}"
+        changes = [[_code(key), *cells] for key, *cells in view.change_rows(comparison)]
+        yield from _table(view.CHANGE_COLUMNS, changes)
+    if summary["culprits"]:
+        yield "\n### Worst cases\n"
+        for culprit in summary["culprits"]:
+            yield f"- {_code(culprit['id'], 300)}: {_code(view.charge(culprit))}"
+            shown = {
+                "error": culprit["error"],
+                "input": culprit["inputs"],
+                "output": culprit["outputs"],
+                "baseline output": culprit["baseline_outputs"],
+            }
+            yield from (f"  - {label}: {_code(text)}" for label, text in shown.items() if text and quotes)
+        yield f"\nRerun them: {_code(summary['rerun'] or '', 20_000)}"
+    if notes := view.notes(summary):
+        yield "\n### Notes\n"
+        yield from (f"- {_code(note)}" for note in notes)

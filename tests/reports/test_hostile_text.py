@@ -1,0 +1,89 @@
+"""Ids, keys, tags, outputs, comments and errors that try to be more than text."""
+
+import csv
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+from harness import Project
+from markdown_it import MarkdownIt
+
+TEXTS = [
+    "</script><script>alert(1)</script><img src=x><!--",
+    "**bold** [link](x) ![i](y) `tick` | pipe \\| # @team",
+    "=1+1",
+    " @SUM(1)",
+    "\x1b[2J\x9b\r\u202e",
+    "::error::forged\n::error::forged ##[error]forged",
+    "nul\0\ufffe",
+    "lone\udc00",
+    "__proto__",
+]
+SUITE = f"""
+@pytest.mark.parametrize("text", [
+    pytest.param(text, id=str(n), marks=pytest.mark.potato_eval(id=text, tags=[text]))
+    for n, text in enumerate({TEXTS!r})
+])
+def test_case(potato_eval, text):
+    potato_eval.log_inputs(text)
+    potato_eval.log_outputs(text + os.environ["GOOD"])
+    potato_eval.log_feedback(text, int(os.environ["GOOD"]), comment=text)
+    potato_eval.log_feedback("all", int(os.environ["GOOD"]))
+    if os.environ["GOOD"] == "0": raise ValueError(text)
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("hostile") / "project").suite(SUITE)
+    env = {"POTATO_EVAL_EXPERIMENT": TEXTS[5] + TEXTS[0], "POTATO_EVAL_THRESHOLD": f"{TEXTS[0]}=1"}
+    project.pytest(GOOD=1, **env).expect(0)
+    reports = " ".join(f"--potato-report=r.{suffix}" for suffix in ("md", "html", "csv", "json", "xml"))
+    done = project.pytest(f"-n 1 --potato-baseline latest --potato-no-regression all {reports}", GOOD=0, **env).expect(
+        1
+    )
+    project.summary = done.out.partition("= potato-xdist =")[2]
+    return project
+
+
+def test_in_the_terminal(project):
+    commands = ["list", "list --json", "show latest", "show latest --json", "compare ci-0001 ci-0002"]
+    for out in (project.summary, *(project.command(command).expect(0).out for command in commands)):
+        assert "forged" in out
+        assert all(line.isprintable() and not re.search(r"^\s*::|##\[", line) for line in out.split("\n"))
+
+
+def test_in_markdown(project):
+    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render((project.path / "r.md").read_text())
+    page = ElementTree.fromstring(f"<div>{html}</div>")
+    ours = {"div", "h2", "h3", "p", "ul", "li", "code", "strong", "table", "thead", "tbody", "tr", "th", "td"}
+    assert {element.tag for element in page.iter()} <= ours
+    assert {element.text for element in page.iter("strong")} == {"FAILED"}
+    assert {TEXTS[0], TEXTS[1], TEXTS[2], TEXTS[8]} <= {element.text for element in page.iterfind(".//td/code")}
+
+
+def test_in_a_spreadsheet(project):
+    with open(project.path / "r.csv", encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert [len(row) for row in rows] == [len(header)] * len(TEXTS)
+    cells = [cell for row in (header, *rows) for cell in row]
+    assert "'=1+1" in cells
+    assert not [cell for cell in cells if re.search(r"\A\s*[-=+@]|[\0\x1b\r]", cell)]
+
+
+def test_in_xml_and_json(project):
+    assert any(TEXTS[0] in test.get("name") for test in ElementTree.parse(project.path / "r.xml").iter("testcase"))
+    keys = {key["key"] for key in json.loads((project.path / "r.json").read_text())["keys"]}
+    assert keys == {*TEXTS, "all", "lone\\udc00"} - {"lone\udc00"}
+
+
+def test_in_the_browser(project, browse):
+    with browse(project.path / "r.html") as page:
+        seen = set()
+        page.click("#list tbody button")
+        for _ in TEXTS:
+            seen.add(page.text_content("#case pre >> nth=1"))
+            page.keyboard.press("ArrowRight")
+        assert seen == {*TEXTS, "lone\\udc00"} - {"lone\udc00"}
+        assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
