@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from potato_xdist.case import EvalCase
+    from potato_xdist.evaluators import EvaluatorError
     from potato_xdist.expectations import Matcher, expect, normalized_edit_distance
+    from potato_xdist.plugin.cases import cases
 
-__all__ = ["EvalCase", "Matcher", "expect", "normalized_edit_distance"]
+__all__ = ["EvalCase", "EvaluatorError", "Matcher", "cases", "expect", "normalized_edit_distance"]
 
 # pytest loads this package, which names the plugin, so `-p potato_xdist.plugin` never registers it twice.
 pytest_plugins = ["potato_xdist.plugin"]
 
-_HOMES = {"EvalCase": "case"}
+_HOMES = {"EvalCase": "case", "EvaluatorError": "evaluators", "cases": "plugin.cases"}
 
 
 def __getattr__(name: str) -> Any:

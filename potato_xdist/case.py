@@ -2,9 +2,11 @@
 
 import os
 import threading
+from collections import ChainMap
 from collections.abc import Iterable
 from typing import Any
 
+from potato_xdist import evaluators
 from potato_xdist.codec import as_score, as_text, plain, snapshot
 from potato_xdist.results import FAULTY, Identity
 from potato_xdist.shards.journal import Draft, Journal
@@ -56,10 +58,11 @@ class Attempt:
 class EvalCase:
     """Logs one eval case. Whatever a method accepts is on disk when it returns."""
 
-    def __init__(self, attempt: Attempt, draft: Draft, logged: dict[str, Any] | None = None) -> None:
+    def __init__(self, attempt: Attempt, draft: Draft, parent: "EvalCase | None" = None) -> None:
         self._attempt = attempt
         self._draft = draft
-        self._logged = dict(logged or {})  # the objects themselves, for evaluators
+        # The objects themselves, for evaluators. A subcase has its parent's values until it logs its own.
+        self._logged: ChainMap[str, Any] = parent._logged.new_child() if parent else ChainMap()
         self._subcases: dict[str, EvalCase] = {}
 
     @property
@@ -95,6 +98,14 @@ class EvalCase:
             self._attempt.use(self._draft)
             self._attempt.journal.score(self._draft, key, number, note)
 
+    def evaluate(self, evaluator: Any, key: str | None = None) -> Any:
+        """Call an evaluator on what was logged, and log and return its score (a dict, if it gives several)."""
+        return self._log_judgements(evaluators.call(evaluator, self._logged, key))
+
+    async def aevaluate(self, evaluator: Any, key: str | None = None) -> Any:
+        """Like `evaluate`. An evaluator that isn't async runs in a thread."""
+        return self._log_judgements(await evaluators.call_async(evaluator, self._logged, key))
+
     def subcase(self, id: object, *, tags: Iterable[str] = ()) -> "EvalCase":
         """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
         name = _name(str(id), "subcase id")
@@ -107,9 +118,14 @@ class EvalCase:
                 if case.id in attempt.draft.subcases:
                     raise ValueError(f"two subcases have the id {case.id}: give each its own")
                 draft = attempt.journal.open_subcase(attempt.draft, case)
-                self._subcases[name] = EvalCase(attempt, draft, self._logged)
+                self._subcases[name] = EvalCase(attempt, draft, self)
             attempt.use(self._subcases[name]._draft)
             return self._subcases[name]
+
+    def _log_judgements(self, judgements: list[evaluators.Judgement]) -> float | dict[str, float]:
+        for key, score, comment in judgements:
+            self.log_feedback(key, score, comment=comment)
+        return judgements[0].score if len(judgements) == 1 else {each.key: each.score for each in judgements}
 
     def _log(self, name: str, value: object) -> None:
         data = snapshot(value)

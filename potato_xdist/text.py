@@ -1,7 +1,11 @@
 """Users' text, made safe to store and to show."""
 
+import re
 from collections.abc import Collection
 from itertools import islice
+
+# CI runners obey lines that start with "::", and "##[" or "##vso[" anywhere.
+_RUNNER_COMMAND = re.compile(r"^\s*:(?=:)|#(?=#(?:vso)?\[)")
 
 
 def utf8(text: str) -> str:
@@ -14,6 +18,15 @@ def printable(text: str, keep: str = "") -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+
+
+def inert(line: str) -> str:
+    """A line that neither a terminal nor a CI runner will act on."""
+    return _RUNNER_COMMAND.sub(r"\g<0>\\", printable(line))
+
+
+def inert_lines(text: str) -> str:
+    return "\n".join(map(inert, text.split("\n")))
 
 
 def shorten(text: str, limit: int) -> str:

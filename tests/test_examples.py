@@ -1,4 +1,8 @@
+import json
+import re
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from harness import REPOSITORY, Project
@@ -19,3 +23,43 @@ def test_the_example_passes_until_its_agent_regresses(examples):
     worse = examples.pytest(f"{EXAMPLE} {guard}", AGENT_VERSION=2)
     worse.expect(1, "THRESHOLD FAILED: correct = 0.533 < 0.9", "6 regressed, 0 improved")
     examples.pytest(worse.out.split("rerun: pytest ")[1].splitlines()[0]).expect(0, "passed")
+
+
+class Endpoint(BaseHTTPRequestHandler):
+    """A scripted model that knows the example's tools, but takes Lima for Oslo."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        last = request["messages"][-1]
+        if "response_format" in request:
+            answer, reference = re.findall(r"(?:Answer|Reference): (.*)", last["content"])
+            message = {"content": json.dumps({"reasoning": f"It says {answer}", "score": answer in reference})}
+        elif last["role"] == "tool":
+            message = {"content": last["content"]}
+        else:
+            query = re.search(r"\d+|Oslo|Cairo", last["content"].replace("Lima", "Oslo"))[0]
+            call = {
+                "name": "order_status" if query.isdigit() else "temperature",
+                "arguments": json.dumps({"query": query}),
+            }
+            message = {"content": None, "tool_calls": [{"id": "1", "type": "function", "function": call}]}
+        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", **message}}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"choices": [choice]}).encode())
+
+
+def test_the_tool_agent_is_scored_over_http(examples):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = {
+            "OPENAI_BASE_URL": f"http://127.0.0.1:{server.server_port}",
+            "OPENAI_API_KEY": "none",
+            "MODEL": "scripted",
+        }
+        done = examples.pytest("examples/tool_agent --potato-concurrency 4", LANGSMITH_TRACING="false", **env)
+        server.shutdown()
+    done.expect(0, "5 passed")
+    assert examples.record()["aggregate_scores"] == {"trajectory": 0.8, "judge": 0.8}
+    assert examples.results()["test_agent[lima]"]["results"][1]["comment"] == "It says 4 °C"

@@ -63,3 +63,18 @@ def test_a_real_regression_fails_and_its_reverse_passes(project):
     worse.expect(1, "209 regressed, 152 improved, p = 0.001575")
     project.pytest(f"{gate} ci-0002", MODEL="6b_verification").expect(0)
     assert [record["aggregate_scores"]["correct"] for record in project.records()] == [515 / 1319, 458 / 1319]
+
+
+def test_with_cases_an_inserted_row_unpairs_no_other(project):
+    project.suite(
+        f"from potato_xdist import cases, expect\n@cases('rows.jsonl')\ndef test_replay(potato_eval, case):{BODY}"
+    )
+    rows = GSM8K.read_bytes()
+    project.write("rows.jsonl", rows)
+    project.pytest(f"{RECORD} -n 2").expect(0)
+    assert project.record()["aggregate_scores"] == MEANS
+    project.write("rows.jsonl", rows.splitlines(keepends=True)[0].replace(b"Janet", b"A farmer") + rows)
+    project.pytest(f"{RECORD} --potato-baseline latest").expect(0)
+    change = project.record()["details"]["summary"]["comparison"]["keys"][0]
+    assert (change["paired"], change["new"], change["gone"]) == (1319, 1, 0)
+    assert len({record["dataset_version"] for record in project.records()}) == 2

@@ -10,9 +10,9 @@ from pathlib import Path
 from potato_xdist.cli import commands
 from potato_xdist.errors import FAILED, PotatoError
 from potato_xdist.finalize import without_cycle_collection
-from potato_xdist.reports.terminal import inert_lines
 from potato_xdist.results import Json
 from potato_xdist.settings import OPTIONS, Origin, environment, resolve
+from potato_xdist.text import inert_lines
 
 _INTERRUPTED = 130
 _EXIT_CODES = "exit codes: 0 pass, 1 a gate or a test failed, 2 usage, 3 incomplete or inconsistent input"

@@ -17,6 +17,7 @@ from potato_xdist.shards.merge import Run
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
+from potato_xdist.text import inert
 
 _GATE_OPTIONS = {each.name for each in fields(Gate)}
 
@@ -57,8 +58,8 @@ def list_runs(arguments: Namespace, given: Json) -> int:
     if arguments.json:
         print(data.as_json([*map(data.public_head, heads)]))
     else:
-        display(terminal.render_list(heads) if heads else [(terminal.inert(f"no runs in {store.folder}"), "")])
-    display([(terminal.inert(f"left out: {problem}"), "yellow") for problem in store.damaged], to_stderr=True)
+        display(terminal.render_list(heads) if heads else [(inert(f"no runs in {store.folder}"), "")])
+    display([(inert(f"left out: {problem}"), "yellow") for problem in store.damaged], to_stderr=True)
     return PASSED
 
 
@@ -108,6 +109,6 @@ def _conclude(arguments: Namespace, experiment: view.Experiment, findings: Findi
     if arguments.json:
         print(data.json_report(experiment), end="")
     else:
-        title: list[terminal.Line] = [] if arguments.run is merge else [(terminal.inert(experiment.title), "bold")]
+        title: list[terminal.Line] = [] if arguments.run is merge else [(inert(experiment.title), "bold")]
         display([*title, *terminal.render(experiment)])
     return finalize.exit_code(experiment.summary, findings)

@@ -36,6 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:
     done = yield
+    markers.add_cases(metafunc)
     markers.add_trials(metafunc, metafunc.config.stash[_COLLECTOR].settings.repeat)
     return done
 

@@ -12,6 +12,7 @@ import pytest
 from potato_xdist.errors import PotatoError
 from potato_xdist.plugin.link import ControllerLink, Peer
 from potato_xdist.settings import Settings
+from potato_xdist.text import inert_lines
 
 if TYPE_CHECKING:
     from potato_xdist.plugin.job import Job
@@ -62,7 +63,7 @@ class Controller:
             self._refusal = str(error)
         except Exception:  # on execnet's thread this would only close the channel, and leave the cause unseen
             self._refusal = traceback.format_exc()
-        return {"error": _inert(self._refusal)}
+        return {"error": inert_lines(self._refusal or "")}
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -87,7 +88,7 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
         if self._refusal:
-            raise pytest.UsageError(_inert(self._refusal))
+            raise pytest.UsageError(inert_lines(self._refusal))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
@@ -113,9 +114,3 @@ class Controller:
                 end_session(session, self.settings, self.job, self.events)
             elif self._is_dry and self.settings.shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
                 session.exitstatus = pytest.ExitCode.OK
-
-
-def _inert(message: str | None) -> str:
-    from potato_xdist.reports.terminal import inert_lines
-
-    return inert_lines(message or "")

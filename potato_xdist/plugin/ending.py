@@ -15,7 +15,7 @@ from potato_xdist.results import Json
 from potato_xdist.settings import Settings
 from potato_xdist.shards.jobs import Choice, Found, resumed_chain
 from potato_xdist.shards.merge import Run
-from potato_xdist.text import counted, listing, utf8
+from potato_xdist.text import counted, inert_lines, listing, utf8
 
 _OK, _FAILED, _NO_TESTS = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
 
@@ -39,7 +39,7 @@ def end_session(session: pytest.Session, settings: Settings, job: Job | None, ev
     except PotatoError as error:
         if not settings.shard:
             finalize.report_refusal(error, settings)
-        lines = [(terminal.inert_lines(f"FAILED: {error}"), "red")]
+        lines = [(inert_lines(f"FAILED: {error}"), "red")]
     finally:
         if not is_green and session.exitstatus == _OK:
             session.exitstatus = _FAILED

@@ -34,7 +34,7 @@ class Job:
             )
         self.plan = plan
         self.id = secrets.token_hex(6)
-        self.notes: list[str] = []
+        self.notes: list[str] = plan["notes"] if plan else []
         self.gaps: list[str] = []
         self.writers: set[str] = set()  # the workers that must have a shard
         self._dead: set[str] = set()

@@ -49,7 +49,16 @@ def _argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
     if name == "tags":
         tags = value if isinstance(value, list | tuple | set | frozenset) else [value]
         return sorted({*merged.get("tags", ()), *(utf8(str(tag)) for tag in tags)})
+    if name == "cases" and hasattr(value, "parametrize"):  # from @cases
+        return value
     raise UsageError("the arguments are id, tags, repeat and concurrency")
+
+
+def add_cases(metafunc: pytest.Metafunc) -> None:
+    for mark in metafunc.definition.iter_markers(NAME):
+        if hasattr(mark.kwargs.get("cases"), "parametrize"):
+            mark.kwargs["cases"].parametrize(metafunc)
+            return
 
 
 def add_trials(metafunc: pytest.Metafunc, repeat: int | None) -> None:

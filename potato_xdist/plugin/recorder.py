@@ -11,10 +11,11 @@ from typing import Any
 import pytest
 
 from potato_xdist.case import Attempt, EvalCase
+from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
 from potato_xdist.plugin import outcomes
 from potato_xdist.plugin.link import Link
-from potato_xdist.plugin.selection import Selection
+from potato_xdist.plugin.selection import Selection, parameters
 from potato_xdist.results import FAULTY, Json, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import Journal
@@ -69,6 +70,8 @@ class Recorder:
         with self._lock:
             if item not in self._attempts:
                 self._attempts[item] = Attempt(self._open_journal(), self.selection.cases[item], self.overlaps(item))
+                if item in self.selection.rows:
+                    _hand_over(self.selection.rows[item], item, self._attempts[item].handle)
             return self._attempts[item]
 
     @pytest.hookimpl(tryfirst=True)
@@ -153,6 +156,14 @@ class Recorder:
         self._session.shouldfail = self._session.shouldfail or str(error)
         with contextlib.suppress(WriteError):
             self._link.ask("gap", utf8(str(error)))
+
+
+def _hand_over(row: Row, item: pytest.Item, handle: EvalCase) -> None:
+    """Give a test its own copy of its row, and log that until the test logs something else."""
+    row = parameters(item)["case"] = row.fresh()
+    handle.log_inputs(row["inputs"] if row.is_potato_example else row)
+    if row.is_potato_example and row["reference_outputs"] is not None:
+        handle.log_reference_outputs(row["reference_outputs"])
 
 
 def _sendable(value: Any) -> Any:

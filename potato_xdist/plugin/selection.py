@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from potato_xdist.codec import digest, plain
+from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers
 from potato_xdist.results import Identity, Json, function_of
@@ -40,6 +41,7 @@ class Selection:
         self.whole = list(dict.fromkeys([*unsplit, *items]) if settings.presplit else items)
         self.names = {item: self._name(item) for item in self.whole}
         self.cases: dict[pytest.Item, Identity] = {}
+        self.rows: dict[pytest.Item, Row] = {}  # of the cases that come from @cases
         self.arguments: dict[pytest.Item, Json] = {}
         for item in self.whole:
             marks = markers.marks_of(item)
@@ -57,7 +59,10 @@ class Selection:
         # One list of the whole selection is enough to name a missing test, unless another tool did the splitting.
         lists_others = self.settings.presplit or (self.settings.shard and self.settings.shard[0] == 1)
         bindings = list(self._positional_parameters())
+        one_of_each = {function_of(self.names[item]): item for item in self.rows}
+        datasets = {name: self.arguments[item]["cases"].dataset(item.path) for name, item in one_of_each.items()}
         return {
+            "notes": [note for dataset in datasets.values() for note in dataset.notes],
             "tests": tests,
             "cases": [tuple(self.cases[item]) for item in self.own if item in self.cases],
             "others": sorted(set(self.names.values()).difference(tests)) if lists_others else [],
@@ -69,7 +74,7 @@ class Selection:
                 "parameters": fingerprint(value for _, value in bindings),
                 "bindings": fingerprint(name + value for name, value in bindings),
                 "timings": "",
-                "datasets": {},
+                "datasets": {function: dataset.version for function, dataset in datasets.items()},
             },
         }
 
@@ -98,7 +103,13 @@ class Selection:
             case = _TRIAL_SUFFIX.sub("", name) if markers.TRIAL in values else name
         elif _PYTEST_REPEAT_STEP in values:
             case = f"{case}[{values[_PYTEST_REPEAT_STEP] + 1}]"
-        return Identity(name, case, values.get(markers.TRIAL, 0), arguments.get("tags", ()))
+        tags = arguments.get("tags", ())
+        if "cases" in arguments:
+            if not isinstance(row := values.get("case"), Row):
+                raise UsageError(f"{name}: @cases needs a pytest function or class. In unittest, loop over subcases.")
+            self.rows[item] = row
+            tags = sorted({*tags, *row.tags}) if row.tags else tags
+        return Identity(name, case, values.get(markers.TRIAL, 0), tags)
 
     def _refuse_collisions(self) -> None:
         if len(set(self.names.values())) < len(self.whole):
@@ -134,5 +145,5 @@ class Selection:
         for item, name in self.names.items():
             for argument, value in parameters(item).items():
                 is_data = isinstance(value, tuple | list | dict) or dataclasses.is_dataclass(value)
-                if is_data and re.search(rf"[\[-]{re.escape(argument)}\d+[\]-]", name):
+                if is_data and not isinstance(value, Row) and re.search(rf"[\[-]{re.escape(argument)}\d+[\]-]", name):
                     yield name, digest(plain(value))

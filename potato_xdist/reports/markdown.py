@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from potato_xdist.reports import view
-from potato_xdist.reports.terminal import inert
-from potato_xdist.text import shorten
+from potato_xdist.text import inert, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}
 _MAX_ROWS = 200

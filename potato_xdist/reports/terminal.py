@@ -1,28 +1,17 @@
 """The summary that pytest and the command print."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from potato_xdist.reports import view
 from potato_xdist.results import Json
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.text import listing, printable, shorten
+from potato_xdist.text import inert, listing, printable, shorten
 
 Line = tuple[str, Literal["", "bold", "red", "green", "yellow"]]
 
 _CULPRITS = 5
 _QUOTED = 160
-# CI runners obey lines that start with "::", and "##[" or "##vso[" anywhere.
-_RUNNER_COMMAND = re.compile(r"^\s*:(?=:)|#(?=#(?:vso)?\[)")
-
-
-def inert(line: str) -> str:
-    return _RUNNER_COMMAND.sub(r"\g<0>\\", printable(line))
-
-
-def inert_lines(text: str) -> str:
-    return "\n".join(map(inert, text.split("\n")))
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,0 +1,48 @@
+"""`@cases`: a test for each row of a dataset."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from potato_xdist import datasets
+from potato_xdist.errors import UsageError
+from potato_xdist.plugin import markers
+from potato_xdist.text import inert
+
+ARGUMENT = "case"
+
+
+def cases(
+    source: datasets.Rows, id: str | None = datasets.DEFAULT_ID, tags: str | Sequence[str] | None = None
+) -> pytest.MarkDecorator:
+    """Make a test an eval, with one `case` for each row.
+
+    `source` is a .jsonl, .json, .csv or .tsv file, relative to the test's file, or an iterable of mappings.
+    `id` and `tags` name columns. Without an id column, a row's id comes from its content.
+    """
+    mark: pytest.MarkDecorator = getattr(pytest.mark, markers.NAME)
+    return mark(cases=Cases(source, id, [tags] if isinstance(tags, str) else tags or ()))
+
+
+class Cases:
+    """A dataset that is read when its first test is collected, and only then."""
+
+    def __init__(self, source: datasets.Rows, id: str | None, tags: Sequence[str]) -> None:
+        self._load = partial(datasets.load, source, id=id, tags=tags)
+        self._loaded: dict[Path, datasets.Dataset] = {}
+
+    def dataset(self, test_file: Path) -> datasets.Dataset:
+        if test_file not in self._loaded:
+            self._loaded[test_file] = self._load(test_file.parent)
+        return self._loaded[test_file]
+
+    def parametrize(self, metafunc: pytest.Metafunc) -> None:
+        try:
+            if ARGUMENT not in metafunc.fixturenames:
+                raise UsageError(f"@cases gives each row as an argument named `{ARGUMENT}`: add it to the test.")
+            dataset = self.dataset(metafunc.definition.path)
+        except UsageError as error:
+            raise pytest.Collector.CollectError(inert(f"{metafunc.definition.name}: {error}")) from None
+        metafunc.parametrize(ARGUMENT, dataset.rows, ids=dataset.ids)

@@ -1,0 +1,133 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from potato_xdist.datasets import load
+from potato_xdist.errors import UsageError
+
+ROWS = [
+    {"id": "007", "question": 'Größe, "groß"; oder\tklein?', "answer": "1,5"},
+    {"id": "b", "question": "two\nlines\u2028", "answer": ""},
+]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, id="id", tags=()):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load(name, tmp_path, id, tags)
+
+    return read
+
+
+def table(rows, separator, **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n", **options).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "title", ["", "\n\n", "Eval cases\n", "Cases, March\n\n", "Cases{0}{0}\n{0}{0}\n", "sep={0}\n"]
+)
+def test_a_table_reads_the_same_however_it_was_saved(read, separator, ending, title):
+    rows = [[" ID", "Question ", "ANSWER", ""], [*ROWS[0].values(), ""], [], ["", "", ""], [*ROWS[1].values()]]
+    text = "\ufeff" + (title.format(separator) + table(rows, separator)).replace("\n", ending)
+    dataset = read("cases.CSV", text)
+    assert (dataset.rows, dataset.ids) == (ROWS, ["007", "b"])
+    assert dataset.version == load(ROWS, None, "id", ()).version
+    assert (dataset.rows[0][" Answer"], dataset.rows[0].get("ID"), "QUESTION" in dataset.rows[0]) == (
+        "1,5",
+        "007",
+        True,
+    )
+
+
+cell = st.text(st.sampled_from('ab1é ,;\t|"\n'), max_size=6)
+
+
+@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.tuples(cell.map("x{}".format), cell), min_size=1), st.sampled_from(",;\t"), st.booleans())
+def test_any_cells_come_back_unchanged(read, rows, separator, quote_all):
+    text = table([("q", "a"), *rows], separator, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL)
+    assert [tuple(row.values()) for row in read("cases.csv", text).rows] == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "rows"),
+    [
+        ("a.csv", "q;a\nx;0,5\ny;1,5\n", [{"q": "x", "a": "0,5"}, {"q": "y", "a": "1,5"}]),
+        ("a.csv", 'q\nplain\n"a, b"\nc; d\n', [{"q": "plain"}, {"q": "a, b"}, {"q": "c; d"}]),
+        ("a.csv", "q\nplain\nSo, why\nlast\n", [{"q": "plain"}, {"q": "So, why"}, {"q": "last"}]),
+        ("a.csv", "My cases\n\nq\nx y\n", [{"q": "x y"}]),
+        ("a.csv", 'q, a\nx, "y, z"\n', [{"q": "x", "a": "y, z"}]),
+        ("a.csv", ",q\n0,x\n", [{"#": "0", "q": "x"}]),
+        ("a.csv", "q,,a\nx,,y\n", [{"q": "x", "a": "y"}]),
+        ("a.tsv", 'q\ta\n"Hi" he said\t5"\n', [{"q": '"Hi" he said', "a": '5"'}]),
+        pytest.param("a.csv", f"q,a\n{'x' * 1_000_000},y", [{"q": "x" * 1_000_000, "a": "y"}], id="1 MB"),
+        ("a.jsonl", "\ufeff\r\n" + "\r\n \r\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS), ROWS),
+        ("a.jsonl", '{"n": 100000000000000000001, "s": "\\udc00"}', [{"n": 10**20 + 1, "s": "\udc00"}]),
+        ("a.json", "\ufeff" + json.dumps(ROWS, indent=2), ROWS),
+        ("a.json", json.dumps({"name": "set", "labels": ["x"], "cases": ROWS}), ROWS),
+    ],
+)
+def test_ordinary_files_are_read(read, name, text, rows):
+    assert read(name, text).rows == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", " \n", "is empty"),
+        ("a.csv", "id,q\n", "no rows"),
+        ("a.csv", "My cases\nq\nx y\n", "header is on line 1 or 2"),
+        ("a.csv", ",,\n", "no rows"),
+        ("a.csv", "id,q\n1,x\n\n1,y\n", "line 4 repeats the id '1' of line 2"),
+        ("a.csv", "id,q\n1,x\n,y\n", "line 3 has no 'id'"),
+        ("a.csv", "id,Q,q \n1,x,y\n", "line 1 repeats the header 'q'"),
+        ("a.csv", "id,q\n1,x\nid,q\n", "line 3 repeats the header"),
+        ("a.csv", 'id,q\n1,"a\nb"\n2,x,y\n', "line 4 has 3 cells"),
+        ("a.csv", "id,q,a\n1,x\n", "line 2 has 2 cells"),
+        ("a.csv", "id,q\n1,x,y\n2,x,y\n", "line 2 has 3 cells"),
+        ("a.csv", "id,,a\n1,x,y\n", "no header for column 2"),
+        ("a.csv", 'id,q\n1,"open\n2,x\n', "line 2 has a broken quote"),
+        ("a.csv", "id,q\n1,é\n".encode("cp1252"), "line 2 is not UTF-8"),
+        ("a.csv", "id,q\n1,x\n".encode("utf-16"), "line 1 is not UTF-8"),
+        ("a.csv", "id,q\n1,x\n".encode("utf-16-le"), "line 1 is not UTF-8"),
+        ("a.jsonl", '{"q": 1}\n{"q": \n', "line 2, column 7 is not valid JSON"),
+        ("a.jsonl", '{"q": 1}\n[1]\n', "line 2 is not a JSON object"),
+        ("a.jsonl", '{"q": 1, "q": 2}', "repeats the key 'q'"),
+        pytest.param("a.jsonl", '{"q":' + "[" * 101 + "]" * 101 + "}", "nested over 100", id="deep"),
+        pytest.param("a.json", "[" * 100_000, "nested over 100", id="very deep"),
+        ("a.json", '{"q": 1}\n{"q": 2}', "name the file .jsonl"),
+        ("a.json", '{"train": [{}], "test": [{}]}', "which list"),
+        ("a.xlsx", "x", ".jsonl .json .csv .tsv"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name_and_line(read, name, content, message):
+    with pytest.raises(UsageError) as caught:
+        read(name, content)
+    assert str(caught.value).startswith(name)
+    assert message in str(caught.value)
+
+
+def test_a_missing_column_lists_the_ones_that_exist(read):
+    for options in ({"id": "key"}, {"tags": ["key"]}):
+        with pytest.raises(UsageError, match=r"no column 'key'\. The columns are: a, q"):
+            read("a.csv", "q,a\nx,y", **options)
+    with pytest.raises(KeyError, match="The columns are: q, a"):
+        read("a.csv", "q,a\nx,y").rows[0]["key"]
+
+
+def test_ids_are_readable_unique_and_unmoved_by_an_insertion():
+    rows = [{"q": "Où est la gare? Vite!"}, {"q": "東京"}, {"q": "東京"}, {"q": object()}]
+    ids = load(rows, None, "id", ()).ids
+    assert (ids[0][:-10], ids[2]) == ("ou_est_la_gare-", f"{ids[1]}-2")
+    assert load([{"q": "new"}, *rows], None, "id", ()).ids[1:] == ids
+    given = load([{"ID": "a b"}, {"ID": "a_b"}, {"ID": "c (d)"}, {"ID": 0}], None, "id", ()).ids
+    assert (given[0][:4], given[1:]) == ("a_b-", ["a_b", "c_d_", "0"])
