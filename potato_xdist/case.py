@@ -46,10 +46,10 @@ class Attempt:
             self._written = None
         return True
 
-    def write_outcome(self, outcome: str, duration: float, error: str | None, final: bool = True) -> None:
+    def write_outcome(self, outcome: str, duration: float, error: str | None) -> None:
+        """It may be written again, if pytest's verdict adds to that of the test's body."""
         with self.lock:
-            if final:
-                self.is_open = False
+            self.is_open = False
             if self._written != (outcome, error):
                 self.journal.end(self.draft, outcome, duration, error)
                 self._written = (outcome, error)

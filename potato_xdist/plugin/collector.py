@@ -9,6 +9,7 @@ import pytest
 from potato_xdist.errors import PotatoError
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.link import Link, LocalLink
+from potato_xdist.plugin.options import is_dry
 
 if TYPE_CHECKING:
     from potato_xdist.plugin.recorder import Recorder
@@ -32,20 +33,31 @@ class Collector:
         return done
 
     def _start(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        from potato_xdist.plugin.lanes import Lanes
         from potato_xdist.plugin.recorder import Recorder
         from potato_xdist.plugin.selection import Selection
 
+        link = self._link
         try:
-            selection = Selection(self.config, self.settings, items, self.before_splitting)
-            plan = selection.plan()
+            timings = json.loads(link.ask("timings", None))
+            selection = Selection(self.config, self.settings, items, self.before_splitting, timings)
+            lanes = Lanes(selection)
+            plan = {} if is_dry(self.config) else selection.plan() | lanes.plan()
         except PotatoError as error:
             plan = {"error": str(error)}
-        ticket = json.loads(self._link.ask("admit", json.dumps(plan)))
+        ticket = json.loads(link.ask("admit", json.dumps(plan)))
         if "error" in ticket:
             items.clear()
-            if isinstance(self._link, LocalLink):  # for a worker, the controller does this
+            if isinstance(link, LocalLink):  # for a worker, the controller does this
                 raise pytest.UsageError(ticket["error"])
             return
         selection.apply(items, kept=set(ticket["kept"]))
-        self.recorder = Recorder(session, selection, ticket, self._link)
+        self.recorder = Recorder(session, selection, ticket, link)
         self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")
+        if lanes.batches.keys:
+            from potato_xdist.plugin.overlap.runner import Runner
+
+            if isinstance(link, LocalLink):
+                lanes.longest_first(items)
+            runner = Runner(session, items, lanes.batches.keys, self.recorder, link)
+            self.config.pluginmanager.register(runner, "potato_xdist.overlap")

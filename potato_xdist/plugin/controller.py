@@ -5,19 +5,20 @@ import threading
 import traceback
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from potato_xdist.errors import PotatoError
+from potato_xdist.plugin import private, timings
 from potato_xdist.plugin.link import ControllerLink, Peer
+from potato_xdist.plugin.options import is_dry
 from potato_xdist.settings import Settings
-from potato_xdist.text import inert_lines
+from potato_xdist.text import inert_lines, utf8
 
 if TYPE_CHECKING:
     from potato_xdist.plugin.job import Job
-
-_RUNS_NO_TESTS = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow")
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Events:
 
     collection: list[pytest.CollectReport] = field(default_factory=list)  # that failed or were skipped
     failures: list[tuple[str, str | None]] = field(default_factory=list)  # node id and phase
+    seconds: dict[str, float] = field(default_factory=dict)  # of each test's call, by node id
     interruption: str = ""
 
 
@@ -36,18 +38,26 @@ class Controller:
         self.links: dict[str, ControllerLink] = {}
         self.events = Events()
         self.job: Job | None = None
-        self._is_dry = any(config.getoption(name, None) for name in _RUNS_NO_TESTS)
+        self._is_dry = is_dry(config)
+        self._unplanned_seats = 0
         self._refusal: str | None = None
         self._lock = threading.Lock()
 
     def answer(self, peer: Peer, verb: str, payload: Any) -> Any:
         """Serve a process that runs tests."""
+        if verb == "timings":
+            with self._lock:
+                return self._timings
         if verb == "admit":
             with self._lock:
                 return json.dumps(self._admit(peer, json.loads(payload)))
         if not self.job:  # under --setup-only, nothing is kept
             return 0
         return self.job.relay(peer.role, payload) if verb == "append" else self.job.hear(verb, payload)
+
+    @cached_property
+    def _timings(self) -> str:
+        return json.dumps(timings.load(self.config, self.settings))
 
     def _admit(self, peer: Peer, plan: dict[str, Any]) -> dict[str, Any]:
         from potato_xdist.plugin.job import Job
@@ -75,11 +85,25 @@ class Controller:
             return
         if report.failed and not hasattr(report, "wasxfail"):  # just what pytest counts
             self.events.failures.append((report.nodeid, report.when))
+            if len(self.events.failures) == self.config.getoption("maxfail"):
+                self._stop_workers(f"stopping after {len(self.events.failures)} failures")
+        if report.when == "call":
+            self.events.seconds[report.nodeid] = report.duration
         if report.when == "teardown" and (node := getattr(report, "node", None)):
             self.job.writers.add(node.gateway.id)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.events.interruption = str(excinfo.value) or "interrupted"
+        self._stop_workers(self.events.interruption)
+
+    def _stop_workers(self, reason: str) -> None:
+        """xdist would let each of them finish its queue, which for cases that overlap is all of its work."""
+        for link in self.links.values():
+            link.push("stop", utf8(reason))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, specs: Sequence[object]) -> None:
+        self._unplanned_seats = len(specs)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -89,6 +113,22 @@ class Controller:
     def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
         if self._refusal:
             raise pytest.UsageError(inert_lines(self._refusal))
+        seats, self._unplanned_seats = self._unplanned_seats, 0
+        if seats and self.job and self.job.lanes:
+            self._take_over_scheduling(self.job, seats)
+
+    def _take_over_scheduling(self, job: "Job", seats: int) -> None:
+        from potato_xdist.plugin.scheduler import Scheduler
+
+        session = private.xdist_session(self.config)
+        is_custom = not type(session.sched).__module__.startswith("xdist.")
+        is_limited = job.plan and job.plan["is_limited"]
+        if is_custom and is_limited:
+            raise pytest.UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
+        if not is_custom and (is_limited or self.settings.durations or self.config.getoption("dist") == "load"):
+            nodes, session.sched = session.sched.nodes, Scheduler(self.config, job, self.links, seats)
+            for node in nodes:
+                session.sched.add_node(node)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:

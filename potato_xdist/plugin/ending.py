@@ -6,6 +6,7 @@ import pytest
 
 from potato_xdist import finalize
 from potato_xdist.errors import InputError, PotatoError
+from potato_xdist.plugin import timings
 from potato_xdist.plugin.controller import Events
 from potato_xdist.plugin.job import Job
 from potato_xdist.plugin.outcomes import redact
@@ -26,6 +27,7 @@ def end_session(session: pytest.Session, settings: Settings, job: Job | None, ev
         job = job or Job(session.config, settings, None)
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
+        timings.remember(session.config, {job.name(test): seconds for test, seconds in events.seconds.items()})
         ending = _ending(session, job, events)
         with finalize.without_cycle_collection():
             experiment = _finalize(job, job.seal(**ending), settings)

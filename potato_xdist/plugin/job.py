@@ -5,13 +5,15 @@ import re
 import secrets
 import threading
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from potato_xdist import provenance
-from potato_xdist.errors import UsageError, WriteError
+from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import baseline_for
 from potato_xdist.plugin.link import Peer
 from potato_xdist.plugin.resume import find_resumed
@@ -19,8 +21,9 @@ from potato_xdist.plugin.workspace import Workspace
 from potato_xdist.results import Json
 from potato_xdist.scoring.comparison import Baseline, no_shared_cases
 from potato_xdist.settings import Settings
-from potato_xdist.shards.files import ShardWriter
+from potato_xdist.shards.files import Shard, ShardWriter
 from potato_xdist.shards.jobs import CONTROLLER, Found, file_name, find_jobs, job_in_name
+from potato_xdist.shards.rows import Rows
 from potato_xdist.text import counted, utf8
 
 
@@ -35,6 +38,10 @@ class Job:
         self.plan = plan
         self.id = secrets.token_hex(6)
         self.notes: list[str] = plan["notes"] if plan else []
+        self.lanes: dict[str, list[Any]] = plan["lanes"] if plan else {}
+        label = "part {}/{}: ".format(*settings.shard) if settings.shard else ""
+        if plan and plan["obstacles"]:
+            self.notes.append(label + utf8(plan["obstacles"]))
         self.gaps: list[str] = []
         self.writers: set[str] = set()  # the workers that must have a shard
         self._dead: set[str] = set()
@@ -47,7 +54,9 @@ class Job:
         if settings.resume and plan and self.workspace.root:
             resumed = find_resumed(self.workspace.root, self.head)
             self.notes.append(
-                f"resumed: kept {counted(len(resumed.kept), 'finished test')}" if resumed else "found nothing to resume"
+                f"{label}resumed: kept {counted(len(resumed.kept), 'finished test')}"
+                if resumed
+                else f"{label}found nothing to resume"
             )
         self.kept = resumed.kept if resumed else []
         self._earlier = resumed.chain if resumed else []
@@ -132,6 +141,16 @@ class Job:
             self._dead.add(role)
             self.notes.append(f"the worker {role} died; what it had logged is kept")
             self._write("down", role=role)
+
+    def outcomes_of(self, role: str) -> dict[str, str]:
+        """By test, as far as a dead worker's shard tells."""
+        rows = Rows()
+        outcomes = rows.start_part()
+        with suppress(InputError):  # it wrote none, or else the verdict will name the damage
+            shard = Shard.open(self.path(role))
+            shard.verify()
+            rows.read(shard)
+        return outcomes
 
     def blame(self, nodeid: str) -> None:
         self._write("crash", test=self.name(nodeid))

@@ -11,6 +11,12 @@ from potato_xdist.plugin import private
 from potato_xdist.settings import OPTIONS, Option, Origin, Settings, environment, resolve
 
 
+def is_dry(config: pytest.Config) -> bool:
+    """Whether the session calls no test."""
+    names = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow")
+    return any(config.getoption(name, None) for name in names)
+
+
 def _flag(option: Option) -> str:
     return f"--potato-{option.name}"
 

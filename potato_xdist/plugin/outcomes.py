@@ -27,6 +27,19 @@ def outcome_of(item: pytest.Item, report: pytest.TestReport, error: BaseExceptio
     return "xfailed", not (is_assertion or is_named or isinstance(error, pytest.xfail.Exception))
 
 
+def outcome_of_body(item: pytest.Item, error: BaseException | None) -> str | None:
+    """What pytest will make of a body that ended so, where that is certain."""
+    if item.get_closest_marker("xfail") or isinstance(error, pytest.xfail.Exception | pytest.exit.Exception):
+        return None
+    if error is None:
+        return "passed"
+    if isinstance(error, pytest.skip.Exception):
+        return "skipped"
+    if isinstance(error, Exception | pytest.fail.Exception):
+        return "failed" if _is_assertion(error) else "errored"
+    return None
+
+
 def _is_assertion(error: BaseException | None) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(_is_assertion, error.exceptions))
@@ -35,7 +48,7 @@ def _is_assertion(error: BaseException | None) -> bool:
     return error is None or isinstance(error, AssertionError)
 
 
-def describe(error: BaseException, item: pytest.Item) -> str:
+def describe(error: BaseException, item: pytest.Item, funcargs: Mapping[str, Any]) -> str:
     """The exception in a few lines, without the values that pytest's assertion rewriting would quote."""
     try:
         message = str(error)
@@ -46,7 +59,7 @@ def describe(error: BaseException, item: pytest.Item) -> str:
         source = str(statement.statement).strip() if statement.frame.code.fullsource else ""
         message = "\n".join(filter(None, [_EXPLANATION.sub("", message), source]))
     values = getattr(getattr(item, "callspec", None), "params", {})
-    fixtures = {name: value for name, value in (getattr(item, "funcargs", None) or {}).items() if name not in values}
+    fixtures = {name: value for name, value in funcargs.items() if name not in values}
     fixtures = {name: value for name, value in fixtures.items() if name not in ("potato_eval", "request")}
     return redact(f"{type(error).__name__}: {message}" if message else type(error).__name__, fixtures)
 

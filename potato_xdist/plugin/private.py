@@ -1,6 +1,7 @@
 """Every name that we take from pytest or xdist though it is not public. tests/plugin/test_private.py guards each."""
 
 import inspect
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -24,3 +25,33 @@ def rightful_root(config: pytest.Config) -> tuple[Path, Path | None]:
 def planned_calls(metafunc: pytest.Metafunc) -> list[Any]:
     """The live list of a function's parameter sets, each with its `marks` and `params`."""
     return metafunc._calls
+
+
+def fixture_definitions(item: Any) -> dict[str, Any]:
+    """Each fixture that a test needs, directly or not, with the `scope` and `func` of the definition that applies."""
+    info = getattr(item, "_fixtureinfo", None)
+    return {name: chain[-1] for name, chain in info.name2fixturedefs.items() if chain} if info else {}
+
+
+def argument_names(item: Any) -> tuple[str, ...]:
+    return tuple(item._fixtureinfo.argnames)
+
+
+def is_parameter(definition: Any) -> bool:
+    """Whether this is only pytest's stand-in for an argument of `parametrize`."""
+    return bool(definition.func.__name__ == "get_direct_param_fixture_func")
+
+
+def log_report_handler(config: pytest.Config) -> logging.Handler | None:
+    plugin: Any = config.pluginmanager.get_plugin("logging-plugin")
+    return plugin.report_handler if plugin else None
+
+
+def log_level(config: pytest.Config) -> int | None:
+    plugin: Any = config.pluginmanager.get_plugin("logging-plugin")
+    return plugin.log_level if plugin else None
+
+
+def xdist_session(config: pytest.Config) -> Any:
+    """Its `sched` can be replaced until a collection reaches it. The public hook runs before any mark is known."""
+    return config.pluginmanager.get_plugin("dsession")

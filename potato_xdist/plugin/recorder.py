@@ -74,6 +74,9 @@ class Recorder:
                     _hand_over(self.selection.rows[item], item, self._attempts[item].handle)
             return self._attempts[item]
 
+    def open_attempt(self, item: pytest.Item) -> Attempt | None:
+        return self._attempts.get(item)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self._progress:  # a retry plugin that runs the phases itself has given up on an attempt
@@ -98,7 +101,8 @@ class Recorder:
             raised = call.excinfo.value if call.excinfo else None
             outcome, has_error = outcomes.outcome_of(item, report, raised)
             if has_error and attempt:
-                error = outcomes.describe(raised, item) if raised else outcomes.redact(report.longreprtext)
+                fixtures = getattr(item, "funcargs", None) or {}
+                error = outcomes.describe(raised, item, fixtures) if raised else outcomes.redact(report.longreprtext)
             if isinstance(raised, WriteError):
                 self._stop(raised)
 
@@ -129,7 +133,9 @@ class Recorder:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
         if self._progress:  # interrupted, which is not the test's doing
-            self._finish(self._progress, "not run")
+            attempt = self._attempts.get(self._progress.item)
+            if not attempt or attempt.is_open:  # else its body ended beside others, and has its outcome
+                self._finish(self._progress, "not run")
         if self._file:
             self._file.close()
 

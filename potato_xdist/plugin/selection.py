@@ -1,6 +1,7 @@
 """Names each collected test, and picks this job's part of them."""
 
 import dataclasses
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -18,6 +19,7 @@ from potato_xdist.shards.partition import assign, fingerprint
 from potato_xdist.text import listing, utf8
 
 _TRIAL_SUFFIX = re.compile(r"\[trial\d+\]$|-trial\d+(?=\]$)")
+_PYTEST_OVERHEAD = 0.001  # seconds, the least that any test takes
 _PYTEST_REPEAT_STEP = "__pytest_repeat_step_number"
 
 
@@ -32,7 +34,12 @@ def xdist_group(item: pytest.Item) -> str:
 
 class Selection:
     def __init__(
-        self, config: pytest.Config, settings: Settings, items: Sequence[pytest.Item], unsplit: Sequence[pytest.Item]
+        self,
+        config: pytest.Config,
+        settings: Settings,
+        items: Sequence[pytest.Item],
+        unsplit: Sequence[pytest.Item],
+        timings: dict[str, float],
     ) -> None:
         self.config = config
         self.settings = settings
@@ -49,6 +56,7 @@ class Selection:
                 self.arguments[item] = markers.arguments(marks, item.nodeid)
                 self.cases[item] = self._identify(item)
         self._refuse_collisions()
+        self.seconds = self._estimate(timings)
         self.own = self._part() if settings.shard and not settings.presplit else list(items)
 
     def plan(self) -> Json:
@@ -59,6 +67,7 @@ class Selection:
         # One list of the whole selection is enough to name a missing test, unless another tool did the splitting.
         lists_others = self.settings.presplit or (self.settings.shard and self.settings.shard[0] == 1)
         bindings = list(self._positional_parameters())
+        timed = {self.names[item]: seconds for item, seconds in self.seconds.items()}
         one_of_each = {function_of(self.names[item]): item for item in self.rows}
         datasets = {name: self.arguments[item]["cases"].dataset(item.path) for name, item in one_of_each.items()}
         return {
@@ -73,7 +82,7 @@ class Selection:
                 "part": part,
                 "parameters": fingerprint(value for _, value in bindings),
                 "bindings": fingerprint(name + value for name, value in bindings),
-                "timings": "",
+                "timings": digest(timed) if timed and not self.settings.presplit else "",
                 "datasets": {function: dataset.version for function, dataset in datasets.items()},
             },
         }
@@ -132,11 +141,22 @@ class Selection:
                     "as in pytest.param(..., marks=pytest.mark.potato_eval(id=...))."
                 )
 
+    def _estimate(self, timings: dict[str, float]) -> dict[pytest.Item, float]:
+        """A test without a timing gets the mean. No sum here depends on the order of collection."""
+        known = [timings[name] for name in self.names.values() if name in timings] if timings else []
+        if not known or (len(known) * 2 < len(self.names) and not self.settings.durations):
+            return {}
+        mean = math.fsum(known) / len(known)
+        return {item: max(timings.get(name, mean), _PYTEST_OVERHEAD) for item, name in self.names.items()}
+
     def _part(self) -> list[pytest.Item]:
         assert self.settings.shard
         part, parts = self.settings.shard
         units = {item: f"@{group}" if (group := xdist_group(item)) else self.names[item] for item in self.whole}
-        weights = Counter(units.values())
+        members = defaultdict(list)
+        for item, unit in units.items():
+            members[unit].append(self.seconds.get(item, 1.0))
+        weights = {unit: math.fsum(seconds) for unit, seconds in members.items()}
         chosen = assign(weights, parts)
         return [item for item in self.whole if chosen[units[item]] == part - 1]
 

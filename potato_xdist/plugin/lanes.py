@@ -1,0 +1,70 @@
+"""What scheduling needs to know of each test, worked out where the tests are collected."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import pytest
+
+from potato_xdist.plugin.overlap.batches import Batches
+from potato_xdist.plugin.selection import Selection, xdist_group
+from potato_xdist.text import counted
+
+_ORDERING_MARKS = frozenset({"order", "run", "dependency", "incremental"})
+
+
+class Lane(NamedTuple):
+    stretch: int  # neighbours that share their wide fixtures; to sort within one rebuilds none
+    seconds: float
+    may_move: bool
+    limit: int  # of cases in flight, or 0
+    overlaps: bool
+    group: str
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        return self.stretch, -self.seconds if self.may_move else 0.0
+
+
+class Lanes:
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        self.batches = Batches(selection.config)
+        self._obstacles: Counter[str] = Counter()
+        option = selection.settings.concurrency
+        limits = {
+            item: min(filter(None, (option, arguments.get("concurrency"))), default=0)
+            for item, arguments in selection.arguments.items()
+        }
+        is_needed = selection.seconds or any(limits.values())
+        self.by_item = dict(self._lanes(selection.own, limits)) if is_needed else {}
+
+    def _lanes(
+        self, items: Sequence[pytest.Item], limits: dict[pytest.Item, int]
+    ) -> Iterator[tuple[pytest.Item, Lane]]:
+        selection, stretch = self.selection, 0
+        last: Hashable = None
+        for item in items:
+            limit = limits.get(item, 0)
+            obstacle = self.batches.add(item, limit) if limit > 1 else None
+            if obstacle:
+                self._obstacles[obstacle] += 1
+            # Unasked, only eval cases change places: ordinary tests more often lean on their order.
+            may_move = bool(selection.settings.durations) or item in selection.cases
+            may_move = may_move and _ORDERING_MARKS.isdisjoint(mark.name for mark in item.iter_markers())
+            key = (self.batches.keys.get(item) or self.batches.wide_fixtures(item), may_move)
+            stretch, last = stretch + (key != last), key
+            seconds = selection.seconds.get(item, 1.0)
+            yield item, Lane(stretch, seconds, may_move, limit, item in self.batches.keys, xdist_group(item))
+
+    def longest_first(self, items: list[pytest.Item]) -> None:
+        """For a serial run, where only cases that overlap gain from it."""
+        items.sort(key=lambda item: lane.rank if (lane := self.by_item[item]).overlaps else (lane.stretch, 0.0))
+
+    def plan(self) -> dict[str, object]:
+        reasons = "; ".join(f"{count} for {obstacle}" for obstacle, count in self._obstacles.most_common())
+        return {
+            "lanes": {self.selection.names[item]: lane for item, lane in self.by_item.items()},
+            "is_limited": any(lane.limit for lane in self.by_item.values()),
+            "obstacles": reasons and f"{counted(self._obstacles.total(), 'eval case')} could not overlap: {reasons}",
+        }
