@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import ChainMap
 from collections.abc import Iterable
 from typing import Any
 
@@ -61,8 +60,8 @@ class EvalCase:
     def __init__(self, attempt: Attempt, draft: Draft, parent: "EvalCase | None" = None) -> None:
         self._attempt = attempt
         self._draft = draft
-        # The objects themselves, for evaluators. A subcase has its parent's values until it logs its own.
-        self._logged: ChainMap[str, Any] = parent._logged.new_child() if parent else ChainMap()
+        self._parent = parent
+        self._own_values: dict[str, Any] = {}
         self._subcases: dict[str, EvalCase] = {}
 
     @property
@@ -122,6 +121,11 @@ class EvalCase:
             attempt.use(self._subcases[name]._draft)
             return self._subcases[name]
 
+    @property
+    def _logged(self) -> dict[str, Any]:
+        """The objects themselves, for evaluators. A subcase has its parent's values until it logs its own."""
+        return (self._parent._logged if self._parent else {}) | self._own_values
+
     def _log_judgements(self, judgements: list[evaluators.Judgement]) -> float | dict[str, float]:
         for key, score, comment in judgements:
             self.log_feedback(key, score, comment=comment)
@@ -132,7 +136,7 @@ class EvalCase:
         with self._lock():
             self._attempt.use(self._draft)
             self._attempt.journal.value(self._draft, name, data)
-            self._logged[name] = value
+            self._own_values[name] = value
 
     def _lock(self) -> threading.RLock:
         if os.getpid() != self._attempt.process:

@@ -23,12 +23,19 @@ MAX_DEPTH = 100
 MAX_SCORE = 1e100  # keeps every square and sum of scores finite
 
 _ITEM_SIZE = 8  # charged for each item, so that a value made of numbers or of nothing but nesting is bounded too
+_SCALARS = frozenset({str, int, bool, type(None)})  # not float: orjson writes NaN as null
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _TOO_BIG = f"<cut: the value is over {MAX_SIZE:,} characters>"
 
 
 def snapshot(value: object) -> bytes:
     """The value as JSON. What JSON can't hold gets a readable stand-in, so this never fails."""
+    if type(value) is str or (type(value) is dict and _SCALARS.issuperset(map(type, value.values()))):
+        try:  # the commonest values need no walk
+            if len(data := orjson.dumps(value)) < MAX_SIZE:
+                return data
+        except orjson.JSONEncodeError:
+            pass
     return orjson.dumps(plain(value))
 
 
@@ -50,11 +57,8 @@ def as_text(value: object) -> str:
 
 def as_score(key: str, score: Any) -> float:
     __tracebackhide__ = True
-    if hasattr(score, "dtype") and getattr(score, "ndim", None) == 0:
-        # By way of its digits, float32(0.7) stays 0.7 and doesn't become 0.699999988.
-        score = Decimal(str(score)) if isinstance(score, numbers.Real) else score.item()
-    if not isinstance(score, float | int | Decimal | numbers.Real):
-        raise TypeError(f"the score for {key!r} is {_stand_in(score, 80)}: log a bool or a number, or raise an error")
+    if type(score) not in (bool, int, float):
+        score = _as_number(key, score)
     try:
         number = float(score)
     except (OverflowError, ValueError):
@@ -65,6 +69,16 @@ def as_score(key: str, score: Any) -> float:
             f"log a finite number of at most {MAX_SCORE:g} in size, or raise an error"
         )
     return number + 0.0  # -0.0 becomes 0.0
+
+
+def _as_number(key: str, score: Any) -> Any:
+    __tracebackhide__ = True
+    if hasattr(score, "dtype") and getattr(score, "ndim", None) == 0:
+        # By way of its digits, float32(0.7) stays 0.7 and doesn't become 0.699999988.
+        score = Decimal(str(score)) if isinstance(score, numbers.Real) else score.item()
+    if not isinstance(score, float | int | Decimal | numbers.Real):
+        raise TypeError(f"the score for {key!r} is {_stand_in(score, 80)}: log a bool or a number, or raise an error")
+    return score
 
 
 def _stand_in(value: object, limit: int = 10_000) -> str:
@@ -111,7 +125,7 @@ class _Copy:
         return utf8(value if len(value) <= room else value[:room] + _TOO_BIG)
 
     def compound(self, value: Any, depth: int) -> Any:
-        if isinstance(value, dict | Mapping):
+        if type(value) is dict or isinstance(value, Mapping):
             return self.mapping(value, depth)
         if isinstance(value, list | tuple | deque):
             return self.items(value, depth)

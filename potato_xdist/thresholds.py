@@ -8,10 +8,11 @@ from typing import NamedTuple
 from potato_xdist.errors import UsageError
 from potato_xdist.text import utf8
 
-_BOUND = re.compile(r"(?P<name>.*?[^<>=!\s])\s*(?P<sign>>=|<=|=)\s*(?P<limit>[^<>=]*)", re.DOTALL)
-_NUMBER = re.compile(r"[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2})?", re.ASCII)
-_CALL = re.compile(r"(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)", re.DOTALL)
-_STATISTIC = re.compile(r"(mean|min|max|sum|count|median|delta)()|(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})")
+# Left for `re` to compile on use, as every pytest run imports this module.
+_BOUND = r"(?s)(?P<name>.*?[^<>=!\s])\s*(?P<sign>>=|<=|=)\s*(?P<limit>[^<>=]*)"
+_NUMBER = r"(?a)[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2})?"
+_CALL = r"(?s)(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)"
+_STATISTIC = r"(mean|min|max|sum|count|median|delta)()|(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})"
 _STATISTICS = "mean, min, max, sum, count, median, pNN, pass@K, pass^K or delta"
 
 
@@ -42,13 +43,13 @@ class Direction(NamedTuple):
 
 def parse_threshold(text: str) -> Threshold:
     text = utf8(text.strip())
-    bound = _BOUND.fullmatch(text)
+    bound = re.fullmatch(_BOUND, text)
     if not bound and not set(text) & set("<>="):
         raise UsageError("it has no bound. A shell takes an unquoted >= or <= for a redirection, so quote the value")
     if not bound:
         raise UsageError("write KEY=MIN, STAT>=N or STAT<=N")
     name, sign, limit = bound.groups()
-    if not _NUMBER.fullmatch(limit):
+    if not re.fullmatch(_NUMBER, limit):
         raise UsageError(f"the bound {limit!r} is not a finite number")
     # KEY=MIN is Potato's form: it prints its bound as a float, and any text is a key in it.
     is_potato_form = sign == "="
@@ -58,8 +59,8 @@ def parse_threshold(text: str) -> Threshold:
 
 
 def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:
-    call = _CALL.fullmatch(name)
-    known = call and _STATISTIC.fullmatch(call["function"])
+    call = re.fullmatch(_CALL, name)
+    known = call and re.fullmatch(_STATISTIC, call["function"])
     if not call or not known:
         if call and not any_key:
             raise UsageError(f"{call['function']} is not {_STATISTICS}. If {name} is a key, write mean({name})")
@@ -86,6 +87,6 @@ def parse_direction(text: str) -> Direction:
 
 
 def parse_rate(text: str) -> Fraction:
-    if not _NUMBER.fullmatch(text) or not 0 <= Decimal(text) <= 1:
+    if not re.fullmatch(_NUMBER, text) or not 0 <= Decimal(text) <= 1:
         raise UsageError("a rate is a number from 0 to 1")
     return Fraction(Decimal(text))

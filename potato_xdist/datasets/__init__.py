@@ -53,6 +53,7 @@ def load(source: Rows, folder: Path, id: str | None, tags: Sequence[str]) -> Dat
         for column in tags:
             for row, cell in zip(rows, _column(rows, column), strict=True):
                 row.tags = (*row.tags, *_tags(cell))
+        notes += _unify_tags(rows)
         has_ids = id and (id != DEFAULT_ID or DEFAULT_ID in map(column_name, _columns(rows)))
         ids = _given_ids(_column(rows, id), places, id) if id and has_ids else list(_content_ids(rows))
     except UsageError as error:
@@ -90,6 +91,16 @@ def _tags(cell: Any) -> Iterator[str]:
         cell = _TAG_SEPARATOR.split(cell)
     tags = cell if isinstance(cell, list | tuple | set) else [cell]
     return filter(None, (utf8(str(tag).strip()) for tag in tags if tag is not None))
+
+
+def _unify_tags(rows: list[Row]) -> list[str]:
+    """Give each tag its commonest letter case, or a threshold on it would silently miss some of its rows."""
+    uses = Counter(tag for row in rows for tag in row.tags)
+    usual = {tag.lower(): tag for tag in sorted(uses, key=lambda tag: (uses[tag], tag))}
+    if len(usual) < len(uses):
+        for row in rows:
+            row.tags = [usual[tag.lower()] for tag in row.tags]
+    return [f"the tag {tag!r} was read as {usual[tag.lower()]!r}" for tag in sorted(uses) if tag != usual[tag.lower()]]
 
 
 def _given_ids(cells: list[Any], places: list[str], column: str) -> list[str]:

@@ -1,17 +1,15 @@
 """The pytest plugin. Every pytest run loads this module, so it imports the rest only as that is needed."""
 
+import sys
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from potato_xdist.plugin import markers, options, potato
 from potato_xdist.plugin.collector import Collector
 from potato_xdist.plugin.controller import Controller
-from potato_xdist.plugin.link import Link, LocalLink, WorkerLink
-
-if TYPE_CHECKING:
-    from potato_xdist.case import EvalCase
+from potato_xdist.plugin.link import CHANNEL, Link, LocalLink, WorkerLink
 
 _COLLECTOR = pytest.StashKey[Collector]()
 
@@ -24,6 +22,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", markers.HELP)
     # A nested run inherits a worker's environment, but not its `workerinput`.
     if workerinput := getattr(config, "workerinput", None):
+        if CHANNEL not in workerinput:  # the controller runs without us
+            config.pluginmanager.unregister(sys.modules[__name__])
+            return
         link: Link = WorkerLink(workerinput)
     else:
         controller = Controller(config, options.load(config))
@@ -45,17 +46,3 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, Any, Any
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     # This is after -k and -m, but before a splitting plugin, which registers later and so runs later still.
     config.stash[_COLLECTOR].before_splitting = list(items)
-
-
-@pytest.fixture
-def potato_eval(request: pytest.FixtureRequest) -> "EvalCase":
-    """Logs this eval case's inputs, outputs and scores."""
-    recorder = request.config.stash[_COLLECTOR].recorder
-    handle = recorder and recorder.handle(request.node)
-    if not handle:
-        pytest.fail(
-            "potato_eval was requested while the test ran, too late to count it as an eval case. "
-            "Add @pytest.mark.potato_eval to the test, or take the fixture as an argument.",
-            pytrace=False,
-        )
-    return handle

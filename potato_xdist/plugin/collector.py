@@ -12,6 +12,7 @@ from potato_xdist.plugin.link import Link, LocalLink
 from potato_xdist.plugin.options import is_dry
 
 if TYPE_CHECKING:
+    from potato_xdist.case import EvalCase
     from potato_xdist.plugin.recorder import Recorder
 
 
@@ -28,9 +29,21 @@ class Collector:
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None, Any, Any]:
         done = yield  # every other plugin has now had its say
-        if not self.recorder and (self.settings.wants_a_run or any(map(markers.is_eval, items))):
+        if not self.recorder and (self.settings.wants_a_run or markers.has_evals(items)):
             self._start(session, items)
         return done
+
+    @pytest.fixture
+    def potato_eval(self) -> "EvalCase":
+        """Logs this eval case's inputs, outputs and scores."""
+        handle = self.recorder and self.recorder.running_case()
+        if not handle:
+            pytest.fail(
+                "potato_eval was requested while the test ran, too late to count it as an eval case. "
+                "Add @pytest.mark.potato_eval to the test, or take the fixture as an argument.",
+                pytrace=False,
+            )
+        return handle
 
     def _start(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         from potato_xdist.plugin.lanes import Lanes

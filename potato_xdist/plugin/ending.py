@@ -7,9 +7,9 @@ import pytest
 from potato_xdist import finalize
 from potato_xdist.errors import InputError, PotatoError
 from potato_xdist.plugin import timings
-from potato_xdist.plugin.controller import Events
 from potato_xdist.plugin.job import Job
 from potato_xdist.plugin.outcomes import redact
+from potato_xdist.plugin.watcher import Watcher
 from potato_xdist.reports import terminal
 from potato_xdist.reports.view import Experiment
 from potato_xdist.results import Json
@@ -21,14 +21,21 @@ from potato_xdist.text import counted, inert_lines, listing, utf8
 _OK, _FAILED, _NO_TESTS = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
 
 
-def end_session(session: pytest.Session, settings: Settings, job: Job | None, events: Events) -> None:
+def end_session(
+    session: pytest.Session,
+    settings: Settings,
+    job: Job | None,
+    watcher: Watcher | None,
+    collection: list[pytest.CollectReport],
+) -> None:
     is_green = is_excused = False
     try:
         job = job or Job(session.config, settings, None)
+        watcher = watcher or Watcher(session.config, job, {})
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
-        timings.remember(session.config, {job.name(test): seconds for test, seconds in events.seconds.items()})
-        ending = _ending(session, job, events)
+        timings.remember(session.config, watcher.seconds, job.name)
+        ending = _ending(session, job, watcher, collection)
         with finalize.without_cycle_collection():
             experiment = _finalize(job, job.seal(**ending), settings)
         lines = terminal.render(experiment, "part {}/{}".format(*settings.shard) if settings.shard else "verdict")
@@ -55,24 +62,24 @@ def _may_be_empty(plan: Json, settings: Settings) -> bool:
     return bool((settings.shard or settings.resume) and (plan["summary"]["selected"] or settings.presplit))
 
 
-def _ending(session: pytest.Session, job: Job, events: Events) -> Json:
-    cases = {case[0] for case in job.plan["cases"]} if job.plan and events.failures else set()
+def _ending(session: pytest.Session, job: Job, watcher: Watcher, collection: list[pytest.CollectReport]) -> Json:
+    cases = {case[0] for case in job.plan["cases"]} if job.plan and watcher.failures else set()
     # A wide fixture's teardown fails in whichever test came last, so to excuse it would let the split decide.
     unexcused = {
-        job.name(test) for test, phase in events.failures if phase == "teardown" or job.name(test) not in cases
+        job.name(test) for test, phase in watcher.failures if phase == "teardown" or job.name(test) not in cases
     }
-    if skipped := [utf8(report.nodeid) for report in events.collection if report.skipped]:
+    if skipped := [utf8(report.nodeid) for report in collection if report.skipped]:
         job.notes.append(f"{counted(len(skipped), 'module')} skipped whole, so not counted: {listing(skipped)}")
     return {
         "status": int(session.exitstatus),
-        "stopped": redact(events.interruption or str(session.shouldfail or session.shouldstop or "")),
+        "stopped": redact(watcher.interruption or str(session.shouldfail or session.shouldstop or "")),
         "only_cases_failed": session.exitstatus == _FAILED
         and not unexcused
-        and 0 < len(events.failures) == session.testsfailed,
+        and 0 < len(watcher.failures) == session.testsfailed,
         "unexcused": sorted(unexcused),
         "collection_errors": [
             redact(f"{report.nodeid} could not be collected: {_last_line(report.longreprtext)}")
-            for report in events.collection
+            for report in collection
             if report.failed
         ],
     }

@@ -131,10 +131,9 @@ class Job:
                 self._relayed[role] = ShardWriter(self.path(role), self._worker_head(role))
             return self._relayed[role].append(line)
 
-    def hear(self, verb: str, message: str) -> None:
-        heard = self.gaps if verb == "gap" else self.notes
-        if message not in heard:
-            heard.append(message)
+    def add_gap(self, message: str) -> None:
+        if message not in self.gaps:
+            self.gaps.append(message)
 
     def worker_died(self, role: str) -> None:
         if role not in self._dead:
@@ -174,4 +173,4 @@ class Job:
         try:
             self._file.write(kind, **fields)
         except WriteError as error:
-            self.hear("gap", utf8(str(error)))
+            self.add_gap(utf8(str(error)))

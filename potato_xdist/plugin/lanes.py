@@ -1,7 +1,7 @@
 """What scheduling needs to know of each test, worked out where the tests are collected."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import pytest
@@ -31,21 +31,18 @@ class Lanes:
         self.selection = selection
         self.batches = Batches(selection.config)
         self._obstacles: Counter[str] = Counter()
-        option = selection.settings.concurrency
-        limits = {
-            item: min(filter(None, (option, arguments.get("concurrency"))), default=0)
-            for item, arguments in selection.arguments.items()
-        }
-        is_needed = selection.seconds or any(limits.values())
-        self.by_item = dict(self._lanes(selection.own, limits)) if is_needed else {}
+        is_limited = selection.settings.concurrency or any(
+            "concurrency" in each for each in selection.arguments.values()
+        )
+        self.by_item = dict(self._lanes()) if selection.seconds or is_limited else {}
 
-    def _lanes(
-        self, items: Sequence[pytest.Item], limits: dict[pytest.Item, int]
-    ) -> Iterator[tuple[pytest.Item, Lane]]:
+    def _lanes(self) -> Iterator[tuple[pytest.Item, Lane]]:
         selection, stretch = self.selection, 0
         last: Hashable = None
-        for item in items:
-            limit = limits.get(item, 0)
+        for item in selection.own:
+            arguments = selection.arguments.get(item)
+            limits = () if arguments is None else (selection.settings.concurrency, arguments.get("concurrency"))
+            limit = min(filter(None, limits), default=0)
             obstacle = self.batches.add(item, limit) if limit > 1 else None
             if obstacle:
                 self._obstacles[obstacle] += 1

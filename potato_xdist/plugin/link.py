@@ -12,7 +12,7 @@ from typing import Any
 from potato_xdist.errors import PotatoError, WriteError
 from potato_xdist.settings import Gate, Settings
 
-_KEY = "potato_xdist"
+CHANNEL = "potato_xdist"  # its key in `workerinput`
 _PUSHED = 0  # in place of a request's number
 
 Answer = Callable[["ControllerLink | LocalLink", str, Any], Any]
@@ -43,7 +43,7 @@ class ControllerLink:
         self._channel = node.gateway.newchannel()
         self._channel.setcallback(self._receive)
         # A remote worker has an environment of its own, so it must not work the settings out for itself.
-        node.workerinput[_KEY] = (self._channel, json.dumps(asdict(settings)))
+        node.workerinput[CHANNEL] = (self._channel, json.dumps(asdict(settings)))
 
     def push(self, verb: str, payload: Any = None) -> None:
         self._send((_PUSHED, verb, payload))
@@ -64,7 +64,7 @@ class WorkerLink:
     """A worker's end."""
 
     def __init__(self, workerinput: dict[str, Any]) -> None:
-        self._channel, settings = workerinput.pop(_KEY)
+        self._channel, settings = workerinput.pop(CHANNEL)
         fields = json.loads(settings)
         self.settings = Settings(**{**fields, "gate": Gate(**fields["gate"])})
         self.listeners: dict[str, Callable[[Any], None]] = {}

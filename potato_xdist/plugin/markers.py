@@ -15,11 +15,21 @@ TRIAL = "potato_trial"
 HELP = f"{NAME}(id=None, tags=(), repeat=None, concurrency=None): an eval case, whose scores potato-xdist gates."
 
 
-def is_eval(item: pytest.Item) -> bool:
-    return NAME in getattr(item, "fixturenames", ()) or item.get_closest_marker(NAME) is not None
+def has_evals(items: list[pytest.Item]) -> bool:
+    """Every pytest run pays for this, so it looks at each node once."""
+    collectors = {node for parent in {item.parent for item in items} if parent for node in parent.listchain()}
+    return any(NAME in getattr(item, "fixturenames", ()) for item in items) or any(
+        mark.name == NAME for node in (*collectors, *items) for mark in node.own_markers
+    )
 
 
-def marks_of(node: pytest.Item) -> list[pytest.Mark]:
+def uses_our_fixture(item: pytest.Item) -> bool:
+    """And not one of the same name that overrides it."""
+    definition = private.fixture_definition(item, NAME)
+    return bool(definition and definition.func.__module__ == "potato_xdist.plugin.collector")
+
+
+def marks_of(node: Any) -> list[pytest.Mark]:
     """From the module's to the parameter's."""
     return [mark for each in node.listchain() for mark in each.own_markers if mark.name == NAME]
 

@@ -33,6 +33,11 @@ def fixture_definitions(item: Any) -> dict[str, Any]:
     return {name: chain[-1] for name, chain in info.name2fixturedefs.items() if chain} if info else {}
 
 
+def fixture_definition(item: Any, name: str) -> Any:
+    chain = item._fixtureinfo.name2fixturedefs.get(name) if isinstance(item, pytest.Function) else None
+    return chain[-1] if chain else None
+
+
 def argument_names(item: Any) -> tuple[str, ...]:
     return tuple(item._fixtureinfo.argnames)
 

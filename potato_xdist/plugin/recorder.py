@@ -13,8 +13,8 @@ import pytest
 from potato_xdist.case import Attempt, EvalCase
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
-from potato_xdist.plugin import outcomes
-from potato_xdist.plugin.link import Link
+from potato_xdist.plugin import markers, outcomes, surrogates
+from potato_xdist.plugin.link import Link, WorkerLink
 from potato_xdist.plugin.selection import Selection, parameters
 from potato_xdist.results import FAULTY, Json, worst
 from potato_xdist.shards.files import ShardWriter
@@ -59,11 +59,13 @@ class Recorder:
         self._attempts: dict[pytest.Item, Attempt] = {}
         self._lock = threading.Lock()
         self._progress: _Progress | None = None
+        self._is_worker = isinstance(link, WorkerLink)
         self._adds_properties = bool(getattr(session.config.option, "xmlpath", None))
         self.overlaps: Callable[[pytest.Item], bool] = lambda item: False
 
-    def handle(self, item: pytest.Item) -> EvalCase | None:
-        return self.attempt(item).handle if item in self.selection.cases else None
+    def running_case(self) -> EvalCase | None:
+        attempt = self._progress and self._attempts.get(self._progress.item)
+        return attempt.handle if attempt else None
 
     def attempt(self, item: pytest.Item) -> Attempt:
         """The open attempt at an eval case, begun if need be."""
@@ -78,16 +80,19 @@ class Recorder:
         return self._attempts.get(item)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+    def pytest_runtest_setup(self, item: Any) -> None:
         if self._progress:  # a retry plugin that runs the phases itself has given up on an attempt
             self._finish(self._progress, "failed")
         self._progress = _Progress(item)
         if item in self.selection.cases:
             try:
-                self.attempt(item)
+                handle = self.attempt(item).handle
             except WriteError as error:
                 self._stop(error)
                 pytest.fail(str(error), pytrace=False)
+            if markers.uses_our_fixture(item):
+                # pytest skips a fixture whose value is there already, which saves about what recording costs.
+                item.funcargs[markers.NAME] = handle
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -97,6 +102,8 @@ class Recorder:
         progress = self._progress = self._progress or _Progress(item)
         attempt = self._attempts.get(item)
         outcome, error = "passed", None
+        if self._is_worker and (report.longrepr or report.sections):
+            surrogates.guard(item.config)
         if report.outcome != "passed":
             raised = call.excinfo.value if call.excinfo else None
             outcome, has_error = outcomes.outcome_of(item, report, raised)
@@ -113,7 +120,7 @@ class Recorder:
             return report
         if call.when == "setup":
             progress.add(outcome, error)
-            if attempt and "unittest" in sys.modules:
+            if attempt and type(item) is not pytest.Function and "unittest" in sys.modules:
                 _offer_to_unittest(item, attempt.handle)
             return report
         if progress.call:
@@ -123,12 +130,6 @@ class Recorder:
             report.user_properties.extend((key, each["score"]) for key, each in attempt.draft.feedback.items())
         self._finish(progress, progress.outcome)
         return report
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_report_to_serializable(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
-        # A lone surrogate in a model's text would crash xdist's worker, where a serial run just reports it.
-        data = yield
-        return _sendable(data) if report.longrepr or report.sections else data
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
@@ -170,14 +171,6 @@ def _hand_over(row: Row, item: pytest.Item, handle: EvalCase) -> None:
     handle.log_inputs(row["inputs"] if row.is_potato_example else row)
     if row.is_potato_example and row["reference_outputs"] is not None:
         handle.log_reference_outputs(row["reference_outputs"])
-
-
-def _sendable(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _sendable(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_sendable, value))
-    return utf8(value) if isinstance(value, str) else value
 
 
 def _offer_to_unittest(item: Any, handle: EvalCase) -> None:

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import pytest
@@ -50,10 +51,15 @@ class Selection:
         self.cases: dict[pytest.Item, Identity] = {}
         self.rows: dict[pytest.Item, Row] = {}  # of the cases that come from @cases
         self.arguments: dict[pytest.Item, Json] = {}
+        inherited = cache(markers.marks_of)
+        shared: dict[tuple[int, ...], Json] = {}  # most cases have the very same marks as their neighbours
         for item in self.whole:
-            marks = markers.marks_of(item)
+            marks = inherited(item.parent) + [mark for mark in item.own_markers if mark.name == markers.NAME]
             if marks or markers.NAME in getattr(item, "fixturenames", ()):
-                self.arguments[item] = markers.arguments(marks, item.nodeid)
+                key = tuple(map(id, marks))
+                if key not in shared:
+                    shared[key] = markers.arguments(marks, item.nodeid)
+                self.arguments[item] = shared[key]
                 self.cases[item] = self._identify(item)
         self._refuse_collisions()
         self.seconds = self._estimate(timings)
@@ -131,15 +137,14 @@ class Selection:
                     f"collected more than once: {listing(doubled)}. "
                     "Drop --keep-duplicates, and keep the tests under the rootdir."
                 )
-        owners = defaultdict(list)
-        for case in self.cases.values():
-            owners[case.id, case.trial].append(case.test)
-        for (case_id, _), tests in owners.items():
-            if len(tests) > 1:
-                raise UsageError(
-                    f"the case id {case_id!r} is shared by {listing(tests)}. Give each case its own, "
-                    "as in pytest.param(..., marks=pytest.mark.potato_eval(id=...))."
-                )
+        if any("id" in arguments for arguments in self.arguments.values()):  # other ids differ as node ids do
+            for (shared, trial), times in Counter((case.id, case.trial) for case in self.cases.values()).items():
+                if times > 1:
+                    tests = [case.test for case in self.cases.values() if (case.id, case.trial) == (shared, trial)]
+                    raise UsageError(
+                        f"the case id {shared!r} is shared by {listing(tests)}. Give each case its own, "
+                        "as in pytest.param(..., marks=pytest.mark.potato_eval(id=...))."
+                    )
 
     def _estimate(self, timings: dict[str, float]) -> dict[pytest.Item, float]:
         """A test without a timing gets the mean. No sum here depends on the order of collection."""
@@ -164,6 +169,11 @@ class Selection:
         """Each parameter that has only its position for an id, with its test."""
         for item, name in self.names.items():
             for argument, value in parameters(item).items():
-                is_data = isinstance(value, tuple | list | dict) or dataclasses.is_dataclass(value)
-                if is_data and not isinstance(value, Row) and re.search(rf"[\[-]{re.escape(argument)}\d+[\]-]", name):
+                is_positional = _positional_id(argument).search(name) and not isinstance(value, Row)
+                if is_positional and (isinstance(value, tuple | list | dict) or dataclasses.is_dataclass(value)):
                     yield name, digest(plain(value))
+
+
+@cache
+def _positional_id(argument: str) -> re.Pattern[str]:
+    return re.compile(rf"[\[-]{re.escape(argument)}\d+[\]-]")

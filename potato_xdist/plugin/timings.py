@@ -1,5 +1,6 @@
 """The timings that a job balances by: the ones that it was given, or else its own last run's."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,11 @@ def load(config: pytest.Config, settings: Settings) -> dict[str, float]:
     return _remembered(config)
 
 
-def remember(config: pytest.Config, measured: dict[str, float]) -> None:
+def remember(config: pytest.Config, measured: dict[str, float], name: Callable[[str], str]) -> None:
     if hasattr(config, "cache") and max(measured.values(), default=0) >= _WORTH_BALANCING:
         earlier = _remembered(config)
-        timings = {**(earlier if len(earlier) < _MAX_REMEMBERED else {}), **measured}
-        config.cache.set(_CACHE_KEY, {test: round(seconds, 4) for test, seconds in timings.items()})
+        fresh = {name(test): round(seconds, 4) for test, seconds in measured.items()}
+        config.cache.set(_CACHE_KEY, earlier | fresh if len(earlier) < _MAX_REMEMBERED else fresh)
 
 
 def _remembered(config: pytest.Config) -> dict[str, float]:

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Protocol
 from zlib import crc32
@@ -143,13 +144,15 @@ class Shard:
         )
 
     def lines(self) -> Iterator[bytes]:
-        left = self.size
+        return chain.from_iterable(self._blocks())
+
+    def _blocks(self) -> Iterator[list[bytes]]:
         with open(self.path, "rb", buffering=_CHUNK) as file:
-            for line in file:
-                if left <= 0:
-                    return
-                left -= len(line)
-                yield line
+            while file.tell() < self.size and (block := file.readlines(_CHUNK)):
+                beyond = file.tell() - self.size
+                while beyond > 0:
+                    beyond -= len(block.pop())
+                yield block
 
     def entries(self, *kinds: str) -> Iterator[Json]:
         starts = tuple(b'{"t":"%s"' % kind.encode() for kind in kinds)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -14,6 +15,8 @@ from potato_xdist.errors import InputError
 from potato_xdist.results import LOGGED, Json, Table, combine_trials, worst
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.journal import Closing, closings
+
+_READ_BEHIND = 3_000
 
 
 class Rows:
@@ -93,10 +96,14 @@ class Rows:
 
             def load(row: int) -> Json:
                 shard, offset, size = places[3 * row : 3 * row + 3]
-                entry = orjson.loads(read(shard, offset, size)) if size else self._unwritten[offset]
+                # A case's values mostly lie just before its closing line, so one read usually gets them too.
+                near = max(0, offset - _READ_BEHIND) if size else sys.maxsize
+                data = read(shard, near, offset + size - near) if size else b""
+                entry = orjson.loads(data[-size:]) if size else self._unwritten[offset]
                 result: Json = {**entry["result"], **blank, "trials": []}
                 for name, (start, length) in entry["at"].items():
-                    result[name] = decoders[name](read(shard, start, length))
+                    value = data[start - near : start - near + length] if start >= near else read(shard, start, length)
+                    result[name] = decoders[name](value)
                 return result
 
             for _, rows in groupby(order, self.table.ids.__getitem__):

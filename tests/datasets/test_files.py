@@ -131,3 +131,9 @@ def test_ids_are_readable_unique_and_unmoved_by_an_insertion():
     assert load([{"q": "new"}, *rows], None, "id", ()).ids[1:] == ids
     given = load([{"ID": "a b"}, {"ID": "a_b"}, {"ID": "c (d)"}, {"ID": 0}], None, "id", ()).ids
     assert (given[0][:4], given[1:]) == ("a_b-", ["a_b", "c_d_", "0"])
+
+
+def test_a_tag_in_two_spellings_is_one_tag(read):
+    dataset = read("a.csv", "q,topic\nx,math\ny,Math\nz, math", tags=["topic"])
+    assert [row.tags for row in dataset.rows] == [["math"]] * 3
+    assert dataset.notes == ["a.csv: the tag 'Math' was read as 'math'"]

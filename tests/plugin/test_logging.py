@@ -187,3 +187,14 @@ def test_a_nested_run_is_a_run_of_its_own(project):
         potato_eval.log_feedback("k", 1)
     """)
     project.pytest("-n 1 --potato-threshold k=1").expect(0, "1 eval case: 1 passed")
+
+
+def test_a_suite_may_wrap_the_fixture(project):
+    project.suite("""
+    @pytest.fixture
+    def potato_eval(potato_eval):
+        potato_eval.log_feedback("wrapped", 1)
+        return potato_eval
+    def test_it(potato_eval): pass
+    """)
+    project.pytest("--potato-threshold wrapped=1 --potato-concurrency 2").expect(0, "could not overlap")

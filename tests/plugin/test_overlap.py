@@ -235,3 +235,9 @@ def test_the_longest_cases_start_first_once_their_times_are_known(project):
         (project.path / "calls.log").unlink()
         project.pytest(f"--potato-concurrency 2 {option}").expect(0)
         assert ("+7" in [call for call in project.calls() if call[0] == "+"][:3]) == is_early
+
+
+def test_workers_that_relay_their_shards_overlap_too(project):
+    workers = "--dist load --tx 2*popen//chdir=."
+    project.suite(cases(MEET)).pytest(f"{workers} --potato-concurrency 6", MEET=6).expect(0, "12 of 12")
+    assert peak(project) == 6

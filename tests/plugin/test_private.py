@@ -28,6 +28,7 @@ def test_private_names(request, wide, n):
     assert {name: (each.scope, private.is_parameter(each)) for name, each in definitions.items()} == {
         "wide": ("module", False), "n": ("function", True)
     }
+    assert private.fixture_definition(request.node, "wide") is definitions["wide"]
     assert private.log_report_handler(config) in logging.getLogger().handlers
     assert private.log_level(config) == logging.INFO
 """

@@ -225,3 +225,10 @@ def test_jobs_in_different_folders_have_the_same_ids(project):
         checkout.pytest(f"--potato-experiment d --potato-shard {part}/2", POTATO_EVAL_STORE=project.store).expect(0)
     project.command("merge").expect(0)
     assert list(project.results()) == ["test_it[a]", "test_it[b]"]
+
+
+def test_without_an_ini_file_jobs_started_in_different_folders_are_refused(project):
+    (project.suite(TEN, "evals/test_suite.py").path / "pytest.ini").unlink()
+    for part, folder in ((1, "."), (2, "evals")):
+        project.pytest(f"--potato-shard {part}/2", cwd=project.path / folder, POTATO_EVAL_STORE=project.store).expect(0)
+    project.command("merge").expect(3, "the same rootdir")

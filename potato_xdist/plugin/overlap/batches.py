@@ -91,7 +91,7 @@ def _own_fixture(item: pytest.Item) -> str | None:
         if name not in definitions:
             return f"the fixture {name}"
     for name, definition in definitions.items():
-        is_ours = name == markers.NAME and definition.func.__module__ == "potato_xdist.plugin"
+        is_ours = name == markers.NAME and markers.uses_our_fixture(item)
         if not (is_ours or private.is_parameter(definition) or _owner(item, definition.scope)):
             return f"the function-scoped fixture {name}"
     return None

@@ -67,8 +67,9 @@ class Runner:
         self._order += items
 
     def _stop(self, reason: str) -> None:
-        self._pool.discard()
+        """On execnet's thread, which must take no lock: a body that holds one may be waiting for its reply."""
         self._session.shouldstop = self._session.shouldstop or reason
+        self._pool.is_paused = True
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Generator[None, None, None]:
@@ -101,26 +102,33 @@ class Runner:
     def _calling(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None) -> Iterator[Body]:
         __tracebackhide__ = True
         self._output.route()
-        timeout, hook = self._timeout, self._session.config.hook
-        make = partial(self._body, loop=loop, timeout=timeout.timeout if timeout else None)
+        make = partial(self._body, loop=loop, timeout=self._timeout.timeout if self._timeout else None)
         if item not in self._batch:
             self._open_batch(item, make)
         body = self._called = self._bodies.pop(item, None) or make(item, function)  # a retry needs a new one
         if body.started is None:  # pytest goes on, so whatever failed was retried or expected
             self._failures = self._session.testsfailed
-            self._pool.is_paused = False
-        if timeout:  # the body's time runs from its own start
-            hook.pytest_timeout_cancel_timer(item=item)
+            self._pool.is_paused = bool(self._session.shouldstop)
         try:
-            self._pool.need(body)
-            yield body
+            with self._untimed(item):
+                self._pool.need(body)
+                yield body
         except BaseException:
             self._pool.discard()
             raise
         finally:
             self._output.replay(body)
-            if timeout and not timeout.func_only:
-                hook.pytest_timeout_set_timer(item=item, settings=timeout)
+
+    @contextlib.contextmanager
+    def _untimed(self, item: pytest.Item) -> Iterator[None]:
+        """Stop pytest-timeout's clock while a test waits on the pool, where each body has a clock of its own."""
+        __tracebackhide__ = True
+        timeout, hook = self._timeout, self._session.config.hook
+        if timeout:
+            hook.pytest_timeout_cancel_timer(item=item)
+        yield
+        if timeout and not timeout.func_only:
+            hook.pytest_timeout_set_timer(item=item, settings=timeout)
 
     def _open_batch(self, first: Any, make: Callable[[Any, Any], Body]) -> None:
         key = self._keys[first]
@@ -129,8 +137,7 @@ class Runner:
         self._batch, self._fixtures = {first, *others}, dict(first.funcargs)
         self._bodies = {item: make(item, item.obj) for item in others if will_run(item)}
         self._pool.limit = max(1, share_of(key.limit, self._seat, self._seats))
-        if not self._session.shouldstop:
-            self._pool.extend(list(self._bodies.values()))
+        self._pool.extend(list(self._bodies.values()))
 
     def _body(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None, timeout: float | None) -> Body:
         fixtures, definitions = self._fixtures, private.fixture_definitions(item)
@@ -192,7 +199,8 @@ class Runner:
         if unused := self._bodies.pop(item, None):  # some plugin kept pytest from calling it
             self._pool.discard(unused)
         if self._batch and (nextitem not in self._batch or self._session.shouldfail or self._session.shouldstop):
-            self._close_batch()
+            with self._untimed(item):
+                self._close_batch()
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, settings: Any) -> None:
