@@ -1,0 +1,52 @@
+"""Measures each speed target against its floor or peer, and prints the ratios."""
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import calibration
+import overhead
+import scale
+import waiting
+
+BENCHMARKS = {
+    function.__name__: function
+    for function in (
+        overhead.recording,
+        overhead.idle,
+        overhead.edit_distance,
+        overhead.collection,
+        waiting.concurrency,
+        waiting.http,
+        waiting.workers,
+        waiting.parts,
+        scale.merge,
+        scale.compare,
+        scale.listing,
+        scale.page,
+        calibration.calibration,
+    )
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(BENCHMARKS)}")
+    parser.add_argument("--seeds", type=int, default=3, help="how many inputs each benchmark makes (default: 3)")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - BENCHMARKS.keys():
+        parser.error(f"no benchmark {', '.join(unknown)}")
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
+    for name in arguments.names or BENCHMARKS:
+        print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+        for seed in range(1 if name == "calibration" else arguments.seeds):
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "pytest.ini").write_text("[pytest]\n")
+                for line in BENCHMARKS[name](Path(folder), seed):
+                    print(f"  seed {seed}  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

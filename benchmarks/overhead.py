@@ -1,0 +1,103 @@
+"""What the plugin adds to pytest's own time."""
+
+import json
+import random
+from functools import partial
+
+from measure import Timed, against, peer, pytest, side_by_side, text
+
+OFF = "-p no:potato_xdist"
+ROWS = "import json, pytest\nROWS = [json.loads(line) for line in open('rows.jsonl')]\n"
+EACH_ROW = "@pytest.mark.parametrize('case', ROWS, ids=[row['id'] for row in ROWS])\n"
+LOGGING = """def test_case(potato_eval, case):
+    potato_eval.log_inputs({"id": case["id"]})
+    potato_eval.log_outputs(case["a"])
+    potato_eval.log_feedback("correct", len(case["id"]) % 2)
+"""
+DISTANCE = """def test_case(potato_eval, case):
+    potato_eval.log_feedback("distance", expect.edit_distance(case["a"], case["b"]).value)
+"""
+DO_NOTHING = """class Nothing:
+    def log_inputs(self, value): pass
+    def log_outputs(self, value): pass
+    def log_feedback(self, key, score): pass
+@pytest.fixture
+def potato_eval(): return Nothing()
+"""
+PYTEST_EVALS = """@pytest.mark.eval(name="d")
+def test_case(eval_bag, case):
+    eval_bag.inputs, eval_bag.outputs, eval_bag.correct = {"id": case["id"]}, case["a"], len(case["id"]) % 2
+"""
+LANGSMITH = """@pytest.mark.langsmith
+def test_case(case):
+    testing.log_inputs({"id": case["id"]})
+    testing.log_outputs({"a": case["a"]})
+    testing.log_feedback(key="correct", score=len(case["id"]) % 2)
+"""
+
+
+def write_rows(folder, seed, count, size=1_000):
+    choose = random.Random(seed)
+    rows = ({"id": f"q{n}", "a": text(choose, size), "b": text(choose, size)} for n in range(count))
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def suite(folder, name, source):
+    (folder / f"test_{name}.py").write_text(source)
+    return f"test_{name}.py"
+
+
+def recording(folder, seed):
+    """5,000 instant cases with 1 kB outputs, -n 2, recorded, against a fixture that does nothing"""
+    write_rows(folder, seed, 5_000)
+    run = partial(Timed, folder=folder, expect="5000 passed")
+    floor = suite(folder, "floor", ROWS + DO_NOTHING + EACH_ROW + LOGGING)
+    ours = suite(folder, "ours", ROWS + EACH_ROW + LOGGING)
+    evals = suite(folder, "evals", ROWS + EACH_ROW + PYTEST_EVALS)
+    smith = suite(folder, "smith", "from langsmith import testing\n" + ROWS + EACH_ROW + LANGSMITH)
+    nothing, recorded = side_by_side(
+        9,
+        lambda: run(pytest(f"{floor} -n 2 {OFF}")),
+        lambda: run(pytest(f"{ours} -n 2 --potato-experiment=d --potato-threshold=correct=0")),
+    )
+    yield f"{recorded:.2f} s and {nothing:.2f} s: {against('ratio', recorded / nothing, at_most=1.10)}"
+    if seed:  # the peers are only context
+        return
+    nothing, *peers = side_by_side(
+        5,
+        lambda: run(pytest(f"{floor} -n 2 {OFF}")),
+        lambda: run(pytest(f"{evals} -n 2 --run-eval", peer("pytest-evals"))),
+        lambda: run(pytest(f"{smith} -n 2", peer("langsmith")), LANGSMITH_TEST_TRACKING="false"),
+    )
+    yield f"{against('pytest-evals', peers[0] / nothing)}, {against('LangSmith (dry run)', peers[1] / nothing)}"
+
+
+def idle(folder, seed):
+    """5,000 ordinary tests with the plugin idle, against the plugin off"""
+    source = (
+        f"import pytest\n@pytest.mark.parametrize('n', range({seed}, {seed} + 100))\ndef test_it(n): assert n >= 0\n"
+    )
+    for number in range(50):
+        suite(folder, number, source)
+    run = partial(Timed, folder=folder, expect="5000 passed")
+    off, on = side_by_side(11, lambda: run(pytest(OFF)), lambda: run(pytest("")))
+    yield f"{on:.2f} s and {off:.2f} s: {against('ratio', on / off, at_most=1.02)}"
+
+
+def edit_distance(folder, seed):
+    """100 cases that each take the edit distance of two 1 kB texts, against Potato"""
+    write_rows(folder, seed, 100)
+    suite(folder, "it", f"from potato.testing import expect\n{ROWS}{EACH_ROW}{DISTANCE}")
+    run = partial(Timed, folder=folder, expect="100 passed")
+    ours, potato = side_by_side(1, lambda: run(pytest("")), lambda: run(pytest("", peer("potato-annotation"))))
+    yield f"{ours:.2f} s and {potato:.2f} s: {against('faster by', potato / ours, at_least=20)}"
+
+
+def collection(folder, seed):
+    """collecting 50,000 rows with @cases, against a plain parametrize with the plugin off"""
+    write_rows(folder, seed, 50_000, size=200)
+    plain = suite(folder, "plain", f"{ROWS}{EACH_ROW}def test_case(case): pass")
+    ours = suite(folder, "ours", "from potato_xdist import cases\n@cases('rows.jsonl')\ndef test_case(case): pass")
+    run = partial(Timed, folder=folder, expect="50000")
+    floor, cases = side_by_side(5, lambda: run(pytest(f"{plain} --co {OFF}")), lambda: run(pytest(f"{ours} --co")))
+    yield f"{cases:.2f} s and {floor:.2f} s: {against('ratio', cases / floor, at_most=1.2)}"

@@ -1,0 +1,188 @@
+"""Large runs and large stores."""
+
+import random
+import shutil
+import sys
+import time
+from dataclasses import asdict
+
+from measure import Timed, against, command, peer, side_by_side, text
+
+from potato_xdist.case import Attempt
+from potato_xdist.results import Identity
+from potato_xdist.settings import Gate
+from potato_xdist.shards.files import ShardWriter
+from potato_xdist.shards.jobs import CONTROLLER, file_name
+from potato_xdist.shards.journal import Journal
+from potato_xdist.shards.partition import fingerprint
+
+REWRITE = """
+import glob, orjson
+with open("rewritten.jsonl", "wb") as out:
+    for path in glob.glob("eval_store/shards/*.jsonl"):
+        with open(path, "rb") as file:
+            for line in file:
+                out.write(orjson.dumps(orjson.loads(line), option=orjson.OPT_APPEND_NEWLINE))
+"""
+MERGE = """
+import sys
+from potato_xdist.cli import main
+assert main(["merge"]) == 0
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
+"""
+BOOTSTRAP = """
+import json, time
+from potato.server_utils.eval_stats import paired_bootstrap
+records = [json.load(open(f"eval_store/experiments/ci-000{n}.json")) for n in (1, 2)]
+a, b = ([each["scores"]["correct"] for each in record["results"]] for record in records)
+start = time.perf_counter()
+paired_bootstrap(a, b)
+print(time.perf_counter() - start)
+"""
+WITH_LAYOUT = """() => {{
+    const start = performance.now(); {}; document.body.offsetHeight;
+    return performance.now() - start;
+}}"""
+COMPARE = """
+import time
+from potato_xdist.cli import main
+start = time.perf_counter()
+main(["compare", "ci-0001", "ci-0002", "--no-regression=correct"])
+print(time.perf_counter() - start)
+"""
+
+
+def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "similarity")):
+    """A run's shards, four files to a part, through the plugin's own writer: pytest would take far longer."""
+    shutil.rmtree(folder / "eval_store/shards", ignore_errors=True)
+    choose = random.Random(seed)
+    outputs = [text(choose, size) for _ in range(100)]
+    names = [f"evals/test_agent.py::test_answer[question-{n:07}]" for n in range(cases)]
+    run = {"id": str(seed), "commit": "", "dataset": "d", "suite": "ci", "parts": parts}
+    plan = {
+        "selected": cases,
+        "selection": fingerprint(names),
+        "parameters": "",
+        "bindings": "",
+        "timings": "",
+        "datasets": {},
+    }
+    for part in range(parts):
+        own, job = names[part::parts], f"{choose.getrandbits(48):012x}"
+        head = {"job": job, "run": run, "part": part + 1, "attempt": 1, "follows": [], "resumes": []}
+        paths = {
+            role: folder / "eval_store/shards" / file_name(run, part + 1, job, role)
+            for role in (CONTROLLER, "gw0", "gw1", "gw2")
+        }
+        files = []
+        for number, role in enumerate(["gw0", "gw1", "gw2"]):
+            writer = ShardWriter(paths[role], head | {"role": role})
+            journal = Journal(writer)
+            for name in own[number::3]:
+                attempt = Attempt(journal, Identity(name, name))
+                attempt.handle.log_inputs({"question": name[-8:]})
+                attempt.handle.log_outputs(choose.choice(outputs))
+                for key in keys:
+                    attempt.handle.log_feedback(key, choose.random() < 0.8 if key == "correct" else choose.random())
+                attempt.write_outcome("passed", choose.random(), None)
+            writer.close()
+            files.append([job, role, paths[role].name, paths[role].stat().st_size])
+        head |= {"role": CONTROLLER, "plan": plan | {"part": fingerprint(own)}, "gate": asdict(Gate(["correct=0.5"]))}
+        writer = ShardWriter(
+            paths[CONTROLLER], head | {"no_sync": False, "presplit": False, "repeat": None, "rootdir": "."}
+        )
+        writer.write("tests", tests=own)
+        writer.write("cases", cases=[tuple(Identity(name, name)) for name in own])
+        writer.write("others", tests=[] if part else sorted(set(names).difference(own)))
+        writer.write("seal", files=files, status=0, only_cases_failed=False)
+        writer.close()
+
+
+def merge(folder, seed):
+    """1,000,000 cases with 1 kB outputs from 256 files, recorded, against a bare orjson read and rewrite"""
+
+    def merged():
+        shutil.rmtree(folder / "eval_store/experiments", ignore_errors=True)
+        run = Timed([sys.executable, "-c", MERGE], folder, "recorded experiment")
+        megabytes.append(int(run.output.split()[-1]) * 1024 / 1e6)
+        return run
+
+    def rewritten():
+        (folder / "rewritten.jsonl").unlink(missing_ok=True)
+        return Timed([sys.executable, "-c", REWRITE], folder)
+
+    megabytes = []
+    write_shards(folder, seed, 100_000, parts=64)
+    (tenth,) = side_by_side(3, merged)
+    write_shards(folder, seed, 1_000_000, parts=64)
+    ours, floor = side_by_side(1, merged, rewritten)
+    yield f"{ours:.1f} s and {floor:.1f} s: {against('ratio', ours / floor, at_most=3)}"
+    yield f"100,000 cases {tenth:.2f} s: {against('ratio', ours / tenth, at_most=11)}"
+    yield against("peak memory", max(megabytes), at_most=500, unit=" MB")
+    write_shards(folder, seed, 2_000, parts=64, size=1_000_000)
+    merged()
+    yield against("peak memory for 2,000 outputs of 1 MB", megabytes[-1], at_most=500, unit=" MB")
+
+
+def record_two_runs(folder, seed, cases, **options):
+    for offset in (0, 1_000):
+        write_shards(folder, seed + offset, cases, **options)
+        Timed(command("merge"), folder)
+
+
+def compare(folder, seed):
+    """comparing two records of 10,000 cases, reading them included, against Potato's paired_bootstrap on one key"""
+    record_two_runs(folder, seed, 10_000, keys=["correct"])
+    ours, theirs = (
+        sorted(float(Timed([python, "-c", code], folder).output.split()[-1]) for _ in range(3))[1]
+        for python, code in ((sys.executable, COMPARE), (peer("potato-annotation"), BOOTSTRAP))
+    )
+    yield f"{ours:.3f} s and {theirs:.2f} s: {against('faster by', theirs / ours, at_least=20)}"
+
+
+def listing(folder, seed):
+    """list and show latest on a store of 1,000 records of 1 MB, against one of 10"""
+    write_shards(folder, seed, 700)
+    Timed(command("merge"), folder)
+    record = (folder / "eval_store/experiments/ci-0001.json").read_bytes()
+    for count in (10, 1_000):
+        (folder / f"{count}/experiments").mkdir(parents=True)
+        for number in range(1, count + 1):
+            (folder / f"{count}/experiments/ci-{number:04}.json").write_bytes(
+                record.replace(b"ci-0001", b"ci-%04d" % number, 1)
+            )
+    for name in ("list", "show latest"):
+        few, many = side_by_side(
+            5,
+            *(
+                lambda count=count, name=name: Timed(command(f"{name} --store={count}"), folder, f"ci-{count:04}")
+                for count in (10, 1_000)
+            ),
+        )
+        yield f"{name}: {many:.3f} s and {few:.3f} s: {against('ratio', many / few, at_most=3)}"
+
+
+def page(folder, seed):
+    """the HTML report of 20,000 cases with 1 kB outputs and a baseline, in headless Chromium"""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        yield "not measured: no Chromium on PATH"
+        return
+    record_two_runs(folder, seed, 20_000)
+    written = Timed(command("compare ci-0001 ci-0002 --report=report.html"), folder).seconds
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"]).new_page()
+        start = time.perf_counter()
+        browser.goto((folder / "report.html").as_uri())
+        browser.wait_for_selector("#list tbody tr")
+        opened = time.perf_counter() - start
+        actions = [
+            "search.value = 'no such words'; search.oninput()",
+            "search.value = ''; filters.children[3].click()",
+            "list.querySelectorAll('thead button')[3].click()",
+        ]
+        slowest = max(browser.evaluate(WITH_LAYOUT.format(action)) for action in actions)
+    yield f"{(folder / 'report.html').stat().st_size / 1e6:.0f} MB, written in {written:.1f} s"
+    yield against("usable after", opened, at_most=2, unit=" s")
+    yield f"the slowest of search, filter and sort {slowest:.0f} ms"
