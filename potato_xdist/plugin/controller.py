@@ -1,6 +1,7 @@
 """In the process that the user started: starts a job if there is any work for us, and ends it."""
 
 import json
+import sys
 import threading
 import traceback
 from collections.abc import Generator, Sequence
@@ -113,14 +114,25 @@ class Controller:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
         # Last of all: workers have stopped writing, other plugins have set the exit status, and pytest has
         # printed its own summary, whose "N passed" must not be the final word on a red run.
+        finished = []
         try:
-            return (yield)
-        finally:
-            is_refused = session.exitstatus == pytest.ExitCode.USAGE_ERROR and not self._job
-            if is_dry(self.config):
-                if self.settings.shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
-                    session.exitstatus = pytest.ExitCode.OK
-            elif not is_refused and (self._job or self.settings.wants_a_run):
-                from potato_xdist.plugin.ending import end_session
+            try:
+                finished = yield
+            except pytest.exit.Exception as stop:  # pytest would apply its code after us, and a 0 would hide a miss
+                session.exitstatus = stop.returncode or session.exitstatus
+            self._end(session)
+        except KeyboardInterrupt:
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
+            if self._job:
+                print("\npotato-xdist: interrupted before the verdict. Rerun with --potato-resume.", file=sys.stderr)
+        return finished
 
-                end_session(session, self.settings, self._job, self._watcher, self._collection)
+    def _end(self, session: pytest.Session) -> None:
+        is_refused = session.exitstatus == pytest.ExitCode.USAGE_ERROR and not self._job
+        if is_dry(self.config):
+            if self.settings.shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+                session.exitstatus = pytest.ExitCode.OK
+        elif not is_refused and (self._job or self.settings.wants_a_run):
+            from potato_xdist.plugin.ending import end_session
+
+            end_session(session, self.settings, self._job, self._watcher, self._collection)

@@ -188,3 +188,12 @@ def test_workers_in_another_folder_give_the_same_result(project):
     project.pytest(f"{RECORD} --dist load --tx 2*popen//chdir=../elsewhere").expect(0)
     assert comparable(project.records()[0]) == comparable(project.record())
     assert len(project.calls()) == 10
+
+
+@pytest.mark.parametrize(
+    ("action", "code", "message"),
+    [("raise KeyboardInterrupt", 2, "--potato-resume"), ("pytest.exit('', returncode=0)", 1, "THRESHOLD FAILED")],
+)
+def test_a_stop_while_the_session_finishes_is_never_green(project, action, code, message):
+    project.write("conftest.py", f"import pytest\ndef pytest_sessionfinish(): {action}")
+    project.suite(TEN).pytest("--potato-threshold correct=0.8").expect(code, message)
