@@ -115,7 +115,11 @@ class Record:
 
     @property
     def summary(self) -> Summary | None:
-        return self._contents[0].get("summary")
+        with reading(self.location):
+            stored: Summary | None = self._contents[0].get("summary")
+            if stored and (missing := Summary.__required_keys__ - stored.keys()):
+                raise KeyError(min(missing))
+            return stored
 
     @cached_property
     def gate(self) -> Gate:

@@ -192,7 +192,7 @@ def test_workers_in_another_folder_give_the_same_result(project):
 
 @pytest.mark.parametrize(
     ("action", "code", "message"),
-    [("raise KeyboardInterrupt", 2, "--potato-resume"), ("pytest.exit('', returncode=0)", 1, "THRESHOLD FAILED")],
+    [("raise KeyboardInterrupt", 2, "--potato-resume"), ("pytest.exit('done', returncode=0)", 1, "THRESHOLD FAILED")],
 )
 def test_a_stop_while_the_session_finishes_is_never_green(project, action, code, message):
     project.write("conftest.py", f"import pytest\ndef pytest_sessionfinish(): {action}")

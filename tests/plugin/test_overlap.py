@@ -9,6 +9,7 @@ import pytest
 from harness import comparable, finish, wait_until
 
 RECORD = "--potato-experiment=d"
+NEEDS_LOOP_SCOPE = pytest.mark.skipif(pytest.version_tuple < (8, 2), reason="pytest-asyncio's loop_scope needs it")
 WAITING = """
 import asyncio, contextlib, logging, sys
 def calls(): return (HERE / "calls.log").read_text().split()
@@ -71,6 +72,7 @@ def test_a_slow_case_holds_no_other_back_and_the_result_is_the_same(project):
     assert comparable(project.records()[0]) == comparable(project.record())
 
 
+@NEEDS_LOOP_SCOPE
 @pytest.mark.parametrize("scope", ["function", "module"])
 @pytest.mark.parametrize("how", ["", "-n 2"])
 def test_async_bodies_overlap_on_their_fixtures_loop(project, scope, how):
@@ -166,10 +168,11 @@ def test_exitfirst_stops_the_other_workers(project):
     assert len(starts(project)) < 20
 
 
-@pytest.mark.parametrize("loop", [None, "function", "module"])
+@pytest.mark.parametrize("loop", [None, "function", pytest.param("module", marks=NEEDS_LOOP_SCOPE)])
 def test_ctrl_c_starts_nothing_new_and_resume_finishes(project, loop):
     go = "lambda: (HERE / 'go.log').exists()"
-    head = f"@pytest.mark.asyncio(loop_scope={loop!r})\nasync def test_case(potato_eval, n):"
+    arguments = "loop_scope='module'" if loop == "module" else ""
+    head = f"@pytest.mark.asyncio({arguments})\nasync def test_case(potato_eval, n):"
     project.suite(cases(f"await await_({go})\n{SCORE}", head=head) if loop else cases(f"wait({go})\n{SCORE}"))
     process = project.start("-p asyncio --potato-concurrency 3")
     wait_until(lambda: len(project.calls()) == 3)

@@ -67,3 +67,9 @@ def test_a_record_in_potatos_layout_may_hold_nulls_and_nan(tmp_path):
     (tmp_path / "r.json").write_text(json.dumps({**head, "results": results}, indent=2))
     read = [(each["example_id"], each["scores"], each["outputs"]) for each in Record.at(tmp_path / "r.json").results()]
     assert read == [("a", {"k": 1}, None), ("b", {}, "\\udc00")]
+
+
+def test_a_record_whose_summary_lost_a_field_is_named(project):
+    project.suite(TEN).pytest("--potato-experiment d").expect(0)
+    project.write("copy.json", (project.store / "experiments/ci-0001.json").read_bytes().replace(b'"keys"', b'"kays"'))
+    project.command("show copy.json").expect(3, "copy.json is damaged", "it has no 'keys'")
