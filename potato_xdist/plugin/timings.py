@@ -9,7 +9,8 @@ import pytest
 from potato_xdist.settings import Settings
 
 _CACHE_KEY = "potato-xdist/timings"
-_WORTH_BALANCING = 0.05  # seconds; among faster tests, the order makes no difference
+_SLOW = 0.05  # seconds
+_PLANNING = 0.002  # seconds for each test, which the slow ones must outweigh
 _MAX_REMEMBERED = 100_000
 # With any of these, someone has chosen the order already.
 _ORDERING_OPTIONS = ("failedfirst", "newfirst", "stepwise", "randomly_reorganize", "random_order_enabled")
@@ -23,12 +24,18 @@ def load(config: pytest.Config, settings: Settings) -> dict[str, float]:
     # A part can't use its cache, since every job must divide the tests alike.
     if settings.shard or any(config.getoption(name, None) for name in _ORDERING_OPTIONS):
         return {}
-    return _remembered(config)
+    remembered = _remembered(config)
+    return remembered if _is_worth_balancing(remembered) else {}
+
+
+def _is_worth_balancing(timings: dict[str, float]) -> bool:
+    """One pause for garbage collection among thousands of instant tests is not."""
+    return sum(seconds for seconds in timings.values() if seconds >= _SLOW) > _PLANNING * len(timings)
 
 
 def remember(config: pytest.Config, measured: dict[str, float], name: Callable[[str], str]) -> None:
-    if hasattr(config, "cache") and max(measured.values(), default=0) >= _WORTH_BALANCING:
-        earlier = _remembered(config)
+    earlier = _remembered(config)
+    if hasattr(config, "cache") and (_is_worth_balancing(measured) or _is_worth_balancing(earlier)):
         fresh = {name(test): round(seconds, 4) for test, seconds in measured.items()}
         config.cache.set(_CACHE_KEY, earlier | fresh if len(earlier) < _MAX_REMEMBERED else fresh)
 

@@ -70,3 +70,8 @@ def test_bad_timings_are_a_usage_error(project, content):
     if content is not None:
         project.write("timings.json", content)
     project.suite(TEN).pytest("--potato-durations=timings.json").expect(4, "--potato-durations", "timings.json")
+
+
+def test_one_pause_among_instant_tests_is_not_worth_a_plan(project):
+    project.suite(TEN.replace("range(10)", "range(1000)") + "    time.sleep(0.06 * (n == 4))").pytest().expect(0)
+    assert not (project.path / ".pytest_cache/v/potato-xdist").exists()
