@@ -19,6 +19,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.add_cleanup(potato.stand_down)
     config.addinivalue_line("markers", markers.HELP)
     # A nested run inherits a worker's environment, but not its `workerinput`.
     if workerinput := getattr(config, "workerinput", None):

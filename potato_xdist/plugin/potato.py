@@ -17,9 +17,14 @@ def take_over(pluginmanager: pytest.PytestPluginManager) -> Sequence[str]:
     was_first = any(map(pluginmanager.has_plugin, _PLUGIN_NAMES))
     for name in _PLUGIN_NAMES:
         pluginmanager.set_blocked(name)
-    if _StandIn not in sys.meta_path:
-        sys.meta_path.append(_StandIn)  # last, so that a real package always wins
+    sys.meta_path.append(_StandIn)  # last, so that a real package always wins
     return _SHARED_OPTIONS if was_first else ()
+
+
+def stand_down() -> None:
+    """Left in place, the finder keeps pytest's modules alive into Python's shutdown, which that slows by half."""
+    if _StandIn in sys.meta_path:
+        sys.meta_path.remove(_StandIn)
 
 
 class _StandIn:

@@ -146,3 +146,9 @@ def test_the_cache_keeps_a_bounded_number_of_runs(project):
         shutil.copytree(first, cache / f"run{number}")
     project.pytest().expect(0)
     assert sum(path.is_dir() for path in cache.iterdir()) == 10
+
+
+def test_a_session_leaves_no_import_finder_behind(project):
+    code = "import sys, pytest; before = [*sys.meta_path]\n"
+    code += "pytest.main(['-p', 'potato_xdist']); assert sys.meta_path == before"
+    finish(project.spawn([sys.executable, "-c", code])).expect(0)
