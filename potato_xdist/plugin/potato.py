@@ -22,7 +22,7 @@ def take_over(pluginmanager: pytest.PytestPluginManager) -> Sequence[str]:
 
 
 def stand_down() -> None:
-    """Left in place, the finder keeps pytest's modules alive into Python's shutdown, which that slows by half."""
+    """Left in place, the finder keeps pytest's modules alive into Python's shutdown, and slows that."""
     if _StandIn in sys.meta_path:
         sys.meta_path.remove(_StandIn)
 
