@@ -11,7 +11,8 @@ from potato_xdist.plugin.collector import Collector
 from potato_xdist.plugin.controller import Controller
 from potato_xdist.plugin.link import CHANNEL, Link, LocalLink, WorkerLink
 
-_COLLECTOR = pytest.StashKey[Collector]()
+# Quoted, or typing's cache would keep our module, and through its loader every report, alive into Python's shutdown.
+_COLLECTOR: "pytest.StashKey[Collector]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
