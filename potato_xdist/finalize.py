@@ -1,9 +1,7 @@
 """Merge, score, gate, record, report: the one finishing path of serial runs, xdist and `potato-xdist merge`."""
 
-import gc
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -23,18 +21,6 @@ from potato_xdist.store.backends import Store, open_store
 from potato_xdist.store.references import find_baseline
 
 Progress = Callable[[Iterator[Json], int], Iterator[Json]]
-
-
-@contextmanager
-def without_cycle_collection() -> Iterator[None]:
-    """Results form no cycles, and searching a million of them for some takes longer than merging them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def baseline_for(settings: Settings, dataset: str | None, jobs: Collection[str], notes: list[str]) -> Baseline | None:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from potato_xdist.cli import commands
+from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import FAILED, PotatoError
-from potato_xdist.finalize import without_cycle_collection
 from potato_xdist.results import Json
 from potato_xdist.settings import OPTIONS, Origin, environment, resolve
 from potato_xdist.text import inert_lines

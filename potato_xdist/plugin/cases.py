@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from potato_xdist import datasets
+from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers
 from potato_xdist.text import inert
@@ -45,4 +46,5 @@ class Cases:
             dataset = self.dataset(metafunc.definition.path)
         except UsageError as error:
             raise pytest.Collector.CollectError(inert(f"{metafunc.definition.name}: {error}")) from None
-        metafunc.parametrize(ARGUMENT, dataset.rows, ids=dataset.ids)
+        with without_cycle_collection():
+            metafunc.parametrize(ARGUMENT, dataset.rows, ids=dataset.ids)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import PotatoError
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.link import Link, LocalLink
@@ -45,6 +46,7 @@ class Collector:
             )
         return handle
 
+    @without_cycle_collection()
     def _start(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         from potato_xdist.plugin.lanes import Lanes
         from potato_xdist.plugin.recorder import Recorder

@@ -5,6 +5,7 @@ from typing import Any
 import pytest
 
 from potato_xdist import finalize
+from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import InputError, PotatoError
 from potato_xdist.plugin import timings
 from potato_xdist.plugin.job import Job
@@ -36,7 +37,7 @@ def end_session(
             session.exitstatus = _OK
         timings.remember(session.config, watcher.seconds, job.name)
         ending = _ending(session, job, watcher, collection)
-        with finalize.without_cycle_collection():
+        with without_cycle_collection():
             experiment = _finalize(job, job.seal(**ending), settings)
         lines = terminal.render(experiment, "part {}/{}".format(*settings.shard) if settings.shard else "verdict")
         is_green = experiment.summary["verdict"] in ("passed", "not gated")
