@@ -1,5 +1,6 @@
 """Large runs and large stores."""
 
+import os
 import random
 import shutil
 import sys
@@ -101,21 +102,23 @@ def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "sim
 def merge(folder, seed):
     """1,000,000 cases with 1 kB outputs from 256 files, recorded, against a bare orjson read and rewrite"""
 
-    def merged():
-        shutil.rmtree(folder / "eval_store/experiments", ignore_errors=True)
+    # Each output is deleted at once, or its way to the disk would slow the next run.
+    def merged(folder=folder):
         run = Timed([sys.executable, "-c", MERGE], folder, "recorded experiment")
+        shutil.rmtree(folder / "eval_store/experiments")
         megabytes.append(int(run.output.split()[-1]) * 1024 / 1e6)
         return run
 
     def rewritten():
-        (folder / "rewritten.jsonl").unlink(missing_ok=True)
-        return Timed([sys.executable, "-c", REWRITE], folder)
+        run = Timed([sys.executable, "-c", REWRITE], folder)
+        (folder / "rewritten.jsonl").unlink()
+        return run
 
     megabytes = []
-    write_shards(folder, seed, 100_000, parts=64)
-    (tenth,) = side_by_side(3, merged)
+    write_shards(folder / "tenth", seed, 100_000, parts=64)
     write_shards(folder, seed, 1_000_000, parts=64)
-    ours, floor = side_by_side(1, merged, rewritten)
+    os.sync()
+    ours, floor, tenth = side_by_side(3, merged, rewritten, lambda: merged(folder / "tenth"))
     yield f"{ours:.1f} s and {floor:.1f} s: {against('ratio', ours / floor, at_most=3)}"
     yield f"100,000 cases {tenth:.2f} s: {against('ratio', ours / tenth, at_most=11)}"
     yield against("peak memory", max(megabytes), at_most=500, unit=" MB")
