@@ -1,12 +1,12 @@
 """Merge, score, gate, record, report: the one finishing path of serial runs, xdist and `potato-xdist merge`."""
 
-import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from potato_xdist import errors
 from potato_xdist.errors import PotatoError, WriteError
+from potato_xdist.portable import command_line
 from potato_xdist.reports.publish import publish
 from potato_xdist.reports.view import Experiment
 from potato_xdist.results import Findings, Json, Source
@@ -65,7 +65,7 @@ def finalize(
         return record.encode(head, summary, settings.gate, run.findings, annotated)
 
     if settings.dataset:
-        _record(experiment, store, encode, shlex.join(["potato-xdist", "merge", *map(str, shards)]), allow_partial)
+        _record(experiment, store, encode, command_line(["potato-xdist", "merge", *map(str, shards)]), allow_partial)
     report(
         experiment,
         settings,

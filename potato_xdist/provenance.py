@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from potato_xdist.portable import relative_path
 from potato_xdist.text import utf8
 
 # Each stays the same when one job of a run is retried.
@@ -69,7 +70,7 @@ def uncommitted(root: Path, test_files: Iterable[str], outputs: Collection[str])
         for file in islice(_untracked(path, outputs), _MAX_UNTRACKED):
             (code if file.suffix == ".py" else other).add(file)
     return {
-        group: {utf8(os.path.relpath(path, root)): _file_digest(path) for path in paths if str(path) not in outputs}
+        group: {utf8(relative_path(path, root)): _file_digest(path) for path in paths if str(path) not in outputs}
         for group, paths in (("code", code), ("other", other))
     }
 

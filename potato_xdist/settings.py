@@ -2,13 +2,13 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from potato_xdist.errors import UsageError
+from potato_xdist.portable import command_line, relative_path
 from potato_xdist.text import utf8
 from potato_xdist.thresholds import parse_direction, parse_rate, parse_threshold
 
@@ -228,10 +228,10 @@ def _parse(option: Option, origin: Origin, text: str) -> Any:
         value = option.parse(text)
     except UsageError as error:
         name = origin.spell(option)
-        raise UsageError(f"{name} {text!r}: {error}. Example: {name}={shlex.quote(option.example)}") from None
+        raise UsageError(f"{name} {text!r}: {error}. Example: {name}={command_line([option.example])}") from None
     if option.is_path:
         return os.path.abspath(origin.folder / os.path.expanduser(value))
     if option.name == "baseline" and value.endswith(".json"):
         # Kept relative, as the merge job may have checked out to another folder.
-        return utf8(os.path.expanduser(value) if value[0] in "/~" else os.path.relpath(origin.folder / value))
+        return utf8(os.path.expanduser(value) if value[0] in "/~" else relative_path(origin.folder / value))
     return value

@@ -18,6 +18,7 @@ from potato_xdist.finalize import baseline_for
 from potato_xdist.plugin.link import Peer
 from potato_xdist.plugin.resume import find_resumed
 from potato_xdist.plugin.workspace import Workspace
+from potato_xdist.portable import relative_path
 from potato_xdist.results import Json
 from potato_xdist.scoring.comparison import Baseline, no_shared_cases
 from potato_xdist.settings import Settings
@@ -95,7 +96,7 @@ class Job:
             "no_sync": settings.no_sync,
             "presplit": settings.presplit,
             "repeat": settings.repeat,
-            "rootdir": utf8(os.path.relpath(config.rootpath, config.invocation_params.dir)),
+            "rootdir": utf8(relative_path(config.rootpath, config.invocation_params.dir)),
             "uncommitted": provenance.uncommitted(config.rootpath, test_files, {settings.store, *settings.report}),
         }
 

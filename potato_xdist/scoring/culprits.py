@@ -1,12 +1,12 @@
 """Picks the few cases that best explain a verdict."""
 
 import heapq
-import shlex
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from potato_xdist.codec import as_text
+from potato_xdist.portable import command_line
 from potato_xdist.results import OUTCOMES, Source
 from potato_xdist.scoring.comparison import Pairing
 from potato_xdist.scoring.samples import Scores
@@ -81,7 +81,7 @@ def describe(suspects: Sequence[Suspect], run: Source, pairing: Pairing | None) 
     repeat = [f"--potato-repeat={run.findings.repeat}"] if run.findings.repeat else []
     folder = "" if run.findings.rootdir == "." else run.findings.rootdir + "/"
     paths = [folder + test for test in islice(tests, _RERUN_TESTS)]
-    return culprits, shlex.join(["pytest", "--potato-no-gate", "--potato-no-sync", *repeat, *paths])
+    return culprits, command_line(["pytest", "--potato-no-gate", "--potato-no-sync", *repeat, *paths])
 
 
 def _quote(value: object) -> str:
