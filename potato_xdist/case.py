@@ -98,7 +98,7 @@ class EvalCase:
             self._attempt.journal.score(self._draft, key, number, note)
 
     def evaluate(self, evaluator: Any, key: str | None = None) -> Any:
-        """Call an evaluator on what was logged, and log and return its score (a dict, if it gives several)."""
+        """Call an evaluator on what was logged, and log and return its score (a dict, if it gives a list)."""
         return self._log_judgements(evaluators.call(evaluator, self._logged, key))
 
     async def aevaluate(self, evaluator: Any, key: str | None = None) -> Any:
@@ -126,10 +126,10 @@ class EvalCase:
         """The objects themselves, for evaluators. A subcase has its parent's values until it logs its own."""
         return (self._parent._logged if self._parent else {}) | self._own_values
 
-    def _log_judgements(self, judgements: list[evaluators.Judgement]) -> float | dict[str, float]:
-        for key, score, comment in judgements:
+    def _log_judgements(self, answer: evaluators.Answer) -> float | dict[str, float]:
+        for key, score, comment in answer.judgements:
             self.log_feedback(key, score, comment=comment)
-        return judgements[0].score if len(judgements) == 1 else {each.key: each.score for each in judgements}
+        return {each.key: each.score for each in answer.judgements} if answer.is_list else answer.judgements[0].score
 
     def _log(self, name: str, value: object) -> None:
         data = snapshot(value)

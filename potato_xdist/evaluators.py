@@ -27,13 +27,18 @@ class Judgement(NamedTuple):
     comment: object
 
 
+class Answer(NamedTuple):
+    judgements: list[Judgement]
+    is_list: bool  # even a list of one, so that a score's key never depends on how many others came with it
+
+
 def name_of(evaluator: Any) -> str:
     named = getattr(evaluator, "func", evaluator)  # functools.partial
     name = getattr(named, "__name__", type(named).__name__)
     return type(named.__self__).__name__ if inspect.ismethod(named) and name in ("eval", "evaluate") else str(name)
 
 
-def call(evaluator: Any, logged: Mapping[str, Any], key: str | None) -> list[Judgement]:
+def call(evaluator: Any, logged: Mapping[str, Any], key: str | None) -> Answer:
     function = _entry_point(evaluator, key)
     arguments = _arguments(function, logged, _label(evaluator, key))
     with _blaming(evaluator, key):
@@ -44,7 +49,7 @@ def call(evaluator: Any, logged: Mapping[str, Any], key: str | None) -> list[Jud
     return _judgements(answer, evaluator, key)
 
 
-async def call_async(evaluator: Any, logged: Mapping[str, Any], key: str | None) -> list[Judgement]:
+async def call_async(evaluator: Any, logged: Mapping[str, Any], key: str | None) -> Answer:
     import asyncio
 
     function = getattr(evaluator, "eval_async", None) or _entry_point(evaluator, key)
@@ -99,10 +104,10 @@ def _arguments(function: Callable[..., Any], logged: Mapping[str, Any], label: s
     return inspect.BoundArguments(signature, values)
 
 
-def _judgements(answer: Any, evaluator: Any, key: str | None) -> list[Judgement]:
-    answers = (list(answer) or [None]) if isinstance(answer, list | tuple) else [answer]
+def _judgements(answer: Any, evaluator: Any, key: str | None) -> Answer:
+    is_list = isinstance(answer, list | tuple) and not hasattr(answer, "score")  # a named tuple is one answer
     judgements = []
-    for each in answers:
+    for position, each in enumerate((answer or [None]) if is_list else [answer]):
         get: Any = each.get if isinstance(each, Mapping) else lambda name, each=each: getattr(each, name, None)
         is_structured = isinstance(each, Mapping) or hasattr(each, "score")
         score = get("score") if is_structured else each
@@ -112,11 +117,13 @@ def _judgements(answer: Any, evaluator: Any, key: str | None) -> list[Judgement]
         if score is None or get("error"):
             why = get("error") or comment or repr(answer)
             raise EvaluatorError(f"{_label(evaluator, key)} returned no score: {shorten(str(why), 500)}")
-        name = (f"{key}:{own_key}" if len(answers) > 1 else key) if key else own_key or name_of(evaluator)
+        name = key or own_key or name_of(evaluator)
         if name == "<lambda>":
             raise EvaluatorError("a lambda has no name to log its score under: pass key=")
+        if is_list and (key or not own_key):
+            name = f"{name}:{own_key or position}"
         try:
             judgements.append(Judgement(str(name), as_score(str(name), score), comment))
         except (TypeError, ValueError) as error:
             raise EvaluatorError(f"{_label(evaluator, key)} returned no score: {error}") from None
-    return judgements
+    return Answer(judgements, is_list)

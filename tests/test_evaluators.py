@@ -1,4 +1,5 @@
 import asyncio
+import collections
 import functools
 import json
 
@@ -39,6 +40,21 @@ def test_plain_functions_get_the_values_that_they_name(case):
     assert asyncio.run(case.aevaluate(lambda output, expected: len(output) - len(expected), "extra")) == 1
     comment = "kitten {'input': 'question'}"
     assert case.stored() == {"same_start": (1, None), "strict": (0, None), "judge": (0.5, comment), "extra": (1, None)}
+
+
+def test_the_keys_of_a_list_do_not_depend_on_its_length(case):
+    def bare(outputs):
+        return (1,)
+
+    safe, kind = {"key": "safe", "score": 0}, {"key": "kind", "score": 1}
+    assert case.evaluate(lambda outputs: [safe, kind], key="two") == {"two:safe": 0, "two:kind": 1}
+    assert case.evaluate(lambda outputs: [safe], key="one") == {"one:safe": 0}
+    assert case.evaluate(lambda outputs: [safe]) == {"safe": 0}
+    assert case.evaluate(lambda outputs: [1, {"score": 0}], key="j") == {"j:0": 1, "j:1": 0}
+    assert case.evaluate(bare) == {"bare:0": 1}
+    assert case.evaluate(lambda outputs: safe, key="alone") == 0
+    assert case.evaluate(lambda outputs: collections.namedtuple("Grade", "score comment")(1, "ok"), key="named") == 1
+    assert list(case.stored()) == ["two:safe", "two:kind", "one:safe", "safe", "j:0", "j:1", "bare:0", "alone", "named"]
 
 
 def test_openevals_and_agentevals(case):

@@ -9,8 +9,8 @@ from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import InputError, PotatoError
 from potato_xdist.plugin import timings
 from potato_xdist.plugin.job import Job
-from potato_xdist.plugin.outcomes import redact
 from potato_xdist.plugin.watcher import Watcher
+from potato_xdist.redaction import redact
 from potato_xdist.reports import terminal
 from potato_xdist.reports.view import Experiment
 from potato_xdist.results import Json

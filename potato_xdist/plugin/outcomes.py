@@ -1,16 +1,13 @@
 """Reads an outcome, and an error that is safe to store, from one of pytest's reports."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pytest
 
-from potato_xdist.text import shorten, utf8
+from potato_xdist.redaction import redact
 
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
-_SHORTEST_SECRET = 8
 _EXPLANATION = re.compile(r"(^|\n)assert .*", re.DOTALL)
 
 
@@ -62,31 +59,3 @@ def describe(error: BaseException, item: pytest.Item, funcargs: Mapping[str, Any
     fixtures = {name: value for name, value in funcargs.items() if name not in values}
     fixtures = {name: value for name, value in fixtures.items() if name not in ("potato_eval", "request")}
     return redact(f"{type(error).__name__}: {message}" if message else type(error).__name__, fixtures)
-
-
-def redact(text: str, fixtures: Mapping[str, Any] = {}) -> str:
-    """Blank out any text that a fixture holds, and the environment's secrets."""
-    text = text[:100_000]
-    secrets = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
-    secrets.update(_texts_in(list(fixtures.values()), depth=4))
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "<redacted>")
-    return utf8(shorten(text, 2_000))
-
-
-def _texts_in(value: Any, depth: int) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif depth:
-        try:
-            members = (
-                value
-                if isinstance(value, list | tuple)
-                else (value if isinstance(value, dict) else vars(value)).values()
-            )
-            children = list(members)[:100]
-        except Exception:  # nothing that we can look into
-            return
-        for child in children:
-            yield from _texts_in(child, depth - 1)

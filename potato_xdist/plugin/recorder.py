@@ -16,6 +16,7 @@ from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers, outcomes, surrogates
 from potato_xdist.plugin.link import Link, WorkerLink
 from potato_xdist.plugin.selection import Selection, parameters
+from potato_xdist.redaction import redact
 from potato_xdist.results import FAULTY, Json, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import Journal
@@ -109,7 +110,7 @@ class Recorder:
             outcome, has_error = outcomes.outcome_of(item, report, raised)
             if has_error and attempt:
                 fixtures = getattr(item, "funcargs", None) or {}
-                error = outcomes.describe(raised, item, fixtures) if raised else outcomes.redact(report.longreprtext)
+                error = outcomes.describe(raised, item, fixtures) if raised else redact(report.longreprtext)
             if isinstance(raised, WriteError):
                 self._stop(raised)
 
