@@ -5,15 +5,15 @@ import random
 import shutil
 import sys
 import time
-from dataclasses import asdict
 
 from measure import Timed, against, command, peer, side_by_side, text
 
 from potato_xdist.case import Attempt
 from potato_xdist.results import Identity
 from potato_xdist.settings import Gate
+from potato_xdist.shards.entries import CONTROLLER, Head, OtherTests, OwnCases, OwnTests, PlanDigests, RunIdentity, Seal
 from potato_xdist.shards.files import ShardWriter
-from potato_xdist.shards.jobs import CONTROLLER, file_name
+from potato_xdist.shards.jobs import file_name
 from potato_xdist.shards.journal import Journal
 from potato_xdist.shards.partition import fingerprint
 
@@ -59,25 +59,19 @@ def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "sim
     choose = random.Random(seed)
     outputs = [text(choose, size) for _ in range(100)]
     names = [f"evals/test_agent.py::test_answer[question-{n:07}]" for n in range(cases)]
-    run = {"id": str(seed), "commit": "", "dataset": "d", "suite": "ci", "parts": parts}
-    plan = {
-        "selected": cases,
-        "selection": fingerprint(names),
-        "parameters": "",
-        "bindings": "",
-        "timings": "",
-        "datasets": {},
-    }
+    run = RunIdentity(str(seed), "", "d", "ci", parts)
+    selection = fingerprint(names)
     for part in range(parts):
         own, job = names[part::parts], f"{choose.getrandbits(48):012x}"
-        head = {"job": job, "run": run, "part": part + 1, "attempt": 1, "follows": [], "resumes": []}
+        plan = PlanDigests(cases, selection, fingerprint(own), parameters="", bindings="", timings="", datasets={})
+        head = Head(job=job, role=CONTROLLER, run=run, part=part + 1, attempt=1, plan=plan, gate=Gate(["correct=0.5"]))
         paths = {
             role: folder / "eval_store/shards" / file_name(run, part + 1, job, role)
             for role in (CONTROLLER, "gw0", "gw1", "gw2")
         }
         files = []
         for number, role in enumerate(["gw0", "gw1", "gw2"]):
-            writer = ShardWriter(paths[role], head | {"role": role})
+            writer = ShardWriter(paths[role], head.for_worker(role))
             journal = Journal(writer)
             for name in own[number::3]:
                 attempt = Attempt(journal, Identity(name, name))
@@ -88,14 +82,11 @@ def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "sim
                 attempt.write_outcome("passed", choose.random(), None)
             writer.close()
             files.append([job, role, paths[role].name, paths[role].stat().st_size])
-        head |= {"role": CONTROLLER, "plan": plan | {"part": fingerprint(own)}, "gate": asdict(Gate(["correct=0.5"]))}
-        writer = ShardWriter(
-            paths[CONTROLLER], head | {"no_sync": False, "presplit": False, "repeat": None, "rootdir": "."}
-        )
-        writer.write("tests", tests=own)
-        writer.write("cases", cases=[tuple(Identity(name, name)) for name in own])
-        writer.write("others", tests=[] if part else sorted(set(names).difference(own)))
-        writer.write("seal", files=files, status=0, only_cases_failed=False)
+        writer = ShardWriter(paths[CONTROLLER], head)
+        writer.write(OwnTests(own))
+        writer.write(OwnCases([Identity(name, name) for name in own]))
+        writer.write(OtherTests([] if part else sorted(set(names).difference(own))))
+        writer.write(Seal(status=0, files=files))
         writer.close()
 
 

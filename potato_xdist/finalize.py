@@ -14,7 +14,8 @@ from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.summary import Summary
 from potato_xdist.scoring.verdict import judge
 from potato_xdist.settings import Settings
-from potato_xdist.shards.jobs import Choice
+from potato_xdist.shards.entries import RunIdentity
+from potato_xdist.shards.jobs import SelectedJobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import record
 from potato_xdist.store.backends import Store, open_store
@@ -103,8 +104,8 @@ def report(experiment: Experiment, settings: Settings, gives_verdict: bool) -> N
 
 def report_refusal(error: PotatoError, settings: Settings) -> Experiment:
     """Say in the reports too why there is no result, so that none from an earlier, green run is left in its place."""
-    about = {"id": None, "commit": "", "parts": 0}
-    experiment = finalize_part(Run(Choice(about, {}, gaps=[str(error)])), settings)
+    about = RunIdentity(id="", commit="", dataset=None, suite="", parts=0)
+    experiment = finalize_part(Run(SelectedJobs(about, {}, gaps=[str(error)])), settings)
     report(experiment, settings, gives_verdict=True)
     return experiment
 
@@ -143,9 +144,9 @@ def _head(run: Run, settings: Settings, summary: Summary) -> Json:
         "verdict": summary["verdict"],
         "metadata": {
             "source": "pytest",
-            "git_sha": run.about["commit"],
-            "run_id": run.about["id"],
-            "parts": run.about["parts"],
+            "git_sha": run.about.commit,
+            "run_id": run.about.id or None,
+            "parts": run.about.parts,
             "partial": summary["verdict"] == "incomplete",
             "results_key": run.key,
             "jobs": run.jobs,

@@ -139,6 +139,7 @@ class Findings:
     collection_errors: list[str] = field(default_factory=list)  # which leave it incomplete too
     faults: list[str] = field(default_factory=list)  # failures that no pass rate excuses
     notes: list[str] = field(default_factory=list)
+    skipped_modules: list[str] = field(default_factory=list)  # node ids of the collectors that skipped themselves
     retries: int = 0
     repeat: int | None = None  # --potato-repeat, which the node ids depend on
     rootdir: str = "."  # which node ids start from, as seen from where pytest was started

@@ -9,13 +9,15 @@ from potato_xdist import EvaluatorError
 from potato_xdist.case import Attempt
 from potato_xdist.codec import snapshot
 from potato_xdist.results import Identity
+from potato_xdist.shards.entries import Head, RunIdentity
 from potato_xdist.shards.files import Shard, ShardWriter
 from potato_xdist.shards.journal import Journal
 
 
 @pytest.fixture
 def case(tmp_path):
-    writer = ShardWriter(tmp_path / "shard.jsonl", {})
+    head = Head(job="j", role="main", run=RunIdentity("local", "", None, "ci", 1), part=1, attempt=1)
+    writer = ShardWriter(tmp_path / "shard.jsonl", head)
     handle = Attempt(Journal(writer), Identity("t", "t")).handle
     handle.log_inputs("question")
     handle.log_outputs("kitten")

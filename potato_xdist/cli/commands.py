@@ -12,7 +12,7 @@ from potato_xdist.results import Findings, Json
 from potato_xdist.scoring.comparison import Pairing
 from potato_xdist.scoring.verdict import Scope, judge
 from potato_xdist.settings import Gate, Settings
-from potato_xdist.shards.jobs import choose, find_jobs
+from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.record import Record
@@ -27,7 +27,7 @@ def merge(arguments: Namespace, given: Json) -> int:
     paths = arguments.paths or [Path(settings.store, "shards")]
     with Progress("reading shards") as progress:
         try:
-            run = Run(choose(find_jobs(paths), arguments.run_id))
+            run = Run(select_jobs(find_jobs(paths), arguments.run_id))
             settings = _settings_of(run, given)
             baseline = finalize.baseline_for(settings, settings.experiment, run.jobs, run.findings.notes)
         except PotatoError as error:
@@ -42,10 +42,10 @@ def merge(arguments: Namespace, given: Json) -> int:
 
 def _settings_of(run: Run, given: Json) -> Settings:
     """The jobs' own settings, with what `merge` was given on top."""
-    of_jobs = {"suite": run.about["suite"]}
+    of_jobs: Json = {"suite": run.about.suite}
     if "experiment" not in given:
-        of_jobs |= {"experiment": run.about["dataset"], "no_sync": run.no_sync}
-    settings = Settings.of(of_jobs | given, Gate(**run.gate))
+        of_jobs |= {"experiment": run.about.dataset, "no_sync": run.no_sync}
+    settings = Settings.of(of_jobs | given, run.gate)
     settings.gate.validate()
     return settings
 

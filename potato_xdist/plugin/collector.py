@@ -11,6 +11,7 @@ from potato_xdist.errors import PotatoError
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.link import Link, LocalLink
 from potato_xdist.plugin.options import is_dry
+from potato_xdist.text import utf8
 
 if TYPE_CHECKING:
     from potato_xdist.case import EvalCase
@@ -24,6 +25,11 @@ class Collector:
         self.before_splitting: list[pytest.Item] = []
         self.recorder: Recorder | None = None
         self._link = link
+        self._skipped_modules: list[str] = []
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:  # noted here, as xdist passes on only one of the modules that a shared helper skips
+            self._skipped_modules.append(utf8(report.nodeid))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -49,24 +55,29 @@ class Collector:
     @without_cycle_collection()
     def _start(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         from potato_xdist.plugin.lanes import Lanes
+        from potato_xdist.plugin.messages import Plan, Refusal, pack, unpack_ticket
         from potato_xdist.plugin.recorder import Recorder
         from potato_xdist.plugin.selection import Selection
 
         link = self._link
+        plan: Plan | Refusal | None = None
         try:
             timings = json.loads(link.ask("timings", None))
             selection = Selection(self.config, self.settings, items, self.before_splitting, timings)
             lanes = Lanes(selection)
-            plan = {} if is_dry(self.config) else selection.plan() | lanes.plan()
+            if not is_dry(self.config):
+                plan = selection.plan()
+                plan.skipped_modules = self._skipped_modules
+                lanes.add_to(plan)
         except PotatoError as error:
-            plan = {"error": str(error)}
-        ticket = json.loads(link.ask("admit", json.dumps(plan)))
-        if "error" in ticket:
+            plan = Refusal(str(error))
+        ticket = unpack_ticket(link.ask("admit", pack(plan)))
+        if isinstance(ticket, Refusal):
             items.clear()
             if isinstance(link, LocalLink):  # for a worker, the controller does this
-                raise pytest.UsageError(ticket["error"])
+                raise pytest.UsageError(ticket.reason)
             return
-        selection.apply(items, kept=set(ticket["kept"]))
+        selection.apply(items, kept=set(ticket.kept))
         self.recorder = Recorder(session, selection, ticket, link)
         self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")
         if lanes.batches.keys:

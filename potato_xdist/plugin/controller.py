@@ -19,6 +19,7 @@ from potato_xdist.text import inert_lines
 
 if TYPE_CHECKING:
     from potato_xdist.plugin.job import Job
+    from potato_xdist.plugin.messages import Plan
     from potato_xdist.plugin.watcher import Watcher
 
 
@@ -29,7 +30,7 @@ class Controller:
         self._links: dict[str, ControllerLink] = {}
         self._job: Job | None = None
         self._watcher: Watcher | None = None
-        self._collection: list[pytest.CollectReport] = []  # that failed or were skipped
+        self._collection_errors: list[pytest.CollectReport] = []
         self._seats = 0
         self._refusal: str | None = None
         self._lock = threading.Lock()
@@ -38,7 +39,7 @@ class Controller:
         """Serve a process that runs tests."""
         if verb in ("timings", "admit"):
             with self._lock:
-                return self._timings if verb == "timings" else json.dumps(self._admit(peer, json.loads(payload)))
+                return self._timings if verb == "timings" else self._admit(peer, payload)
         if not self._job:  # under --setup-only, nothing is kept
             return 0
         return self._job.relay(peer.role, payload) if verb == "append" else self._job.add_gap(payload)
@@ -47,23 +48,28 @@ class Controller:
     def _timings(self) -> str:
         return json.dumps(timings.load(self.config, self.settings))
 
-    def _admit(self, peer: Peer, plan: dict[str, Any]) -> dict[str, Any]:
-        self._refusal = self._refusal or plan.get("error")
-        if not self._refusal and is_dry(self.config):
-            return {"kept": [], "path": None}
-        try:
-            if not self._refusal:
-                from potato_xdist.plugin.job import Job
+    def _admit(self, peer: Peer, request: str) -> str:
+        from potato_xdist.plugin.messages import Refusal, Ticket, pack, unpack_plan
 
-                self._job = self._job or Job(self.config, self.settings, plan)
-                if isinstance(peer, LocalLink):
-                    self._watch(self._job)
-                return self._job.ticket(peer)
+        try:
+            plan = unpack_plan(request)
+            if isinstance(plan, Refusal):
+                self._refusal = self._refusal or plan.reason
+            elif not self._refusal:
+                return pack(self._start_job(peer, plan).ticket(peer) if plan else Ticket())
         except PotatoError as error:
             self._refusal = str(error)
         except Exception:  # on execnet's thread this would only close the channel, and leave the cause unseen
             self._refusal = traceback.format_exc()
-        return {"error": inert_lines(self._refusal or "")}
+        return pack(Refusal(inert_lines(self._refusal or "")))
+
+    def _start_job(self, peer: Peer, plan: "Plan") -> "Job":
+        from potato_xdist.plugin.job import Job
+
+        self._job = self._job or Job(self.config, self.settings, plan)
+        if isinstance(peer, LocalLink):
+            self._watch(self._job)
+        return self._job
 
     def _watch(self, job: "Job") -> None:
         from potato_xdist.plugin.watcher import Watcher
@@ -72,8 +78,8 @@ class Controller:
         self.config.pluginmanager.register(self._watcher, "potato_xdist.watcher")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if not report.passed:
-            self._collection.append(report)
+        if report.failed:
+            self._collection_errors.append(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[object]) -> None:
@@ -102,7 +108,7 @@ class Controller:
 
         session = private.xdist_session(self.config)
         is_custom = not type(session.sched).__module__.startswith("xdist.")
-        is_limited = job.plan and job.plan["is_limited"]
+        is_limited = job.plan and job.plan.is_limited
         if is_custom and is_limited:
             raise pytest.UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
         if not is_custom and (is_limited or self.settings.durations or self.config.getoption("dist") == "load"):
@@ -135,4 +141,4 @@ class Controller:
         elif not is_refused and (self._job or self.settings.wants_a_run):
             from potato_xdist.plugin.ending import end_session
 
-            end_session(session, self.settings, self._job, self._watcher, self._collection)
+            end_session(session, self.settings, self._job, self._watcher, self._collection_errors)

@@ -9,15 +9,16 @@ from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import InputError, PotatoError
 from potato_xdist.plugin import timings
 from potato_xdist.plugin.job import Job
+from potato_xdist.plugin.messages import Plan
 from potato_xdist.plugin.watcher import Watcher
 from potato_xdist.redaction import redact
 from potato_xdist.reports import terminal
 from potato_xdist.reports.view import Experiment
-from potato_xdist.results import Json
 from potato_xdist.settings import Settings
-from potato_xdist.shards.jobs import Choice, Found, resumed_chain
+from potato_xdist.shards.entries import Seal
+from potato_xdist.shards.jobs import SelectedJobs, ShardScan, resumed_chain
 from potato_xdist.shards.merge import Run
-from potato_xdist.text import counted, inert_lines, listing, utf8
+from potato_xdist.text import counted, inert_lines, listing
 
 _OK, _FAILED, _NO_TESTS = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
 
@@ -27,7 +28,7 @@ def end_session(
     settings: Settings,
     job: Job | None,
     watcher: Watcher | None,
-    collection: list[pytest.CollectReport],
+    collection_errors: list[pytest.CollectReport],
 ) -> None:
     is_green = is_excused = False
     try:
@@ -36,12 +37,12 @@ def end_session(
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
         timings.remember(session.config, watcher.seconds, job.name)
-        ending = _ending(session, job, watcher, collection)
+        seal = _seal(session, job, watcher, collection_errors)
         with without_cycle_collection():
-            experiment = _finalize(job, job.seal(**ending), settings)
+            experiment = _finalize(job, job.seal(seal), settings)
         lines = terminal.render(experiment, "part {}/{}".format(*settings.shard) if settings.shard else "verdict")
         is_green = experiment.summary["verdict"] in ("passed", "not gated")
-        is_excused = ending["only_cases_failed"] and bool(settings.gate.min_pass_rate)
+        is_excused = seal.only_cases_failed and bool(settings.gate.min_pass_rate)
         is_unrecorded = experiment.summary["verdict"] == "incomplete" or (
             settings.dataset and not experiment.head["id"]
         )
@@ -58,44 +59,44 @@ def end_session(
     _print(session.config, lines)
 
 
-def _may_be_empty(plan: Json, settings: Settings) -> bool:
+def _may_be_empty(plan: Plan, settings: Settings) -> bool:
     """A part, or what is left to resume, may have no tests. A whole selection may not."""
-    return bool((settings.shard or settings.resume) and (plan["summary"]["selected"] or settings.presplit))
+    return bool((settings.shard or settings.resume) and (plan.digests.selected or settings.presplit))
 
 
-def _ending(session: pytest.Session, job: Job, watcher: Watcher, collection: list[pytest.CollectReport]) -> Json:
-    cases = {case[0] for case in job.plan["cases"]} if job.plan and watcher.failures else set()
+def _seal(session: pytest.Session, job: Job, watcher: Watcher, collection_errors: list[pytest.CollectReport]) -> Seal:
+    cases = {case.test for case in job.plan.cases} if job.plan and watcher.failures else set()
     # A wide fixture's teardown fails in whichever test came last, so to excuse it would let the split decide.
     unexcused = {
         job.name(test) for test, phase in watcher.failures if phase == "teardown" or job.name(test) not in cases
     }
-    if skipped := [utf8(report.nodeid) for report in collection if report.skipped]:
+    if skipped := job.plan.skipped_modules if job.plan else []:
         job.notes.append(f"{counted(len(skipped), 'module')} skipped whole, so not counted: {listing(skipped)}")
-    return {
-        "status": int(session.exitstatus),
-        "stopped": redact(watcher.interruption or str(session.shouldfail or session.shouldstop or "")),
-        "only_cases_failed": session.exitstatus == _FAILED
+    return Seal(
+        status=int(session.exitstatus),
+        stopped=redact(watcher.interruption or str(session.shouldfail or session.shouldstop or "")),
+        only_cases_failed=session.exitstatus == _FAILED
         and not unexcused
         and 0 < len(watcher.failures) == session.testsfailed,
-        "unexcused": sorted(unexcused),
-        "collection_errors": [
-            redact(f"{report.nodeid} could not be collected: {_last_line(report.longreprtext)}")
-            for report in collection
-            if report.failed
+        unexcused=sorted(unexcused),
+        collection_errors=[
+            redact(f"{report.nodeid} could not be collected\n{_last_line(report.longreprtext)}")
+            for report in collection_errors
         ],
-    }
+        skipped_modules=skipped,
+    )
 
 
 def _last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2].removeprefix("E ").strip()
 
 
-def _finalize(job: Job, found: Found, settings: Settings) -> Experiment:
-    gaps = [*map(str, found.unreadable.values())]
-    if job.id not in found.jobs:
+def _finalize(job: Job, scan: ShardScan, settings: Settings) -> Experiment:
+    gaps = [*map(str, scan.unreadable.values())]
+    if job.id not in scan.jobs:
         raise InputError(gaps[0] if gaps else f"this run's shards have gone from {job.folder}. Rerun it.")
-    chain = resumed_chain(found.jobs[job.id], found, gaps)
-    run = Run(Choice(job.head["run"], {job.head["part"]: chain}, gaps), whole=False)
+    chain = resumed_chain(scan.jobs[job.id], scan, gaps)
+    run = Run(SelectedJobs(job.head.run, {job.head.part: chain}, gaps), whole=False)
     run.findings.gaps += [gap for gap in job.gaps if not any(gap in known for known in run.findings.gaps)]
     if not settings.shard:
         return finalize.finalize(run, settings, job.baseline, [job.folder])

@@ -6,9 +6,7 @@ import secrets
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -16,14 +14,27 @@ from potato_xdist import provenance
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import baseline_for
 from potato_xdist.plugin.link import Peer
+from potato_xdist.plugin.messages import Plan, Ticket
 from potato_xdist.plugin.resume import find_resumed
 from potato_xdist.plugin.workspace import Workspace
 from potato_xdist.portable import relative_path
-from potato_xdist.results import Json
 from potato_xdist.scoring.comparison import Baseline, no_shared_cases
 from potato_xdist.settings import Settings
+from potato_xdist.shards.entries import (
+    CONTROLLER,
+    Crash,
+    Entry,
+    Head,
+    OtherTests,
+    OwnCases,
+    OwnTests,
+    RunIdentity,
+    Seal,
+    SealedFile,
+    WorkerDown,
+)
 from potato_xdist.shards.files import Shard, ShardWriter
-from potato_xdist.shards.jobs import CONTROLLER, Found, file_name, find_jobs, job_in_name
+from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs, job_in_name
 from potato_xdist.shards.rows import Rows
 from potato_xdist.text import counted, utf8
 
@@ -31,18 +42,18 @@ from potato_xdist.text import counted, utf8
 class Job:
     """Making one checks all that can be checked before a test runs. `plan` is None if collection never finished."""
 
-    def __init__(self, config: pytest.Config, settings: Settings, plan: Json | None) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, plan: Plan | None) -> None:
         if plan and config.getoption("dist", "no") == "each":
             raise UsageError(
                 "--dist each runs every eval case once in each worker. Use --dist load or --potato-repeat."
             )
         self.plan = plan
         self.id = secrets.token_hex(6)
-        self.notes: list[str] = plan["notes"] if plan else []
-        self.lanes: dict[str, list[Any]] = plan["lanes"] if plan else {}
+        self.notes: list[str] = plan.notes if plan else []
+        self.lanes = plan.lanes if plan else {}
         label = "part {}/{}: ".format(*settings.shard) if settings.shard else ""
-        if plan and plan["obstacles"]:
-            self.notes.append(label + utf8(plan["obstacles"]))
+        if plan and plan.obstacles:
+            self.notes.append(label + utf8(plan.obstacles))
         self.gaps: list[str] = []
         self.writers: set[str] = set()  # the workers that must have a shard
         self._dead: set[str] = set()
@@ -61,75 +72,65 @@ class Job:
             )
         self.kept = resumed.kept if resumed else []
         self._earlier = resumed.chain if resumed else []
-        self.head["resumes"] = [job.id for job in self._earlier]
+        self.head.resumes = [job.id for job in self._earlier]
         self.baseline = self._find_baseline(settings, plan) if plan and not settings.shard else None
 
         last = self._earlier[-1].files[CONTROLLER].path.parent if self._earlier else None
         self.folder = self.workspace.claim(self.id, last)
-        earlier = self.folder.rglob(file_name(self.head["run"], self.head["part"], "*", "*"))
-        self.head["follows"] = sorted({*filter(None, map(job_in_name, earlier)), *self.head["resumes"]})
+        earlier = self.folder.rglob(file_name(self.head.run, self.head.part, "*", "*"))
+        self.head.follows = sorted({*filter(None, map(job_in_name, earlier)), *self.head.resumes})
         self._file = ShardWriter(self.path(CONTROLLER), self.head)
         if plan:
-            self._file.write("tests", tests=plan["tests"])
-            self._file.write("cases", cases=plan["cases"])
-            self._file.write("others", tests=plan["others"])
+            self._file.write(OwnTests(plan.tests))
+            self._file.write(OwnCases(plan.cases))
+            self._file.write(OtherTests(plan.others))
 
-    def _describe(self, config: pytest.Config, settings: Settings) -> Json:
+    def _describe(self, config: pytest.Config, settings: Settings) -> Head:
         commit = provenance.commit(config.rootpath)
         part, parts = settings.shard or (1, 1)
-        test_files = {test.partition("::")[0] for test in self.plan["tests"]} if self.plan else ()
-        return {
-            "job": self.id,
-            "role": CONTROLLER,
-            "run": {
-                "id": settings.run_id or provenance.ci_run_id() or commit or "local",
-                "commit": commit,
-                "dataset": settings.experiment,
-                "suite": settings.suite,
-                "parts": parts,
-            },
-            "part": part,
-            "attempt": provenance.ci_attempt(),
-            "started": time.time(),
-            "plan": self.plan and self.plan["summary"],
-            "gate": asdict(settings.gate),
-            "no_sync": settings.no_sync,
-            "presplit": settings.presplit,
-            "repeat": settings.repeat,
-            "rootdir": utf8(relative_path(config.rootpath, config.invocation_params.dir)),
-            "uncommitted": provenance.uncommitted(config.rootpath, test_files, {settings.store, *settings.report}),
-        }
+        test_files = {test.partition("::")[0] for test in self.plan.tests} if self.plan else ()
+        run_id = settings.run_id or provenance.ci_run_id() or commit or "local"
+        return Head(
+            job=self.id,
+            role=CONTROLLER,
+            run=RunIdentity(run_id, commit, settings.experiment, settings.suite, parts),
+            part=part,
+            attempt=provenance.ci_attempt(),
+            started=time.time(),
+            plan=self.plan.digests if self.plan else None,
+            gate=settings.gate,
+            no_sync=settings.no_sync,
+            presplit=settings.presplit,
+            repeat=settings.repeat,
+            rootdir=utf8(relative_path(config.rootpath, config.invocation_params.dir)),
+            uncommitted=provenance.uncommitted(config.rootpath, test_files, {settings.store, *settings.report}),
+        )
 
-    def _find_baseline(self, settings: Settings, plan: Json) -> Baseline | None:
-        baseline = baseline_for(settings, settings.experiment, self.head["resumes"], self.notes)
-        if baseline and plan["cases"] and not settings.gate.no_gate:
+    def _find_baseline(self, settings: Settings, plan: Plan) -> Baseline | None:
+        baseline = baseline_for(settings, settings.experiment, self.head.resumes, self.notes)
+        if baseline and plan.cases and not settings.gate.no_gate:
             ids = set(baseline.source.table.ids)
             # Subcases appear only as their test runs, so until then its id stands for them.
             ids.update([case[: cut.start()] for case in ids for cut in re.finditer("::", case)])
-            if ids.isdisjoint(case[1] for case in plan["cases"]):
+            if ids.isdisjoint(case.id for case in plan.cases):
                 raise UsageError(no_shared_cases(baseline.name))
         return baseline
 
     def path(self, role: str) -> Path:
-        return self.folder / file_name(self.head["run"], self.head["part"], self.id, role)
+        return self.folder / file_name(self.head.run, self.head.part, self.id, role)
 
     def name(self, nodeid: str) -> str:
         """A test's name in the shards."""
-        return utf8(self.plan["aliases"].get(nodeid, nodeid) if self.plan else nodeid)
+        return utf8(self.plan.aliases.get(nodeid, nodeid) if self.plan else nodeid)
 
-    def ticket(self, peer: Peer) -> Json:
-        """What a process needs to run its tests."""
-        path = str(self.path(peer.role)) if peer.shares_disk else None
-        return {"kept": self.kept, "path": path, "head": self._worker_head(peer.role)}
-
-    def _worker_head(self, role: str) -> Json:
-        shared = {name: self.head[name] for name in ("job", "run", "part", "attempt", "follows", "resumes")}
-        return {**shared, "role": role}
+    def ticket(self, peer: Peer) -> Ticket:
+        shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
+        return Ticket(self.kept, shard if peer.shares_disk else None)
 
     def relay(self, role: str, line: bytes) -> int:
         with self._lock:
             if role not in self._relayed:
-                self._relayed[role] = ShardWriter(self.path(role), self._worker_head(role))
+                self._relayed[role] = ShardWriter(self.path(role), self.head.for_worker(role))
             return self._relayed[role].append(line)
 
     def add_gap(self, message: str) -> None:
@@ -140,7 +141,7 @@ class Job:
         if role not in self._dead:
             self._dead.add(role)
             self.notes.append(f"the worker {role} died; what it had logged is kept")
-            self._write("down", role=role)
+            self._write(WorkerDown(role))
 
     def outcomes_of(self, role: str) -> dict[str, str]:
         """By test, as far as a dead worker's shard tells."""
@@ -153,25 +154,29 @@ class Job:
         return outcomes
 
     def blame(self, nodeid: str) -> None:
-        self._write("crash", test=self.name(nodeid))
+        self._write(Crash(self.name(nodeid)))
 
-    def seal(self, **ending: object) -> Found:
+    def seal(self, seal: Seal) -> ShardScan:
         """Mark the job as finished, with the size of each file that counts. Returns those files."""
-        files = [
-            [job.id, role, shard.path.name, shard.size] for job in self._earlier for role, shard in job.files.items()
+        seal.files = [
+            SealedFile(job.id, role, shard.path.name, shard.size)
+            for job in self._earlier
+            for role, shard in job.files.items()
         ]
-        found = find_jobs(self.folder.glob(self.path("*").name))
-        written = found.jobs[self.id].files if self.id in found.jobs else {}
+        scan = find_jobs(self.folder.glob(self.path("*").name))
+        written = scan.jobs[self.id].files if self.id in scan.jobs else {}
         for role in sorted((self.writers | written.keys()) - {CONTROLLER}):
-            files.append([self.id, role, self.path(role).name, written[role].size if role in written else 0])
-        self._write("seal", files=files, notes=self.notes, gaps=self.gaps, **ending)
+            size = written[role].size if role in written else 0
+            seal.files.append(SealedFile(self.id, role, self.path(role).name, size))
+        seal.notes, seal.gaps = self.notes, self.gaps
+        self._write(seal)
         for file in (self._file, *self._relayed.values()):
             file.close()
         earlier = [shard.path for job in self._earlier for shard in job.files.values()]
         return find_jobs([*filter(os.path.exists, earlier), *self.folder.glob(self.path("*").name)])
 
-    def _write(self, kind: str, **fields: object) -> None:
+    def _write(self, entry: Entry) -> None:
         try:
-            self._file.write(kind, **fields)
+            self._file.write(entry)
         except WriteError as error:
             self.add_gap(utf8(str(error)))

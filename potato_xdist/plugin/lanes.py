@@ -2,28 +2,15 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
 
 import pytest
 
+from potato_xdist.plugin.messages import Lane, Plan
 from potato_xdist.plugin.overlap.batches import Batches
 from potato_xdist.plugin.selection import Selection, xdist_group
 from potato_xdist.text import counted
 
 _ORDERING_MARKS = frozenset({"order", "run", "dependency", "incremental"})
-
-
-class Lane(NamedTuple):
-    stretch: int  # neighbours that share their wide fixtures; to sort within one rebuilds none
-    seconds: float
-    may_move: bool
-    limit: int  # of cases in flight, or 0
-    overlaps: bool
-    group: str
-
-    @property
-    def rank(self) -> tuple[int, float]:
-        return self.stretch, -self.seconds if self.may_move else 0.0
 
 
 class Lanes:
@@ -37,7 +24,7 @@ class Lanes:
         self.by_item = dict(self._lanes()) if selection.seconds or is_limited else {}
 
     def _lanes(self) -> Iterator[tuple[pytest.Item, Lane]]:
-        selection, stretch = self.selection, 0
+        selection, fixture_group = self.selection, 0
         last: Hashable = None
         for item in selection.own:
             arguments = selection.arguments.get(item)
@@ -50,18 +37,15 @@ class Lanes:
             may_move = bool(selection.settings.durations) or item in selection.cases
             may_move = may_move and _ORDERING_MARKS.isdisjoint(mark.name for mark in item.iter_markers())
             key = (self.batches.keys.get(item) or self.batches.wide_fixtures(item), may_move)
-            stretch, last = stretch + (key != last), key
+            fixture_group, last = fixture_group + (key != last), key
             seconds = selection.seconds.get(item, 1.0)
-            yield item, Lane(stretch, seconds, may_move, limit, item in self.batches.keys, xdist_group(item))
+            yield item, Lane(fixture_group, seconds, may_move, limit, item in self.batches.keys, xdist_group(item))
 
     def longest_first(self, items: list[pytest.Item]) -> None:
         """For a serial run, where only cases that overlap gain from it."""
-        items.sort(key=lambda item: lane.rank if (lane := self.by_item[item]).overlaps else (lane.stretch, 0.0))
+        items.sort(key=lambda item: lane.rank if (lane := self.by_item[item]).overlaps else (lane.fixture_group, 0.0))
 
-    def plan(self) -> dict[str, object]:
-        reasons = "; ".join(f"{count} for {obstacle}" for obstacle, count in self._obstacles.most_common())
-        return {
-            "lanes": {self.selection.names[item]: lane for item, lane in self.by_item.items()},
-            "is_limited": any(lane.limit for lane in self.by_item.values()),
-            "obstacles": reasons and f"{counted(self._obstacles.total(), 'eval case')} could not overlap: {reasons}",
-        }
+    def add_to(self, plan: Plan) -> None:
+        plan.lanes = {self.selection.names[item]: lane for item, lane in self.by_item.items()}
+        if reasons := "; ".join(f"{count} for {obstacle}" for obstacle, count in self._obstacles.most_common()):
+            plan.obstacles = f"{counted(self._obstacles.total(), 'eval case')} could not overlap: {reasons}"

@@ -15,9 +15,10 @@ from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers, outcomes, surrogates
 from potato_xdist.plugin.link import Link, WorkerLink
+from potato_xdist.plugin.messages import Ticket
 from potato_xdist.plugin.selection import Selection, parameters
 from potato_xdist.redaction import redact
-from potato_xdist.results import FAULTY, Json, worst
+from potato_xdist.results import FAULTY, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import Journal
 from potato_xdist.text import utf8
@@ -50,7 +51,7 @@ class _Relay:
 
 
 class Recorder:
-    def __init__(self, session: pytest.Session, selection: Selection, ticket: Json, link: Link) -> None:
+    def __init__(self, session: pytest.Session, selection: Selection, ticket: Ticket, link: Link) -> None:
         self.selection = selection
         self._session = session
         self._ticket = ticket
@@ -154,8 +155,9 @@ class Recorder:
 
     def _open_journal(self) -> Journal:
         if not self._journal:
-            if self._ticket["path"]:
-                self._file = ShardWriter(Path(self._ticket["path"]), self._ticket["head"])
+            if self._ticket.shard:
+                path, head = self._ticket.shard
+                self._file = ShardWriter(Path(path), head)
             self._journal = Journal(self._file or _Relay(self._link))
         return self._journal
 

@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 
 from potato_xdist.plugin.job import Job
-from potato_xdist.plugin.lanes import Lane
 from potato_xdist.plugin.link import ControllerLink
+from potato_xdist.plugin.messages import Lane
 from potato_xdist.plugin.overlap.batches import share_of
 from potato_xdist.results import function_of
 
@@ -126,7 +126,7 @@ class Scheduler:
     def _plan(self) -> None:
         self._is_planned = True
         lanes = self._job.lanes
-        self._lanes = [Lane(*lanes[self._job.name(test)]) for test in self._ids]
+        self._lanes = [lanes[self._job.name(test)] for test in self._ids]
         unit_of = _UNITS.get(self.config.getoption("dist"), lambda test, lane: "")
         members: dict[object, list[int]] = defaultdict(list)
         for index, test in enumerate(self._ids):

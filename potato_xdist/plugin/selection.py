@@ -14,8 +14,10 @@ from potato_xdist.codec import digest, plain
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers
+from potato_xdist.plugin.messages import Plan
 from potato_xdist.results import Identity, Json, function_of
 from potato_xdist.settings import Settings
+from potato_xdist.shards.entries import PlanDigests
 from potato_xdist.shards.partition import assign, fingerprint
 from potato_xdist.text import listing, utf8
 
@@ -65,8 +67,7 @@ class Selection:
         self.seconds = self._estimate(timings)
         self.own = self._part() if settings.shard and not settings.presplit else list(items)
 
-    def plan(self) -> Json:
-        """All that the controller, which collects nothing, needs to know."""
+    def plan(self) -> Plan:
         tests = [self.names[item] for item in self.own]
         is_split = len(self.own) < len(self.whole)
         part = fingerprint(tests)
@@ -76,22 +77,22 @@ class Selection:
         timed = {self.names[item]: seconds for item, seconds in self.seconds.items()}
         one_of_each = {function_of(self.names[item]): item for item in self.rows}
         datasets = {name: self.arguments[item]["cases"].dataset(item.path) for name, item in one_of_each.items()}
-        return {
-            "notes": [note for dataset in datasets.values() for note in dataset.notes],
-            "tests": tests,
-            "cases": [tuple(self.cases[item]) for item in self.own if item in self.cases],
-            "others": sorted(set(self.names.values()).difference(tests)) if lists_others else [],
-            "aliases": {item.nodeid: name for item, name in self.names.items() if name != item.nodeid},
-            "summary": {
-                "selected": len(self.whole),
-                "selection": fingerprint(self.names.values()) if is_split else part,
-                "part": part,
-                "parameters": fingerprint(value for _, value in bindings),
-                "bindings": fingerprint(name + value for name, value in bindings),
-                "timings": digest(timed) if timed and not self.settings.presplit else "",
-                "datasets": {function: dataset.version for function, dataset in datasets.items()},
-            },
-        }
+        return Plan(
+            notes=[note for dataset in datasets.values() for note in dataset.notes],
+            tests=tests,
+            cases=[self.cases[item] for item in self.own if item in self.cases],
+            others=sorted(set(self.names.values()).difference(tests)) if lists_others else [],
+            aliases={item.nodeid: name for item, name in self.names.items() if name != item.nodeid},
+            digests=PlanDigests(
+                selected=len(self.whole),
+                selection=fingerprint(self.names.values()) if is_split else part,
+                part=part,
+                parameters=fingerprint(value for _, value in bindings),
+                bindings=fingerprint(name + value for name, value in bindings),
+                timings=digest(timed) if timed and not self.settings.presplit else "",
+                datasets={function: dataset.version for function, dataset in datasets.items()},
+            ),
+        )
 
     def apply(self, items: list[pytest.Item], kept: Collection[str]) -> None:
         """Leave only this part's tests, less those that a resumed run keeps."""

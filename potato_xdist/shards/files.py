@@ -8,20 +8,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 from zlib import crc32
 
+import msgspec
 import orjson
 
 from potato_xdist.errors import InputError, WriteError
 from potato_xdist.results import Json
+from potato_xdist.shards.entries import Entry, Head
 
-FORMAT = 1
+FORMAT = 2
 MAGIC = b'{"t":"head","potato_xdist_shard":'
 
 _ENDING = b',"crc":"%08x"}\n'
 ENDING_SIZE = len(_ENDING % 0)
 _CHUNK = 1 << 20
+
+_E = TypeVar("_E", bound=Entry)
 
 
 class Sink(Protocol):
@@ -32,7 +36,7 @@ class Sink(Protocol):
 class ShardWriter:
     """Writes each line with one unbuffered call, so that no kill can lose a line that was accepted."""
 
-    def __init__(self, path: Path, head: Json) -> None:
+    def __init__(self, path: Path, head: Head) -> None:
         self.path = path
         self._lock = threading.Lock()
         self._end = (0, 0)  # size and checksum, replaced as one
@@ -40,7 +44,7 @@ class ShardWriter:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(unborn, "xb", buffering=0) as self._file:
-                self.append(orjson.dumps({"t": "head", "potato_xdist_shard": FORMAT, **head}))
+                self.append(orjson.dumps({"t": "head", "potato_xdist_shard": FORMAT, **msgspec.to_builtins(head)}))
             unborn.rename(path)
             self._file = open(path, "ab", buffering=0)  # noqa: SIM115
         except OSError as error:
@@ -68,8 +72,8 @@ class ShardWriter:
                 raise
         return offset
 
-    def write(self, kind: str, **fields: object) -> None:
-        self.append(orjson.dumps({"t": kind, **fields}))
+    def write(self, entry: Entry) -> None:
+        self.append(msgspec.json.encode(entry))
 
     def close(self) -> None:
         with self._lock:
@@ -96,8 +100,9 @@ class Shard:
     """A file as it was when opened. A process that is still writing can't change what is read."""
 
     path: Path
-    head: Json
+    head: Head
     size: int
+    format: int
 
     @classmethod
     def open(cls, path: Path) -> "Shard":
@@ -110,11 +115,10 @@ class Shard:
         version = first[len(MAGIC) :].partition(b",")[0]
         if version.isdigit() and int(version[:9]) > FORMAT:
             raise InputError(f"{path} has shard format {version.decode()}, newer than {FORMAT}. Upgrade potato-xdist.")
-        if not _is_sound(first, 0):
-            raise InputError(
-                f"{path} is empty, damaged or not a shard. Fetch it again, or delete it and rerun its job."
-            )
-        return cls(path, orjson.loads(first), size)
+        if version.isdigit() and _is_sound(first, 0):
+            with contextlib.suppress(msgspec.DecodeError):
+                return cls(path, msgspec.json.decode(first, type=Head), size, int(version))
+        raise InputError(f"{path} is empty, damaged or not a shard. Fetch it again, or delete it and rerun its job.")
 
     def checksum(self, size: int) -> tuple[int, bytes]:
         """The checksum of the first `size` bytes up to their last ending, and that ending."""
@@ -157,6 +161,13 @@ class Shard:
     def entries(self, *kinds: str) -> Iterator[Json]:
         starts = tuple(b'{"t":"%s"' % kind.encode() for kind in kinds)
         return (orjson.loads(line) for line in self.lines() if line.startswith(starts))
+
+    def read(self, kind: type[_E]) -> list[_E]:
+        """The entries of one kind, in the order that they were written."""
+        try:
+            return msgspec.convert(list(self.entries(str(kind.__struct_config__.tag))), list[kind])  # type: ignore[valid-type]
+        except (msgspec.DecodeError, ValueError) as error:
+            raise InputError(f"{self.path} is damaged: {error}. Fetch it again, or rerun its job.") from None
 
 
 def _is_sound(line: bytes, checksum: int) -> bool:

@@ -7,11 +7,16 @@ from functools import cached_property
 from itertools import islice
 from operator import eq
 
+from msgspec import to_builtins
+
 from potato_xdist.codec import digest
 from potato_xdist.errors import InputError
-from potato_xdist.results import FAULTY, Findings, Identity, Json, function_of, result
-from potato_xdist.shards.coverage import check_parts
-from potato_xdist.shards.jobs import CONTROLLER, Choice, Job
+from potato_xdist.results import FAULTY, Findings, Json, function_of, result
+from potato_xdist.settings import Gate
+from potato_xdist.shards.consistency import check_parts
+from potato_xdist.shards.entries import CONTROLLER, Crash, OwnCases, OwnTests, Seal, WorkerDown
+from potato_xdist.shards.files import Shard
+from potato_xdist.shards.jobs import SelectedJobs, StoredJob
 from potato_xdist.shards.rows import Rows
 from potato_xdist.text import counted, listing
 
@@ -19,28 +24,28 @@ from potato_xdist.text import counted, listing
 class Run:
     """The results of a whole run or, with `whole=False`, of the one part that a job knows about."""
 
-    def __init__(self, choice: Choice, whole: bool = True) -> None:
-        self.about = choice.run
-        self.jobs = [job.id for chain in choice.parts.values() for job in chain]
-        self.findings = Findings(gaps=list(choice.gaps), notes=list(choice.notes))
+    def __init__(self, selected: SelectedJobs, whole: bool = True) -> None:
+        self.about = selected.run
+        self.jobs = [job.id for chain in selected.parts.values() for job in chain]
+        self.findings = Findings(gaps=list(selected.gaps), notes=list(selected.notes))
         self.test_outcomes: dict[str, str] = {}  # of the last part read
         self.damage: list[str] = []  # the gaps that lie in the files, not in the run
         self._rows = Rows()
         self.table = self._rows.table
         self._contents: list[object] = []
-        for chain in choice.parts.values():
+        for chain in selected.parts.values():
             self._read_part(chain)
         self._rows.settle()
         self.findings.gaps[:0] = dict.fromkeys(self.damage)
         self.findings.retries = self._rows.retries
         self.findings.notes[:] = dict.fromkeys(self.findings.notes)
 
-        planned = [chain[-1] for chain in choice.parts.values() if chain[-1].head.get("plan")]
-        self.gate: Json = planned[0].head["gate"] if planned else {}
-        self.no_sync = bool(planned) and all(job.head["no_sync"] for job in planned)
+        planned = [chain[-1] for chain in selected.parts.values() if chain[-1].head.plan]
+        self.gate = planned[0].head.gate if planned else Gate()
+        self.no_sync = bool(planned) and all(job.head.no_sync for job in planned)
         if planned:
-            self.findings.repeat, self.findings.rootdir = planned[0].head["repeat"], planned[0].head["rootdir"]
-        self._datasets = sorted({each for job in planned for each in job.head["plan"]["datasets"].values()})
+            self.findings.repeat, self.findings.rootdir = planned[0].head.repeat, planned[0].head.rootdir
+        self._datasets = sorted({each for job in planned for each in job.plan.datasets.values()})
         if whole and planned:
             self._check_parts(planned)
         self._order = array("q", sorted(range(len(self.table.ids)), key=self.table.ids.__getitem__))
@@ -49,7 +54,7 @@ class Run:
     @property
     def key(self) -> str:
         """The same for every merge of the same results."""
-        return digest([self.about, self._contents, bool(self.findings.gaps)])
+        return digest([to_builtins(self.about), self._contents, bool(self.findings.gaps)])
 
     @property
     def dataset_version(self) -> str:
@@ -68,7 +73,7 @@ class Run:
         results = self._rows.results(self._order, parsed=["inputs"])
         return {each["example_id"]: digest(each["inputs"]) for each in results if each["inputs"] is not None}
 
-    def _read_part(self, chain: Sequence[Job]) -> None:
+    def _read_part(self, chain: Sequence[StoredJob]) -> None:
         self.test_outcomes = self._rows.start_part()
         first_row = len(self.table.ids)
         blamed: set[str] = set()
@@ -83,22 +88,25 @@ class Run:
                 f"{last.label}the job did not finish: it was killed, or {last.files[CONTROLLER].path} is cut short. "
                 "Rerun it; --potato-resume keeps its finished cases."
             )
-        elif not last.head["plan"]:
+        elif not last.head.plan:
             self.findings.gaps.append(f"{last.label}pytest stopped before it had collected the tests. Rerun the job.")
-        self._account(last, seal or {}, blamed, first_row)
+        self._account(last, seal or Seal(status=0), blamed, first_row)
 
-    def _read_job(self, job: Job, chain: Sequence[Job], blamed: set[str]) -> Json | None:
+    def _read_job(self, job: StoredJob, chain: Sequence[StoredJob], blamed: set[str]) -> Seal | None:
         gaps = self.damage
         damage = {role: problem for role, shard in job.files.items() if (problem := shard.verify())}
         gaps += damage.values()
-        events = list(job.files[CONTROLLER].entries("down", "crash", "seal")) if CONTROLLER in job.files else []
-        if CONTROLLER not in job.files:
+        seal, deaths = None, {}
+        if controller := job.files.get(CONTROLLER):
+            seal = _read_seal(controller)
+            deaths = {event.role: number for number, event in enumerate(controller.read(WorkerDown))}
+            blamed.update(event.test for event in controller.read(Crash))
+        else:
             gaps.append(
                 f"{job.label}the file *-{job.id}-{CONTROLLER}.jsonl is missing. Fetch it again, or rerun the job."
             )
-        seal = next((event for event in events if event["t"] == "seal"), None)
         by_id = {each.id: each for each in chain}
-        for owner, role, name, size in seal["files"] if seal else ():
+        for owner, role, name, size in seal.files if seal else ():
             shard = by_id[owner].files.get(role) if owner in by_id else None
             if shard is None:
                 gaps.append(f"{job.label}the file {name} is missing. Fetch it again, or rerun the job.")
@@ -106,52 +114,54 @@ class Run:
                 gaps.append(
                     f"{shard.path} is truncated: it has {shard.size} of {size} bytes. Fetch it again, or rerun its job."
                 )
-        blamed.update(event["test"] for event in events if event["t"] == "crash")
         # A test moves to another worker only when its own has died, so the order of deaths is the order of attempts.
-        deaths = {event["role"]: number for number, event in enumerate(events) if event["t"] == "down"}
-        for role in sorted(job.files.keys() - {CONTROLLER}, key=lambda role: (deaths.get(role, len(events)), role)):
+        for role in sorted(job.files.keys() - {CONTROLLER}, key=lambda role: (deaths.get(role, len(deaths)), role)):
             self._rows.read(job.files[role])
             self._contents.append([job.id, role, job.files[role].size])
-        if job is chain[-1] and seal:
-            self._contents.append([seal["status"] != 0 and not seal["only_cases_failed"], job.head["gate"]])
+        if job is chain[-1] and controller and seal:
+            # As it was written, so that a field that `Gate` gains later changes no older run's key.
+            gate = next(controller.entries("head")).get("gate")
+            self._contents.append([seal.status != 0 and not seal.only_cases_failed, gate])
         return seal
 
-    def _account(self, job: Job, seal: Json, blamed: set[str], first_row: int) -> None:
+    def _account(self, job: StoredJob, seal: Seal, blamed: set[str], first_row: int) -> None:
         """Give each test that left no result an outcome, and name what went wrong outside the eval cases."""
         outcomes, findings, shard = self.test_outcomes, self.findings, job.files[CONTROLLER]
-        tests = [test for entry in shard.entries("tests") for test in entry["tests"]]
+        tests = [test for entry in shard.read(OwnTests) for test in entry.tests]
         silent = {test: "crashed" if test in blamed else "not run" for test in tests if test not in outcomes}
         if silent:
             outcomes.update(silent)
-            for case in (Identity(*case) for entry in shard.entries("cases") for case in entry["cases"]):
+            for case in (case for entry in shard.read(OwnCases) for case in entry.cases):
                 if case.test in silent:
                     self._rows.add({"at": {}, "result": result(case, silent[case.test])})
         seen = set(outcomes.values())
-        errors = seal.get("collection_errors", [])
+        errors = seal.collection_errors
         findings.collection_errors += [error for error in errors if error not in findings.collection_errors]
-        findings.notes += seal.get("notes", [])
-        findings.gaps += [job.label + gap for gap in seal.get("gaps", [])]
+        findings.skipped_modules[:] = sorted({*findings.skipped_modules, *seal.skipped_modules})
+        findings.notes += seal.notes
+        findings.gaps += [job.label + gap for gap in seal.gaps]
+        # It can quote the user's program, so it goes below the first line, which is all that a job summary shows.
+        stopped = seal.stopped and f"\nStopped: {seal.stopped}"
         if "not run" in seen and not errors:
             unrun = [test for test in tests if outcomes[test] == "not run"]
-            reason = f" ({seal['stopped']})" if seal.get("stopped") else ""
             findings.gaps.append(
-                f"{job.label}only {len(tests) - len(unrun)} of {counted(len(tests), 'test')} ran{reason}. "
-                f"Not run: {listing(unrun, 5)}. Rerun with --potato-resume to finish."
+                f"{job.label}only {len(tests) - len(unrun)} of {counted(len(tests), 'test')} ran. "
+                f"Not run: {listing(unrun, 5)}. Rerun with --potato-resume to finish.{stopped}"
             )
         failed = {test for test, outcome in outcomes.items() if outcome in FAULTY} if seen & FAULTY else set()
-        others = sorted(failed.difference(self.table.tests[first_row:]).union(seal.get("unexcused", [])))
+        others = sorted(failed.difference(self.table.tests[first_row:]).union(seal.unexcused))
         if others:
             findings.faults.append(f"{job.label}{counted(len(others), 'test')} failed: {listing(others)}")
-        elif seal.get("status") and not (seal["only_cases_failed"] and failed) and not errors and "not run" not in seen:
-            reason = seal["stopped"] or ("no tests were selected" if seal["status"] == 5 else "see its output")
-            findings.faults.append(f"{job.label}pytest exited with {seal['status']}: {reason}")
+        elif seal.status and not (seal.only_cases_failed and failed) and not errors and "not run" not in seen:
+            reason = "no tests were selected" if seal.status == 5 else "see its output"
+            findings.faults.append(f"{job.label}pytest exited with {seal.status}: {reason}{stopped}")
 
-    def _check_parts(self, jobs: Sequence[Job]) -> None:
+    def _check_parts(self, jobs: Sequence[StoredJob]) -> None:
         try:
-            self.findings.gaps += check_parts(jobs, all_present=len(jobs) == self.about["parts"])
+            self.findings.gaps += check_parts(jobs, all_present=len(jobs) == self.about.parts)
         except InputError as error:
             raise InputError("\n".join([*self.findings.collection_errors, str(error)])) from None
-        if jobs[0].head["presplit"] and not any(job.head["plan"]["selected"] for job in jobs):
+        if jobs[0].head.presplit and not any(job.plan.selected for job in jobs):
             self.findings.faults.append("no part selected any test: check the test arguments")
 
     def _check_ids(self) -> None:
@@ -166,3 +176,11 @@ class Run:
             raise InputError(
                 f"different tests share the case id {listing(sorted(shared))}. Give each case and subcase its own id."
             )
+
+
+def _read_seal(controller: Shard) -> Seal | None:
+    seal = next(iter(controller.read(Seal)), None)
+    if seal and controller.format == 1:  # which had the exception's text on the first line
+        errors = seal.collection_errors
+        errors[:] = [error.replace(" could not be collected: ", " could not be collected\n", 1) for error in errors]
+    return seal

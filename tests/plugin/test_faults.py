@@ -85,16 +85,16 @@ def test_a_case_that_a_scheduler_runs_again_counts_once(project, mode):
 @pytest.mark.parametrize(
     ("action", "how", "code", "reason"),
     [
-        ("pytest.exit('enough', returncode=0)", "", 1, "only 3 of 10 tests ran (enough)"),
-        ("assert False", "-x", 1, "only 4 of 10 tests ran (stopping after 1 failures)"),
-        ("assert False", "-x -n 1", 2, "only 4 of 10 tests ran"),
-        ("raise KeyboardInterrupt", "", 2, "only 3 of 10 tests ran (interrupted)"),
-        ("die()", "-n 1 --max-worker-restart 0", 1, "only 4 of 10 tests ran"),
+        ("pytest.exit('enough', returncode=0)", "", 1, ("only 3 of 10 tests ran.", "Stopped: enough")),
+        ("assert False", "-x", 1, ("only 4 of 10 tests ran.", "Stopped: stopping after 1 failures")),
+        ("assert False", "-x -n 1", 2, ("only 4 of 10 tests ran",)),
+        ("raise KeyboardInterrupt", "", 2, ("only 3 of 10 tests ran.", "Stopped: interrupted")),
+        ("die()", "-n 1 --max-worker-restart 0", 1, ("only 4 of 10 tests ran",)),
     ],
 )
 def test_an_interrupted_run_is_never_green(project, action, how, code, reason):
     done = project.suite(ten_where_the_fourth(action)).pytest(f"{how} {GATE} {RECORD} --potato-min-pass-rate 0")
-    done.expect(code, reason, "verdict: INCOMPLETE", "not recorded")
+    done.expect(code, *reason, "verdict: INCOMPLETE", "not recorded")
     assert not project.records()
 
 

@@ -1,5 +1,7 @@
 import shutil
 import sys
+from pathlib import Path
+from zlib import crc32
 
 import pytest
 from harness import TEN, Project, comparable, finish
@@ -63,14 +65,20 @@ def test_the_split_ignores_collection_order(weights, parts, random):
     assert assign(shuffled, parts) == assign(weights, parts)
 
 
+def with_checksum(line):
+    body = line.partition(b',"crc"')[0]
+    return body + b',"crc":"%08x"}\n' % crc32(body)
+
+
 DAMAGE = {
+    "odd head": (lambda lines, other: [with_checksum(lines[0].replace(b'"part":1', b'"part":"1"'))], "damaged or not"),
     "truncated": (lambda lines, other: lines[:-1], "is truncated"),
     "emptied": (lambda lines, other: [], "is empty"),
     "edited": (lambda lines, other: [line.replace(b'"n":1,', b'"n":2,') for line in lines], "damaged at line 2"),
     "line removed": (lambda lines, other: lines[:3] + lines[4:], "damaged at line 4"),
     "line doubled": (lambda lines, other: [*lines, lines[-1]], "is damaged at line"),
     "spliced": (lambda lines, other: lines[:2] + other[2:], "damaged at line 3"),
-    "newer": (lambda lines, other: [lines[0].replace(b'shard":1', b'shard":2'), *lines[1:]], "Upgrade potato-xdist"),
+    "newer": (lambda lines, other: [lines[0].replace(b'shard":2', b'shard":3'), *lines[1:]], "Upgrade potato-xdist"),
 }
 
 
@@ -106,6 +114,21 @@ def test_merging_twice_makes_one_experiment_and_keeps_the_inputs(split):
     split.command("merge --no-sync --experiment other").expect(0)
     assert len(split.records()) == 1
     assert all(path.read_bytes() == content for path, content in before.items())
+
+
+def test_old_shards_merged_again_make_no_second_record(project):
+    shutil.copytree(Path(__file__).parents[1] / "store/format-1", project.store)
+    project.command("merge --run-id a763d35b").expect(0, "an earlier merge")
+    assert len(project.records()) == 1
+
+
+def test_modules_that_skip_themselves_are_all_known(project):
+    project.suite(TEN).write("helper.py", "import pytest\ndef skip(): pytest.skip('no key', allow_module_level=True)")
+    for name in "ab":
+        project.write(f"test_{name}.py", "import helper; helper.skip()")
+    project.parts(2, f"-n 1 {GATE}")
+    project.command("merge").expect(0)
+    assert project.record()["details"]["findings"]["skipped_modules"] == ["test_a.py", "test_b.py"]
 
 
 def test_merge_imports_no_pytest_and_needs_few_open_files(split):
@@ -151,7 +174,7 @@ def test_failed_tests_and_collection_errors_are_named(project):
     project.suite(TEN + "def test_plain(): assert False").parts(2, GATE)
     project.command("merge").expect(1, "1 test failed: test_suite.py::test_plain")
     project.suite("import absent", "test_broken.py").parts(2, GATE)
-    project.command("merge").expect(1, "test_broken.py could not be collected: ModuleNotFoundError", "not recorded")
+    project.command("merge").expect(1, "test_broken.py could not be collected\n", "ModuleNotFoundError", "not recorded")
 
 
 def job(project, part, artifact, arguments="", attempt=1, **env):

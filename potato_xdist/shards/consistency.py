@@ -2,39 +2,41 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 
 from potato_xdist.codec import as_text, digest
 from potato_xdist.errors import InputError
-from potato_xdist.results import Json
-from potato_xdist.shards.jobs import CONTROLLER, Job
+from potato_xdist.shards.entries import CONTROLLER, OtherTests, OwnTests
+from potato_xdist.shards.jobs import StoredJob
 from potato_xdist.shards.partition import add_up
 from potato_xdist.text import counted, listing
 
 
-def check_parts(jobs: Sequence[Job], all_present: bool) -> list[str]:
+def check_parts(jobs: Sequence[StoredJob], all_present: bool) -> list[str]:
     """Raise if the jobs don't belong together. Return the gaps that they leave."""
-    _require_same(jobs, "gate settings", lambda head: head["gate"], "Give every job the same options")
-    _require_same(jobs, "--potato-presplit settings", lambda head: head["presplit"], "Give it to every job or to none")
-    _require_same(jobs, "timings", lambda head: head["plan"]["timings"], "Give every job the same --potato-durations")
-    for name in sorted({name for job in jobs for name in job.head["plan"]["datasets"]}):
+    _require_same(jobs, "gate settings", lambda job: asdict(job.head.gate), "Give every job the same options")
+    _require_same(jobs, "--potato-presplit settings", lambda job: job.head.presplit, "Give it to every job or to none")
+    _require_same(jobs, "timings", lambda job: job.plan.timings, "Give every job the same --potato-durations")
+    for name in sorted({name for job in jobs for name in job.plan.datasets}):
         _require_same(
-            [job for job in jobs if name in job.head["plan"]["datasets"]],
+            [job for job in jobs if name in job.plan.datasets],
             f"rows for {name}",
-            lambda head, name=name: head["plan"]["datasets"][name],  # type: ignore[misc]
+            lambda job, name=name: job.plan.datasets[name],  # type: ignore[misc]
             "Give every job the same dataset",
         )
-    plans = [job.head["plan"] for job in jobs]
-    same_selection = len({plan["selection"] for plan in plans}) == 1
-    if same_selection and len({plan["parameters"] for plan in plans}) == 1 < len({plan["bindings"] for plan in plans}):
+    plans = [job.plan for job in jobs]
+    same_selection = len({plan.selection for plan in plans}) == 1
+    if same_selection and len({plan.parameters for plan in plans}) == 1 < len({plan.bindings for plan in plans}):
         raise InputError(
             "the jobs gave the same test ids to different parameters, as when positional ids (case0, case1) number "
             "the members of a set. Sort the parameters or give them ids, and rerun every part."
         )
-    if same_selection and add_up(plan["part"] for plan in plans) == plans[0]["selection"]:
+    if same_selection and add_up(plan.part for plan in plans) == plans[0].selection:
         return []
 
-    ran = Counter(test for job in jobs for test in _listed(job, "tests"))
-    selected = set(ran).union(*(_listed(job, "others") for job in jobs))
+    files = [job.files[CONTROLLER] for job in jobs]
+    ran = Counter(test for file in files for entry in file.read(OwnTests) for test in entry.tests)
+    selected = set(ran).union(*(entry.tests for file in files for entry in file.read(OtherTests)))
     doubled = sorted(test for test, times in ran.items() if times > 1)
     missing = sorted(selected - ran.keys()) if all_present else []
     problems = [
@@ -42,8 +44,8 @@ def check_parts(jobs: Sequence[Job], all_present: bool) -> list[str]:
         for what, tests in (("ran in more than one part", doubled), ("ran in no part", missing))
         if tests
     ]
-    if not same_selection and not jobs[0].head["presplit"]:
-        sizes = listing([f"{job.label}{counted(job.head['plan']['selected'], 'test')}" for job in jobs])
+    if not same_selection and not jobs[0].head.presplit:
+        sizes = listing([f"{job.label}{counted(job.plan.selected, 'test')}" for job in jobs])
         remedy = "Give every job the same test arguments and the same rootdir, or add --potato-presplit."
         raise InputError(" ".join([f"the jobs selected different tests ({sizes}).", *problems, remedy]))
     remedy = "Make the splitting tool divide the tests the same way in every job (fix any random seed)."
@@ -52,14 +54,10 @@ def check_parts(jobs: Sequence[Job], all_present: bool) -> list[str]:
     return [f"{problem} {remedy}" for problem in problems]
 
 
-def _listed(job: Job, kind: str) -> list[str]:
-    return [test for entry in job.files[CONTROLLER].entries(kind) for test in entry["tests"]]
-
-
-def _require_same(jobs: Sequence[Job], what: str, get: Callable[[Json], object], remedy: str) -> None:
+def _require_same(jobs: Sequence[StoredJob], what: str, get: Callable[[StoredJob], object], remedy: str) -> None:
     groups = defaultdict(list)
     for job in jobs:
-        groups[digest(get(job.head))].append(job)
+        groups[digest(get(job))].append(job)
     if len(groups) > 1:
-        seen = [f"  {first.label}{as_text(get(first.head)) or 'none'}" for first, *_ in groups.values()]
+        seen = [f"  {first.label}{as_text(get(first)) or 'none'}" for first, *_ in groups.values()]
         raise InputError("\n".join([f"the jobs had different {what}:", *seen, f"{remedy}, and rerun them."]))

@@ -1,0 +1,125 @@
+"""What a shard says of its job. A field that is added later needs a default, so that older shards still open."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, field, to_builtins
+
+from potato_xdist.codec import digest
+from potato_xdist.results import Identity
+from potato_xdist.settings import Gate
+
+CONTROLLER = "job"  # the role of the file that describes a job; the other roles are its test processes
+
+
+class RunIdentity(Struct, frozen=True, omit_defaults=True):
+    """What the parts of one run have in common."""
+
+    id: str
+    commit: str
+    dataset: str | None
+    suite: str
+    parts: int
+
+    @property
+    def key(self) -> str:
+        """The run's short name, as in file names."""
+        return digest(to_builtins(self))[:8]
+
+    @property
+    def given_id(self) -> str | None:
+        """The id, if the user or a CI system gave one."""
+        return None if self.id in (self.commit, "local") else self.id
+
+
+class PlanDigests(Struct, frozen=True):
+    """What a job was to run, in few enough bytes to compare with other jobs."""
+
+    selected: int  # the number of tests in all parts
+    selection: str  # their names
+    part: str  # the names of this part's tests
+    parameters: str  # the values that have only a position for an id
+    bindings: str  # those values, each with its test
+    timings: str
+    datasets: dict[str, str]  # by test function
+
+
+class Head(Struct, kw_only=True, omit_defaults=True):
+    """A shard's first line."""
+
+    job: str
+    role: str
+    run: RunIdentity
+    part: int
+    attempt: int  # the CI system's
+    follows: list[str] = []  # the jobs that ran this part before, in the same store
+    resumes: list[str] = []  # those of them whose results it keeps
+
+    # Only the controller's file has these.
+    started: float = 0.0
+    plan: PlanDigests | None = None  # None if collection never finished
+    gate: Gate = field(default_factory=Gate)
+    no_sync: bool = False
+    presplit: bool = False
+    repeat: int | None = None
+    rootdir: str = "."
+    uncommitted: dict[str, dict[str, str]] = {}
+
+    def for_worker(self, role: str) -> "Head":
+        return Head(
+            job=self.job,
+            role=role,
+            run=self.run,
+            part=self.part,
+            attempt=self.attempt,
+            follows=self.follows,
+            resumes=self.resumes,
+        )
+
+
+class Entry(Struct, tag_field="t"):
+    """A later line of the controller's file."""
+
+
+class OwnTests(Entry, tag="tests"):
+    tests: list[str]
+
+
+class OwnCases(Entry, tag="cases"):
+    cases: list[Identity]
+
+
+class OtherTests(Entry, tag="others"):
+    """The selected tests that other parts run."""
+
+    tests: list[str]
+
+
+class WorkerDown(Entry, tag="down"):
+    role: str
+
+
+class Crash(Entry, tag="crash"):
+    """The test that a worker was running when it died."""
+
+    test: str
+
+
+class SealedFile(NamedTuple):
+    job: str
+    role: str
+    name: str
+    size: int
+
+
+class Seal(Entry, tag="seal"):
+    """The last line of a job that finished."""
+
+    status: int  # pytest's exit status
+    only_cases_failed: bool = False
+    stopped: str = ""  # why pytest stopped early
+    unexcused: list[str] = []  # failed tests that no pass rate excuses
+    collection_errors: list[str] = []
+    skipped_modules: list[str] = []  # node ids of the collectors that skipped themselves
+    files: list[SealedFile] = []
+    notes: list[str] = []
+    gaps: list[str] = []
