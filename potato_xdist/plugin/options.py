@@ -39,17 +39,11 @@ def declare(parser: pytest.Parser, already_declared: Collection[str]) -> None:
 
 
 def load(config: pytest.Config) -> Settings:
-    def from_ini(option: Option) -> object:
-        try:
-            return config.getini(_ini_name(option))
-        except (TypeError, ValueError, pytest.UsageError) as error:
-            raise UsageError(f"{_ini_name(option)}: {error}. Example: {_ini_name(option)} = {option.example}") from None
-
     here = config.invocation_params.dir
     origins = [
         Origin(lambda option: config.getoption(_flag(option)), _flag, here),
         environment(),
-        Origin(from_ini, _ini_name, config.inipath.parent if config.inipath else here),
+        Origin(lambda option: _from_ini(config, option), _ini_name, config.inipath.parent if config.inipath else here),
     ]
     try:
         _refuse_a_moved_rootdir(config)
@@ -61,6 +55,25 @@ def load(config: pytest.Config) -> Settings:
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     return settings
+
+
+def _from_ini(config: pytest.Config, option: Option) -> str | list[str] | None:
+    """TOML's numbers and booleans become text, to be checked like a value from any other place."""
+    name = _ini_name(option)
+    try:
+        value = private.ini_value(config, name)
+        if isinstance(value, list) and option.repeatable:
+            return [*map(_as_text, value)]
+        return None if value is None else _as_text(value)
+    except (TypeError, ValueError, pytest.UsageError) as error:
+        example = f'"{option.example}"' if config.inipath and config.inipath.suffix == ".toml" else option.example
+        raise UsageError(f"{name}: {error}. Example: {name} = {example}") from None
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list | dict):
+        raise TypeError(f"{value} is not a single text or number")
+    return str(value)
 
 
 def _refuse_a_moved_rootdir(config: pytest.Config) -> None:

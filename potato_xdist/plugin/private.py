@@ -22,6 +22,14 @@ def rightful_root(config: pytest.Config) -> tuple[Path, Path | None]:
     return determine_setup(**{name: known[name] for name in inspect.signature(determine_setup).parameters})[:2]
 
 
+def ini_value(config: pytest.Config, name: str) -> object:
+    """Like `getini`, which in pytest 9 refuses a TOML value of any type but the declared one."""
+    entry = vars(config).get("_inicfg", vars(config).get("inicfg", {})).get(name)
+    if hasattr(entry, "mode") and (entry.mode == "toml" or isinstance(entry.value, list)):
+        return entry.value
+    return config.getini(name)
+
+
 def planned_calls(metafunc: pytest.Metafunc) -> list[Any]:
     """The live list of a function's parameter sets, each with its `marks` and `params`."""
     return metafunc._calls

@@ -1,0 +1,25 @@
+import pytest
+from harness import TEN
+
+NATIVE = pytest.param("tool.pytest", marks=pytest.mark.skipif(pytest.version_tuple < (9,), reason="new in pytest 9"))
+pytestmark = pytest.mark.parametrize("table", [NATIVE, "tool.pytest.ini_options"])
+
+
+def configure(project, table, *lines):
+    (project.path / "pytest.ini").unlink(missing_ok=True)
+    project.write("pyproject.toml", "\n".join([f"[{table}]", 'filterwarnings = ["error"]', *lines]))
+    return project.suite(TEN + "    assert n")
+
+
+def test_options_take_tomls_own_types(project, table):
+    numbers = ["potato_concurrency = 8", "potato_repeat = 2", "potato_min_pass_rate = 0.9", "potato_suite = 2027"]
+    others = ['potato_threshold = ["correct=0.5"]', 'potato_report = "r.md"', "potato_no_gate = false"]
+    configure(project, table, *numbers, *others)
+    project.pytest().expect(0, "18 passed", "r.md")
+    project.pytest(GOOD=4).expect(1, "THRESHOLD FAILED")
+    project.pytest("-o potato_min_pass_rate=0.95").expect(1)
+
+
+def test_a_wrong_value_is_refused_by_name(project, table):
+    for line in ("potato_repeat = 2.5", "potato_shard = [1, 3]", "potato_threshold = [{correct = 0.8}]"):
+        configure(project, table, line).pytest().expect(4, f"Example: {line.split()[0]}")
