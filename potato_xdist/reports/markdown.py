@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from potato_xdist.reports import view
+from potato_xdist.scoring.summary import Summary
 from potato_xdist.text import inert, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}
@@ -37,11 +38,19 @@ def _table(header: Sequence[str], rows: Sequence[Iterable[str]]) -> Iterator[str
         yield f"\nand {len(rows) - _MAX_ROWS} more"
 
 
+def _without_quotes(summary: Summary) -> Summary:
+    """In a gap or a problem, whatever is quoted from the user's program follows the first line."""
+    bare = summary.copy()
+    bare["gaps"] = [gap.partition("\n")[0] for gap in summary["gaps"]]
+    bare["problems"] = [problem.partition("\n")[0] for problem in summary["problems"]]
+    return bare
+
+
 def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     summary = experiment.summary
     yield f"## {_ICONS.get(summary['verdict'], '❌')} {summary['verdict'].upper()}: {_code(experiment.title)}"
     yield f"\n{view.tally(summary)}\n"
-    for headline, *explanation in view.failures(summary):
+    for headline, *explanation in view.failures(summary if quotes else _without_quotes(summary)):
         yield f"- {_code(headline)}"
         yield from (f"  - {_code(line)}" for line in explanation)
 

@@ -2,6 +2,7 @@ import csv
 import json
 from xml.etree import ElementTree
 
+import pytest
 from harness import TEN
 
 GATE = "--potato-threshold correct=0.8 --potato-threshold 'max(correct)>=1'"
@@ -35,6 +36,23 @@ def test_the_job_summary_quotes_nothing_unless_asked(project):
         project.pytest(f"{GATE} {mode}", GITHUB_STEP_SUMMARY=summary).expect(1)
         written[mode] = ("THRESHOLD FAILED" in summary.read_text(), "answer" in summary.read_text())
     assert list(written.values()) == [(True, False), (True, True), (False, False), (False, False)]
+
+
+@pytest.mark.parametrize(
+    ("source", "headline"),
+    [
+        ("raise ValueError('private\\nprivate')", "test_other.py could not be collected"),
+        ("def test_stop(request): request.session.shouldstop = 'private\\nprivate'", "pytest exited with 2"),
+        ("def test_exit(potato_eval): pytest.exit('private')\ndef test_next(potato_eval): pass", "test_next"),
+    ],
+)
+def test_the_job_summary_names_what_stopped_a_run_without_quoting_it(project, source, headline):
+    project.suite(TEN, "test_first.py").suite(source, "test_other.py")
+    summary = project.write("summary.md", "")
+    project.pytest(f"{GATE} --potato-report=r.md", GITHUB_STEP_SUMMARY=summary)
+    assert headline in summary.read_text()
+    assert "private" not in summary.read_text()
+    assert "private" in (project.path / "r.md").read_text()
 
 
 def test_the_job_summary_stays_under_githubs_limit(project):
