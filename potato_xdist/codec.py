@@ -7,6 +7,7 @@ import numbers
 import re
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
@@ -16,6 +17,7 @@ from uuid import UUID
 
 import orjson
 
+from potato_xdist.redaction import without_secrets
 from potato_xdist.text import shorten, utf8
 
 MAX_SIZE = 16_000_000  # characters in one logged value
@@ -73,6 +75,11 @@ def as_score(key: str, score: Any) -> float:
 
 def _as_number(key: str, score: Any) -> Any:
     __tracebackhide__ = True
+    if hasattr(score, "__array__") and getattr(score, "shape", None) == ():
+        with suppress(Exception):  # a tensor on a GPU, or one with a gradient, only has item()
+            score = (score if hasattr(score, "mask") else score.__array__())[()]
+        if getattr(score, "mask", False):  # numpy.ma.masked, whose item() is 0.0
+            raise ValueError(f"the score for {key!r} is masked, so it has no value: log a number, or raise an error")
     if hasattr(score, "dtype") and getattr(score, "ndim", None) == 0:
         # By way of its digits, float32(0.7) stays 0.7 and doesn't become 0.699999988.
         score = Decimal(str(score)) if isinstance(score, numbers.Real) else score.item()
@@ -163,6 +170,8 @@ def _simpler(value: Any) -> Any:
         return value.value
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, BaseException):
+        return without_secrets(_stand_in(value))
     if isinstance(value, set | frozenset):
         return sorted(value, key=_stand_in)
     if isinstance(value, date | time):

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from potato_xdist.codec import as_score
+from potato_xdist.codec import as_score, as_text, plain
+from potato_xdist.redaction import without_secrets
 from potato_xdist.text import shorten
 
 __tracebackhide__ = True
@@ -115,13 +116,15 @@ def _judgements(answer: Any, evaluator: Any, key: str | None) -> Answer:
         metadata = get("metadata") if isinstance(get("metadata"), Mapping) else {}
         comment = get("comment") or get("reasoning") or metadata.get("rationale")
         if score is None or get("error"):
-            why = get("error") or comment or repr(answer)
-            raise EvaluatorError(f"{_label(evaluator, key)} returned no score: {shorten(str(why), 500)}")
+            why = without_secrets(str(get("error") or comment or repr(answer)))
+            raise EvaluatorError(f"{_label(evaluator, key)} returned no score: {shorten(why, 500)}")
         name = key or own_key or name_of(evaluator)
         if name == "<lambda>":
             raise EvaluatorError("a lambda has no name to log its score under: pass key=")
         if is_list and (key or not own_key):
             name = f"{name}:{own_key or position}"
+        if comment is not None:  # a judge that catches an error often quotes it here
+            comment = without_secrets(as_text(plain(comment)))
         try:
             judgements.append(Judgement(str(name), as_score(str(name), score), comment))
         except (TypeError, ValueError) as error:

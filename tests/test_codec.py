@@ -99,6 +99,9 @@ def test_json_data_is_stored_unchanged(value):
         (numpy.int8(2), 2),
         (numpy.bool_(False), 0),
         (numpy.array(0.5), 0.5),
+        (numpy.array(0.7, "float32"), 0.7),
+        (numpy.ma.array(0.7, "float32"), 0.7),
+        (numpy.array(True), 1),
     ],
 )
 def test_numbers_of_every_kind_are_scores(score, number):
@@ -110,4 +113,10 @@ def test_numbers_of_every_kind_are_scores(score, number):
 )
 def test_anything_else_is_refused_by_key(score):
     with pytest.raises((TypeError, ValueError), match="'accuracy'"):
+        as_score("accuracy", score)
+
+
+@pytest.mark.parametrize("score", [numpy.ma.masked_invalid([math.nan]).mean(), numpy.ma.array(0.5, mask=True)])
+def test_a_masked_score_is_refused(score):
+    with pytest.raises(ValueError, match="'accuracy' is masked"):
         as_score("accuracy", score)
