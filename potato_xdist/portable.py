@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from pathlib import Path
 
 
 def relative_path(path: str | os.PathLike[str], start: str | os.PathLike[str] = ".") -> str:
@@ -15,10 +16,42 @@ def relative_path(path: str | os.PathLike[str], start: str | os.PathLike[str] = 
     return path.replace(os.sep, "/")
 
 
+class FolderInIds:
+    """A folder, as test ids spell it. pytest escapes backslashes, and letters that are not ASCII."""
+
+    def __init__(self, folder: Path) -> None:
+        self._separators = {  # by the folder's spelling
+            spell(str(path).replace(os.sep, separator) + separator): spell(separator)
+            for path in (folder, folder.resolve())
+            for separator in (os.sep, "/")
+            for spell in (_escape, str)
+            if path.parent != path
+        }
+        self.is_in = re.compile("|".join(map(re.escape, self._separators)) or "(?!)").search
+
+    def remove(self, text: str) -> str:
+        """Make the paths in this folder relative, with forward slashes, so that every system agrees."""
+        for spelling, separator in self._separators.items():
+            before, *paths = text.split(spelling)
+            text = before + "".join(paths).replace(separator, "/")
+        return text
+
+
+def _escape(text: str) -> str:
+    return text.encode("unicode_escape").decode()
+
+
 def command_line(arguments: Iterable[str]) -> str:
     """A command to paste into this system's shell."""
-    if os.name != "nt":
-        return shlex.join(arguments)
-    # cmd.exe knows only double quotes, and PowerShell takes them too.
-    escaped = (each.replace('"', r"\"") for each in arguments)
-    return " ".join(each if re.fullmatch(r"[\w=:./\\-]+", each) else f'"{each}"' for each in escaped)
+    return " ".join(map(quote_for_windows, arguments)) if os.name == "nt" else shlex.join(arguments)
+
+
+def quote_for_windows(argument: str) -> str:
+    """cmd.exe knows only double quotes, and PowerShell takes them too."""
+    if re.fullmatch(r"[\w=:./\\-]+", argument):
+        return argument
+    if re.search(r"[$`]", argument) and "PROMPT" not in os.environ:  # only cmd.exe sets PROMPT
+        return "'" + argument.replace("'", "''") + "'"  # in double quotes, PowerShell would expand it
+    # Not \" for a quote: cmd.exe would take it for the end, and act on a & or | after it.
+    argument = re.sub(r'(\\+)(?="|\Z)', r"\1\1", argument).replace('"', '""')
+    return f'"{argument}"'

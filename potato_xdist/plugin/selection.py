@@ -15,6 +15,7 @@ from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.messages import Plan
+from potato_xdist.portable import FolderInIds
 from potato_xdist.results import Identity, Json, function_of
 from potato_xdist.settings import Settings
 from potato_xdist.shards.entries import PlanDigests
@@ -46,7 +47,7 @@ class Selection:
     ) -> None:
         self.config = config
         self.settings = settings
-        self._root = str(config.rootpath) if config.rootpath.parent != config.rootpath else "\0"
+        self._root = FolderInIds(config.rootpath)
         self._has_group_suffixes = getattr(config.option, "loadgroup", False)
         self.whole = list(dict.fromkeys([*unsplit, *items]) if settings.presplit else items)
         self.names = {item: self._name(item) for item in self.whole}
@@ -107,9 +108,9 @@ class Selection:
         name = item.nodeid
         if self._has_group_suffixes and (group := xdist_group(item)):
             name = name.removesuffix(f"@{group}")
-        if self._root in name:  # a parameter that is a path in the checkout
+        if self._root.is_in(name):  # a parameter that is a path in the checkout
             function = function_of(name)
-            name = function + name[len(function) :].replace(self._root + "/", "")
+            name = function + self._root.remove(name[len(function) :])
         return utf8(name)
 
     def _identify(self, item: pytest.Item) -> Identity:
