@@ -8,10 +8,12 @@ from potato_xdist import finalize
 from potato_xdist.cli.console import Progress, display
 from potato_xdist.errors import PASSED, PotatoError
 from potato_xdist.reports import data, terminal, view
+from potato_xdist.reports.stale import remove_reports
 from potato_xdist.results import Findings, Json
 from potato_xdist.scoring.comparison import Pairing
 from potato_xdist.scoring.verdict import Scope, judge
 from potato_xdist.settings import Gate, Settings
+from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store.backends import open_store
@@ -24,10 +26,11 @@ _GATE_OPTIONS = {each.name for each in fields(Gate)}
 
 def merge(arguments: Namespace, given: Json) -> int:
     settings = Settings.of(given)
+    remove_reports(settings.report)
     paths = arguments.paths or [Path(settings.store, "shards")]
     with Progress("reading shards") as progress:
         try:
-            run = Run(select_jobs(find_jobs(paths), arguments.run_id))
+            run = Run(select_jobs(find_jobs(paths), arguments.run_id, CurrentRun.here(bool(arguments.paths))))
             settings = _settings_of(run, given)
             baseline = finalize.baseline_for(settings, settings.experiment, run.jobs, run.findings.notes)
         except PotatoError as error:

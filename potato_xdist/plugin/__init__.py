@@ -1,5 +1,6 @@
 """The pytest plugin. Every pytest run loads this module, so it imports the rest only as that is needed."""
 
+import os
 import sys
 from collections.abc import Generator
 from typing import Any
@@ -9,6 +10,7 @@ import pytest
 from potato_xdist.plugin import markers, options, potato
 from potato_xdist.plugin.collector import Collector
 from potato_xdist.plugin.controller import Controller
+from potato_xdist.plugin.launch import Launch
 from potato_xdist.plugin.link import CHANNEL, Link, LocalLink, WorkerLink
 
 # Quoted, or typing's cache would keep our module, and through its loader every report, alive into Python's shutdown.
@@ -17,6 +19,43 @@ _COLLECTOR: "pytest.StashKey[Collector]" = pytest.StashKey()
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.declare(parser, already_declared=potato.take_over(pluginmanager))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, Any]:
+    # A worker can't yet be told from a run that is nested in one, so both wait for pytest_configure.
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        return (yield)
+    launch = _begin(early_config, is_early=True)
+    try:
+        return (yield)
+    except BaseException as error:
+        is_refused = isinstance(error, SystemExit) and launch.refuses(error.code, "sys.exit()")
+        launch.release()
+        if is_refused:
+            raise SystemExit(pytest.ExitCode.TESTS_FAILED) from None
+        raise
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    launch = Launch.of(config)
+    try:
+        status = yield
+        return pytest.ExitCode.TESTS_FAILED if launch.refuses(status, "pytest.exit() or a plugin") else status
+    except SystemExit as stop:
+        if launch.refuses(stop.code, "sys.exit()"):
+            return pytest.ExitCode.TESTS_FAILED
+        raise
+    finally:
+        launch.release()
+
+
+def _begin(config: pytest.Config, is_early: bool) -> Launch:
+    launch = Launch.of(config)
+    if settings := options.peek(config, is_early):
+        launch.begin(settings)
+    return launch
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -29,7 +68,8 @@ def pytest_configure(config: pytest.Config) -> None:
             return
         link: Link = WorkerLink(workerinput)
     else:
-        controller = Controller(config, options.load(config))
+        launch = _begin(config, is_early=False)
+        controller = Controller(config, options.load(config, launch.removed_reports), launch)
         config.pluginmanager.register(controller, "potato_xdist.controller")
         link = LocalLink(controller.settings, controller.answer)
     config.stash[_COLLECTOR] = collector = Collector(config, link)

@@ -12,6 +12,7 @@ import pytest
 
 from potato_xdist.errors import PotatoError
 from potato_xdist.plugin import private, timings
+from potato_xdist.plugin.launch import Launch
 from potato_xdist.plugin.link import ControllerLink, LocalLink, Peer
 from potato_xdist.plugin.options import is_dry
 from potato_xdist.settings import Settings
@@ -24,9 +25,10 @@ if TYPE_CHECKING:
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, launch: Launch) -> None:
         self.config = config
         self.settings = settings
+        self._launch = launch
         self._links: dict[str, ControllerLink] = {}
         self._job: Job | None = None
         self._watcher: Watcher | None = None
@@ -66,7 +68,8 @@ class Controller:
     def _start_job(self, peer: Peer, plan: "Plan") -> "Job":
         from potato_xdist.plugin.job import Job
 
-        self._job = self._job or Job(self.config, self.settings, plan)
+        self._launch.guard_exit()
+        self._job = self._job or Job(self.config, self.settings, plan, self._launch.start_marks)
         if isinstance(peer, LocalLink):
             self._watch(self._job)
         return self._job
@@ -74,8 +77,12 @@ class Controller:
     def _watch(self, job: "Job") -> None:
         from potato_xdist.plugin.watcher import Watcher
 
-        self._watcher = Watcher(self.config, job, self._links)
+        self._watcher = Watcher(self._session, job, self._links)
         self.config.pluginmanager.register(self._watcher, "potato_xdist.watcher")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -127,6 +134,7 @@ class Controller:
             except pytest.exit.Exception as stop:  # pytest would apply its code after us, and a 0 would hide a miss
                 session.exitstatus = stop.returncode or session.exitstatus
             self._end(session)
+            self._launch.has_passed = session.exitstatus == pytest.ExitCode.OK
         except KeyboardInterrupt:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
             if self._job:
@@ -141,4 +149,6 @@ class Controller:
         elif not is_refused and (self._job or self.settings.wants_a_run):
             from potato_xdist.plugin.ending import end_session
 
-            end_session(session, self.settings, self._job, self._watcher, self._collection_errors)
+            end_session(
+                session, self.settings, self._job, self._watcher, self._collection_errors, self._launch.start_marks
+            )

@@ -1,5 +1,6 @@
 """Ends a session: seals the job, finalizes it, prints the summary and sets the exit status."""
 
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -29,11 +30,12 @@ def end_session(
     job: Job | None,
     watcher: Watcher | None,
     collection_errors: list[pytest.CollectReport],
+    start_marks: list[Path],
 ) -> None:
     is_green = is_excused = False
     try:
-        job = job or Job(session.config, settings, None)
-        watcher = watcher or Watcher(session.config, job, {})
+        job = job or Job(session.config, settings, None, start_marks)
+        watcher = watcher or Watcher(session, job, {})
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
         timings.remember(session.config, watcher.seconds, job.name)
@@ -75,9 +77,7 @@ def _seal(session: pytest.Session, job: Job, watcher: Watcher, collection_errors
     return Seal(
         status=int(session.exitstatus),
         stopped=redact(watcher.interruption or str(session.shouldfail or session.shouldstop or "")),
-        only_cases_failed=session.exitstatus == _FAILED
-        and not unexcused
-        and 0 < len(watcher.failures) == session.testsfailed,
+        only_cases_failed=session.exitstatus == _FAILED and not unexcused and watcher.explains_all_failures(),
         unexcused=sorted(unexcused),
         collection_errors=[
             redact(f"{report.nodeid} could not be collected\n{_last_line(report.longreprtext)}")

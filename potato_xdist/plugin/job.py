@@ -16,10 +16,12 @@ from potato_xdist.finalize import baseline_for
 from potato_xdist.plugin.link import Peer
 from potato_xdist.plugin.messages import Plan, Ticket
 from potato_xdist.plugin.resume import find_resumed
+from potato_xdist.plugin.start_mark import earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.workspace import Workspace
 from potato_xdist.portable import relative_path
 from potato_xdist.scoring.comparison import Baseline, no_shared_cases
 from potato_xdist.settings import Settings
+from potato_xdist.shards.builds import current_build
 from potato_xdist.shards.entries import (
     CONTROLLER,
     Crash,
@@ -28,13 +30,12 @@ from potato_xdist.shards.entries import (
     OtherTests,
     OwnCases,
     OwnTests,
-    RunIdentity,
     Seal,
     SealedFile,
     WorkerDown,
 )
 from potato_xdist.shards.files import Shard, ShardWriter
-from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs, job_in_name
+from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs
 from potato_xdist.shards.rows import Rows
 from potato_xdist.text import counted, utf8
 
@@ -42,7 +43,7 @@ from potato_xdist.text import counted, utf8
 class Job:
     """Making one checks all that can be checked before a test runs. `plan` is None if collection never finished."""
 
-    def __init__(self, config: pytest.Config, settings: Settings, plan: Plan | None) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, plan: Plan | None, start_marks: list[Path]) -> None:
         if plan and config.getoption("dist", "no") == "each":
             raise UsageError(
                 "--dist each runs every eval case once in each worker. Use --dist load or --potato-repeat."
@@ -77,25 +78,23 @@ class Job:
 
         last = self._earlier[-1].files[CONTROLLER].path.parent if self._earlier else None
         self.folder = self.workspace.claim(self.id, last)
-        earlier = self.folder.rglob(file_name(self.head.run, self.head.part, "*", "*"))
-        self.head.follows = sorted({*filter(None, map(job_in_name, earlier)), *self.head.resumes})
+        self.head.follows = sorted(earlier_jobs(self.folder, self.head.run, self.head.part).union(self.head.resumes))
         self._file = ShardWriter(self.path(CONTROLLER), self.head)
+        remove_start_marks(start_marks)
         if plan:
             self._file.write(OwnTests(plan.tests))
             self._file.write(OwnCases(plan.cases))
             self._file.write(OtherTests(plan.others))
 
     def _describe(self, config: pytest.Config, settings: Settings) -> Head:
-        commit = provenance.commit(config.rootpath)
-        part, parts = settings.shard or (1, 1)
         test_files = {test.partition("::")[0] for test in self.plan.tests} if self.plan else ()
-        run_id = settings.run_id or provenance.ci_run_id() or commit or "local"
         return Head(
             job=self.id,
             role=CONTROLLER,
-            run=RunIdentity(run_id, commit, settings.experiment, settings.suite, parts),
-            part=part,
+            run=identify_run(config.rootpath, settings),
+            part=settings.shard[0] if settings.shard else 1,
             attempt=provenance.ci_attempt(),
+            build=current_build(),
             started=time.time(),
             plan=self.plan.digests if self.plan else None,
             gate=settings.gate,

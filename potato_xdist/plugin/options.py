@@ -1,7 +1,9 @@
 """Our options, as pytest's command line and ini file carry them."""
 
+import copy
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -38,16 +40,34 @@ def declare(parser: pytest.Parser, already_declared: Collection[str]) -> None:
             parser.addini(_ini_name(option), option.help, type="bool", default=None)
 
 
-def load(config: pytest.Config) -> Settings:
+def _origins(config: pytest.Config) -> list[Origin]:
     here = config.invocation_params.dir
-    origins = [
+    return [
         Origin(lambda option: config.getoption(_flag(option)), _flag, here),
         environment(),
         Origin(lambda option: _from_ini(config, option), _ini_name, config.inipath.parent if config.inipath else here),
     ]
+
+
+def peek(config: pytest.Config, is_early: bool) -> Settings | None:
+    """The settings, less any that are wrong, or None if no test is to run. `is_early` is before conftest.py loads."""
+    if is_early:  # pytest has parsed the command line, but not yet into `config.option`
+        config = copy.copy(config)
+        config.option = config.known_args_namespace
+    if is_dry(config) or any(config.getoption(name, None) for name in ("help", "version", "markers")):
+        return None
+    origins = _origins(config)
+    given: dict[str, object] = {}
+    for option in OPTIONS:
+        with suppress(UsageError):  # `load` reports it; and one mistyped report must not hide the others
+            given |= resolve([option._replace(parse=str) if option.name == "report" else option], origins)
+    return Settings.of(given)
+
+
+def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings:
     try:
-        _refuse_a_moved_rootdir(config)
-        settings = Settings.of(resolve(OPTIONS, origins))
+        _refuse_a_moved_rootdir(config, removed_files)
+        settings = Settings.of(resolve(OPTIONS, _origins(config)))
         if not settings.shard:  # a part's baseline may be given to `merge`
             settings.gate.validate()
         if settings.presplit and not settings.shard:
@@ -76,13 +96,13 @@ def _as_text(value: object) -> str:
     return str(value)
 
 
-def _refuse_a_moved_rootdir(config: pytest.Config) -> None:
+def _refuse_a_moved_rootdir(config: pytest.Config, removed_files: Collection[str]) -> None:
     """pytest finds its ini file before it knows our options, and takes a value that exists for a test path."""
     flags = {_flag(option) for option in OPTIONS if option.metavar}
     for flag, value in pairwise(map(str, config.invocation_params.args)):
         if (
             flag in flags
-            and os.path.exists(value)
+            and (os.path.exists(value) or os.path.abspath(value) in removed_files)
             and private.rightful_root(config) != (config.rootpath, config.inipath)
         ):
             raise UsageError(

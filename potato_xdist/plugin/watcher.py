@@ -11,17 +11,25 @@ from potato_xdist.text import utf8
 
 
 class Watcher:
-    def __init__(self, config: pytest.Config, job: Job, links: Mapping[str, ControllerLink]) -> None:
+    def __init__(self, session: pytest.Session, job: Job, links: Mapping[str, ControllerLink]) -> None:
         self.failures: list[tuple[str, str | None]] = []  # node id and phase
         self.seconds: dict[str, float] = {}  # of each test's call, by node id
         self.interruption = ""
-        self._maxfail = config.getoption("maxfail")
+        self._maxfail = session.config.getoption("maxfail")
+        self._session = session
+        self._explained = 0  # the most that pytest's count of failures can be, by the reports so far
+        self._has_other_failures = False
         self._job = job
         self._links = links
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.outcome == "failed" and not hasattr(report, "wasxfail"):  # just what pytest counts
+        is_failure = report.outcome == "failed" and not hasattr(report, "wasxfail")  # just what pytest counts
+        self._has_other_failures |= self._session.testsfailed > self._explained
+        self._explained = self._session.testsfailed + is_failure  # a retry plugin may have lowered the count
+        if str(report.outcome) == "rerun":  # this attempt's subtests have already been reported as failed
+            self.failures = [failure for failure in self.failures if failure[0] != report.nodeid]
+        elif is_failure:
             self.failures.append((report.nodeid, report.when))
             if len(self.failures) == self._maxfail:
                 self._stop_workers(f"stopping after {self._maxfail} failures")
@@ -29,6 +37,10 @@ class Watcher:
             self.seconds[report.nodeid] = report.duration
         elif report.when == "teardown" and (node := getattr(report, "node", None)):
             self._job.writers.add(node.gateway.id)
+
+    def explains_all_failures(self) -> bool:
+        """Whether tests failed, and no plugin has counted a failure of its own, as pytest-cov does."""
+        return bool(self.failures) and not self._has_other_failures and self._session.testsfailed <= self._explained
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interruption = str(excinfo.value) or "interrupted"

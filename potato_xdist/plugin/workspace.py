@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,9 +11,11 @@ import pytest
 from filelock import FileLock, Timeout
 
 from potato_xdist.errors import UsageError
+from potato_xdist.locks import has_locks
 from potato_xdist.settings import Settings
 
 KEPT_RUNS = 10
+_IDLE_SECONDS = 24 * 3600  # without locks, a run that has written nothing for this long counts as over
 
 
 class Workspace:
@@ -33,14 +36,15 @@ class Workspace:
         if self._is_store:
             return self.root
         folder = resumed or self.root / job
-        self._lock = FileLock(folder.with_suffix(".lock"), timeout=0, thread_local=False)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise UsageError("the run to resume is still going. Wait for it, or stop it.") from None
-        except OSError:  # a file system without locks; the lock only keeps other runs from pruning this one
-            self._lock = None
-        self._prune(self.root)
+        if has_locks(self.root):
+            self._lock = FileLock(folder.with_suffix(".lock"), timeout=0, thread_local=False)
+            try:
+                self._lock.acquire()
+            except Timeout:
+                raise UsageError("the run to resume is still going. Wait for it, or stop it.") from None
+            except OSError:  # the lock only keeps other runs from pruning or resuming this one
+                self._lock = None
+        self._prune(self.root, folder)
         return folder
 
     def release(self, folder: Path, is_needed: bool) -> None:
@@ -49,14 +53,20 @@ class Workspace:
         if self.root is None and not is_needed:
             shutil.rmtree(folder, ignore_errors=True)
 
-    @staticmethod
-    def _prune(root: Path) -> None:
+    def _prune(self, root: Path, own: Path) -> None:
         with suppress(OSError):  # another run is pruning too
             folders = sorted((path for path in root.iterdir() if path.is_dir()), key=lambda path: path.stat().st_mtime)
             for folder in folders[: 1 - KEPT_RUNS]:
-                with suppress(Timeout), FileLock(folder.with_suffix(".lock"), timeout=0):
+                if self._lock:
+                    with suppress(Timeout), FileLock(folder.with_suffix(".lock"), timeout=0):
+                        shutil.rmtree(folder)
+                        folder.with_suffix(".lock").unlink()
+                elif folder != own and _is_idle(folder):
                     shutil.rmtree(folder)
-                    folder.with_suffix(".lock").unlink()
+
+
+def _is_idle(folder: Path) -> bool:
+    return all(time.time() - path.stat().st_mtime > _IDLE_SECONDS for path in (folder, *folder.iterdir()))
 
 
 def _cache_folder(config: pytest.Config) -> Path | None:

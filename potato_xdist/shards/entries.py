@@ -9,6 +9,7 @@ from potato_xdist.results import Identity
 from potato_xdist.settings import Gate
 
 CONTROLLER = "job"  # the role of the file that describes a job; the other roles are its test processes
+START_MARK = "start"  # the role of the only file of a job that died before it could describe itself
 
 
 class RunIdentity(Struct, frozen=True, omit_defaults=True):
@@ -31,6 +32,13 @@ class RunIdentity(Struct, frozen=True, omit_defaults=True):
         return None if self.id in (self.commit, "local") else self.id
 
 
+class Build(Struct, frozen=True):
+    """The CI run that a job was in, whatever id the user gave to the run."""
+
+    id: str
+    pipeline: str
+
+
 class PlanDigests(Struct, frozen=True):
     """What a job was to run, in few enough bytes to compare with other jobs."""
 
@@ -51,6 +59,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     run: RunIdentity
     part: int
     attempt: int  # the CI system's
+    build: Build | None = None
     follows: list[str] = []  # the jobs that ran this part before, in the same store
     resumes: list[str] = []  # those of them whose results it keeps
 
@@ -71,6 +80,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
             run=self.run,
             part=self.part,
             attempt=self.attempt,
+            build=self.build,
             follows=self.follows,
             resumes=self.resumes,
         )

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from potato_xdist.errors import InputError
+from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.entries import CONTROLLER, Head, PlanDigests, RunIdentity
 from potato_xdist.shards.files import MAGIC, Shard
 from potato_xdist.text import listing
 
-_NAME = re.compile(r"potato-[0-9a-f]{8}-\d+of\d+-(?P<job>[0-9a-f]{12})-.+\.jsonl")
+_NAME = re.compile(r"potato-(?P<run>[0-9a-f]{8})-\d+of\d+-(?P<job>[0-9a-f]{12})-.+\.jsonl")
 
 
 def file_name(run: RunIdentity, part: int, job: str, role: str) -> str:
@@ -77,7 +78,8 @@ def find_jobs(paths: Iterable[Path]) -> ShardScan:
         try:
             shard = Shard.open(path)
         except InputError as error:
-            unreadable[path] = error
+            if os.path.lexists(path):  # else a job has just removed its start mark
+                unreadable[path] = error
         else:
             jobs[shard.head.job].add(shard)
     return ShardScan(dict(jobs), unreadable)
@@ -115,10 +117,10 @@ class SelectedJobs:
     notes: list[str] = field(default_factory=list)
 
 
-def select_jobs(scan: ShardScan, wanted: str | None = None) -> SelectedJobs:
+def select_jobs(scan: ShardScan, wanted: str | None = None, current: CurrentRun | None = None) -> SelectedJobs:
     if scan.unreadable and not scan.jobs:
         raise next(iter(scan.unreadable.values()))
-    jobs = _one_run(list(scan.jobs.values()), wanted)
+    jobs = _one_run(list(scan.jobs.values()), wanted, current)
     selected = SelectedJobs(jobs[0].head.run, {})
     by_part = defaultdict(list)
     for job in jobs:
@@ -133,7 +135,11 @@ def select_jobs(scan: ShardScan, wanted: str | None = None) -> SelectedJobs:
             selected.notes.append(f"{last.label}ran {len(executions)} times, and {winner} stands for it")
     replaced = {job.id for job in jobs}.union(*(job.head.follows for job in jobs))
     replaced -= {each for chain in selected.parts.values() for each in (chain[-1].id, *chain[-1].head.resumes)}
-    selected.gaps += [str(error) for path, error in scan.unreadable.items() if job_in_name(path) not in replaced]
+    other_runs = {job.head.run.key for job in scan.jobs.values()} - {selected.run.key}
+    for path, error in scan.unreadable.items():
+        name = _NAME.fullmatch(path.name)
+        if not name or (name["job"] not in replaced and name["run"] not in other_runs):
+            selected.gaps.append(str(error))
     if missing := [f"{part}/{selected.run.parts}" for part in range(1, selected.run.parts + 1) if part not in by_part]:
         selected.gaps.append(
             f"missing part {listing(missing, 50)}: no shard of it was found. "
@@ -151,18 +157,28 @@ def resumed_chain(last: StoredJob, scan: ShardScan, gaps: list[str]) -> list[Sto
     return [*(scan.jobs[each] for each in last.head.resumes if each in scan.jobs), last]
 
 
-def _one_run(jobs: Sequence[StoredJob], wanted: str | None) -> list[StoredJob]:
+def _one_run(jobs: Sequence[StoredJob], wanted: str | None, current: CurrentRun | None) -> list[StoredJob]:
     runs = defaultdict(list)
     for job in jobs:
         runs[job.head.run.key].append(job)
     if not runs:
         raise InputError("no shard files found. Give the folders that hold the shards of the --potato-shard jobs.")
     matching = {key: each for key, each in runs.items() if wanted in (None, key, each[0].head.run.id)}
+    if current and wanted is None:
+        heads = {key: [job.head for job in each] for key, each in runs.items()}
+        matching = {key: runs[key] for key in runs if current.is_run_of(heads[key])}
+        matching = matching or {key: runs[key] for key in runs if current.may_stand_in(heads[key])}
     if len(matching) == 1:
         return next(iter(matching.values()))
     lines = [_describe_run(each) for _, each in sorted((matching or runs).items())]
-    problem = f"the input holds {len(matching)} different runs" if matching else f"the input holds no run {wanted!r}"
     remedy = "Pick one with --run-id and the key on its left, or give only that run's files."
+    if matching:
+        problem = f"the input holds {len(matching)} different runs"
+    elif current and wanted is None:
+        problem = f"the input holds no shard of the current run ({current.name}), only of others"
+        remedy = "Run this run's parts first. To merge another run, give --run-id and the key on its left."
+    else:
+        problem = f"the input holds no run {wanted!r}"
     raise InputError("\n".join([f"{problem}:", *lines, remedy]))
 
 

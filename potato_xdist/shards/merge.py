@@ -14,11 +14,13 @@ from potato_xdist.errors import InputError
 from potato_xdist.results import FAULTY, Findings, Json, function_of, result
 from potato_xdist.settings import Gate
 from potato_xdist.shards.consistency import check_parts
-from potato_xdist.shards.entries import CONTROLLER, Crash, OwnCases, OwnTests, Seal, WorkerDown
+from potato_xdist.shards.entries import CONTROLLER, START_MARK, Crash, OwnCases, OwnTests, Seal, WorkerDown
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob
 from potato_xdist.shards.rows import Rows
 from potato_xdist.text import counted, listing
+
+_NOT_COLLECTED = "pytest stopped before it had collected the tests. See the job's output for the cause, and rerun it."
 
 
 class Run:
@@ -77,10 +79,12 @@ class Run:
         self.test_outcomes = self._rows.start_part()
         first_row = len(self.table.ids)
         blamed: set[str] = set()
-        seal = None
+        seal, last = None, chain[-1]
+        if START_MARK in last.files:
+            self.findings.gaps.append(last.label + _NOT_COLLECTED)
+            return
         for job in chain:
             seal = self._read_job(job, chain, blamed)
-        last = chain[-1]
         if CONTROLLER not in last.files:
             return
         if seal is None:
@@ -89,7 +93,7 @@ class Run:
                 "Rerun it; --potato-resume keeps its finished cases."
             )
         elif not last.head.plan:
-            self.findings.gaps.append(f"{last.label}pytest stopped before it had collected the tests. Rerun the job.")
+            self.findings.gaps.append(last.label + _NOT_COLLECTED)
         self._account(last, seal or Seal(status=0), blamed, first_row)
 
     def _read_job(self, job: StoredJob, chain: Sequence[StoredJob], blamed: set[str]) -> Seal | None:

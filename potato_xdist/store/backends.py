@@ -37,11 +37,11 @@ class Store(ABC):
 
     def add(self, head: Json, encode: Callable[[Json], Iterable[bytes]]) -> tuple[Record, bool]:
         """Store a run under the next id, unless it is there already. Returns its record, and whether that is new."""
-        from filelock import FileLock
+        from potato_xdist.locks import locked
 
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / "experiments.lock", timeout=_LOCK_SECONDS):
+            with locked(self.folder / "experiments.lock", _LOCK_SECONDS):
                 for record in self.records():
                     same_run = record.head["metadata"].get("results_key") == head["metadata"]["results_key"]
                     if same_run and record.head["dataset_name"] == head["dataset_name"]:

@@ -46,7 +46,7 @@ def test_no_gate_shows_a_miss_and_its_record_is_no_baseline(project):
 
 @pytest.mark.parametrize("how", ["", "-n 2"])
 def test_an_idle_plugin_prints_writes_and_imports_nothing(project, how):
-    check = "assert not {'orjson', 'filelock', 'rapidfuzz', 'jinja2'} & set(sys.modules)"
+    check = "assert not {'orjson', 'msgspec', 'filelock', 'rapidfuzz', 'jinja2'} & set(sys.modules)"
     project.write("conftest.py", f"import sys\ndef pytest_unconfigure(): {check}")
     done = project.suite(f"import sys\ndef test_plain(): {check}").pytest(how).expect(0)
     assert "potato" not in done.out
