@@ -9,7 +9,7 @@ import time
 from measure import Timed, against, command, peer, side_by_side, text
 
 from potato_xdist.case import Attempt
-from potato_xdist.results import Identity
+from potato_xdist.results import CaseKey, Ending
 from potato_xdist.settings import Gate
 from potato_xdist.shards.entries import CONTROLLER, Head, OtherTests, OwnCases, OwnTests, PlanDigests, RunIdentity, Seal
 from potato_xdist.shards.files import ShardWriter
@@ -74,17 +74,17 @@ def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "sim
             writer = ShardWriter(paths[role], head.for_worker(role))
             journal = Journal(writer)
             for name in own[number::3]:
-                attempt = Attempt(journal, Identity(name, name))
+                attempt = Attempt(journal, CaseKey(name, name))
                 attempt.handle.log_inputs({"question": name[-8:]})
                 attempt.handle.log_outputs(choose.choice(outputs))
                 for key in keys:
                     attempt.handle.log_feedback(key, choose.random() < 0.8 if key == "correct" else choose.random())
-                attempt.write_outcome("passed", choose.random(), None)
+                attempt.write_ending(Ending(), choose.random())
             writer.close()
             files.append([job, role, paths[role].name, paths[role].stat().st_size])
         writer = ShardWriter(paths[CONTROLLER], head)
         writer.write(OwnTests(own))
-        writer.write(OwnCases([Identity(name, name) for name in own]))
+        writer.write(OwnCases([CaseKey(name, name) for name in own]))
         writer.write(OtherTests([] if part else sorted(set(names).difference(own))))
         writer.write(Seal(status=0, files=files))
         writer.close()

@@ -7,8 +7,9 @@ from typing import Any
 
 from potato_xdist import evaluators
 from potato_xdist.codec import as_score, as_text, plain, snapshot
-from potato_xdist.results import FAULTY, Identity
-from potato_xdist.shards.journal import Draft, Journal
+from potato_xdist.redaction import redact, without_secrets
+from potato_xdist.results import FAULTY, CaseKey, Ending
+from potato_xdist.shards.journal import CaseLog, Journal, NotApplicable, Score
 from potato_xdist.text import shorten, utf8
 
 __tracebackhide__ = True
@@ -19,47 +20,48 @@ MAX_NAME = 1_000  # characters in a key or a subcase id
 class Attempt:
     """One execution of one eval test, with all of its subcases. Any thread may log to it."""
 
-    def __init__(self, journal: Journal, case: Identity, overlaps: bool = False) -> None:
+    def __init__(self, journal: Journal, case: CaseKey, overlaps: bool = False) -> None:
         self.journal = journal
-        self.draft = journal.begin(case, overlaps)
-        self.handle = EvalCase(self, self.draft)
+        self.log = journal.begin(case, overlaps)
+        self.handle = EvalCase(self, self.log)
         self.lock = threading.RLock()
         self.is_open = True
         self.process = os.getpid()
-        self.last_used = self.draft  # takes the verdict of the subtest or the exception that comes next
-        self._written: tuple[str, str | None] | None = None
+        self.last_used = self.log  # takes the verdict of the subtest or the exception that comes next
+        self._is_written = False
 
-    def use(self, draft: Draft) -> None:
+    def use(self, log: CaseLog) -> None:
         if not self.is_open:
-            raise RuntimeError(f"{draft.case.id} has ended: wait for its threads and tasks before the test returns")
-        self.last_used = draft
-        self._written = None
+            raise RuntimeError(f"{log.case.id} has ended: wait for its threads and tasks before the test returns")
+        self.last_used = log
+        self._is_written = False
 
-    def blame_subcase(self, outcome: str, error: str | None) -> bool:
-        """Give an outcome to the subcase that was used last, if one was used since the last call."""
-        draft, self.last_used = self.last_used, self.draft
-        if draft is self.draft:
+    def blame_subcase(self, ending: Ending) -> bool:
+        """Give an ending to the subcase that was used last, if one was used since the last call."""
+        log, self.last_used = self.last_used, self.log
+        if log is self.log:
             return False
-        if draft.outcome not in FAULTY and outcome != draft.outcome:
-            draft.outcome, draft.error = outcome, error
-            self._written = None
+        if log.ending.outcome not in FAULTY and ending.outcome != log.ending.outcome:
+            log.ending = Ending(ending.outcome, ending.error)
+            self._is_written = False
         return True
 
-    def write_outcome(self, outcome: str, duration: float, error: str | None) -> None:
+    def write_ending(self, ending: Ending, duration: float) -> None:
         """It may be written again, if pytest's verdict adds to that of the test's body."""
         with self.lock:
             self.is_open = False
-            if self._written != (outcome, error):
-                self.journal.end(self.draft, outcome, duration, error)
-                self._written = (outcome, error)
+            if not self._is_written or ending != self.log.ending:
+                self.log.ending = ending
+                self.journal.end(self.log, duration)
+                self._is_written = True
 
 
 class EvalCase:
     """Logs one eval case. Whatever a method accepts is on disk when it returns."""
 
-    def __init__(self, attempt: Attempt, draft: Draft, parent: "EvalCase | None" = None) -> None:
+    def __init__(self, attempt: Attempt, log: CaseLog, parent: "EvalCase | None" = None) -> None:
         self._attempt = attempt
-        self._draft = draft
+        self._log = log
         self._parent = parent
         self._own_values: dict[str, Any] = {}
         self._subcases: dict[str, EvalCase] = {}
@@ -67,35 +69,45 @@ class EvalCase:
     @property
     def test_id(self) -> str:
         """The case's id in the record."""
-        return self._draft.case.id
+        return self._log.case.id
 
     @property
     def trial(self) -> int:
         """Which trial of a repeated case this is, from 0."""
-        return self._draft.case.trial
+        return self._log.case.trial
 
     def log_inputs(self, inputs: object) -> None:
-        self._log("inputs", inputs)
+        self._log_value("inputs", inputs)
 
     def log_outputs(self, outputs: object) -> None:
-        self._log("outputs", outputs)
+        self._log_value("outputs", outputs)
 
     def log_reference_outputs(self, reference_outputs: object) -> None:
-        self._log("reference_outputs", reference_outputs)
+        self._log_value("reference_outputs", reference_outputs)
 
     def log_feedback(self, key: str, score: Any, *, comment: object = None, replace: bool = False) -> None:
         """Score this case under `key`, with a bool or a finite number."""
         key = _name(key, "key")
         number = as_score(key, score)
-        note = None if comment is None else as_text(plain(comment))
+        note = None if comment is None else without_secrets(as_text(plain(comment)))
         with self._lock():
-            if key in self._draft.feedback and not replace:
+            if (key in self._log.feedback or key in self._log.not_applicable) and not replace:
                 raise ValueError(
                     f"{key!r} was already logged for {self.test_id}. Pass replace=True to keep the later score, "
                     "or log each row of a loop on potato_eval.subcase(id)."
                 )
-            self._attempt.use(self._draft)
-            self._attempt.journal.score(self._draft, key, number, note)
+            self._attempt.use(self._log)
+            self._attempt.journal.add(self._log, Score(self._log.number, key, number, note))
+
+    def not_applicable(self, key: str, reason: object = None) -> None:
+        """Say that `key` doesn't apply to this case or its subcases, so that a gate misses no score here."""
+        key = _name(key, "key")
+        why = "" if reason is None else redact(str(reason))
+        with self._lock():
+            if key in self._log.feedback:
+                raise ValueError(f"{self.test_id} already has a score for {key!r}: call not_applicable in its place")
+            self._attempt.use(self._log)
+            self._attempt.journal.add(self._log, NotApplicable(self._log.number, key, why))
 
     def evaluate(self, evaluator: Any, key: str | None = None) -> Any:
         """Call an evaluator on what was logged, and log and return its score (a dict, if it gives a list)."""
@@ -108,17 +120,17 @@ class EvalCase:
     def subcase(self, id: object, *, tags: Iterable[str] = ()) -> "EvalCase":
         """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
         name = _name(str(id), "subcase id")
-        attempt, own = self._attempt, self._draft.case
+        attempt, own = self._attempt, self._log.case
         with self._lock():
-            attempt.use(self._draft)
+            attempt.use(self._log)
             if name not in self._subcases:
                 added = [utf8(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
                 case = own._replace(id=f"{own.id}::{name}", tags=sorted({*own.tags, *added}))
-                if case.id in attempt.draft.subcases:
+                if case.id in attempt.log.subcases:
                     raise ValueError(f"two subcases have the id {case.id}: give each its own")
-                draft = attempt.journal.open_subcase(attempt.draft, case)
-                self._subcases[name] = EvalCase(attempt, draft, self)
-            attempt.use(self._subcases[name]._draft)
+                log = attempt.journal.open_subcase(self._log, case)
+                self._subcases[name] = EvalCase(attempt, log, self)
+            attempt.use(self._subcases[name]._log)
             return self._subcases[name]
 
     @property
@@ -131,11 +143,11 @@ class EvalCase:
             self.log_feedback(key, score, comment=comment)
         return {each.key: each.score for each in answer.judgements} if answer.is_list else answer.judgements[0].score
 
-    def _log(self, name: str, value: object) -> None:
+    def _log_value(self, name: str, value: object) -> None:
         data = snapshot(value)
         with self._lock():
-            self._attempt.use(self._draft)
-            self._attempt.journal.value(self._draft, name, data)
+            self._attempt.use(self._log)
+            self._attempt.journal.value(self._log, name, data)
             self._own_values[name] = value
 
     def _lock(self) -> threading.RLock:

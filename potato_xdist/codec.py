@@ -6,7 +6,7 @@ import math
 import numbers
 import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
@@ -17,7 +17,7 @@ from uuid import UUID
 
 import orjson
 
-from potato_xdist.redaction import without_secrets
+from potato_xdist.redaction import own_keys, without_own_keys, without_secrets
 from potato_xdist.text import shorten, utf8
 
 MAX_SIZE = 16_000_000  # characters in one logged value
@@ -31,7 +31,15 @@ _TOO_BIG = f"<cut: the value is over {MAX_SIZE:,} characters>"
 
 
 def snapshot(value: object) -> bytes:
-    """The value as JSON. What JSON can't hold gets a readable stand-in, so this never fails."""
+    """The value as JSON, without the environment's keys. What JSON can't hold gets a readable stand-in."""
+    data = _as_json(value)
+    for key in own_keys():
+        if orjson.dumps(utf8(key))[1:-1] in data:
+            return orjson.dumps(_Copy(without_own_keys).of(orjson.loads(data), 0))
+    return data
+
+
+def _as_json(value: object) -> bytes:
     if type(value) is str or (type(value) is dict and _SCALARS.issuperset(map(type, value.values()))):
         try:  # the commonest values need no walk
             if len(data := orjson.dumps(value)) < MAX_SIZE:
@@ -99,7 +107,8 @@ def _stand_in(value: object, limit: int = 10_000) -> str:
 class _Copy:
     """One bounded walk over a value."""
 
-    def __init__(self) -> None:
+    def __init__(self, clean: Callable[[str], str] = str) -> None:
+        self.clean = clean
         self.room = MAX_SIZE
         self.ancestors: set[int] = set()
 
@@ -127,7 +136,7 @@ class _Copy:
             self.ancestors.remove(id(value))
 
     def text(self, value: str) -> str:
-        room = max(self.room, 200)
+        value, room = self.clean(value), max(self.room, 200)
         self.room -= len(value)
         return utf8(value if len(value) <= room else value[:room] + _TOO_BIG)
 

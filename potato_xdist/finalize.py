@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 
 from potato_xdist import errors
@@ -9,32 +10,29 @@ from potato_xdist.errors import PotatoError, WriteError
 from potato_xdist.portable import command_line
 from potato_xdist.reports.publish import publish
 from potato_xdist.reports.view import Experiment
-from potato_xdist.results import Findings, Json, Source
-from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.results import Json, Result
+from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.scoring.judge import judge
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.scoring.verdict import judge
+from potato_xdist.scoring.verdict import add_problem, is_red
 from potato_xdist.settings import Settings
 from potato_xdist.shards.entries import RunIdentity
 from potato_xdist.shards.jobs import SelectedJobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import record
 from potato_xdist.store.backends import Store, open_store
-from potato_xdist.store.references import find_baseline
+from potato_xdist.store.baselines import Baselines
+from potato_xdist.table import Findings, RunData
 
-Progress = Callable[[Iterator[Json], int], Iterator[Json]]
+Progress = Callable[[Iterator[Result], int], Iterator[Result]]
 
 
-def baseline_for(settings: Settings, dataset: str | None, jobs: Collection[str], notes: list[str]) -> Baseline | None:
-    """The baseline of a run that is made of these jobs. A record that names no jobs is known by its id."""
-    if not settings.gate.baseline:
-        return None
+def find_baselines(
+    settings: Settings, jobs: Collection[str], notes: list[str], judged: str = "latest"
+) -> Baselines | None:
+    """For the run that these jobs make. Without a gate, a missing baseline is only a note."""
     try:
-        return find_baseline(
-            open_store(settings.store, settings.storage),
-            settings.gate.baseline,
-            dataset,
-            is_judged=lambda stored: not set(jobs).isdisjoint(stored.head["metadata"].get("jobs") or [stored.id]),
-        )
+        return Baselines(settings, jobs, judged) if settings.gate.baseline else None
     except PotatoError as error:
         if not settings.gate.no_gate:
             raise
@@ -50,18 +48,18 @@ def finalize_part(run: Run, settings: Settings) -> Experiment:
 def finalize(
     run: Run,
     settings: Settings,
-    baseline: Baseline | None,
+    baselines: Baselines | None,
     shards: Sequence[Path],
     allow_partial: bool = False,
     progress: Progress = lambda results, _: results,
 ) -> Experiment:
-    pairing = Pairing(run, baseline) if baseline else None
+    pairing = baselines.pair(run) if baselines else None
     summary = judge(run, settings.gate, pairing, "recorded run" if settings.dataset else "run")
     store = open_store(settings.store, settings.storage)
     experiment = present(run, _head(run, settings, summary), summary, pairing, store)
 
     def encode(head: Json) -> Iterator[bytes]:
-        results = progress(run.raw_results(), summary["cases"])
+        results = progress(run.results(), summary["cases"])
         annotated = pairing.annotate(results) if pairing else results
         return record.encode(head, summary, settings.gate, run.findings, annotated)
 
@@ -88,7 +86,7 @@ def _record(
     try:
         stored, is_new = store.add(experiment.head, encode)
     except WriteError as error:
-        fail(summary, f"{error} The shards are kept. Mend the store, then run: {merge}")
+        add_problem(summary, f"{error} The shards are kept. Fix the store, then run: {merge}")
         return
     experiment.head |= {"id": stored.id, "created_at": stored.head["created_at"]}
     remarks += [f"recorded experiment: {stored.id}", f"  {stored.location}"]
@@ -99,7 +97,7 @@ def _record(
 def report(experiment: Experiment, settings: Settings, gives_verdict: bool) -> None:
     for problem in publish(experiment, settings, gives_verdict):
         experiment.has_lost_a_report = True
-        fail(experiment.summary, problem)
+        add_problem(experiment.summary, problem)
 
 
 def report_refusal(error: PotatoError, settings: Settings) -> Experiment:
@@ -110,30 +108,25 @@ def report_refusal(error: PotatoError, settings: Settings) -> Experiment:
     return experiment
 
 
-def present(run: Source, head: Json, summary: Summary, pairing: Pairing | None, store: Store) -> Experiment:
+def present(run: RunData, head: Json, summary: Summary, pairing: Pairing | None, store: Store) -> Experiment:
     def history() -> list[Json]:
-        now = datetime.fromisoformat(head["created_at"]).timestamp()
-        heads = [stored.head for stored in reversed(store.records())]
-        return [each for each in heads if each["dataset_name"] == head["dataset_name"] and each["timestamp"] < now]
+        same = (head["dataset_name"], head.get("name"))
+        heads = [each.head for each in reversed(store.records()) if (each.dataset, each.head.get("name")) == same]
+        return list(takewhile(lambda each: each["id"] != head["id"], heads))
 
     results = (lambda: pairing.annotate(run.results())) if pairing else run.results
     return Experiment(head, summary, results, history if head["dataset_name"] else list)
 
 
-def fail(summary: Summary, problem: str) -> None:
-    summary["problems"].append(problem)
-    if summary["verdict"] != "incomplete":
-        summary["verdict"] = "failed"
-
-
 def exit_code(summary: Summary, findings: Findings) -> int:
     if summary["verdict"] == "incomplete" and findings.gaps:
         return errors.INCOMPLETE
-    # A collection error leaves a run incomplete, but it is the tests that need mending and not the input.
-    return errors.FAILED if summary["verdict"] in ("failed", "incomplete") else errors.PASSED
+    # A collection error leaves a run incomplete, but the fault is in the tests and not in the input.
+    return errors.FAILED if is_red(summary["verdict"]) else errors.PASSED
 
 
 def _head(run: Run, settings: Settings, summary: Summary) -> Json:
+    checks = summary["checks"] if settings.gate.baseline == "latest" else []
     return {
         "id": None,
         "dataset_name": settings.experiment,
@@ -150,6 +143,11 @@ def _head(run: Run, settings: Settings, summary: Summary) -> Json:
             "partial": summary["verdict"] == "incomplete",
             "results_key": run.key,
             "jobs": run.jobs,
+            "scored": {key["key"]: key["scored"] for key in summary["keys"]},
+            "checks_against_latest": {
+                check["name"]: all(each["passed"] for each in checks if each["name"] == check["name"])
+                for check in checks
+            },
         },
         "aggregate_scores": {key["key"]: key["mean"] for key in summary["keys"]},
         "example_count": summary["cases"],

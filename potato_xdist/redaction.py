@@ -1,4 +1,4 @@
-"""Keeps secrets out of the error texts that we store.
+"""Keeps secrets out of what we store.
 
 A secret is found by its value (a variable or a fixture holds it), by its shape (sk-...), or by
 what stands before it (api_key=...). Every pattern takes linear time: it consumes what it scans,
@@ -88,7 +88,7 @@ def redact(text: str, fixtures: Mapping[str, Any] = {}) -> str:
 
 
 def without_secrets(text: str, fixtures: Mapping[str, Any] = {}) -> str:
-    variables = {*_FIRST_ENVIRONMENT.items(), *((name, os.environ.get(name, "")) for name in os.environ)}
+    variables = _variables_now()
     held = set(_texts_in(dict(fixtures), "", depth=4))
     secrets = {secret for name, value in variables | held for secret in _secrets_in(name, value)}
     secrets.update(secret for name, value in variables for secret in _secrets_in_file(name, value))
@@ -97,6 +97,30 @@ def without_secrets(text: str, fixtures: Mapping[str, Any] = {}) -> str:
     literals = {form for secret in secrets for form in _forms(secret)}
     literals.update(other for other in others if len(other) >= _SHORTEST)
     return _blank(text, [*_occurrences(text, literals), *_pieces(text, secrets), *_recognized(text)])
+
+
+def own_keys() -> tuple[str, ...]:
+    """The environment's random secrets, longest first. Quick enough to ask for at each logged value."""
+    return _own_keys(len(os.environ))
+
+
+def without_own_keys(text: str) -> str:
+    """For logged values, where a swallowed error may stand. Any other text stays as it is."""
+    for key in own_keys():
+        text = text.replace(key, _MARK)
+    return text
+
+
+@lru_cache(maxsize=1)
+def _own_keys(_variables: int) -> tuple[str, ...]:
+    """Read again when the environment has grown, as after `load_dotenv`."""
+    secrets = {each for pair in _variables_now() for each in (*_secrets_in(*pair), *_secrets_in_file(*pair))}
+    forms = {form for secret in secrets if _looks_random(secret) for form in (secret, quote(secret, safe=""))}
+    return tuple(sorted(forms, key=len, reverse=True))
+
+
+def _variables_now() -> set[tuple[str, str]]:
+    return {*_FIRST_ENVIRONMENT.items(), *((name, os.environ.get(name, "")) for name in os.environ)}
 
 
 def _blank(text: str, spans: Iterable[Span]) -> str:

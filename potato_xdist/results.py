@@ -1,9 +1,11 @@
-"""What a run's cases came to: each as a JSON result, and all together as a compact table."""
+"""What one eval case came to, as shards and records store it."""
 
-from array import array
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct, field
 
 from potato_xdist.exact import mean
 
@@ -13,17 +15,99 @@ Json = dict[str, Any]
 OUTCOMES = ("crashed", "errored", "not run", "failed", "passed", "xfailed", "skipped")
 FAULTY = frozenset({"crashed", "errored", "failed"})
 LOGGED = ("inputs", "outputs", "reference_outputs")
+NULL = Raw(b"null")
 
-_SHARED_OUTCOMES = {outcome: outcome for outcome in OUTCOMES}
+_NOT_LOADED = Raw(b"null")  # as a default it is left out of the JSON, while NULL is written
+_TRIAL_SUFFIX = re.compile(r"\[trial\d+\]$|-trial\d+(?=\]$)")
+_ROW_DIGEST = re.compile(r"-[0-9a-f]{10}(?=[\]-])")
 
 
-class Identity(NamedTuple):
+class CaseKey(NamedTuple):
     """One trial of an eval case, and the pytest item that runs it."""
 
     test: str
     id: str
     trial: int = 0
     tags: Sequence[str] = ()
+
+
+class Ending(NamedTuple):
+    """How a test, or one of its subcases, ended."""
+
+    outcome: str = "passed"
+    # Of a skipped or xfailed case, this is None only where a mark excuses it.
+    error: str | None = None
+    is_after_loop: bool = False  # it failed only once all of its subcases were done
+
+
+class Feedback(Struct, gc=False):
+    """One score, in Potato's layout."""
+
+    key: str
+    score: float
+    value: None = None
+    comment: str = ""
+    metadata: Json = {}
+
+
+class BaselineResult(Struct, gc=False):
+    scores: dict[str, float]
+    outputs: Raw
+
+
+class Result(Struct, omit_defaults=True, gc=False):
+    """docs/formats.md describes each field."""
+
+    id: str = field(name="example_id")
+    test: str
+    trial: int
+    tags: tuple[str, ...]
+    outcome: str
+    duration: float
+    error: str | None
+    scores: dict[str, float]
+    feedback: list[Feedback] = field(name="results")
+    not_applicable: dict[str, str] | None = None  # the reason, by key
+    parent: str | None = None  # of a subcase
+    is_after_loop: bool = False
+    # Logged values stay JSON until a report needs them. A shard keeps them on lines of their own.
+    inputs: Raw = _NOT_LOADED
+    outputs: Raw = _NOT_LOADED
+    reference_outputs: Raw = _NOT_LOADED
+    trials: Sequence["Result"] = ()
+    baseline: BaselineResult | None = None
+
+    @classmethod
+    def of(cls, case: CaseKey, ending: Ending, feedback: Iterable[Feedback] = (), duration: float = 0.0) -> "Result":
+        feedback = list(feedback)
+        return cls(
+            id=case.id,
+            test=case.test,
+            trial=case.trial,
+            tags=tuple(case.tags),
+            outcome=ending.outcome,
+            duration=round(duration, 6),
+            error=ending.error,
+            scores={each.key: each.score for each in feedback},
+            feedback=feedback,
+            is_after_loop=ending.is_after_loop,
+        )
+
+    @property
+    def each_trial(self) -> Sequence["Result"]:
+        return self.trials or [self]
+
+    def load(self, values: dict[str, Raw]) -> None:
+        """Give it the fields that every result of a record has."""
+        self.inputs, self.outputs = values.get("inputs", NULL), values.get("outputs", NULL)
+        self.reference_outputs, self.trials = values.get("reference_outputs", NULL), []
+
+    def logged(self, name: str) -> Any:
+        return parsed(getattr(self, name))
+
+
+def parsed(value: Raw) -> Any:
+    return msgspec.json.decode(value)
 
 
 def worst(outcomes: Iterable[str]) -> str:
@@ -36,127 +120,28 @@ def function_of(test: str) -> str:
     return path + separator + name.partition("[")[0]
 
 
-def feedback(key: str, score: float, comment: str | None = None) -> Json:
-    return {"key": key, "score": score, "value": None, "comment": comment or "", "metadata": {}}
+def without_trial(test: str) -> str:
+    return _TRIAL_SUFFIX.sub("", test)
 
 
-def result(
-    case: Identity, outcome: str, logged: Collection[Json] = (), duration: float = 0.0, error: str | None = None
-) -> Json:
-    return {
-        "example_id": case.id,
-        "test": case.test,
-        "trial": case.trial,
-        "tags": case.tags,
-        "outcome": outcome,
-        "duration": round(duration, 6),
-        "error": error,
-        "scores": {each["key"]: each["score"] for each in logged},
-        "results": list(logged),
-    }
+def without_row_digest(case: str) -> str:
+    """What stays of an id when `@cases` made it from a row's content, and the row is edited."""
+    return _ROW_DIGEST.sub("", case)
 
 
-def combine_trials(trials: list[Json]) -> Json:
+def combine_trials(trials: list[Result]) -> Result:
     """One result for a repeated case. It shows its worst trial, with the scores averaged over all of them."""
-    trials.sort(key=lambda trial: trial["trial"])
-    shown = min(trials, key=lambda trial: OUTCOMES.index(trial["outcome"]))
-    keys = dict.fromkeys(key for trial in trials for key in trial["scores"])
-    scores = {key: float(mean([trial["scores"][key] for trial in trials if key in trial["scores"]])) for key in keys}
-    comments = {each["key"]: each["comment"] for each in shown["results"]}
-    return {
-        **shown,
-        "duration": round(sum(trial["duration"] for trial in trials), 6),
-        "scores": scores,
-        "results": [feedback(key, score, comments.get(key)) for key, score in scores.items()],
-        "trials": trials,
-    }
-
-
-class Column(NamedTuple):
-    """The scores of one key, and the table row of each."""
-
-    rows: "array[int]"
-    values: "array[float]"
-
-    @classmethod
-    def empty(cls) -> "Column":
-        return cls(array("q"), array("d"))
-
-
-class Table:
-    """A row for each trial of each case, without the logged values. In columns, so that a million rows stay small."""
-
-    def __init__(self) -> None:
-        self.ids: list[str] = []
-        self.tests: list[str] = []
-        self.trials: list[int] = []
-        self.outcomes: list[str] = []
-        self.tags: list[tuple[str, ...]] = []
-        self.scores: dict[str, Column] = {}
-        self.broken: list[int] = []  # rows that can owe a score
-        self._shared_tags: dict[tuple[str, ...], tuple[str, ...]] = {}
-
-    def add(self, result: Json) -> None:
-        row = len(self.ids)
-        case, test, outcome = result["example_id"], result["test"], _SHARED_OUTCOMES[result["outcome"]]
-        tags = tuple(result["tags"])
-        self.ids.append(case)
-        self.tests.append(case if test == case else test)
-        self.trials.append(result["trial"])
-        self.outcomes.append(outcome)
-        self.tags.append(tags and self._shared_tags.setdefault(tags, tags))
-        # An xfailed case has an error only where the mark swallowed one that it didn't name.
-        if outcome in FAULTY or (outcome == "xfailed" and result["error"]):
-            self.broken.append(row)
-        for key, score in result["scores"].items():
-            rows, values = self.scores.get(key) or self.scores.setdefault(key, Column.empty())
-            rows.append(row)
-            values.append(score)
-
-    def keep(self, kept: Sequence[int]) -> None:
-        """Drop all rows but these, which are in rising order."""
-        moved = array("q", [-1]) * len(self.ids)
-        for new, old in enumerate(kept):
-            moved[old] = new
-        lists: tuple[list[Any], ...] = (self.ids, self.tests, self.trials, self.outcomes, self.tags)
-        for each in lists:
-            each[:] = map(each.__getitem__, kept)
-        self.broken = [moved[row] for row in self.broken if moved[row] >= 0]
-        old_scores, self.scores = self.scores, {}
-        for key, column in old_scores.items():
-            for row, value in zip(*column, strict=True):
-                if moved[row] >= 0:
-                    rows, values = self.scores.get(key) or self.scores.setdefault(key, Column.empty())
-                    rows.append(moved[row])
-                    values.append(value)
-
-
-@dataclass
-class Findings:
-    """What is known of a run beyond its eval cases."""
-
-    gaps: list[str] = field(default_factory=list)  # why it is incomplete
-    collection_errors: list[str] = field(default_factory=list)  # which leave it incomplete too
-    faults: list[str] = field(default_factory=list)  # failures that no pass rate excuses
-    notes: list[str] = field(default_factory=list)
-    skipped_modules: list[str] = field(default_factory=list)  # node ids of the collectors that skipped themselves
-    retries: int = 0
-    repeat: int | None = None  # --potato-repeat, which the node ids depend on
-    rootdir: str = "."  # which node ids start from, as seen from where pytest was started
-
-
-class Source(Protocol):
-    """A run to judge: fresh from its shards, or from its record."""
-
-    @property
-    def table(self) -> Table: ...
-
-    @property
-    def findings(self) -> Findings: ...
-
-    @property
-    def input_digests(self) -> dict[str, str]:
-        """By case id, for the cases that logged inputs."""
-
-    def results(self, only: Collection[str] | None = None) -> Iterator[Json]:
-        """A result for each case, or for these ids alone, sorted by id."""
+    if len(trials) == 1:
+        return trials[0]
+    trials.sort(key=lambda trial: trial.trial)
+    shown = min(trials, key=lambda trial: OUTCOMES.index(trial.outcome))
+    keys = dict.fromkeys(key for trial in trials for key in trial.scores)
+    scores = {key: float(mean([trial.scores[key] for trial in trials if key in trial.scores])) for key in keys}
+    comments = {each.key: each.comment for each in shown.feedback}
+    return msgspec.structs.replace(
+        shown,
+        duration=round(sum(trial.duration for trial in trials), 6),
+        scores=scores,
+        feedback=[Feedback(key, score, comment=comments.get(key, "")) for key, score in scores.items()],
+        trials=trials,
+    )

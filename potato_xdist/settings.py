@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from potato_xdist.errors import UsageError
 from potato_xdist.portable import command_line, relative_path
 from potato_xdist.text import utf8
-from potato_xdist.thresholds import parse_direction, parse_rate, parse_threshold
+from potato_xdist.thresholds import Direction, Threshold, parse_direction, parse_rate, parse_threshold
 
 MAX_COUNT = 10_000  # of parts, trials or cases in flight
 REPORT_SUFFIXES = (".md", ".html", ".csv", ".json", ".xml")
@@ -30,6 +30,11 @@ class Gate:
     @property
     def has_checks(self) -> bool:
         return bool(self.threshold or self.no_regression or self.min_pass_rate)
+
+    @property
+    def rules(self) -> list[Threshold | Direction]:
+        """The checks that are on a key."""
+        return [*map(parse_threshold, self.threshold), *map(parse_direction, self.no_regression)]
 
     def extended(self, given: Mapping[str, Any]) -> "Gate":
         """This gate with more checks added and its other settings replaced."""
@@ -82,6 +87,11 @@ class Settings:
         """Whether there is work for us even in a session with no eval test."""
         asked = (self.gate.baseline, self.dataset, self.report, self.shard, self.resume, self.durations)
         return self.gate.has_checks or any(asked)
+
+
+def is_path(reference: str) -> bool:
+    """Whether a baseline is named by its path, and not by an id or as `latest`."""
+    return any(char in reference for char in "./\\")
 
 
 def _kept(check: Callable[[str], object]) -> Callable[[str], str]:
@@ -157,11 +167,11 @@ OPTIONS = (
            "fail on a significant drop from the baseline; KEY:lower where lower is better; repeatable",
            "gate", repeatable=True),
     Option("baseline", "REF", str, "latest",
-           "compare with an experiment id, a record's path, or 'latest' for this dataset's last green run", "gate"),
+           "compare with a file from `potato-xdist accept`, an experiment's id, a record's path, or 'latest'", "gate"),
     Option("min-pass-rate", "R", _kept(parse_rate), "0.9",
            "eval cases that don't pass fail the run only if under R of them pass", "gate"),
     Option("unscored", "fail|zero|ignore", _one_of("fail", "zero", "ignore"), "zero",
-           "what a threshold does with cases that failed before they were scored (default: fail)", "gate"),
+           "what a check does with cases that have no score (default: fail)", "gate"),
     Option("no-gate", "", _switch, "true", "show thresholds without enforcing them", "gate"),
     Option("experiment", "DATASET", utf8, "support-agent", "record the run as one experiment of DATASET", "record"),
     Option("no-sync", "", _switch, "true", "record no experiment; the gate still holds", "record"),
@@ -231,7 +241,7 @@ def _parse(option: Option, origin: Origin, text: str) -> Any:
         raise UsageError(f"{name} {text!r}: {error}. Example: {name}={command_line([option.example])}") from None
     if option.is_path:
         return os.path.abspath(origin.folder / os.path.expanduser(value))
-    if option.name == "baseline" and value.endswith(".json"):
+    if option.name == "baseline" and is_path(value):
         # Kept relative, as the merge job may have checked out to another folder.
         return utf8(os.path.expanduser(value) if value[0] in "/~" else relative_path(origin.folder / value))
     return value

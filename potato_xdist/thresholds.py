@@ -24,6 +24,12 @@ class Threshold(NamedTuple):
     is_upper: bool
     limit: Fraction
     shown_limit: str
+    is_relative: bool  # a delta in percent of the baseline's mean
+
+    @property
+    def counts_every_trial(self) -> bool:
+        """Such a bound limits what really happened, which a case's average would understate."""
+        return self.is_upper and self.statistic in ("sum", "max", "p")
 
     @property
     def target(self) -> tuple[str, Fraction, str, bool]:
@@ -40,6 +46,10 @@ class Direction(NamedTuple):
     subject: str
     lower_is_better: bool
 
+    @property
+    def name(self) -> str:
+        return f"no-regression({self.subject})"
+
 
 def parse_threshold(text: str) -> Threshold:
     text = utf8(text.strip())
@@ -49,13 +59,16 @@ def parse_threshold(text: str) -> Threshold:
     if not bound:
         raise UsageError("write KEY=MIN, STAT>=N or STAT<=N")
     name, sign, limit = bound.groups()
-    if not re.fullmatch(_NUMBER, limit):
-        raise UsageError(f"the bound {limit!r} is not a finite number")
     # KEY=MIN is Potato's form: it prints its bound as a float, and any text is a key in it.
     is_potato_form = sign == "="
     statistic, argument, subject = _split_statistic(name, any_key=is_potato_form)
-    shown_limit = repr(float(limit)) if is_potato_form and Decimal(repr(float(limit))) == Decimal(limit) else limit
-    return Threshold(name, statistic, argument, subject, sign == "<=", Fraction(Decimal(limit)), shown_limit)
+    number = limit.removesuffix("%") if statistic == "delta" else limit
+    if not re.fullmatch(_NUMBER, number):
+        raise UsageError(f"the bound {limit!r} is not a finite number{' (only delta takes a %)' * ('%' in number)}")
+    is_relative = number != limit
+    if is_potato_form and not is_relative and Decimal(repr(float(limit))) == Decimal(limit):
+        limit = repr(float(limit))
+    return Threshold(name, statistic, argument, subject, sign == "<=", Fraction(Decimal(number)), limit, is_relative)
 
 
 def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:

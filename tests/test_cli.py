@@ -50,7 +50,7 @@ def test_an_unknown_reference_is_a_usage_error(command, arguments):
     command(arguments).expect(2, "ci-0002, ci-0001")
 
 
-@pytest.mark.parametrize("name", ["merge", "list", "show", "compare"])
+@pytest.mark.parametrize("name", ["merge", "list", "show", "compare", "accept"])
 def test_each_command_has_help(project, name):
     project.command(f"{name} --help").expect(0, f"example: potato-xdist {name}", "--json")
 

@@ -8,7 +8,7 @@ import pytest
 from potato_xdist import EvaluatorError
 from potato_xdist.case import Attempt
 from potato_xdist.codec import snapshot
-from potato_xdist.results import Identity
+from potato_xdist.results import CaseKey
 from potato_xdist.shards.entries import Head, RunIdentity
 from potato_xdist.shards.files import Shard, ShardWriter
 from potato_xdist.shards.journal import Journal
@@ -18,7 +18,7 @@ from potato_xdist.shards.journal import Journal
 def case(tmp_path):
     head = Head(job="j", role="main", run=RunIdentity("local", "", None, "ci", 1), part=1, attempt=1)
     writer = ShardWriter(tmp_path / "shard.jsonl", head)
-    handle = Attempt(Journal(writer), Identity("t", "t")).handle
+    handle = Attempt(Journal(writer), CaseKey("t", "t")).handle
     handle.log_inputs("question")
     handle.log_outputs("kitten")
     handle.log_reference_outputs("kitty")

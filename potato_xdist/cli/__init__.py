@@ -10,6 +10,7 @@ from pathlib import Path
 from potato_xdist.cli import commands
 from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import FAILED, PotatoError
+from potato_xdist.reports.stale import remove_reports
 from potato_xdist.results import Json
 from potato_xdist.settings import OPTIONS, Origin, environment, resolve
 from potato_xdist.text import inert_lines
@@ -24,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
     typed = Origin(lambda option: getattr(arguments, option.field), lambda option: f"--{option.name}", Path.cwd())
+    if arguments.run is commands.merge:  # first, as even a bad option must not leave a green report in place
+        remove_reports(arguments.report or os.environ.get("POTATO_EVAL_REPORT", "").splitlines())
     try:
         with without_cycle_collection():
             code = int(arguments.run(arguments, resolve(arguments.options, [typed, environment()])))
@@ -95,4 +98,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     compare.add_argument("base", metavar="BASE", help=f"{_REF}: the newest green run of NEW's dataset")
     compare.add_argument("new", metavar="NEW", help=f"{_REF}: the newest run")
+
+    accept = command(
+        "accept",
+        commands.accept,
+        ("store",),
+        "Accept a run as the standard that later runs are compared with. It may be red, but must be complete.",
+        "latest --to=evals/baseline.json",
+    )
+    accept.add_argument("reference", metavar="REF", help=f"{_REF}: the newest run")
+    accept.add_argument("--to", type=Path, metavar="PATH", help="write a baseline file to commit, not to the store")
+    accept.add_argument("--reason", metavar="TEXT", help="why, kept with the baseline")
     return parser

@@ -8,38 +8,37 @@ from potato_xdist import finalize
 from potato_xdist.cli.console import Progress, display
 from potato_xdist.errors import PASSED, PotatoError
 from potato_xdist.reports import data, terminal, view
-from potato_xdist.reports.stale import remove_reports
-from potato_xdist.results import Findings, Json
-from potato_xdist.scoring.comparison import Pairing
-from potato_xdist.scoring.verdict import Scope, judge
+from potato_xdist.results import Json
+from potato_xdist.scoring.judge import Scope, judge
 from potato_xdist.settings import Gate, Settings
 from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
+from potato_xdist.store import acceptance
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
-from potato_xdist.text import inert
+from potato_xdist.table import Findings
+from potato_xdist.text import counted, inert, utf8
 
 _GATE_OPTIONS = {each.name for each in fields(Gate)}
 
 
 def merge(arguments: Namespace, given: Json) -> int:
     settings = Settings.of(given)
-    remove_reports(settings.report)
     paths = arguments.paths or [Path(settings.store, "shards")]
     with Progress("reading shards") as progress:
         try:
             run = Run(select_jobs(find_jobs(paths), arguments.run_id, CurrentRun.here(bool(arguments.paths))))
             settings = _settings_of(run, given)
-            baseline = finalize.baseline_for(settings, settings.experiment, run.jobs, run.findings.notes)
+            baselines = finalize.find_baselines(settings, run.jobs, run.findings.notes)
         except PotatoError as error:
             refusal = finalize.report_refusal(error, settings)
             if arguments.json:
                 print(data.json_report(refusal), end="")
             raise
         progress.stage = "scoring"
-        experiment = finalize.finalize(run, settings, baseline, paths, arguments.allow_partial, progress.track)
+        experiment = finalize.finalize(run, settings, baselines, paths, arguments.allow_partial, progress.track)
     return _conclude(arguments, experiment, run.findings)
 
 
@@ -62,7 +61,7 @@ def list_runs(arguments: Namespace, given: Json) -> int:
         print(data.as_json([*map(data.public_head, heads)]))
     else:
         display(terminal.render_list(heads) if heads else [(inert(f"no runs in {store.folder}"), "")])
-    display([(inert(f"left out: {problem}"), "yellow") for problem in store.damaged], to_stderr=True)
+    display([(inert(f"left out: {problem}"), "yellow") for problem in store.damaged.values()], to_stderr=True)
     return PASSED
 
 
@@ -77,9 +76,8 @@ def show(arguments: Namespace, given: Json) -> int:
             gate = replace(record.gate, baseline=None, no_gate=False)
             if "threshold" in given or "no_regression" in given:
                 gate = replace(gate, threshold=[], no_regression=[])
-            experiment = _judge_again(record, Settings.of(given, gate), "run")
-            if not is_judging:  # Potato's record, which has no verdict
-                experiment.summary["verdict"] = "not gated"
+            # Unasked, this is Potato's record or a baseline file, which has no verdict.
+            experiment = _judge_again(record, arguments.reference, Settings.of(given, gate), "run", is_judging)
         else:
             experiment = finalize.present(record, record.head, record.summary, None, store)
         finalize.report(experiment, settings, gives_verdict=is_judging)
@@ -91,20 +89,35 @@ def compare(arguments: Namespace, given: Json) -> int:
     settings = Settings.of(given | {"baseline": arguments.base})
     with Progress("comparing"):
         record = find(open_store(settings.store, settings.storage), arguments.new)
-        experiment = _judge_again(record, settings, "checks")
-        if not settings.gate.has_checks and experiment.summary["verdict"] == "passed":
-            experiment.summary["verdict"] = "not gated"
+        experiment = _judge_again(record, arguments.new, settings, "checks", settings.gate.has_checks)
         finalize.report(experiment, settings, gives_verdict=settings.gate.has_checks)
     code = _conclude(arguments, experiment, record.findings)
     return code if settings.gate.has_checks or experiment.has_lost_a_report else PASSED
 
 
-def _judge_again(record: Record, settings: Settings, scope: Scope) -> view.Experiment:
+def accept(arguments: Namespace, given: Json) -> int:
+    settings = Settings.of(given)
+    with Progress("reading the record"):
+        store = open_store(settings.store, settings.storage)
+        record = find(store, arguments.reference)
+        path = acceptance.accept(record, store, arguments.to, arguments.reason and utf8(arguments.reason))
+    cases = len(set(record.table.ids))
+    if arguments.json:
+        print(data.as_json({"accepted": record.id, "cases": cases, "path": str(path)}))
+        return PASSED
+    use = f"Commit {path}, and gate with --potato-baseline={path}" if arguments.to else "`latest` now starts from it."
+    about = f"dataset {record.dataset}, suite {record.suite}, {counted(cases, 'case')}"
+    display([(inert(f"accepted {record.id} ({about})"), "bold"), (inert(use), "")])
+    return PASSED
+
+
+def _judge_again(record: Record, reference: str, settings: Settings, scope: Scope, is_gated: bool) -> view.Experiment:
     settings.gate.validate()
-    own = record.head["metadata"].get("jobs") or [record.id]
-    baseline = finalize.baseline_for(settings, record.head["dataset_name"], own, record.findings.notes)
-    pairing = Pairing(record, baseline) if baseline else None
-    summary = judge(record, settings.gate, pairing, scope)
+    settings = replace(settings, experiment=record.dataset, suite=record.suite)
+    called = record.id if reference == "latest" else reference
+    baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes, called)
+    pairing = baselines.pair(record) if baselines else None
+    summary = judge(record, settings.gate if is_gated else replace(settings.gate, no_gate=True), pairing, scope)
     return finalize.present(record, record.head, summary, pairing, open_store(settings.store, settings.storage))
 
 

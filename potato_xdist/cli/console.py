@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 
 from potato_xdist.reports.terminal import Line
-from potato_xdist.results import Json
+from potato_xdist.results import Result
 
 _STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
 _QUIET_SECONDS = 2
@@ -42,10 +42,10 @@ class Progress:
         if self._thread:
             self._thread.join()
 
-    def track(self, results: Iterator[Json], total: int) -> Iterator[Json]:
+    def track(self, results: Iterator[Result], total: int) -> Iterator[Result]:
         return self._counting(results, total) if self._thread else results
 
-    def _counting(self, results: Iterator[Json], total: int) -> Iterator[Json]:
+    def _counting(self, results: Iterator[Result], total: int) -> Iterator[Result]:
         for done, result in enumerate(results):
             if not done % 1_000:
                 self.stage = f"recording {done:,} of {total:,} cases"

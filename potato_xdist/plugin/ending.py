@@ -15,6 +15,7 @@ from potato_xdist.plugin.watcher import Watcher
 from potato_xdist.redaction import redact
 from potato_xdist.reports import terminal
 from potato_xdist.reports.view import Experiment
+from potato_xdist.scoring.verdict import is_red
 from potato_xdist.settings import Settings
 from potato_xdist.shards.entries import Seal
 from potato_xdist.shards.jobs import SelectedJobs, ShardScan, resumed_chain
@@ -43,7 +44,7 @@ def end_session(
         with without_cycle_collection():
             experiment = _finalize(job, job.seal(seal), settings)
         lines = terminal.render(experiment, "part {}/{}".format(*settings.shard) if settings.shard else "verdict")
-        is_green = experiment.summary["verdict"] in ("passed", "not gated")
+        is_green = not is_red(experiment.summary["verdict"])
         is_excused = seal.only_cases_failed and bool(settings.gate.min_pass_rate)
         is_unrecorded = experiment.summary["verdict"] == "incomplete" or (
             settings.dataset and not experiment.head["id"]
@@ -99,7 +100,7 @@ def _finalize(job: Job, scan: ShardScan, settings: Settings) -> Experiment:
     run = Run(SelectedJobs(job.head.run, {job.head.part: chain}, gaps), whole=False)
     run.findings.gaps += [gap for gap in job.gaps if not any(gap in known for known in run.findings.gaps)]
     if not settings.shard:
-        return finalize.finalize(run, settings, job.baseline, [job.folder])
+        return finalize.finalize(run, settings, job.baselines, [job.folder])
     experiment = finalize.finalize_part(run, settings)
     waiting = "the gate, the record and the reports" if settings.report else "the gate and the record"
     experiment.remarks.append(f"{waiting} wait for `potato-xdist merge`; the shards are in {job.folder}")

@@ -1,7 +1,6 @@
 """One pytest command's share of a run: its folder, and the shard that describes it."""
 
 import os
-import re
 import secrets
 import threading
 import time
@@ -12,14 +11,13 @@ import pytest
 
 from potato_xdist import provenance
 from potato_xdist.errors import InputError, UsageError, WriteError
-from potato_xdist.finalize import baseline_for
+from potato_xdist.finalize import find_baselines
 from potato_xdist.plugin.link import Peer
 from potato_xdist.plugin.messages import Plan, Ticket
 from potato_xdist.plugin.resume import find_resumed
 from potato_xdist.plugin.start_mark import earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.workspace import Workspace
 from potato_xdist.portable import relative_path
-from potato_xdist.scoring.comparison import Baseline, no_shared_cases
 from potato_xdist.settings import Settings
 from potato_xdist.shards.builds import current_build
 from potato_xdist.shards.entries import (
@@ -37,6 +35,7 @@ from potato_xdist.shards.entries import (
 from potato_xdist.shards.files import Shard, ShardWriter
 from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs
 from potato_xdist.shards.rows import Rows
+from potato_xdist.store.baselines import Baselines
 from potato_xdist.text import counted, utf8
 
 
@@ -74,7 +73,7 @@ class Job:
         self.kept = resumed.kept if resumed else []
         self._earlier = resumed.chain if resumed else []
         self.head.resumes = [job.id for job in self._earlier]
-        self.baseline = self._find_baseline(settings, plan) if plan and not settings.shard else None
+        self.baselines = self._find_baselines(settings, plan) if plan and not settings.shard else None
 
         last = self._earlier[-1].files[CONTROLLER].path.parent if self._earlier else None
         self.folder = self.workspace.claim(self.id, last)
@@ -84,6 +83,7 @@ class Job:
         if plan:
             self._file.write(OwnTests(plan.tests))
             self._file.write(OwnCases(plan.cases))
+            self._file.write(plan.functions)
             self._file.write(OtherTests(plan.others))
 
     def _describe(self, config: pytest.Config, settings: Settings) -> Head:
@@ -105,15 +105,11 @@ class Job:
             uncommitted=provenance.uncommitted(config.rootpath, test_files, {settings.store, *settings.report}),
         )
 
-    def _find_baseline(self, settings: Settings, plan: Plan) -> Baseline | None:
-        baseline = baseline_for(settings, settings.experiment, self.head.resumes, self.notes)
-        if baseline and plan.cases and not settings.gate.no_gate:
-            ids = set(baseline.source.table.ids)
-            # Subcases appear only as their test runs, so until then its id stands for them.
-            ids.update([case[: cut.start()] for case in ids for cut in re.finditer("::", case)])
-            if ids.isdisjoint(case.id for case in plan.cases):
-                raise UsageError(no_shared_cases(baseline.name))
-        return baseline
+    def _find_baselines(self, settings: Settings, plan: Plan) -> Baselines | None:
+        baselines = find_baselines(settings, self.head.resumes, self.notes)
+        if baselines and plan.cases and not settings.gate.no_gate:
+            baselines.require_any_of([case.id for case in plan.cases])
+        return baselines
 
     def path(self, role: str) -> Path:
         return self.folder / file_name(self.head.run, self.head.part, self.id, role)

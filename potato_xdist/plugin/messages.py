@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from potato_xdist.results import Identity
-from potato_xdist.shards.entries import Head, PlanDigests
+from potato_xdist.results import CaseKey
+from potato_xdist.shards.entries import Functions, Head, PlanDigests
 
 
 class Lane(NamedTuple):
@@ -30,7 +30,8 @@ class Plan(Struct, tag=True):
 
     digests: PlanDigests
     tests: list[str]  # of this part
-    cases: list[Identity]
+    cases: list[CaseKey]
+    functions: Functions
     others: list[str]  # the tests of the other parts, if this part is to list them
     aliases: dict[str, str]  # the name in the shards, by node id, where the two differ
     notes: list[str]

@@ -1,40 +1,72 @@
-"""Reads an outcome, and an error that is safe to store, from one of pytest's reports."""
+"""Reads how a test ended, with an error that is safe to store, from one of pytest's reports."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 import pytest
 
+from potato_xdist.plugin import private, source
 from potato_xdist.redaction import redact
+from potato_xdist.results import Ending
 
 _EXPLANATION = re.compile(r"(^|\n)assert .*", re.DOTALL)
+_EXCUSING_MARKS = frozenset({"skip", "skipif", "xfail"})
 
 
-def outcome_of(item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> tuple[str, bool]:
-    """The outcome, and whether its error is worth keeping."""
-    if report.passed:
-        return "passed", False
-    is_assertion = report.when == "call" and _is_assertion(error)
-    if report.failed:
-        return "failed" if is_assertion else "errored", True
-    if not hasattr(report, "wasxfail"):
-        return "skipped", False
-    is_named = any(mark.kwargs.get("raises") for mark in item.iter_markers("xfail"))
-    return "xfailed", not (is_assertion or is_named or isinstance(error, pytest.xfail.Exception))
+class Outcomes:
+    """Made before any test runs, since a mark that a test adds later excuses nothing."""
+
+    def __init__(self, cases: Iterable[pytest.Item]) -> None:
+        inherited = cache(lambda parent: _excusing(parent.iter_markers()))
+        marks = ((item, _excusing(item.own_markers) + inherited(item.parent)) for item in cases)
+        self._marks = {item: own for item, own in marks if own}
+
+    def of_report(self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> Ending:
+        is_assertion = report.when == "call" and _is_assertion(error)
+        if report.failed:
+            outcome = "failed" if is_assertion else "errored"
+        else:
+            outcome = "xfailed" if hasattr(report, "wasxfail") else "skipped"
+            if self._is_excused(item, outcome, error, is_assertion):
+                return Ending(outcome)
+        if not error:
+            return Ending(outcome, redact(report.longreprtext) or outcome)
+        return _ending(outcome, error, item, getattr(item, "funcargs", None) or {})
+
+    def _is_excused(self, item: pytest.Item, outcome: str, error: BaseException | None, is_assertion: bool) -> bool:
+        if private.has_unittest_mark(item, outcome):
+            return True
+        marks = self._marks.get(item, [])
+        if not marks or len(marks) != len(_excusing(item.iter_markers())):
+            return False
+        if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
+            return private.is_raised_by_a_mark(error)
+        is_named = any(mark.kwargs.get("raises") for mark in marks)
+        return outcome == "xfailed" and (is_assertion or is_named)
 
 
-def outcome_of_body(item: pytest.Item, error: BaseException | None) -> str | None:
+def _excusing(marks: Iterable[pytest.Mark]) -> list[pytest.Mark]:
+    return [mark for mark in marks if mark.name in _EXCUSING_MARKS]
+
+
+def of_body(item: pytest.Item, error: BaseException | None, fixtures: Mapping[str, Any]) -> Ending | None:
     """What pytest will make of a body that ended so, where that is certain."""
     if item.get_closest_marker("xfail") or isinstance(error, pytest.xfail.Exception | pytest.exit.Exception):
         return None
     if error is None:
-        return "passed"
+        return Ending()
     if isinstance(error, pytest.skip.Exception):
-        return "skipped"
+        return _ending("skipped", error, item, fixtures)
     if isinstance(error, Exception | pytest.fail.Exception):
-        return "failed" if _is_assertion(error) else "errored"
+        return _ending("failed" if _is_assertion(error) else "errored", error, item, fixtures)
     return None
+
+
+def _ending(outcome: str, error: BaseException, item: pytest.Item, fixtures: Mapping[str, Any]) -> Ending:
+    is_after_loop = outcome == "failed" and source.opens_subcases(item) and source.is_in_closing_asserts(error, item)
+    return Ending(outcome, _describe(error, item, fixtures), is_after_loop)
 
 
 def _is_assertion(error: BaseException | None) -> bool:
@@ -45,7 +77,7 @@ def _is_assertion(error: BaseException | None) -> bool:
     return error is None or isinstance(error, AssertionError)
 
 
-def describe(error: BaseException, item: pytest.Item, funcargs: Mapping[str, Any]) -> str:
+def _describe(error: BaseException, item: pytest.Item, funcargs: Mapping[str, Any]) -> str:
     """The exception in a few lines, without the values that pytest's assertion rewriting would quote."""
     try:
         message = str(error)
@@ -53,8 +85,8 @@ def describe(error: BaseException, item: pytest.Item, funcargs: Mapping[str, Any
         message = ""
     if isinstance(error, AssertionError) and _EXPLANATION.search(message) and error.__traceback__:
         statement = pytest.ExceptionInfo.from_exception(error).traceback[-1]
-        source = str(statement.statement).strip() if statement.frame.code.fullsource else ""
-        message = "\n".join(filter(None, [_EXPLANATION.sub("", message), source]))
+        line = str(statement.statement).strip() if statement.frame.code.fullsource else ""
+        message = "\n".join(filter(None, [_EXPLANATION.sub("", message), line]))
     values = getattr(getattr(item, "callspec", None), "params", {})
     fixtures = {name: value for name, value in funcargs.items() if name not in values}
     fixtures = {name: value for name, value in fixtures.items() if name not in ("potato_eval", "request")}

@@ -3,6 +3,7 @@
 import inspect
 import logging
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 import pytest
@@ -53,6 +54,18 @@ def argument_names(item: Any) -> tuple[str, ...]:
 def is_parameter(definition: Any) -> bool:
     """Whether this is only pytest's stand-in for an argument of `parametrize`."""
     return bool(definition.func.__name__ == "get_direct_param_fixture_func")
+
+
+def is_raised_by_a_mark(error: BaseException) -> bool:
+    """Whether a skip or an xfail came from pytest's reading of the marks, and not from a call."""
+    modules = [frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)]
+    return [name for name in modules if name != "_pytest.outcomes"][-1:] == ["_pytest.skipping"]
+
+
+def has_unittest_mark(item: Any, outcome: str) -> bool:
+    """Whether @unittest.skip or @unittest.expectedFailure stands behind this outcome."""
+    name = "__unittest_skip__" if outcome == "skipped" else "__unittest_expecting_failure__"
+    return any(getattr(getattr(item, owner, None), name, False) for owner in ("function", "cls"))
 
 
 def log_report_handler(config: pytest.Config) -> logging.Handler | None:

@@ -17,11 +17,12 @@ from potato_xdist.plugin import markers, outcomes, surrogates
 from potato_xdist.plugin.link import Link, WorkerLink
 from potato_xdist.plugin.messages import Ticket
 from potato_xdist.plugin.selection import Selection, parameters
-from potato_xdist.redaction import redact
-from potato_xdist.results import FAULTY, worst
+from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import Journal
 from potato_xdist.text import utf8
+
+_PASSED = Ending()
 
 
 @dataclass
@@ -29,14 +30,16 @@ class _Progress:
     """How far pytest has got with the running test."""
 
     item: pytest.Item
-    outcome: str = "passed"
-    error: str | None = None
+    ending: Ending = _PASSED
     # The latest report of the call phase, and whether a subcase took it. Until teardown it may be a subtest's.
-    call: tuple[str, str | None, float, bool] | None = None
+    call: Ending | None = None
+    is_a_subcases: bool = False
+    seconds: float = 0.0
 
-    def add(self, outcome: str, error: str | None) -> None:
-        if self.outcome == "passed" or (outcome in FAULTY and worst([self.outcome, outcome]) != self.outcome):
-            self.outcome, self.error = outcome, error
+    def add(self, ending: Ending) -> None:
+        now = self.ending.outcome
+        if now == "passed" or (ending.outcome in FAULTY and worst([now, ending.outcome]) != now):
+            self.ending = ending
 
 
 @dataclass
@@ -53,6 +56,7 @@ class _Relay:
 class Recorder:
     def __init__(self, session: pytest.Session, selection: Selection, ticket: Ticket, link: Link) -> None:
         self.selection = selection
+        self._outcomes = outcomes.Outcomes(selection.cases)
         self._session = session
         self._ticket = ticket
         self._link = link
@@ -103,34 +107,34 @@ class Recorder:
         report = yield
         progress = self._progress = self._progress or _Progress(item)
         attempt = self._attempts.get(item)
-        outcome, error = "passed", None
+        ending = _PASSED
         if self._is_worker and (report.longrepr or report.sections):
             surrogates.guard(item.config)
         if report.outcome != "passed":
             raised = call.excinfo.value if call.excinfo else None
-            outcome, has_error = outcomes.outcome_of(item, report, raised)
-            if has_error and attempt:
-                fixtures = getattr(item, "funcargs", None) or {}
-                error = outcomes.describe(raised, item, fixtures) if raised else redact(report.longreprtext)
+            ending = self._outcomes.of_report(item, report, raised)
             if isinstance(raised, WriteError):
                 self._stop(raised)
 
         if call.when == "call":
-            if progress.call and progress.call[0] in FAULTY and not progress.call[3]:
-                progress.add(*progress.call[:2])  # a subtest that failed outside any subcase
-            progress.call = (outcome, error, report.duration, bool(attempt and attempt.blame_subcase(outcome, error)))
+            # A subtest outside any subcase. If it was skipped, a loop has lost a row.
+            has_subcases = attempt and attempt.log.subcases
+            if progress.call and not progress.is_a_subcases and (progress.call.outcome in FAULTY or has_subcases):
+                progress.add(progress.call)
+            progress.call, progress.seconds = ending, report.duration
+            progress.is_a_subcases = bool(attempt and attempt.blame_subcase(ending))
             return report
         if call.when == "setup":
-            progress.add(outcome, error)
+            progress.add(ending)
             if attempt and type(item) is not pytest.Function and "unittest" in sys.modules:
                 _offer_to_unittest(item, attempt.handle)
             return report
         if progress.call:
-            progress.add(*progress.call[:2])
-        progress.add(outcome, error)
+            progress.add(progress.call)
+        progress.add(ending)
         if attempt and self._adds_properties:
-            report.user_properties.extend((key, each["score"]) for key, each in attempt.draft.feedback.items())
-        self._finish(progress, progress.outcome)
+            report.user_properties.extend((key, each.score) for key, each in attempt.log.feedback.items())
+        self._finish(progress, progress.ending.outcome)
         return report
 
     @pytest.hookimpl(trylast=True)
@@ -146,7 +150,7 @@ class Recorder:
         item, self._progress = progress.item, None
         try:
             if attempt := self._attempts.pop(item, None):
-                attempt.write_outcome(outcome, progress.call[2] if progress.call else 0.0, progress.error)
+                attempt.write_ending(progress.ending._replace(outcome=outcome), progress.seconds)
             elif item in self.selection.names and item not in self.selection.cases:
                 with self._lock:
                     self._open_journal().plain_test(self.selection.names[item], outcome)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from potato_xdist.errors import UsageError
 from potato_xdist.provenance import changed_files
+from potato_xdist.scoring.judge import tests_lacking_scores
+from potato_xdist.settings import Gate
 from potato_xdist.shards.entries import CONTROLLER, Head
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob, find_jobs, job_in_name, resumed_chain
 from potato_xdist.shards.merge import Run
@@ -40,11 +42,18 @@ def find_resumed(root: Path, head: Head) -> Resumed | None:
     run = Run(SelectedJobs(head.run, {head.part: chain}), whole=False)
     if damage := damage + run.damage:
         raise UsageError(f"can't resume: {damage[0]} {_START_OVER}")
-    broke = {run.table.tests[row] for row in run.table.broken if run.table.outcomes[row] == "xfailed"}
-    finished = ("passed", "failed", "xfailed")
-    return Resumed(
-        chain, [test for test, outcome in run.test_outcomes.items() if outcome in finished and test not in broke]
-    )
+    return Resumed(chain, _finished_tests(run, head.gate))
+
+
+def _finished_tests(run: Run, gate: Gate) -> list[str]:
+    """A failed assertion is a result. An error, a skip or a missing score may have had a cause that has passed."""
+    table = run.table
+    unfinished = {table.tests[row] for row in table.stopped} | tests_lacking_scores(run, gate)
+    return [
+        test
+        for test, outcome in run.test_outcomes.items()
+        if outcome == "failed" or (outcome in ("passed", "xfailed") and test not in unfinished)
+    ]
 
 
 def _is_same_part(earlier: Head, now: Head) -> bool:

@@ -13,16 +13,15 @@ import pytest
 from potato_xdist.codec import digest, plain
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
-from potato_xdist.plugin import markers
+from potato_xdist.plugin import markers, source
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.portable import FolderInIds
-from potato_xdist.results import Identity, Json, function_of
+from potato_xdist.results import CaseKey, Json, function_of, without_trial
 from potato_xdist.settings import Settings
-from potato_xdist.shards.entries import PlanDigests
+from potato_xdist.shards.entries import Functions, PlanDigests
 from potato_xdist.shards.partition import assign, fingerprint
 from potato_xdist.text import listing, utf8
 
-_TRIAL_SUFFIX = re.compile(r"\[trial\d+\]$|-trial\d+(?=\]$)")
 _PYTEST_OVERHEAD = 0.001  # seconds, the least that any test takes
 _PYTEST_REPEAT_STEP = "__pytest_repeat_step_number"
 
@@ -51,7 +50,7 @@ class Selection:
         self._has_group_suffixes = getattr(config.option, "loadgroup", False)
         self.whole = list(dict.fromkeys([*unsplit, *items]) if settings.presplit else items)
         self.names = {item: self._name(item) for item in self.whole}
-        self.cases: dict[pytest.Item, Identity] = {}
+        self.cases: dict[pytest.Item, CaseKey] = {}
         self.rows: dict[pytest.Item, Row] = {}  # of the cases that come from @cases
         self.arguments: dict[pytest.Item, Json] = {}
         inherited = cache(markers.marks_of)
@@ -82,6 +81,7 @@ class Selection:
             notes=[note for dataset in datasets.values() for note in dataset.notes],
             tests=tests,
             cases=[self.cases[item] for item in self.own if item in self.cases],
+            functions=self._functions(),
             others=sorted(set(self.names.values()).difference(tests)) if lists_others else [],
             aliases={item.nodeid: name for item, name in self.names.items() if name != item.nodeid},
             digests=PlanDigests(
@@ -94,6 +94,11 @@ class Selection:
                 datasets={function: dataset.version for function, dataset in datasets.items()},
             ),
         )
+
+    def _functions(self) -> Functions:
+        items = {function_of(self.names[item]): item for item in self.own if item in self.cases}
+        keys = {function: found for function, item in items.items() if (found := source.declared_keys(item))}
+        return Functions(keys, [function for function, item in items.items() if source.opens_subcases(item)])
 
     def apply(self, items: list[pytest.Item], kept: Collection[str]) -> None:
         """Leave only this part's tests, less those that a resumed run keeps."""
@@ -113,11 +118,11 @@ class Selection:
             name = function + self._root.remove(name[len(function) :])
         return utf8(name)
 
-    def _identify(self, item: pytest.Item) -> Identity:
+    def _identify(self, item: pytest.Item) -> CaseKey:
         name, arguments, values = self.names[item], self.arguments[item], parameters(item)
         case = arguments.get("id")
         if case is None:
-            case = _TRIAL_SUFFIX.sub("", name) if markers.TRIAL in values else name
+            case = without_trial(name) if markers.TRIAL in values else name
         elif _PYTEST_REPEAT_STEP in values:
             case = f"{case}[{values[_PYTEST_REPEAT_STEP] + 1}]"
         tags = arguments.get("tags", ())
@@ -126,7 +131,7 @@ class Selection:
                 raise UsageError(f"{name}: @cases needs a pytest function or class. In unittest, loop over subcases.")
             self.rows[item] = row
             tags = sorted({*tags, *row.tags}) if row.tags else tags
-        return Identity(name, case, values.get(markers.TRIAL, 0), tags)
+        return CaseKey(name, case, values.get(markers.TRIAL, 0), tags)
 
     def _refuse_collisions(self) -> None:
         if len(set(self.names.values())) < len(self.whole):

@@ -35,10 +35,10 @@ def write_csv(experiment: view.Experiment, file: IO[bytes]) -> None:
     writer = csv.writer(codecs.getwriter("utf-8")(file), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_cell, [*before, *(f"score:{key}" if key in before + after else key for key in keys), *after]))
     for result in experiment.results():
-        comments = "\n".join(f"{each['key']}: {each['comment']}" for each in result["results"] if each["comment"])
-        about = map(_cell, [result["example_id"], result["outcome"], ", ".join(result["tags"])])
-        texts = map(_cell, [*(as_text(result[name]) for name in LOGGED), comments, result["error"] or ""])
-        writer.writerow([*about, result["duration"], *map(result["scores"].get, keys), *texts])
+        comments = "\n".join(f"{each.key}: {each.comment}" for each in result.feedback if each.comment)
+        about = map(_cell, [result.id, result.outcome, ", ".join(result.tags)])
+        texts = map(_cell, [*(as_text(result.logged(name)) for name in LOGGED), comments, result.error or ""])
+        writer.writerow([*about, result.duration, *map(result.scores.get, keys), *texts])
 
 
 def _cell(text: str) -> str:

@@ -66,7 +66,7 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     if summary["culprits"]:
         yield "\n### Worst cases\n"
         for culprit in summary["culprits"]:
-            yield f"- {_code(culprit['id'], 300)}: {_code(view.charge(culprit))}"
+            yield f"- {_code(culprit['id'], 300)}: {_code(view.reason(culprit))}"
             shown = {
                 "error": culprit["error"],
                 "input": culprit["inputs"],

@@ -6,6 +6,7 @@ from typing import Literal
 from potato_xdist.reports import view
 from potato_xdist.results import Json
 from potato_xdist.scoring.summary import Summary
+from potato_xdist.scoring.verdict import is_red
 from potato_xdist.text import inert, listing, printable, shorten
 
 Line = tuple[str, Literal["", "bold", "red", "green", "yellow"]]
@@ -39,8 +40,8 @@ def render_list(heads: Sequence[Json]) -> list[Line]:
         for head in heads
     ]
     header, *lines = map(inert, columns([["id", "created", "dataset", "verdict", "cases", "commit", "means"], *rows]))
-    is_red = (row[3] in ("failed", "incomplete") for row in rows)
-    body: list[Line] = [(line, "red" if red else "") for line, red in zip(lines, is_red, strict=True)]
+    reds = (is_red(row[3]) for row in rows)
+    body: list[Line] = [(line, "red" if red else "") for line, red in zip(lines, reds, strict=True)]
     return [(header, "bold"), *body]
 
 
@@ -66,7 +67,7 @@ def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
     yield from ((remark, "") for remark in experiment.remarks)
     yield (
         f"{subject}: {summary['verdict'].upper()}",
-        "green" if summary["verdict"] in ("passed", "not gated") else "red",
+        "red" if is_red(summary["verdict"]) else "green",
     )
 
 
@@ -75,7 +76,7 @@ def _culprits(summary: Summary) -> Iterator[Line]:
         return
     yield "worst cases:", "bold"
     for culprit in summary["culprits"][:_CULPRITS]:
-        yield f"  {shorten(culprit['id'], 300)}: {view.charge(culprit)}", ""
+        yield f"  {shorten(culprit['id'], 300)}: {view.reason(culprit)}", ""
         quotes = {"error": culprit["error"]}
         if culprit["baseline_outputs"] is not None:
             quotes |= {"was": culprit["baseline_outputs"], "now": culprit["outputs"]}

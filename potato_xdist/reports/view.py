@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from potato_xdist.results import Json
-from potato_xdist.scoring.summary import Change, Check, Comparison, Culprit, Summary
-from potato_xdist.scoring.verdict import is_enforced
+from potato_xdist.results import Json, Result
+from potato_xdist.scoring.summary import Change, Check, Comparison, Summary, WorstCase
+from potato_xdist.scoring.verdict import fails_the_run
 from potato_xdist.text import counted
 
 
@@ -16,7 +16,7 @@ class Experiment:
 
     head: Json
     summary: Summary
-    results: Callable[[], Iterator[Json]]
+    results: Callable[[], Iterator[Result]]
     history: Callable[[], list[Json]] = list  # the heads of this dataset's earlier records, oldest first
     remarks: list[str] = field(default_factory=list)  # about this command, such as where the record went
     has_lost_a_report: bool = False
@@ -48,7 +48,7 @@ def tally(summary: Summary) -> str:
 
 
 def status(check: Check, summary: Summary) -> str:
-    return "ok" if check["passed"] else "FAILED" if is_enforced(check, summary["enforced"]) else "missed"
+    return "ok" if check["passed"] else "FAILED" if fails_the_run(check, summary) else "missed"
 
 
 def failures(summary: Summary) -> list[list[str]]:
@@ -56,12 +56,16 @@ def failures(summary: Summary) -> list[list[str]]:
     return [
         *(check["message"] for check in summary["checks"] if status(check, summary) == "FAILED"),
         *(f"INCOMPLETE: {gap}".split("\n") for gap in summary["gaps"]),
-        *([f"FAILED: {problem}"] for problem in summary["problems"]),
+        *(f"FAILED: {problem}".split("\n") for problem in summary["problems"]),
     ]
 
 
 def notes(summary: Summary) -> list[str]:
     found = list(summary["notes"])
+    for key in summary["keys"]:
+        counts = {"not applicable": key["not_applicable"], "excused by a mark": key["excused_by_mark"]}
+        if excused := [f"{counted(count, 'case')} {why}" for why, count in counts.items() if count]:
+            found.append(f"{key['key']}: {', '.join(excused)}")
     if comparison := summary["comparison"]:
         found += [*comparison["notes"], *(change["caution"] for change in comparison["keys"] if change["caution"])]
     if not summary["enforced"] and summary["checks"]:
@@ -100,7 +104,7 @@ def _change_row(change: Change) -> list[str]:
     return [change["key"], number(change["before"]), *shift, p_value, *map(str, counts)]
 
 
-def charge(culprit: Culprit) -> str:
+def reason(culprit: WorstCase) -> str:
     """What is wrong with a case, in a few words."""
     if culprit["reason"] == "regressed":
         return f"{culprit['key']} went from {culprit['before']:g} to {culprit['score']:g}"

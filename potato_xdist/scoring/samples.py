@@ -1,55 +1,53 @@
-"""The scores that a key, or a key and a tag, picks from a table, and the scores that are owed."""
+"""The scores that a key, or a key and a tag, picks from a table."""
 
-from collections import Counter, defaultdict
+from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
-from itertools import repeat
 
 from potato_xdist import exact
-from potato_xdist.results import Column, Table, function_of, worst
+from potato_xdist.results import worst
+from potato_xdist.table import Column, Table
 
 
 class Sample:
-    """Scores by trial. A case's trials are averaged before any statistic sees them."""
+    """The scores of one key. `zeros` names the cases that count as 0, once for each such trial."""
 
-    def __init__(self, scores: "Scores", column: Column) -> None:
+    def __init__(self, scores: "Scores", column: Column, zeros: Sequence[str] = ()) -> None:
         self._scores = scores
         self._column = column
+        self._zeros = zeros
+        self.trial_values = column.values + array("d", [0.0] * len(zeros)) if zeros else column.values
+
+    @property
+    def _trial_ids(self) -> list[str]:
+        return [*map(self._scores.table.ids.__getitem__, self._column.rows), *self._zeros]
 
     @cached_property
     def trials(self) -> dict[str, list[float]]:
-        ids, grouped = self._scores.table.ids, defaultdict(list)
-        for row, value in zip(*self._column, strict=True):
-            grouped[ids[row]].append(value)
+        grouped = defaultdict(list)
+        for case, value in zip(self._trial_ids, self.trial_values, strict=True):
+            grouped[case].append(value)
         return dict(grouped)
 
     @property
-    def ids(self) -> Sequence[str]:
-        if self._scores.is_repeated:
-            return list(self.trials)
-        return [*map(self._scores.table.ids.__getitem__, self._column.rows)]
+    def ids(self) -> list[str]:
+        return list(self.trials) if self._scores.is_repeated else self._trial_ids
 
     @cached_property
     def values(self) -> exact.Values:
-        """One for each case, in the order of `ids`."""
+        """One for each case, in the order of `ids`: the mean of its trials."""
         if self._scores.is_repeated:
             return [exact.mean(trials) for trials in self.trials.values()]
-        return self._column.values
-
-    @cached_property
-    def by_id(self) -> dict[str, float | Fraction]:
-        return dict(zip(self.ids, self.values, strict=True))
+        return self.trial_values
 
     @cached_property
     def mean(self) -> Fraction:
         return exact.mean(self.values)
 
-    def with_zeros(self, rows: Sequence[int]) -> "Sample":
-        column = Column(self._column.rows[:], self._column.values[:])
-        column.rows.extend(rows)
-        column.values.extend(repeat(0.0, len(rows)))
-        return Sample(self._scores, column)
+    def with_zeros(self, cases: Sequence[str]) -> "Sample":
+        return Sample(self._scores, self._column, cases) if cases else self
 
 
 class Scores:
@@ -58,7 +56,6 @@ class Scores:
         self.is_repeated = any(table.trials)
         self._samples = {key: Sample(self, column) for key, column in table.scores.items()}
         self._slices: dict[str, dict[str, Sample]] = {}
-        self._scoring_functions: dict[str, set[str]] = {}
 
     def split(self, subject: str) -> tuple[str, str | None]:
         """KEY or KEY[TAG] as a key and a tag. A logged key may itself hold brackets."""
@@ -99,43 +96,3 @@ class Scores:
         for case, outcome in zip(self.table.ids, self.table.outcomes, strict=True):
             grouped[case].append(outcome)
         return grouped
-
-    def owed(self, key: str, tag: str | None = None) -> list[int]:
-        """The rows that broke before they got a score that their test function gives, or before it gave any."""
-        table = self.table
-        if not table.broken:
-            return []
-        unscored = set(table.broken).difference(table.scores.get(key, Column.empty()).rows)
-        rows = (row for row in unscored if tag is None or tag in table.tags[row])
-        return [row for row in rows if self._expects(self._functions[row], key)]
-
-    def expected(self, key: str) -> int:
-        """How many cases belong to test functions that give this score, or that gave none at all."""
-        if len(self.table.scores[key].rows) == len(self.table.ids):
-            return len(self.case_outcomes)
-        sizes = self._function_sizes
-        return sum(sizes[function] for function in self._functions_of(key) | self._silent_functions)
-
-    def _expects(self, function: str, key: str) -> bool:
-        return function in self._functions_of(key) or function in self._silent_functions
-
-    def _functions_of(self, key: str) -> set[str]:
-        if key not in self._scoring_functions:
-            rows = self.table.scores.get(key, Column.empty()).rows
-            self._scoring_functions[key] = set(map(self._functions.__getitem__, rows))
-        return self._scoring_functions[key]
-
-    @cached_property
-    def _functions(self) -> list[str]:
-        shared: dict[str, str] = {}
-        return [shared.setdefault(name, name) for name in map(function_of, self.table.tests)]
-
-    @cached_property
-    def _function_sizes(self) -> Counter[str]:
-        if not self.is_repeated:
-            return Counter(self._functions)
-        return Counter(dict(zip(self.table.ids, self._functions, strict=True)).values())
-
-    @cached_property
-    def _silent_functions(self) -> set[str]:
-        return set(self._function_sizes).difference(*map(self._functions_of, self.table.scores))

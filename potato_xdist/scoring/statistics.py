@@ -7,7 +7,7 @@ from functools import cache
 from itertools import count
 from statistics import NormalDist
 
-from potato_xdist.exact import Values, exact
+from potato_xdist.exact import Values, exact, is_binary
 
 ALPHA = 0.05
 Z = NormalDist().inv_cdf(0.975)
@@ -26,18 +26,45 @@ def standard_error(values: Values, mean: float) -> float:
     return math.sqrt(math.fsum((value - mean) ** 2 for value in values) / (n - 1) / n)
 
 
+def ceiling_of(*samples: Values) -> float | None:
+    """The top of the range of scores from 0 to 1, else None. For tiny ones, such as costs, a lower power of ten."""
+    low, high = min(float(min(each)) for each in samples), max(float(max(each)) for each in samples)
+    if low < 0 or high > 1:
+        return None
+    return float(10.0 ** math.ceil(math.log10(high))) if high > _TINY else 1.0
+
+
+def mean_interval(values: Values, mean: float, ceiling: float | None) -> list[float] | None:
+    if not ceiling:
+        return t_interval(values, mean)
+    if is_binary(values):
+        return wilson_interval(values.count(1.0), len(values))
+    # Agresti and Coull's, for any scores in a range: a few cases at each end stand for extremes not yet seen.
+    return _padded_interval(values, mean, {0.0: Z**2 / 2, ceiling: Z**2 / 2})
+
+
+def change_interval(differences: Values, mean: float, ceiling: float | None) -> list[float] | None:
+    if not ceiling:
+        return t_interval(differences, mean)
+    # Agresti and Min's, likewise: half a case for each of the four ways in which two extremes can pair.
+    return _padded_interval(differences, mean, {-ceiling: 0.5, 0.0: 1.0, ceiling: 0.5})
+
+
 def t_interval(values: Values, mean: float) -> list[float] | None:
-    if len(values) < 2:
+    """Equal values show nothing of their spread."""
+    if min(values) == max(values):
         return None
     half = _t_critical(len(values) - 1) * standard_error(values, mean)
     return [mean - half, mean + half]
 
 
-def paired_proportion_interval(gained: int, lost: int, n: int) -> list[float]:
-    """Agresti and Min's interval for a change in paired 0/1 scores: Wald's, with half a case added to each cell."""
-    change = (gained - lost) / (n + 2)
-    half = Z * math.sqrt(gained + lost + 1 - (n + 2) * change**2) / (n + 2)
-    return [max(-1.0, change - half), min(1.0, change + half)]
+def _padded_interval(values: Values, mean: float, padding: dict[float, float]) -> list[float]:
+    """Wald's interval, with made-up cases added. `padding` has how many of each value, and spans the range."""
+    n = len(values) + sum(padding.values())
+    centre = (mean * len(values) + sum(value * times for value, times in padding.items())) / n
+    squares = math.fsum((value - centre) ** 2 for value in values)
+    half = Z * math.sqrt(squares + sum(times * (value - centre) ** 2 for value, times in padding.items())) / n
+    return [max(min(padding), centre - half), min(max(padding), centre + half)]
 
 
 def percentile(values: Values, percent: Fraction) -> Fraction:
@@ -77,15 +104,27 @@ def drop_p_value(differences: Sequence[float]) -> float:
     return _t_tail(-mean / standard_error(scaled, mean), len(scaled) - 1)
 
 
-def detectable_drop(differences: Sequence[float], is_binary: bool) -> float:
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Each p, raised so that all the tests together have the chance of a false alarm that one would have."""
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = highest = min(1.0, max(highest, (len(p_values) - rank) * p_values[index]))
+    return adjusted
+
+
+def fewest_pairs(tests: int = 1) -> int:
+    """With fewer, not even a drop in every pair is significant."""
+    return math.ceil(math.log2(max(tests, 1) / ALPHA))
+
+
+def detectable_drop(differences: Sequence[float], are_binary: bool) -> float:
     """About the smallest drop in the mean that the test would find four times in five."""
     n = len(differences)
-    fewest_drops = math.ceil(-math.log2(ALPHA))
-    if n < fewest_drops:
+    if n < fewest_pairs():
         return math.inf
     spread = standard_error(differences, math.fsum(differences) / n)
     by_noise = (NormalDist().inv_cdf(1 - ALPHA) + NormalDist().inv_cdf(0.8)) * spread
-    return max(by_noise, fewest_drops / n) if is_binary else by_noise
+    return max(by_noise, fewest_pairs() / n) if are_binary else by_noise
 
 
 def _t_tail(t: float, freedom: int) -> float:

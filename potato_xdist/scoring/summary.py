@@ -4,6 +4,7 @@ from typing import Literal, TypedDict
 
 # "not gated" is a run that --potato-no-gate let through.
 Verdict = Literal["passed", "failed", "incomplete", "not gated"]
+PASS_RATE = "pass rate"  # the name of its check
 
 
 class Estimate(TypedDict):
@@ -21,6 +22,8 @@ class Histogram(TypedDict):
 class KeySummary(Estimate):
     key: str
     expected: int  # the cases that might have had this score
+    excused_by_mark: int
+    not_applicable: int
     is_binary: bool
     lower_is_better: bool
     histogram: Histogram
@@ -56,13 +59,13 @@ class Change(TypedDict):
 class Comparison(TypedDict):
     baseline: str
     keys: list[Change]
-    shifted: int  # cases with one id but other inputs
+    shifted: int  # paired cases whose inputs have changed
     notes: list[str]
 
 
-class Culprit(TypedDict):
+class WorstCase(TypedDict):
     id: str
-    reason: str  # "regressed", "worst", or an outcome
+    reason: str  # "regressed", "worst", "no score for KEY", or an outcome
     key: str | None
     score: float | None
     before: float | None
@@ -84,5 +87,5 @@ class Summary(TypedDict):
     problems: list[str]  # why else it is red, beyond its checks
     notes: list[str]
     comparison: Comparison | None
-    culprits: list[Culprit]
-    rerun: str | None  # a command for the culprits
+    culprits: list[WorstCase]
+    rerun: str | None  # a command for the worst cases

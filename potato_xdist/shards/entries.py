@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct, field, to_builtins
 
 from potato_xdist.codec import digest
-from potato_xdist.results import Identity
+from potato_xdist.results import CaseKey
 from potato_xdist.settings import Gate
 
 CONTROLLER = "job"  # the role of the file that describes a job; the other roles are its test processes
@@ -95,13 +95,20 @@ class OwnTests(Entry, tag="tests"):
 
 
 class OwnCases(Entry, tag="cases"):
-    cases: list[Identity]
+    cases: list[CaseKey]
 
 
 class OtherTests(Entry, tag="others"):
     """The selected tests that other parts run."""
 
     tests: list[str]
+
+
+class Functions(Entry, tag="functions"):
+    """What the source of the eval functions shows."""
+
+    declared_keys: dict[str, list[str]]
+    loops: list[str]  # the functions that open subcases
 
 
 class WorkerDown(Entry, tag="down"):

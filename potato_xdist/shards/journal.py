@@ -3,48 +3,115 @@
 from collections.abc import Iterator
 from itertools import count
 
-import orjson
+import msgspec
+from msgspec import Raw, Struct
 
-from potato_xdist.results import Identity, Json, feedback, result
+from potato_xdist.results import CaseKey, Ending, Feedback, Result
 from potato_xdist.shards.files import ENDING_SIZE, Shard, Sink
 
-_VALUE = b',"value":'
-_KIND = len(b'{"t":"')  # each kind of line starts with a letter of its own
-_BEGIN, _ROW, _END, _TEST = b"bret"
+Spans = dict[str, tuple[int, int]]  # the offset and length of each logged value in the file
 
 
-class Draft:
+class _Line(Struct, tag_field="t", omit_defaults=True, gc=False):
+    pass
+
+
+class Begin(_Line, tag="begin"):
+    n: int  # ties together the lines of one attempt or one subcase
+    case: CaseKey
+    overlaps: bool = False
+
+
+class Open(_Line, tag="open"):
+    n: int
+    case: CaseKey
+    parent: int
+
+
+class Value(_Line, tag="value"):
+    n: int
+    name: str
+    value: Raw  # last, so that its place follows from the line's
+
+
+class Score(_Line, tag="score"):
+    n: int
+    key: str
+    score: float
+    comment: str | None = None
+
+
+class NotApplicable(_Line, tag="not_applicable"):
+    n: int
+    key: str
+    reason: str
+
+
+class Row(_Line, tag="row"):
+    """The result of a subcase of the attempt `n`."""
+
+    n: int
+    at: Spans
+    result: Result
+
+
+class End(_Line, tag="end"):
+    """Makes an attempt count, whole. It has no result if the test only held subcases."""
+
+    n: int
+    at: Spans
+    result: Result | None = None
+    test: str = ""
+
+
+class PlainTest(_Line, tag="test"):
+    test: str
+    outcome: str
+
+
+_encode = msgspec.json.Encoder().encode
+decode_line = msgspec.json.Decoder(Begin | Open | Value | Score | NotApplicable | Row | End | PlainTest).decode
+
+
+class CaseLog:
     """What one attempt at a case, or one of its subcases, has logged so far."""
 
-    def __init__(self, number: int, case: Identity) -> None:
+    __slots__ = ("case", "ending", "feedback", "not_applicable", "number", "parent", "spans", "subcases")
+
+    def __init__(self, number: int, case: CaseKey, parent: "CaseLog | None" = None) -> None:
         self.number = number
         self.case = case
-        self.spans: dict[str, tuple[int, int]] = {}  # where each logged value lies in the file
-        self.feedback: dict[str, Json] = {}
-        self.subcases: dict[str, Draft] = {}
-        self.outcome = "passed"
-        self.error: str | None = None
+        self.parent = parent
+        self.spans: Spans = {}
+        self.feedback: dict[str, Feedback] = {}
+        self.not_applicable: dict[str, str] = {}
+        self.ending = Ending()
+        self.subcases: dict[str, CaseLog] = parent.subcases if parent else {}  # all of the attempt's, by id
+        if parent:
+            self.subcases[case.id] = self
 
-    def closing_lines(self, outcome: str, duration: float, error: str | None) -> list[Json]:
-        """A `row` for each subcase, then the `end` that makes the attempt count, whole."""
-        lines: list[Json] = [
-            {
-                "t": "row",
-                "n": self.number,
-                "at": self.spans | sub.spans,
-                "result": result(sub.case, sub.outcome, sub.feedback.values(), 0.0, sub.error),
-            }
-            for sub in self.subcases.values()
-        ]
-        end: Json = {"t": "end", "n": self.number, "at": self.spans}
-        # A loop that broke off is a case itself: it stands for the rows that it never reached.
-        if not lines or self.feedback or outcome != "passed":
-            end["result"] = result(self.case, outcome, self.feedback.values(), duration, error)
+    def add(self, line: Score | NotApplicable) -> None:
+        if isinstance(line, Score):
+            self.feedback[line.key] = Feedback(line.key, line.score, comment=line.comment or "")
         else:
-            end["test"] = self.case.test
-            for line in lines:
-                line["result"]["duration"] = round(duration / len(lines), 6)
-        return [*lines, end]
+            self.not_applicable[line.key] = line.reason
+
+    def closing_lines(self, duration: float) -> Iterator[Row | End]:
+        is_a_case = not self.subcases or self.feedback or self.not_applicable or self.ending.outcome != "passed"
+        share = 0.0 if is_a_case else duration / len(self.subcases)
+        for subcase in self.subcases.values():
+            yield Row(self.number, *subcase._closed(share))
+        yield End(self.number, *self._closed(duration)) if is_a_case else End(self.number, {}, test=self.case.test)
+
+    def _closed(self, duration: float) -> tuple[Spans, Result]:
+        result = Result.of(self.case, self.ending, self.feedback.values(), duration)
+        spans, reasons, above = self.spans, self.not_applicable, self.parent
+        result.parent = above.case.id if above else None
+        while above:
+            spans, reasons, above = above.spans | spans, above.not_applicable | reasons, above.parent
+        if reasons:
+            result.not_applicable = {key: why for key, why in reasons.items() if key not in self.feedback} or None
+        return spans, result
 
 
 class Journal:
@@ -52,83 +119,79 @@ class Journal:
         self._append = sink.append
         self._numbers = count(1)
 
-    def begin(self, case: Identity, overlaps: bool = False) -> Draft:
-        draft = Draft(next(self._numbers), case)
-        self._append(orjson.dumps({"t": "begin", "n": draft.number, "case": tuple(case), "overlaps": overlaps}))
-        return draft
+    def begin(self, case: CaseKey, overlaps: bool = False) -> CaseLog:
+        log = CaseLog(next(self._numbers), case)
+        self._append(_encode(Begin(log.number, case, overlaps)))
+        return log
 
-    def open_subcase(self, parent: Draft, case: Identity) -> Draft:
-        draft = parent.subcases[case.id] = Draft(next(self._numbers), case)
-        self._append(orjson.dumps({"t": "open", "n": draft.number, "case": tuple(case), "parent": parent.number}))
-        return draft
+    def open_subcase(self, parent: CaseLog, case: CaseKey) -> CaseLog:
+        number = next(self._numbers)
+        self._append(_encode(Open(number, case, parent.number)))
+        return CaseLog(number, case, parent)
 
-    def value(self, draft: Draft, name: str, value: bytes) -> None:
+    def value(self, log: CaseLog, name: str, value: bytes) -> None:
         __tracebackhide__ = True
-        start = b'{"t":"value","n":%d,"name":"%s"%s' % (draft.number, name.encode(), _VALUE)
-        draft.spans[name] = (self._append(b"%s%s}" % (start, value)) + len(start), len(value))
+        line = _encode(Value(log.number, name, Raw(value)))
+        log.spans[name] = (self._append(line) + len(line) - len(value) - 1, len(value))
 
-    def score(self, draft: Draft, key: str, score: float, comment: str | None) -> None:
+    def add(self, log: CaseLog, line: Score | NotApplicable) -> None:
         __tracebackhide__ = True
-        self._append(orjson.dumps({"t": "score", "n": draft.number, "key": key, "score": score, "comment": comment}))
-        draft.feedback[key] = feedback(key, score, comment)
+        self._append(_encode(line))
+        log.add(line)
 
-    def end(self, draft: Draft, outcome: str, duration: float, error: str | None) -> None:
-        for line in draft.closing_lines(outcome, duration, error):
-            self._append(orjson.dumps(line))
+    def end(self, log: CaseLog, duration: float) -> None:
+        for line in log.closing_lines(duration):
+            self._append(_encode(line))
 
     def plain_test(self, test: str, outcome: str) -> None:
-        self._append(orjson.dumps({"t": "test", "test": test, "outcome": outcome}))
+        self._append(_encode(PlainTest(test, outcome)))
 
 
-# A `row`, `end` or `test` line, with its offset and size. The size is 0 where no such line was written.
-Closing = tuple[Json, int, int]
+def _start_of(kind: type[_Line]) -> bytes:
+    return f'{{"t":"{kind.__struct_config__.tag}"'.encode()
 
 
-def closings(shard: Shard) -> Iterator[Closing]:
-    """The lines that close attempts, and after them the ones that a kill kept from being written."""
+def closings(shard: Shard) -> Iterator[tuple[Row | End | PlainTest, int, int]]:
+    """The lines that close attempts, each with its offset and size.
+
+    After them come the ones that a kill kept from being written, with a size of 0.
+    """
+    closing, beginning = (_start_of(End), _start_of(Row), _start_of(PlainTest)), _start_of(Begin)
     offset = begun = 0
     ended: set[int] = set()
     for line in shard.lines():
-        kind, size = line[_KIND], len(line)
-        if kind == _END:
-            entry = orjson.loads(line)
-            ended.add(entry["n"])
-            yield entry, offset, size
-        elif kind == _BEGIN:
+        if line.startswith(closing):
+            entry = decode_line(line)
+            if type(entry) is End:
+                ended.add(entry.n)
+            yield entry, offset, len(line)
+        elif line.startswith(beginning):
             begun += 1
-        elif kind in (_ROW, _TEST):
-            yield orjson.loads(line), offset, size
-        offset += size
-    if begun > len(ended):
-        for draft in _replay(shard, ended):
-            for sub in draft.subcases.values():
-                sub.outcome = draft.outcome
-            for entry in draft.closing_lines(draft.outcome, 0.0, draft.error):
-                # Under a number of its own, apart from any rows that were written just before the kill.
-                yield {**entry, "n": -draft.number}, 0, 0
-
-
-def _replay(shard: Shard, ended: set[int]) -> list[Draft]:
-    """Rebuild the attempts that never ended from what they had logged."""
-    attempts: list[Draft] = []
-    drafts: dict[int, Draft] = {}
-    offset = 0
-    for line in shard.lines():
-        entry = orjson.loads(line)
-        kind, number = entry["t"], entry.get("n")
-        if kind == "begin" and number not in ended:
-            draft = drafts[number] = Draft(number, Identity(*entry["case"]))
-            # Of several cases in flight, none can be blamed for the kill.
-            draft.outcome = "not run" if entry["overlaps"] else "crashed"
-            draft.error = "its process died while it ran"
-            attempts.append(draft)
-        elif kind == "open" and entry["parent"] in drafts:
-            draft = drafts[number] = Draft(number, Identity(*entry["case"]))
-            drafts[entry["parent"]].subcases[draft.case.id] = draft
-        elif kind == "value" and number in drafts:
-            start = line.index(_VALUE) + len(_VALUE)
-            drafts[number].spans[entry["name"]] = (offset + start, len(line) - start - ENDING_SIZE)
-        elif kind == "score" and number in drafts:
-            drafts[number].feedback[entry["key"]] = feedback(entry["key"], entry["score"], entry["comment"])
         offset += len(line)
-    return attempts
+    if begun > len(ended):
+        for log in _replay(shard, ended):
+            for subcase in log.subcases.values():
+                subcase.ending = Ending(log.ending.outcome)
+            log.number = -log.number  # apart from any rows that were written just before the kill
+            yield from ((entry, 0, 0) for entry in log.closing_lines(0.0))
+
+
+def _replay(shard: Shard, ended: set[int]) -> list[CaseLog]:
+    """Rebuild the attempts that never ended from what they had logged."""
+    logs: dict[int, CaseLog] = {}
+    lines = shard.lines()
+    offset = len(next(lines))  # the head
+    for line in lines:
+        offset += len(line)
+        entry = decode_line(line)
+        if isinstance(entry, Begin) and entry.n not in ended:
+            log = logs[entry.n] = CaseLog(entry.n, entry.case)
+            # Of several cases in flight, none can be blamed for the kill.
+            log.ending = Ending("not run" if entry.overlaps else "crashed", "its process died while it ran")
+        elif isinstance(entry, Open) and entry.parent in logs:
+            logs[entry.n] = CaseLog(entry.n, entry.case, logs[entry.parent])
+        elif isinstance(entry, Value) and entry.n in logs:
+            logs[entry.n].spans[entry.name] = (offset - ENDING_SIZE - len(entry.value), len(entry.value))
+        elif isinstance(entry, Score | NotApplicable) and entry.n in logs:
+            logs[entry.n].add(entry)
+    return [log for log in logs.values() if not log.parent]

@@ -3,7 +3,6 @@
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
 from itertools import islice
 from operator import eq
 
@@ -11,13 +10,15 @@ from msgspec import to_builtins
 
 from potato_xdist.codec import digest
 from potato_xdist.errors import InputError
-from potato_xdist.results import FAULTY, Findings, Json, function_of, result
+from potato_xdist.results import FAULTY, Ending, Result, function_of
 from potato_xdist.settings import Gate
 from potato_xdist.shards.consistency import check_parts
-from potato_xdist.shards.entries import CONTROLLER, START_MARK, Crash, OwnCases, OwnTests, Seal, WorkerDown
+from potato_xdist.shards.entries import CONTROLLER, START_MARK, Crash, Functions, OwnCases, OwnTests, Seal, WorkerDown
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob
+from potato_xdist.shards.journal import End
 from potato_xdist.shards.rows import Rows
+from potato_xdist.table import Findings
 from potato_xdist.text import counted, listing
 
 _NOT_COLLECTED = "pytest stopped before it had collected the tests. See the job's output for the cause, and rerun it."
@@ -62,18 +63,9 @@ class Run:
     def dataset_version(self) -> str:
         return "ci" if not self._datasets else self._datasets[0] if len(self._datasets) == 1 else digest(self._datasets)
 
-    def results(self, only: Collection[str] | None = None) -> Iterator[Json]:
+    def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         ids = self.table.ids
         return self._rows.results(self._order if only is None else (row for row in self._order if ids[row] in only))
-
-    def raw_results(self) -> Iterator[Json]:
-        """For copying into a record: logged values stay JSON."""
-        return self._rows.results(self._order, parsed=())
-
-    @cached_property
-    def input_digests(self) -> dict[str, str]:
-        results = self._rows.results(self._order, parsed=["inputs"])
-        return {each["example_id"]: digest(each["inputs"]) for each in results if each["inputs"] is not None}
 
     def _read_part(self, chain: Sequence[StoredJob]) -> None:
         self.test_outcomes = self._rows.start_part()
@@ -137,7 +129,10 @@ class Run:
             outcomes.update(silent)
             for case in (case for entry in shard.read(OwnCases) for case in entry.cases):
                 if case.test in silent:
-                    self._rows.add({"at": {}, "result": result(case, silent[case.test])})
+                    self._rows.add(End(0, {}, Result.of(case, Ending(silent[case.test]))))
+        for entry in shard.read(Functions):
+            findings.declared_keys |= entry.declared_keys
+            findings.loops[:] = sorted({*findings.loops, *entry.loops})
         seen = set(outcomes.values())
         errors = seal.collection_errors
         findings.collection_errors += [error for error in errors if error not in findings.collection_errors]

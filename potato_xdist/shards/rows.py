@@ -5,16 +5,17 @@ import errno
 import sys
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from io import FileIO
 from itertools import groupby
 
-import orjson
+from msgspec import Raw
 
 from potato_xdist.errors import InputError
-from potato_xdist.results import LOGGED, Json, Table, combine_trials, worst
+from potato_xdist.results import Result, combine_trials, worst
 from potato_xdist.shards.files import Shard
-from potato_xdist.shards.journal import Closing, closings
+from potato_xdist.shards.journal import End, PlainTest, Row, closings, decode_line
+from potato_xdist.table import Table
 
 _READ_BEHIND = 3_000
 
@@ -25,7 +26,7 @@ class Rows:
         self.retries = 0
         self._shards: list[Shard] = []
         self._places = array("q")  # for each row: its shard, and its line's offset and size
-        self._unwritten: list[Json] = []  # stand-ins for lines never written; their offset is an index here
+        self._unwritten: list[Row | End] = []  # stand-ins for lines never written; their offset is an index here
         self._replaced: list[int] = []
         self._outcomes: dict[str, str] = {}
         self._first_rows: dict[str, int] = {}
@@ -38,38 +39,35 @@ class Rows:
     def read(self, shard: Shard) -> None:
         """Take a shard's attempts. Each replaces any earlier attempt at its test, whole."""
         self._shards.append(shard)
-        subcases: dict[int, list[Closing]] = defaultdict(list)
+        subcases: dict[int, list[tuple[Row, int, int]]] = defaultdict(list)
         ended: set[int] = set()
-        for closing in closings(shard):
-            entry = closing[0]
-            if entry["t"] == "test":
-                self._outcomes[entry["test"]] = entry["outcome"]
-            elif entry["t"] == "row":
-                subcases[entry["n"]].append(closing)
-            else:
-                number, own = entry["n"], entry.get("result")
-                test = (own or entry)["test"]
+        for entry, offset, size in closings(shard):
+            if isinstance(entry, End):
+                test = entry.result.test if entry.result else entry.test
                 if test in self._first_rows:
                     # An attempt that overlapped others ends twice if pytest's verdict adds to its body's.
-                    self.retries += number not in ended
+                    self.retries += entry.n not in ended
                     self._replace(test)
-                ended.add(number)
+                ended.add(entry.n)
                 self._first_rows[test] = first = len(self.table.ids)
-                if number in subcases:
-                    for each in [*subcases.pop(number), *([closing] if own else [])]:
-                        self.add(*each)
-                    outcomes = self.table.outcomes[first:]
-                    self._outcomes[test] = worst(outcomes)
-                else:
-                    self.add(*closing)
-                    self._outcomes[test] = self.table.outcomes[first]
+                for subcase in subcases.pop(entry.n, ()):
+                    self.add(*subcase)
+                self.add(entry, offset, size)
+                outcomes = self.table.outcomes[first:]
+                self._outcomes[test] = outcomes[0] if len(outcomes) == 1 else worst(outcomes)
+            elif isinstance(entry, PlainTest):
+                self._outcomes[entry.test] = entry.outcome
+            else:
+                subcases[entry.n].append((entry, offset, size))
 
-    def add(self, entry: Json, offset: int = 0, size: int = 0) -> None:
+    def add(self, entry: Row | End, offset: int = 0, size: int = 0) -> None:
+        if not entry.result:
+            return
         if not size:
             offset = len(self._unwritten)
             self._unwritten.append(entry)
         self._places.extend((len(self._shards) - 1, offset, size))
-        self.table.add(entry["result"])
+        self.table.add(_result_of(entry))
 
     def _replace(self, test: str) -> None:
         row, tests = self._first_rows[test], self.table.tests
@@ -86,29 +84,37 @@ class Rows:
             self._places = array("q", (number for row in kept for number in self._places[3 * row : 3 * row + 3]))
             self._replaced.clear()
 
-    def results(self, order: Iterable[int], parsed: Collection[str] = LOGGED) -> Iterator[Json]:
-        """A result for each run of rows that share an id. Logged values not in `parsed` stay raw JSON."""
-        decoders = {name: orjson.loads if name in parsed else orjson.Fragment for name in LOGGED}
-        blank = dict.fromkeys(LOGGED)
+    def results(self, order: Iterable[int]) -> Iterator[Result]:
+        """A result for each run of rows that share an id."""
         places = self._places
         with contextlib.closing(_Reader(self._shards)) as reader:
             read = reader.read
 
-            def load(row: int) -> Json:
+            def load(row: int) -> Result:
                 shard, offset, size = places[3 * row : 3 * row + 3]
                 # A case's values mostly lie just before its closing line, so one read usually gets them too.
                 near = max(0, offset - _READ_BEHIND) if size else sys.maxsize
                 data = read(shard, near, offset + size - near) if size else b""
-                entry = orjson.loads(data[-size:]) if size else self._unwritten[offset]
-                result: Json = {**entry["result"], **blank, "trials": []}
-                for name, (start, length) in entry["at"].items():
-                    value = data[start - near : start - near + length] if start >= near else read(shard, start, length)
-                    result[name] = decoders[name](value)
+                entry = decode_line(data[-size:]) if size else self._unwritten[offset]
+                result = _result_of(entry)
+                result.load(
+                    {
+                        name: Raw(data[at - near : at - near + length] if at >= near else read(shard, at, length))
+                        for name, (at, length) in entry.at.items()
+                    }
+                )
                 return result
 
             for _, rows in groupby(order, self.table.ids.__getitem__):
-                trials = [*map(load, rows)]
-                yield trials[0] if len(trials) == 1 else combine_trials(trials)
+                yield combine_trials([*map(load, rows)])
+
+
+def _result_of(entry: Row | End) -> Result:
+    result = entry.result
+    assert result
+    if type(entry) is Row and not result.parent:  # format 1
+        result.parent = result.id.rpartition("::")[0]
+    return result
 
 
 class _Reader:

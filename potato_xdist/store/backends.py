@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -14,26 +13,27 @@ from typing import IO
 
 from potato_xdist.errors import InputError, WriteError
 from potato_xdist.results import Json
-from potato_xdist.store.record import Record, read_head, reading
+from potato_xdist.store.record import OUR_ID, Record, read_head, reading
 
 _LOCK_SECONDS = 600
-_OUR_ID = re.compile(r"ci-(\d+)")
 
 
 class Store(ABC):
+    kind: str
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.damaged: list[str] = []  # what is wrong with each record that the last listing left out
+        self.damaged: dict[str, InputError] = {}  # the records that the last listing left out, by id
 
     def records(self) -> list[Record]:
-        """Newest first. Only their heads are read."""
-        self.damaged, records = [], []
-        for load in self._loaders():
+        """Newest first by id, since clocks can be wrong. Only their heads are read."""
+        self.damaged, records = {}, []
+        for id, load in self._loaders():
             try:
                 records.append(load())
             except InputError as error:
-                self.damaged.append(str(error))
-        return sorted(records, key=lambda record: (record.head["timestamp"], len(record.id), record.id), reverse=True)
+                self.damaged[id] = error
+        return sorted(records, key=lambda record: (record.number, record.head["timestamp"], record.id), reverse=True)
 
     def add(self, head: Json, encode: Callable[[Json], Iterable[bytes]]) -> tuple[Record, bool]:
         """Store a run under the next id, unless it is there already. Returns its record, and whether that is new."""
@@ -46,7 +46,7 @@ class Store(ABC):
                     same_run = record.head["metadata"].get("results_key") == head["metadata"]["results_key"]
                     if same_run and record.head["dataset_name"] == head["dataset_name"]:
                         return record, False
-                numbers = (int(match[1]) for match in map(_OUR_ID.fullmatch, self._ids()) if match)
+                numbers = (int(match[1]) for match in map(OUR_ID.fullmatch, self._ids()) if match)
                 id = f"ci-{max(numbers, default=0) + 1:04}"
                 head = {**head, "id": id, "created_at": datetime.now(UTC).isoformat()}
                 return self._write(head, encode(head)), True
@@ -58,7 +58,7 @@ class Store(ABC):
         """Of damaged records too, so that none is overwritten."""
 
     @abstractmethod
-    def _loaders(self) -> Iterator[Callable[[], Record]]: ...
+    def _loaders(self) -> Iterator[tuple[str, Callable[[], Record]]]: ...
 
     @abstractmethod
     def _write(self, head: Json, chunks: Iterable[bytes]) -> Record: ...
@@ -79,6 +79,8 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
 
 
 class FileStore(Store):
+    kind = "file"
+
     def _paths(self) -> list[Path]:
         with reading(self.folder):
             return list((self.folder / "experiments").glob("*.json"))
@@ -86,8 +88,8 @@ class FileStore(Store):
     def _ids(self) -> list[str]:
         return [path.stem for path in self._paths()]
 
-    def _loaders(self) -> Iterator[Callable[[], Record]]:
-        return (partial(Record.at, path) for path in self._paths())
+    def _loaders(self) -> Iterator[tuple[str, Callable[[], Record]]]:
+        return ((path.stem, partial(Record.at, path)) for path in self._paths())
 
     def _write(self, head: Json, chunks: Iterable[bytes]) -> Record:
         path = self.folder / "experiments" / f"{head['id']}.json"
@@ -99,6 +101,8 @@ class FileStore(Store):
 
 
 class SqliteStore(Store):
+    kind = "sqlite"
+
     @property
     def _path(self) -> Path:
         return self.folder / "datasets.sqlite"
@@ -124,10 +128,10 @@ class SqliteStore(Store):
     def _ids(self) -> list[str]:
         return [str(id) for _, id in self._rows()]
 
-    def _loaders(self) -> Iterator[Callable[[], Record]]:
+    def _loaders(self) -> Iterator[tuple[str, Callable[[], Record]]]:
         if rows := self._rows():
             with self._connection() as connection:
-                yield from (partial(self._load, connection, *row) for row in rows)
+                yield from ((id, partial(self._load, connection, row, id)) for row, id in rows)
 
     def _load(self, connection: sqlite3.Connection, row: int, id: str) -> Record:
         location = f"{self._path} ({id})"

@@ -4,34 +4,41 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from dataclasses import asdict
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
+import msgspec
 import orjson
 
-from potato_xdist.codec import as_score, digest, plain
+from potato_xdist.codec import plain
 from potato_xdist.errors import InputError
-from potato_xdist.results import LOGGED, Findings, Identity, Json, Table, feedback, result
+from potato_xdist.results import Json, Result
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.settings import Gate
+from potato_xdist.settings import Gate, Settings
+from potato_xdist.store import baseline_file, foreign
+from potato_xdist.table import Findings, Table
 
-FORMAT = 1
+FORMAT = 2
+OUR_ID = re.compile(r"ci-(\d{1,18})")
 _RESULTS = b'"results":[\n'
 _END = b"\n]}\n"
 _AFTER_HEAD = re.compile(rb',\s*"(?:details|results)"\s*:')
 _REQUIRED = {"id", "dataset_name", "created_at"}
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Result).decode
 
 
-def encode(head: Json, summary: Summary, gate: Gate, findings: Findings, results: Iterable[Json]) -> Iterator[bytes]:
+def encode(head: Json, summary: Summary, gate: Gate, findings: Findings, results: Iterable[Result]) -> Iterator[bytes]:
     yield orjson.dumps(head)[:-1] + b",\n"
     yield b'"details":%s,\n' % orjson.dumps({"summary": summary, "gate": asdict(gate), "findings": asdict(findings)})
     yield _RESULTS
     separator = b""
     for each in results:
-        yield separator + orjson.dumps(each)
+        yield separator + _encode(each)
         separator = b",\n"
     yield _END
 
@@ -47,7 +54,7 @@ def reading(name: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"can't read {name}: {error.strerror}. Check the path and its permissions.") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{name} is damaged or not an experiment record ({problem}). Restore or remove it.") from None
 
@@ -58,10 +65,10 @@ def read_head(file: Readable) -> Json:
     head = _head_in(data) or _head_in(data := data + file.read(1 << 20)) or _parse(data + file.read())
     if missing := _REQUIRED - head.keys():
         raise KeyError(min(missing))
-    head.pop("results", None)
+    head = {name: value for name, value in head.items() if name not in ("results", "details", "cases")}
     head["timestamp"] = datetime.fromisoformat(head["created_at"]).timestamp()
     head["metadata"] = dict(head.get("metadata") or {})
-    head["aggregate_scores"] = _numbers(head.get("aggregate_scores") or {})
+    head["aggregate_scores"] = foreign.numbers(head.get("aggregate_scores") or {})
     head.update(plain({name: str(head[name]) for name in ("id", "dataset_name")}))
     return head
 
@@ -85,18 +92,19 @@ def _parse(data: bytes) -> Json:
     return document
 
 
-def _numbers(scores: Json) -> dict[str, float]:
-    """Potato writes null or NaN for a case that it could not score."""
-    return {plain(key): as_score(key, score) for key, score in scores.items() if score is not None and score == score}
-
-
 class Record:
-    """A stored run: one of ours, streamed, or one that Potato wrote or a tool reformatted, loaded whole."""
+    """A stored run. One of ours is streamed. Potato's, a baseline file, or one that was reformatted is loaded whole."""
 
     def __init__(self, location: str, head: Json, open_bytes: Callable[[], AbstractContextManager[IO[bytes]]]) -> None:
         self.location = location
         self.head = head
         self.id: str = head["id"]
+        self.dataset: str = head["dataset_name"]
+        self.suite = str(head.get("name") or Settings.suite)
+        self.metadata: Json = head["metadata"]
+        self.number = int(match[1]) if (match := OUR_ID.fullmatch(self.id)) else 0
+        self.size: int = head.get("example_count") or 0
+        self.is_baseline_file = baseline_file.MARK in head
         self._open = open_bytes
 
     @classmethod
@@ -106,7 +114,7 @@ class Record:
             file.seek(max(0, file.seek(0, 2) - 64))
             if not file.read().rstrip(b"\0 \t\r\n").endswith(b"}"):
                 raise ValueError("it is cut short")
-        return cls(str(path), head, lambda: open(path, "rb"))
+            return cls(str(path), head, lambda: open(path, "rb"))
 
     @property
     def verdict(self) -> str | None:
@@ -114,11 +122,32 @@ class Record:
         return self.head.get("verdict")
 
     @property
+    def jobs(self) -> list[str]:
+        """What a run is known by. Potato's has only its id."""
+        return self.metadata.get("jobs") or [self.id]
+
+    @property
+    def checks_against_latest(self) -> dict[str, bool]:
+        """Whether each passed, if the run's baseline was `latest`."""
+        return dict(self.metadata.get("checks_against_latest", {}))
+
+    def scored_at_most(self, key: str) -> int:
+        """How many cases have this score, as far as the head tells."""
+        if "scored" in self.metadata:
+            return int(self.metadata["scored"].get(key, 0))
+        return self.size or len(self.table.ids)
+
+    def is_same_run(self, other: "Record") -> bool:
+        return (self.id, self.head["created_at"]) == (other.id, other.head["created_at"])
+
+    @property
     def summary(self) -> Summary | None:
         with reading(self.location):
             stored: Summary | None = self._contents[0].get("summary")
             if stored and (missing := Summary.__required_keys__ - stored.keys()):
                 raise KeyError(min(missing))
+            for key in stored["keys"] if stored and self.head["format"] == 1 else ():
+                key.update({"excused_by_mark": 0, "not_applicable": 0})
             return stored
 
     @cached_property
@@ -131,23 +160,24 @@ class Record:
         with reading(self.location):
             return Findings(**self._contents[0].get("findings", {}))
 
-    @property
+    @cached_property
     def table(self) -> Table:
-        return self._index[0]
+        table = Table()
+        with reading(self.location):
+            for result in self.results():
+                for trial in result.each_trial:
+                    table.add(trial)
+        return table
 
-    @property
-    def input_digests(self) -> dict[str, str]:
-        return self._index[1]
-
-    def results(self, only: Collection[str] | None = None) -> Iterator[Json]:
+    def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         loaded = self._contents[1]
         with reading(self.location):
-            for each in self._stream(only) if loaded is None else map(dict, loaded):
-                if only is None or each["example_id"] in only:
-                    yield each
+            for each in self._stream(only) if loaded is None else map(copy, loaded):
+                if only is None or each.id in only:
+                    yield foreign.from_format_1(each) if self.head.get("format") == 1 else each
 
-    def _stream(self, only: Collection[str] | None) -> Iterator[Json]:
-        starts = tuple(orjson.dumps({"example_id": case})[:-1] for case in only or ())
+    def _stream(self, only: Collection[str] | None) -> Iterator[Result]:
+        starts = {_encode({"example_id": case})[:-1] for case in only or ()}
         with self._open() as file:
             for _ in range(3):
                 file.readline()
@@ -155,43 +185,28 @@ class Record:
             for line in file:
                 if line.startswith(b"{"):
                     seen += 1
-                    if only is None or line.startswith(starts):
-                        yield orjson.loads(line.rstrip(b",\n"))
-        if seen != self.head["example_count"]:
-            raise ValueError(f"it holds {seen} of its {self.head['example_count']} results")
+                    if only is None or line[: line.find(b',"test":')] in starts:
+                        yield _decode(line.rstrip(b",\n"))
+        if seen != self.size:
+            raise ValueError(f"it holds {seen} of its {self.size} results")
 
     @cached_property
-    def _contents(self) -> tuple[Json, list[Json] | None]:
+    def _contents(self) -> tuple[Json, list[Result] | None]:
         """The details, and the results unless they can be streamed."""
         with reading(self.location), self._open() as file:
-            if self.head.get("format", FORMAT) > FORMAT:
-                raise InputError(
-                    f"{self.location} has record format {self.head['format']}, newer than {FORMAT}. "
-                    "Upgrade potato-xdist."
-                )
+            for field, newest in (("format", FORMAT), (baseline_file.MARK, baseline_file.FORMAT)):
+                if self.head.get(field, newest) > newest:
+                    raise InputError(
+                        f"{self.location} has format {self.head[field]}, newer than {newest}. Upgrade potato-xdist."
+                    )
             lines = [file.readline() for _ in range(3)]
             if lines[2] == _RESULTS:
                 return orjson.loads(b"{%s}" % lines[1].rstrip(b",\n"))["details"], None
             document = _parse(b"".join(lines) + file.read())
-            if "format" in document:
-                return document["details"], sorted(document["results"], key=lambda each: each["example_id"])
-            return {}, sorted(map(_from_potato, document["results"]), key=lambda each: each["example_id"])
-
-    @cached_property
-    def _index(self) -> tuple[Table, dict[str, str]]:
-        table, digests = Table(), {}
-        with reading(self.location):
-            for each in self.results():
-                for trial in each["trials"] or [each]:
-                    table.add(trial)
-                if each["inputs"] is not None:
-                    digests[each["example_id"]] = digest(each["inputs"])
-        return table, digests
-
-
-def _from_potato(theirs: Json) -> Json:
-    case = plain(str(theirs["example_id"]))
-    comments: dict[str, Any] = {each.get("key"): each.get("comment") for each in theirs.get("results") or ()}
-    logged = [feedback(key, score, plain(comments.get(key))) for key, score in _numbers(theirs["scores"]).items()]
-    values = {name: plain(theirs.get(name)) for name in LOGGED}
-    return {**result(Identity(case, case), "passed", logged), **values, "trials": []}
+            if self.is_baseline_file:
+                results = baseline_file.decode(document)
+            elif "format" in document:
+                results = [_decode(orjson.dumps(each)) for each in document["results"]]
+            else:
+                results = [*map(foreign.from_potato, document["results"])]
+            return document["details"] if "format" in document else {}, sorted(results, key=lambda each: each.id)

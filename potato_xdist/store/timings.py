@@ -24,8 +24,8 @@ def read_timings(path: Path) -> dict[str, float]:
 def _of_record(record: Record) -> dict[str, float]:
     timings: dict[str, float] = defaultdict(float)
     for result in record.results():
-        for trial in result["trials"] or [result]:
-            timings[trial["test"]] += trial["duration"]
+        for trial in result.each_trial:
+            timings[trial.test] += trial.duration
     return timings
 
 

@@ -45,8 +45,9 @@ def test_every_case_has_exactly_one_outcome(project, how):
 
 
 def test_skipped_cases_show_in_the_count_and_all_skipped_is_not_green(project):
-    project.suite(TEN.replace("note(n)", "if n >= int(os.environ['RUN']): pytest.skip()"))
-    project.pytest(GATE, RUN=3).expect(0, "3 of 10")
+    skips = "[pytest.param(n, marks=pytest.mark.skipif(n >= int(os.environ['RUN']), reason='')) for n in range(10)]"
+    project.suite(TEN.replace("range(10)", skips))
+    project.pytest(GATE, RUN=3).expect(0, "3 of 10", "correct: 7 cases excused by a mark")
     project.pytest(GATE, RUN=0).expect(1, "correct = n/a")
     project.pytest(RECORD, RUN=0).expect(1, "every eval case was skipped")
     project.pytest(RUN=0).expect(0)
@@ -56,7 +57,7 @@ def test_an_agent_that_throws_on_its_hard_cases_does_not_score_full_marks(projec
     project.suite(TEN.replace("note(n)", "if n >= 5: raise TimeoutError"))
     gate = "--potato-threshold correct=0.9 --potato-min-pass-rate 0.5"
     names = ", ".join(f"test_suite.py::test_case[{n}]" for n in range(5, 10))
-    project.pytest(gate).expect(1, "THRESHOLD FAILED: correct", f"5 cases broke before logging 'correct': {names}")
+    project.pytest(gate).expect(1, "THRESHOLD FAILED: correct", f"5 cases have no score for 'correct': {names}")
     project.pytest(f"{gate} --potato-unscored zero").expect(1, "correct = 0.500 < 0.9")
     project.pytest(f"{gate} --potato-unscored ignore").expect(0, "left out")
 

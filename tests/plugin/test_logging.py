@@ -110,7 +110,7 @@ def test_a_loop_that_breaks_off_owes_its_remaining_rows(project):
             row.log_feedback("correct", 1)
             if n == 1: raise RuntimeError("rate limit")
     """)
-    project.pytest(f"{RECORD} --potato-threshold correct=0.5 --potato-min-pass-rate 0").expect(1, "broke before")
+    project.pytest(f"{RECORD} --potato-threshold correct=0.5 --potato-min-pass-rate 0").expect(1, "subcases left")
     assert project.outcomes() == {"test_rows": "errored", "test_rows::0": "passed", "test_rows::1": "errored"}
     assert project.results()["test_rows::0"]["inputs"] == "shared"
 

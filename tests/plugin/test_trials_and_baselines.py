@@ -83,9 +83,3 @@ def test_a_baseline_that_cannot_serve_is_refused_before_any_test(project):
     project.suite(TEN.replace("test_case", "test_renamed"))
     project.pytest("--potato-baseline=eval_store/experiments/ci-0001.json").expect(4, "shares no cases")
     assert project.calls() == calls
-
-
-def test_shifted_cases_are_reported_and_never_paired(project):
-    project.suite(TEN).pytest(RECORD).expect(0)
-    project.suite(TEN.replace('{"n": n}', '{"n": n + (n > 6)}')).pytest(GUARD).expect(0, "3 cases not paired")
-    project.suite(TEN.replace('{"n": n}', '{"n": -n - 1}')).pytest(GUARD).expect(1, "shares no cases")

@@ -29,6 +29,7 @@ def test_case(potato_eval, text):
     potato_eval.log_inputs(text)
     potato_eval.log_outputs(text + os.environ["GOOD"])
     potato_eval.log_feedback(text, int(os.environ["GOOD"]), comment=text)
+    if text != {TEXTS[0]!r}: potato_eval.not_applicable({TEXTS[0]!r}, text)
     potato_eval.log_feedback("all", int(os.environ["GOOD"]))
     if os.environ["GOOD"] == "0": raise ValueError(text)
 """

@@ -53,9 +53,9 @@ def test_the_t_interval_agrees_with_scipy(n):
     assert statistics.t_interval(values, float(exact.mean(values))) == close(list(reference))
 
 
-def test_one_score_has_no_t_interval_and_equal_scores_have_a_point():
+def test_one_score_has_no_t_interval_and_neither_have_equal_scores():
     assert statistics.t_interval([0.7], 0.7) is None
-    assert statistics.t_interval([0.7] * 9, 0.7) == [0.7, 0.7]
+    assert statistics.t_interval([0.7] * 9, 0.7) is None
 
 
 @pytest.mark.parametrize("values", [*map(skewed, SIZES), [0.7] * 9], ids=len)
@@ -93,7 +93,10 @@ def test_equal_runs_are_no_regression_and_a_few_equal_drops_are_no_proof():
 def test_the_paired_interval_is_walds_on_the_padded_table(gained, lost, n):
     padded = numpy.repeat([1, -1, 0], [2 * gained + 1, 2 * lost + 1, 2 * (n - gained - lost) + 2])
     reference = stats.norm.interval(0.95, padded.mean(), padded.std() / (n + 2) ** 0.5)
-    assert statistics.paired_proportion_interval(gained, lost, n) == close(list(numpy.clip(reference, -1, 1)))
+    differences = [1.0] * gained + [-1.0] * lost + [0.0] * (n - gained - lost)
+    assert statistics.change_interval(differences, (gained - lost) / n, 1.0) == close(
+        list(numpy.clip(reference, -1, 1))
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -104,3 +107,20 @@ def test_pass_k_is_the_share_of_all_draws(seed):
     draws = list(combinations(trials, k))
     assert statistics.pass_at(k, 7, sum(trials)) == Fraction(sum(map(any, draws)), len(draws))
     assert statistics.pass_all(k, 7, sum(trials)) == Fraction(sum(map(all, draws)), len(draws))
+
+
+@given(st.lists(st.floats(0, 1) | st.sampled_from([0.0, 1.0]), min_size=1))
+def test_the_interval_of_scores_from_0_to_1_stays_there_and_holds_the_mean(values):
+    mean = float(exact.mean(values))
+    low, high = statistics.mean_interval(values, mean, statistics.ceiling_of(values))
+    assert 0 <= low <= mean <= high <= 1
+    assert low < high
+
+
+def test_tiny_costs_get_an_interval_of_their_own_size():
+    costs = [0.0002, 0.0003] * 50
+    assert statistics.mean_interval(costs, 0.00025, statistics.ceiling_of(costs)) == pytest.approx([24e-5, 28e-5], 0.05)
+
+
+def test_holm_steps_down_and_never_reorders():
+    assert statistics.holm([0.04, 0.01, 0.03, 0.9]) == close([0.09, 0.04, 0.09, 0.9])

@@ -1,34 +1,11 @@
-from dataclasses import dataclass, field
-
 import pytest
+from runs import Cases, case
 
 from potato_xdist.errors import UsageError
-from potato_xdist.results import LOGGED, Findings, Identity, Table, feedback, result
 from potato_xdist.scoring.comparison import Baseline, Pairing
-from potato_xdist.scoring.verdict import judge
+from potato_xdist.scoring.judge import judge
 from potato_xdist.settings import Gate
 from potato_xdist.thresholds import parse_threshold
-
-
-def case(name, scores, outcome="passed", trial=0, tags=()):
-    logged = [feedback(key, float(score)) for key, score in scores.items()]
-    own = result(Identity(f"t.py::{name}", f"t.py::{name}", trial, tags), outcome, logged)
-    return own | dict.fromkeys(LOGGED) | {"trials": []}
-
-
-@dataclass
-class Cases:
-    cases: list
-    findings: Findings = field(default_factory=Findings)
-    input_digests: dict = field(default_factory=dict)
-
-    def __post_init__(self):
-        self.table = Table()
-        for each in self.cases:
-            self.table.add(each)
-
-    def results(self, only=None):
-        return (each for each in self.cases if only is None or each["example_id"] in only)
 
 
 def check(cases, threshold, **gate):
@@ -121,17 +98,20 @@ def test_trials_are_averaged_first():
 
 
 @pytest.mark.parametrize(
-    ("others", "owes"),
+    ("others", "must"),
     [
         ([case("f[1]", {}, "errored")], True),
         ([case("f[1]", {"j": 1}, "failed")], True),
         ([case("g[0]", {}, "crashed")], True),
         ([case("g[0]", {}, "errored"), case("g[1]", {"j": 1})], False),
-        ([case("f[1]", {}), case("f[2]", {}, "skipped"), case("f[3]", {}, "xfailed")], False),
+        ([case("f[1]", {})], True),
+        ([case("f[2]", {}, "skipped"), case("f[3]", {}, "xfailed")], False),
+        ([case("g[0]", {"j": 1}, "errored")], True),
+        ([case("g[0]", {"j": 1}, "failed"), case("g[1]", {}, "errored")], False),
     ],
 )
-def test_who_owes_a_score(others, owes):
-    assert check([case("f[0]", {"k": 1}), *others], "k=1")["passed"] != owes
+def test_which_cases_must_have_a_score(others, must):
+    assert check([case("f[0]", {"k": 1}), *others], "k=1")["passed"] != must
 
 
 def test_a_zero_never_helps():
@@ -162,15 +142,45 @@ def test_direction_decides_what_a_regression_is():
     assert verdicts == ["passed", "failed", "failed", "passed"]
 
 
-def test_a_comparison_counts_each_kind_of_case_and_pairs_no_shifted_one():
-    before = Cases([*scored([1, 0, 1, 1]), case("gone", {"k": 1})], input_digests={"t.py::f[3]": "old"})
-    after = Cases([*scored([0, 1, 0, 0]), case("new", {"k": 1})], input_digests={"t.py::f[3]": "new"})
+def test_a_comparison_counts_each_kind_of_case():
+    before = Cases([*scored([1, 0, 1, 1, 1]), case("gone", {"k": 1})])
+    after = Cases([*scored([0, 1, 0, 0, 1]), case("new", {"k": 1})])
     summary = compare(before, after, no_regression=["k"], threshold=["delta(k)>=-0.3"])
     (change,) = summary["comparison"]["keys"]
-    assert [change[name] for name in ("paired", "regressed", "improved", "new", "gone")] == [3, 2, 1, 1, 1]
-    assert summary["checks"][0]["message"] == ["THRESHOLD FAILED: delta(k) = -0.333 < -0.3"]
-    assert "too small" in change["caution"]
-    assert "t.py::f[3]" in summary["comparison"]["notes"][0]
+    assert [change[name] for name in ("paired", "regressed", "improved", "new", "gone")] == [5, 3, 1, 1, 1]
+    assert summary["checks"][0]["message"][0] == "THRESHOLD FAILED: delta(k) = -0.400 < -0.3"
+    assert "lost in the noise" in change["caution"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "threshold", "shown", "passed"),
+    [
+        (0.0002, 0.00021, "delta(k)<=5%", "5.000%", True),
+        (0.0002, 0.000211, "delta(k)<=5%", "5.500%", False),
+        (-10, -11, "delta(k)>=-5%", "-10.000%", False),
+        (0, 0, "delta(k)<=5%", "0.000%", True),
+        (0, 1, "delta(k)<=5%", "n/a", False),
+    ],
+)
+def test_a_delta_in_percent_is_of_the_baselines_mean(before, after, threshold, shown, passed):
+    (found,) = compare(Cases(scored([before] * 5)), Cases(scored([after] * 5)), threshold=[threshold])["checks"]
+    assert (found["shown"], found["passed"]) == (shown, passed)
+
+
+@pytest.mark.parametrize(("old", "new", "why"), [(4, 4, "takes 5"), (5, 5, ""), (10, 21, "10 of 21"), (10, 20, "")])
+def test_a_comparison_needs_enough_pairs(old, new, why):
+    runs = Cases(scored([1] * old)), Cases(scored([1] * new))
+    for found in compare(*runs, no_regression=["k"], threshold=["delta(k)>=0"])["checks"]:
+        assert (found["passed"], why in "".join(found["message"])) == (not why, True)
+
+
+def test_errors_that_count_as_zero_do_so_in_the_baseline_too():
+    def run(erring):
+        return Cases([case(f"f[{n}]", {}, "errored") if n in erring else case(f"f[{n}]", {"k": 1}) for n in range(40)])
+
+    gate = {"no_regression": ["k"], "unscored": "zero", "min_pass_rate": "0"}
+    assert compare(run(range(8)), run(range(8, 16)), **gate)["verdict"] == "passed"
+    assert compare(run([]), run(range(8, 16)), **gate)["verdict"] == "failed"
 
 
 def test_a_key_that_the_baseline_lacks_fails_its_rule():

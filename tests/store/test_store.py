@@ -49,7 +49,7 @@ def test_a_record_reads_the_same_however_it_was_saved(project):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format":1', '"format":2', "Upgrade"), ('\n{"example_id"', '\n\0"example_id"', "holds 9 of its 10 results")],
+    [('"format":2', '"format":3', "Upgrade"), ('\n{"example_id"', '\n\0"example_id"', "holds 9 of its 10 results")],
 )
 def test_a_newer_or_edited_record_is_refused(project, old, new, message):
     project.suite(TEN).pytest("--potato-experiment d").expect(0)
@@ -65,7 +65,7 @@ def test_a_record_in_potatos_layout_may_hold_nulls_and_nan(tmp_path):
     ]
     head = {"id": "exp-1", "dataset_name": "d", "created_at": "2026-01-01T00:00:00", "aggregate_scores": {"j": None}}
     (tmp_path / "r.json").write_text(json.dumps({**head, "results": results}, indent=2))
-    read = [(each["example_id"], each["scores"], each["outputs"]) for each in Record.at(tmp_path / "r.json").results()]
+    read = [(each.id, each.scores, each.logged("outputs")) for each in Record.at(tmp_path / "r.json").results()]
     assert read == [("a", {"k": 1}, None), ("b", {}, "\\udc00")]
 
 

@@ -174,18 +174,17 @@ class Runner:
     def _ended(self, body: Body) -> None:
         """On the body's own thread. Its outcome goes to disk now, as pytest may not reach it before a kill."""
         item, error = body.item, body.error
-        outcome = outcomes.outcome_of_body(item, error)
-        self._failures += outcome in FAULTY
+        ending = outcomes.of_body(item, error, self._fixtures)
+        self._failures += bool(ending and ending.outcome in FAULTY)
         if self._failures >= self._maxfail or isinstance(error, pytest.exit.Exception | KeyboardInterrupt | WriteError):
             self._pool.is_paused = True
         attempt = self._recorder.open_attempt(item)
         if attempt:
             attempt.is_open = False  # to a body that has timed out and still runs
-        if attempt and outcome:
-            described = outcomes.describe(error, item, self._fixtures) if error and outcome in FAULTY else None
-            attempt.blame_subcase(outcome, described)
+        if attempt and ending:
+            attempt.blame_subcase(ending)
             with contextlib.suppress(WriteError):  # it recurs, and is reported, when pytest reaches the case
-                attempt.write_outcome(outcome, body.duration, described)
+                attempt.write_ending(ending, body.duration)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from potato_xdist.reports import view
 from potato_xdist.reports.html.cases import listed_cases
+from potato_xdist.scoring.verdict import is_red
 from potato_xdist.text import printable
 
 _FOLDER = Path(__file__).parent
@@ -67,5 +68,5 @@ def _trend(runs: list[dict[str, object]], key: str) -> Iterator[Point]:
             y=round(88 - 76 * (value - low) / (high - low), 2) if high > low else 50,
             value=value,
             label=str(run["id"] or "this run"),
-            is_red=run.get("verdict") in ("failed", "incomplete"),
+            is_red=is_red(str(run.get("verdict"))),
         )

@@ -5,7 +5,7 @@ from collections import defaultdict
 import orjson
 
 from potato_xdist.reports.view import Experiment
-from potato_xdist.results import FAULTY, Json, function_of
+from potato_xdist.results import FAULTY, LOGGED, BaselineResult, Json, Result, function_of, parsed
 from potato_xdist.text import counted, shorten
 
 MAX_CASES = 20_000
@@ -21,18 +21,18 @@ def listed_cases(experiment: Experiment) -> tuple[list[Json], list[str]]:
     keys_of: dict[str, set[str]] = defaultdict(set)
     urgent, others = _Shelf(summary["cases"]), _Shelf(summary["cases"])
     for seen, result in enumerate(experiment.results()):
-        scores, baseline = result["scores"], result.get("baseline") if summary["comparison"] else None
-        keys_of[function_of(result["test"])].update(scores)
-        before = baseline["scores"] if baseline else {}
+        scores, baseline = result.scores, result.baseline if summary["comparison"] else None
+        keys_of[function_of(result.test)].update(scores)
+        before = baseline.scores if baseline else {}
         gains = {key: signs[key] * (scores[key] - before[key]) for key in scores.keys() & before.keys()}
         # Where rules watch some keys, a wobble in any other is no regression worth a look.
         watched = [gain for key, gain in gains.items() if key in experiment.gated_keys] or list(gains.values())
         flags = {
-            "failed": result["outcome"] in FAULTY,
+            "failed": result.outcome in FAULTY,
             "regressed": any(gain < 0 for gain in watched),
             "improved": any(gain > 0 for gain in watched),
         }
-        is_culprit = result["example_id"] in culprits
+        is_culprit = result.id in culprits
         shelf = urgent if flags["failed"] or flags["regressed"] or is_culprit or not scores else others
         if len(shelf.cases) < MAX_CASES or is_culprit:
             shelf.add(result, baseline, [name for name, is_set in flags.items() if is_set], seen, is_culprit)
@@ -61,11 +61,13 @@ class _Shelf:
         self._total = total
         self._room = _TEXT_BUDGET
 
-    def add(self, result: Json, baseline: Json | None, flags: list[str], seen: int, is_culprit: bool) -> None:
-        values = {name: result[name] for name in ("inputs", "outputs", "reference_outputs", "error")}
-        values["baseline"] = baseline and baseline["outputs"]
-        values |= {f"comment:{each['key']}": each["comment"] or None for each in result["results"]}
-        values |= {f"trial:{each['trial']}": each["outputs"] for each in result["trials"]}
+    def add(
+        self, result: Result, baseline: BaselineResult | None, flags: list[str], seen: int, is_culprit: bool
+    ) -> None:
+        values = {name: result.logged(name) for name in LOGGED} | {"error": result.error}
+        values["baseline"] = parsed(baseline.outputs) if baseline else None
+        values |= {f"comment:{each.key}": each.comment or None for each in result.feedback}
+        values |= {f"trial:{each.trial}": parsed(each.outputs) for each in result.trials}
         texts = {name: _readable(value) for name, value in values.items() if value is not None}
         may_follow = max(1, min(self._total - seen, MAX_CASES - len(self.cases)))
         allowance = _MAX_CASE_TEXT if is_culprit else min(_MAX_CASE_TEXT, self._room // may_follow)
@@ -73,14 +75,14 @@ class _Shelf:
         self._room -= sum(min(len(text), limit) for text in texts.values())
         self.cases.append(
             {
-                "id": result["example_id"],
-                "test": result["test"],
-                "outcome": result["outcome"],
-                "tags": result["tags"],
-                "duration": result["duration"],
-                "scores": result["scores"],
-                "before": baseline["scores"] if baseline else {},
-                "trials": [[each["trial"], each["outcome"], each["scores"]] for each in result["trials"]],
+                "id": result.id,
+                "test": result.test,
+                "outcome": result.outcome,
+                "tags": result.tags,
+                "duration": result.duration,
+                "scores": result.scores,
+                "before": baseline.scores if baseline else {},
+                "trials": [[each.trial, each.outcome, each.scores] for each in result.trials],
                 "flags": flags,
                 "texts": {name: shorten(text, limit) for name, text in texts.items()},
                 "is_cut": any(len(text) > limit for text in texts.values()),

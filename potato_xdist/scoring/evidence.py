@@ -1,0 +1,133 @@
+"""Picks the scores and the pairs that a check is judged on, and says why if they are not enough."""
+
+import difflib
+from collections.abc import Collection
+from typing import NamedTuple
+
+from potato_xdist.scoring import statistics
+from potato_xdist.scoring.comparison import Pairing, Pairs
+from potato_xdist.scoring.missing import Missing, MissingScores
+from potato_xdist.scoring.samples import Sample, Scores
+from potato_xdist.table import RunData
+from potato_xdist.text import counted, listing
+
+_NAMED = 5  # cases in a message
+
+
+class NoValueError(Exception):
+    """Says, a line for each argument, why a statistic has no value."""
+
+
+class Subject(NamedTuple):
+    """The scores that one check is judged on."""
+
+    key: str
+    tag: str | None
+    sample: Sample
+    has_zeros: bool  # missing scores count as 0, here and in the baseline
+    objections: list[str]  # why the check fails whatever its value
+
+
+class Evidence:
+    def __init__(self, run: RunData, unscored: str, pairing: Pairing | None) -> None:
+        self.scores = Scores(run.table)
+        self.finder = MissingScores(run)
+        self.pairing = pairing
+        self.unscored = unscored
+        self.notes: list[str] = []
+        self._missing: dict[tuple[str, str | None], Missing] = {}
+
+    def missing(self, key: str, tag: str | None = None) -> Missing:
+        if (key, tag) not in self._missing:
+            self._missing[key, tag] = self.finder.find(key, tag, self.pairing.scored_ids(key) if self.pairing else ())
+        return self._missing[key, tag]
+
+    def subject(self, name: str, zero_is_worst: bool, is_count: bool = False) -> Subject:
+        key, tag = self.scores.split(name)
+        sample, missing = self.scores.sample(key, tag), self.missing(key, tag)
+        has_zeros = self.unscored == "zero" and zero_is_worst and not is_count
+        objections = []
+        unscored = f"{_cases(missing.cases)} no score for {key!r}"
+        if self.unscored == "ignore":
+            if left_out := [*missing.cases, *missing.loops, *missing.vanished]:
+                self.notes.append(f"{_cases(left_out)} no score for {key!r}: left out (--potato-unscored=ignore)")
+            return Subject(key, tag, sample, False, [])
+        if missing.cases and self.unscored == "zero" and (has_zeros or is_count):
+            self.notes.append(f"{unscored}: {'counted as 0' if has_zeros else 'left out of the count'}")
+            sample = sample.with_zeros(missing.cases if has_zeros else ())
+        elif missing.cases:
+            choices = "ignore (a 0 would help here)" if self.unscored == "zero" else "zero"
+            objections += [
+                f"{unscored}: {_names(missing.cases)}",
+                f"Score them, call potato_eval.not_applicable({key!r}), or set --potato-unscored={choices}. "
+                "After an outage, --potato-resume runs just those.",
+            ]
+        if missing.loops:
+            objections += unfinished_loops(missing.loops)
+        if missing.vanished and self.pairing:
+            objections += [
+                f"{counted(len(missing.vanished), 'subcase')} with a score in {self.pairing.baseline.name} did not "
+                f"run: {_names(missing.vanished)}",
+                f"If you removed them, {self.pairing.baseline.remedy}",
+            ]
+        return Subject(key, tag, sample, has_zeros, objections)
+
+    def require_scores(self, subject: Subject) -> None:
+        if subject.sample.values:
+            return
+        key, tag, keys = subject.key, subject.tag, self.scores.table.scores
+        if key in keys and tag is not None:
+            hint = _suggest(tag, self.scores.slices(key), "tags")
+            raise NoValueError(f"No case tagged {tag!r} has a score for {key!r}. {hint}")
+        raise NoValueError(f"No case has a score for {key!r}. {_suggest(key, keys, 'keys')}")
+
+    def pairs(self, subject: Subject, tests: int = 1) -> Pairs:
+        """Raises unless they are enough to judge by. `tests` is how many share the chance of a false alarm."""
+        self.require_scores(subject)
+        if not self.pairing:
+            raise NoValueError("There is no baseline.")
+        baseline = self.pairing.baseline
+        pairs = self.pairing.pairs(subject.key, subject.tag, subject.sample, subject.has_zeros)
+        paired, needed = len(pairs.ids), statistics.fewest_pairs(tests)
+        if modules := self.pairing.skipped_modules(subject.key):
+            raise NoValueError(
+                f"{listing(modules)} has cases in {baseline.name}, but skipped itself here.",
+                f"Run pytest with -rs to see why. If it is meant to, {baseline.remedy}",
+            )
+        if paired < pairs.new:
+            raise NoValueError(
+                f"Only {paired} of {paired + pairs.new} cases have a score for {subject.key!r} in {baseline.name}, "
+                "and half of them must.",
+                f"If the suite has changed, {baseline.remedy}",
+            )
+        if paired < needed:
+            raise NoValueError(
+                f"With {counted(paired, 'pair')} of cases, no drop could be significant: that takes {needed}.",
+                "Add cases, or use a threshold. To try out a few tests, add --potato-no-gate.",
+            )
+        return pairs
+
+
+def unfinished_loops(cases: list[str]) -> list[str]:
+    return [
+        f"{counted(len(set(cases)), 'test')} stopped with an unknown number of subcases left: {_names(cases)}",
+        "Put each row in `with subtests.test():` so that the loop goes on, or call potato_eval.not_applicable(key).",
+    ]
+
+
+def _cases(cases: list[str]) -> str:
+    number = len(set(cases))
+    return f"{counted(number, 'case')} {'has' if number == 1 else 'have'}"
+
+
+def _names(cases: list[str]) -> str:
+    return listing(sorted(set(cases)), _NAMED)
+
+
+def _suggest(name: str, known: Collection[str], what: str) -> str:
+    folded = {each.casefold(): each for each in sorted(known)}
+    if near := difflib.get_close_matches(name.casefold(), folded):
+        return f"Did you mean {' or '.join(repr(folded[each]) for each in near)}?"
+    if known:
+        return f"The {what} are: {listing(sorted(known))}."
+    return f"No {what} were logged: check the selection, or use --potato-no-gate for a run of a few tests."

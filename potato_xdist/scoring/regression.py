@@ -1,0 +1,90 @@
+"""Judges the no-regression rules together, since all of their tests share one chance of a false alarm."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from potato_xdist.scoring import statistics
+from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject
+from potato_xdist.scoring.summary import Change, Check
+from potato_xdist.thresholds import Direction
+
+
+class Judged(NamedTuple):
+    check: Check
+    change: Change | None  # from the baseline
+    dropped_from: Pairing | None
+
+
+@dataclass
+class _Test:
+    """One rule, against the baseline or against the accepted run."""
+
+    pairing: Pairing
+    change: Change
+    p_value: float = 1.0  # adjusted for the other tests
+
+
+@dataclass
+class _Rule:
+    direction: Direction
+    subject: Subject
+    tests: list[_Test] = field(default_factory=list)
+    why_not: Sequence[str] = ()
+
+
+def check_regressions(directions: Sequence[Direction], evidence: Evidence) -> list[Judged]:
+    rules = [_Rule(each, evidence.subject(each.subject, not each.lower_is_better)) for each in directions]
+    for rule in rules:
+        rule.tests = list(_tests(rule, evidence.pairing))
+    tests = [test for rule in rules for test in rule.tests]
+    for test, p_value in zip(tests, statistics.holm([_raw_p_value(test) for test in tests]), strict=True):
+        test.p_value = p_value
+    for rule in rules:
+        try:
+            evidence.pairs(rule.subject, len(tests))
+        except NoValueError as error:
+            rule.why_not = error.args
+    return [_judge(rule, len(tests)) for rule in rules]
+
+
+def _tests(rule: _Rule, pairing: Pairing | None) -> Iterator[_Test]:
+    key, tag, sample, has_zeros, _ = rule.subject
+    for each in filter(None, (pairing, pairing and pairing.accepted)):
+        if (pairs := each.pairs(key, tag, sample, has_zeros)).ids:
+            yield _Test(each, pairs.describe(*rule.direction))
+
+
+def _raw_p_value(test: _Test) -> float:
+    return test.change["p_value"] or 0.0
+
+
+def _judge(rule: _Rule, tests: int) -> Judged:
+    p_value, shown, why = None, "n/a", list(rule.why_not)
+    drop = None if why else next((test for test in rule.tests if test.p_value <= statistics.ALPHA), None)
+    if not why:
+        p_value = drop.p_value if drop else min(test.p_value for test in rule.tests)
+        shown = f"{p_value:.4g}" if (float(f"{p_value:.4g}") <= statistics.ALPHA) == bool(drop) else repr(p_value)
+    headline = "can't be compared" if why else "leaves out cases"
+    if drop:
+        change, baseline = drop.change, drop.pairing.baseline
+        since = "" if drop is rule.tests[0] else f" since the accepted run {baseline.name}"
+        headline = (
+            f"went from {change['before']:.3f} to {change['after']:.3f}{since}: {change['regressed']} regressed, "
+            f"{change['improved']} improved, p = {shown}{f' (adjusted for {tests} tests)' * (tests > 1)}"
+        )
+        why = [f"If the drop is intended, {baseline.remedy}"]
+    passed = not why and not rule.subject.objections
+    check = Check(
+        name=rule.direction.name,
+        key=rule.subject.key,
+        is_mean=False,
+        requirement=f"p > {statistics.ALPHA}",
+        actual=p_value,
+        shown=shown,
+        passed=passed,
+        message=[] if passed else [f"REGRESSION FAILED: {rule.direction.subject} {headline}"],
+    )
+    check["message"] += [*rule.subject.objections, *why]
+    return Judged(check, rule.tests[0].change if rule.tests else None, drop.pairing if drop else None)

@@ -1,0 +1,101 @@
+"""Picks the few cases that best explain a verdict."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from potato_xdist.codec import as_text
+from potato_xdist.portable import command_line
+from potato_xdist.results import FAULTY, OUTCOMES, Result
+from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.scoring.missing import Missing
+from potato_xdist.scoring.samples import Scores
+from potato_xdist.scoring.summary import WorstCase
+from potato_xdist.table import RunData
+from potato_xdist.text import shorten
+
+PER_REASON = 5
+_RERUN_TESTS = 50
+_QUOTED = 600  # characters of each logged value
+
+
+class Candidate(NamedTuple):
+    id: str
+    reason: str
+    key: str | None = None
+    score: float | None = None
+    before: float | None = None
+    pairing: Pairing | None = None
+
+
+def failed(scores: Scores) -> Iterator[Candidate]:
+    table = scores.table
+    rows = (row for row in table.stopped if table.outcomes[row] in FAULTY)
+    ranked = {(OUTCOMES.index(table.outcomes[row]), table.ids[row]) for row in rows}
+    return (Candidate(case, OUTCOMES[rank]) for rank, case in heapq.nsmallest(PER_REASON, ranked))
+
+
+def unscored(missing: Missing, key: str) -> Iterator[Candidate]:
+    cases = heapq.nsmallest(PER_REASON, {*missing.cases, *missing.loops})
+    return (Candidate(case, f"no score for {key}") for case in cases)
+
+
+def regressed(scores: Scores, pairing: Pairing, subject: str, lower_is_better: bool) -> Iterator[Candidate]:
+    key, tag = scores.split(subject)
+    pairs = pairing.pairs(key, tag, scores.sample(key, tag))
+    ranked = zip(pairs.gains(lower_is_better), pairs.ids, pairs.after, pairs.before, strict=True)
+    for gain, case, after, before in heapq.nsmallest(PER_REASON, ranked):
+        if gain < 0:
+            yield Candidate(case, "regressed", key, float(after), float(before), pairing)
+
+
+def lowest(
+    scores: Scores, subject: str, lower_is_better: bool, limit: float | None, by_trial: bool
+) -> Iterator[Candidate]:
+    """The cases furthest on the wrong side. Where a `limit` applies to single scores, only those beyond it."""
+    key, tag = scores.split(subject)
+    sample, sign = scores.sample(key, tag), -1 if lower_is_better else 1
+    values = [*map(max, sample.trials.values())] if by_trial and scores.is_repeated else sample.values
+    ranked = zip((sign * float(value) for value in values), sample.ids, strict=True)
+    for value, case in heapq.nsmallest(PER_REASON, ranked):
+        if limit is None or value < sign * limit:
+            yield Candidate(case, "worst", key, sign * value)
+
+
+def describe(candidates: Sequence[Candidate], run: RunData) -> tuple[list[WorstCase], str | None]:
+    """The first candidates with what they logged, and a command that runs them again."""
+    chosen: dict[str, Candidate] = {}
+    for each in candidates:
+        if len(chosen) < 3 * PER_REASON:
+            chosen.setdefault(each.id, each)
+    results = {each.id: each for each in run.results(chosen)} if chosen else {}
+    if not results:
+        return [], None
+    earlier: dict[str, Result] = {}
+    for pairing in {each.pairing for each in chosen.values() if each.pairing}:
+        earlier |= pairing.results_for(case for case, each in chosen.items() if each.pairing is pairing)
+    cases = [_worst_case(each, results[case], earlier.get(case)) for case, each in chosen.items() if case in results]
+    tests = dict.fromkeys(trial.test for case in cases for trial in results[case["id"]].each_trial)
+    repeat = [f"--potato-repeat={run.findings.repeat}"] if run.findings.repeat else []
+    folder = "" if run.findings.rootdir == "." else run.findings.rootdir + "/"
+    paths = [folder + test for test in islice(tests, _RERUN_TESTS)]
+    return cases, command_line(["pytest", "--potato-no-gate", "--potato-no-sync", *repeat, *paths])
+
+
+def _worst_case(candidate: Candidate, result: Result, earlier: Result | None) -> WorstCase:
+    return WorstCase(
+        id=candidate.id,
+        reason=candidate.reason,
+        key=candidate.key,
+        score=candidate.score,
+        before=candidate.before,
+        error=next(filter(None, (trial.error for trial in (result, *result.trials))), None),
+        inputs=_quote(result, "inputs"),
+        outputs=_quote(result, "outputs"),
+        baseline_outputs=_quote(earlier, "outputs") or None if earlier else None,
+    )
+
+
+def _quote(result: Result, name: str) -> str:
+    return shorten(as_text(result.logged(name)), _QUOTED)

@@ -1,0 +1,112 @@
+"""From --potato-baseline to the runs that a run is compared with."""
+
+import os
+import re
+from collections.abc import Collection
+
+from potato_xdist.errors import InputError, UsageError
+from potato_xdist.portable import command_line, relative_path
+from potato_xdist.results import without_row_digest
+from potato_xdist.scoring.comparison import Baseline, Pairing, no_shared_cases
+from potato_xdist.settings import Settings, is_path
+from potato_xdist.store import acceptance, latest
+from potato_xdist.store.backends import open_store
+from potato_xdist.store.record import Record
+from potato_xdist.store.references import find
+from potato_xdist.table import RunData
+
+
+class Baselines:
+    """Looked up before any test runs. Which of them is `latest` depends on the run's own cases."""
+
+    def __init__(self, settings: Settings, jobs: Collection[str], judged: str = "latest") -> None:
+        """`jobs` made the run that is being judged, and `judged` is what a command calls that run."""
+        assert settings.gate.baseline
+        self._settings = settings
+        self._reference = settings.gate.baseline
+        self._store = open_store(settings.store, settings.storage)
+        self._judged = judged
+        self._accepted: Record | None = None
+        self._notes: list[str] = []
+        self._newest_first = self._latest(jobs) if self._reference == "latest" else [self._named()]
+
+    def require_any_of(self, cases: Collection[str]) -> None:
+        """Refuse a baseline that is of another suite, before any model call is paid for."""
+        planned = set(map(without_row_digest, cases))
+        for record in self._newest_first:
+            for case in map(without_row_digest, record.table.ids):
+                # Subcases appear only as their test runs, so until then its id stands for them.
+                if case in planned or any(case[: cut.start()] in planned for cut in re.finditer("::", case)):
+                    return
+        name = self._name(self._newest_first[0])
+        raise UsageError(f"{no_shared_cases(name)} If the suite has changed, {self._way_to_start()}")
+
+    def pair(self, run: RunData) -> Pairing:
+        coverage = latest.Coverage(run, [each.subject for each in self._settings.gate.rules])
+        chosen, notes = coverage.fullest(self._newest_first), list(self._notes)
+        if chosen is not self._newest_first[0]:
+            notes.append(f"{self._newest_first[0].id} is newer, but {chosen.id} has more of this run's cases")
+        if chosen.verdict is None and not chosen.is_baseline_file:
+            notes.append(f"Potato wrote {chosen.id}, and doesn't record whether a run was complete or green")
+        older = self._newest_first[: self._newest_first.index(chosen) : -1]
+        accepted = None
+        if older and self._settings.gate.no_regression:
+            accepted = self._accepted or coverage.first_with_enough(older)
+        remedy = self._way_to_accept(chosen)
+        anchor = Baseline(accepted.id, accepted, remedy) if accepted else None
+        return Pairing(run, Baseline(self._name(chosen), chosen, remedy, notes, anchor))
+
+    def _named(self) -> Record:
+        if is_path(self._reference) and not os.path.isfile(self._reference):
+            raise UsageError(f"the baseline {self._reference} does not exist. To make it, {self._way_to_start()}")
+        record = find(self._store, self._reference)
+        if record.verdict == "incomplete":
+            raise InputError(f"the baseline {record.id} is of an incomplete run. Choose a complete one.")
+        return record
+
+    def _latest(self, jobs: Collection[str]) -> list[Record]:
+        store, dataset, suite = self._store, self._settings.experiment, self._settings.suite
+        if not dataset:
+            raise UsageError("the baseline 'latest' is looked up by dataset: add --potato-experiment=DATASET.")
+        records = [each for each in reversed(store.records()) if (each.dataset, each.suite) == (dataset, suite)]
+        self._notes += [f"passed over: {error}" for error in store.damaged.values()][:1]
+        if accepted := acceptance.accepted(store, dataset, suite):
+            self._accepted = next(filter(accepted.is_same_run, records), accepted)  # a record has outputs too
+            records = [each for each in records if each.number > accepted.metadata.get("since", 0)]
+        records = [each for each in records if set(jobs).isdisjoint(each.jobs)]
+        found = [*latest.eligible(records, {each.name for each in self._settings.gate.rules})]
+        if self._accepted:
+            found.insert(0, self._accepted)
+        elif not found and not any(each.verdict for each in records):
+            found = records  # Potato's
+        if not found:
+            raise UsageError(
+                f"no baseline: {store.folder} has no complete, green record of the dataset {dataset!r} "
+                f"in the suite {suite!r}. To make one, {self._way_to_start()}"
+            )
+        return found[::-1]
+
+    def _name(self, record: Record) -> str:
+        return self._reference if record.is_baseline_file and record is not self._accepted else record.id
+
+    def _way_to_accept(self, chosen: Record) -> str:
+        if self._reference != "latest" and not chosen.is_baseline_file:
+            return "choose a newer baseline."
+        if not self._settings.dataset:
+            return self._way_to_start()
+        return f"accept this run: {self._accept_command(self._judged)}"
+
+    def _way_to_start(self) -> str:
+        settings = self._settings
+        options = ["--potato-no-gate", f"--potato-experiment={settings.experiment or 'evals'}"]
+        options += [f"--potato-suite={settings.suite}"] * (settings.suite != Settings.suite)
+        options += self._store_options("--potato-")
+        return f"run pytest with {command_line(options)}, then: {self._accept_command()}"
+
+    def _accept_command(self, judged: str = "latest") -> str:
+        to = [f"--to={self._reference}"] if is_path(self._reference) else []
+        return command_line(["potato-xdist", "accept", judged, *to, *self._store_options("--")])
+
+    def _store_options(self, prefix: str) -> list[str]:
+        given = {"store": relative_path(self._settings.store), "storage": self._settings.storage}
+        return [f"{prefix}{name}={value}" for name, value in given.items() if value != getattr(Settings, name)]

@@ -1,0 +1,65 @@
+"""Which records `latest` stands for, as a baseline. docs/gates.md states the rules."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+
+from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.samples import Scores
+from potato_xdist.store.record import Record
+from potato_xdist.table import RunData
+
+
+def eligible(records: Sequence[Record], checks: Collection[str]) -> Iterator[Record]:
+    """The green records among these, which are oldest first.
+
+    Once a run has missed one of `checks`, a run that never faced it must not lower the bar.
+    """
+    missed: dict[str, int] = {}  # the size of the run that missed each
+    for record in records:
+        faced = {name: passed for name, passed in record.checks_against_latest.items() if name in checks}
+        if record.verdict == "failed":
+            missed |= {name: max(record.size, missed.get(name, 0)) for name, passed in faced.items() if not passed}
+        elif record.verdict == "passed" and missed.keys() <= faced.keys():
+            missed = {name: size for name, size in missed.items() if size > record.size}
+            yield record
+
+
+class Coverage:
+    """How many of a run's scores each record can be paired with. A record is read only if its head leaves hope."""
+
+    def __init__(self, run: RunData, subjects: Collection[str]) -> None:
+        self._run = run
+        self._scores = Scores(run.table)
+        self._keys = {self._scores.split(each)[0] for each in subjects} or set(run.table.scores)
+
+    def fullest(self, records: Sequence[Record]) -> Record:
+        """The newest of those that cover the most. `records` are newest first."""
+        best, *older = records
+        if not older:
+            return best
+        covered, largest = self._of(best), self._at_most(best)
+        for record in older:
+            size = self._at_most(record)
+            if covered < min(size, self._wanted) and (size > largest or not self._is_enough(covered)):
+                largest = max(largest, size)
+                if (more := self._of(record)) > covered:
+                    best, covered = record, more
+        return best
+
+    def first_with_enough(self, records: Sequence[Record]) -> Record | None:
+        hopeful = (each for each in records if self._is_enough(self._at_most(each)))
+        return next((each for each in hopeful if self._is_enough(self._of(each))), None)
+
+    def _is_enough(self, covered: int) -> bool:
+        return 2 * covered >= self._wanted
+
+    @cached_property
+    def _wanted(self) -> int:
+        return sum(len(self._scores.sample(key).values) for key in self._keys)
+
+    def _at_most(self, record: Record) -> int:
+        return sum(map(record.scored_at_most, self._keys))
+
+    def _of(self, record: Record) -> int:
+        pairing = Pairing(self._run, Baseline(record.id, record))
+        return sum(len(set(pairing.scored_ids(key)).intersection(self._scores.sample(key).ids)) for key in self._keys)

@@ -1,0 +1,114 @@
+"""A whole run as scoring sees it: a compact table of its results, and what else is known of it."""
+
+from array import array
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from potato_xdist.results import FAULTY, OUTCOMES, Result
+
+_SHARED_OUTCOMES = {outcome: outcome for outcome in OUTCOMES}
+
+
+class Column(NamedTuple):
+    """The scores of one key, and the table row of each."""
+
+    rows: "array[int]"
+    values: "array[float]"
+
+    @classmethod
+    def empty(cls) -> "Column":
+        return cls(array("q"), array("d"))
+
+
+class Table:
+    """A row for each trial of each case, without the logged values. In columns, so that a million rows stay small."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.tests: list[str] = []
+        self.trials: list[int] = []
+        self.outcomes: list[str] = []
+        self.tags: list[tuple[str, ...]] = []
+        self.scores: dict[str, Column] = {}
+        # These hold only the rows that they apply to.
+        self.stopped: dict[int, bool] = {}  # did not pass, and no mark excuses it; true if after its subcases
+        self.parents: dict[int, str] = {}
+        self.not_applicable: dict[int, tuple[str, ...]] = {}
+        self._shared: dict[Any, Any] = {}
+
+    def add(self, result: Result) -> None:
+        row, case, share = len(self.ids), result.id, self._shared.setdefault
+        self.ids.append(case)
+        self.trials.append(result.trial)
+        self.outcomes.append(_SHARED_OUTCOMES[result.outcome])
+        self.tags.append(result.tags and share(result.tags, result.tags))
+        if result.parent is None:
+            self.tests.append(case if result.test == case else result.test)
+        else:
+            self.tests.append(share(result.test, result.test))
+            self.parents[row] = share(result.parent, result.parent)
+        if result.outcome in FAULTY or (result.error and result.outcome != "not run"):
+            self.stopped[row] = result.is_after_loop
+        if result.not_applicable:
+            keys = tuple(result.not_applicable)
+            self.not_applicable[row] = share(keys, keys)
+        for key, score in result.scores.items():
+            rows, values = self.scores.get(key) or self.scores.setdefault(key, Column.empty())
+            rows.append(row)
+            values.append(score)
+
+    def is_excused_by_mark(self, row: int) -> bool:
+        return self.outcomes[row] in ("skipped", "xfailed") and row not in self.stopped
+
+    def keep(self, kept: Sequence[int]) -> None:
+        """Drop all rows but these, which are in rising order."""
+        moved = array("q", [-1]) * len(self.ids)
+        for new, old in enumerate(kept):
+            moved[old] = new
+        lists: tuple[list[Any], ...] = (self.ids, self.tests, self.trials, self.outcomes, self.tags)
+        for each in lists:
+            each[:] = map(each.__getitem__, kept)
+
+        def renumbered(by_row: dict[int, Any]) -> dict[int, Any]:
+            return {moved[row]: value for row, value in by_row.items() if moved[row] >= 0}
+
+        self.stopped, self.parents = renumbered(self.stopped), renumbered(self.parents)
+        self.not_applicable = renumbered(self.not_applicable)
+        old_scores, self.scores = self.scores, {}
+        for key, column in old_scores.items():
+            for row, value in zip(*column, strict=True):
+                if moved[row] >= 0:
+                    rows, values = self.scores.get(key) or self.scores.setdefault(key, Column.empty())
+                    rows.append(moved[row])
+                    values.append(value)
+
+
+@dataclass
+class Findings:
+    """What is known of a run beyond its eval cases."""
+
+    gaps: list[str] = field(default_factory=list)  # why it is incomplete
+    collection_errors: list[str] = field(default_factory=list)  # which leave it incomplete too
+    faults: list[str] = field(default_factory=list)  # failures that no pass rate excuses
+    notes: list[str] = field(default_factory=list)
+    skipped_modules: list[str] = field(default_factory=list)
+    # By test function, as its source shows: the keys that it logs, and whether it opens subcases.
+    declared_keys: dict[str, list[str]] = field(default_factory=dict)
+    loops: list[str] = field(default_factory=list)
+    retries: int = 0
+    repeat: int | None = None  # --potato-repeat, which the node ids depend on
+    rootdir: str = "."  # which node ids start from, as seen from where pytest was started
+
+
+class RunData(Protocol):
+    """A run to judge or to compare with: fresh from its shards, or from a record or a baseline file."""
+
+    @property
+    def table(self) -> Table: ...
+
+    @property
+    def findings(self) -> Findings: ...
+
+    def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
+        """A result for each case, or for these ids alone, sorted by id."""

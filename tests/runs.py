@@ -1,0 +1,27 @@
+"""Runs made in memory, for tests of scoring."""
+
+from dataclasses import dataclass, field
+
+from potato_xdist.results import CaseKey, Ending, Feedback, Result
+from potato_xdist.table import Findings, Table
+
+
+def case(name, scores, outcome="passed", trial=0, tags=(), error=None):
+    feedback = [Feedback(key, float(score)) for key, score in scores.items()]
+    result = Result.of(CaseKey(f"t.py::{name}", f"t.py::{name}", trial, tags), Ending(outcome, error), feedback)
+    result.load({})
+    return result
+
+
+@dataclass
+class Cases:
+    cases: list
+    findings: Findings = field(default_factory=Findings)
+
+    def __post_init__(self):
+        self.table = Table()
+        for each in self.cases:
+            self.table.add(each)
+
+    def results(self, only=None):
+        return (each for each in sorted(self.cases, key=lambda each: each.id) if only is None or each.id in only)
