@@ -67,6 +67,7 @@ class Settings:
     shard: Sequence[int] | None = None
     presplit: bool = False
     resume: bool = False
+    may_differ: Sequence[str] = ()
     repeat: int | None = None
     concurrency: int | None = None
     durations: str | None = None
@@ -140,7 +141,7 @@ class Option(NamedTuple):
     parse: Callable[[str], Any]
     example: str
     help: str
-    group: Literal["gate", "store", "record", "report", "job"]
+    group: Literal["gate", "store", "record", "report", "job", "parts"]
     repeatable: bool = False
     is_path: bool = False
 
@@ -191,6 +192,9 @@ OPTIONS = (
            "ties jobs together (default: the CI's run id, else the git commit, else 'local')", "job"),
     Option("presplit", "", _switch, "true", "with --potato-shard: another tool has already divided the tests", "job"),
     Option("resume", "", _switch, "true", "keep this run's passed and failed cases, and run the rest", "job"),
+    Option("may-differ", "NAME", utf8, "PORT",
+           "a variable, option, package or file (globs work) that may differ in a resumed job or between parts; "
+           "repeatable", "parts", repeatable=True),
     Option("repeat", "N", parse_count, "5", "run N trials of each eval case", "job"),
     Option("concurrency", "N", parse_count, "32", "keep up to N eval cases in flight, over all workers", "job"),
     Option("durations", "PATH", str, ".test_durations",
@@ -225,7 +229,7 @@ def resolve(options: Sequence[Option], origins: Sequence[Origin]) -> dict[str, A
                 # One threshold on the command line must not switch off the ini file's other ones.
                 replaced = {parse_threshold(text).target for text in values}
                 values += [text for text in given.get("threshold", ()) if parse_threshold(text).target not in replaced]
-            elif option.name == "no-regression":
+            elif option.name in ("no-regression", "may-differ"):
                 values += given.get(option.field, ())
             given[option.field] = values if option.repeatable else values[0]
     return given

@@ -50,7 +50,7 @@ def test_every_way_to_run_gives_the_published_figures(project):
 def test_resume_after_a_kill_runs_no_finished_case_again(project):
     halfway = "test_suite.py::test_replay[case660]"
     project.suite(REPLAY).pytest(RECORD, DIE_AT=halfway).expect(-9)
-    project.pytest(f"{RECORD} --potato-resume -n 2").expect(0, "kept 660 finished tests")
+    project.pytest(f"{RECORD} --potato-resume --potato-may-differ=DIE_AT -n 2").expect(0, "kept 660 finished tests")
     calls = project.calls()
     assert (len(calls), len(set(calls)), calls.count(halfway)) == (1320, 1319, 2)
     assert project.record()["aggregate_scores"] == MEANS

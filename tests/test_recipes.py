@@ -110,7 +110,7 @@ def test_the_matrix_recipe_goes_green_red_and_green_again_after_a_rerun(tmp_path
     flaky = WorkflowRun(tmp_path / "flaky", main)
     is_green, summary = flaky.attempt(1, [1, 3], GOOD=10)
     assert (is_green, "missing part 2/3" in summary) == (False, True)
-    is_green, summary = flaky.attempt(2, [2], GOOD=10, BREAKS=1)
+    is_green, summary = flaky.attempt(2, [2], GOOD=10, BREAKS=1, POTATO_EVAL_MAY_DIFFER="BREAKS")
     assert (is_green, "test_case[1]" in summary) == (False, True)
     is_green, summary = flaky.attempt(3, [2], GOOD=10)
     assert (is_green, "CI attempt 3" in summary, "Against `ci-0001`" in summary) == (True, True, True)

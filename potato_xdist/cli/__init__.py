@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     merge = command(
         "merge",
         commands.merge,
-        ("gate", "record", "store", "report"),
+        ("gate", "record", "store", "report", "parts"),
         "Gate and record a run that was split with --potato-shard. The jobs' gate applies, and thresholds add to it.",
         "artifacts/ --report=report.html",
     )

@@ -29,7 +29,8 @@ def merge(arguments: Namespace, given: Json) -> int:
     paths = arguments.paths or [Path(settings.store, "shards")]
     with Progress("reading shards") as progress:
         try:
-            run = Run(select_jobs(find_jobs(paths), arguments.run_id, CurrentRun.here(bool(arguments.paths))))
+            selected = select_jobs(find_jobs(paths), arguments.run_id, CurrentRun.here(bool(arguments.paths)))
+            run = Run(selected, may_differ=settings.may_differ)
             settings = _settings_of(run, given)
             baselines = finalize.find_baselines(settings, run.jobs, run.findings.notes)
         except PotatoError as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin import markers, options, potato
+from potato_xdist.plugin import markers, options, potato, startup
 from potato_xdist.plugin.collector import Collector
 from potato_xdist.plugin.controller import Controller
 from potato_xdist.plugin.launch import Launch
@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, Any]:
+    startup.note_environment(early_config)
     # A worker can't yet be told from a run that is nested in one, so both wait for pytest_configure.
     if "PYTEST_XDIST_WORKER" in os.environ:
         return (yield)
@@ -39,6 +40,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    startup.note_options(config)
     launch = Launch.of(config)
     try:
         status = yield

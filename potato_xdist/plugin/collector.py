@@ -58,6 +58,7 @@ class Collector:
         from potato_xdist.plugin.messages import Plan, Refusal, pack, unpack_ticket
         from potato_xdist.plugin.recorder import Recorder
         from potato_xdist.plugin.selection import Selection
+        from potato_xdist.provenance.writes import WriteLog
 
         link = self._link
         plan: Plan | Refusal | None = None
@@ -77,6 +78,8 @@ class Collector:
             if isinstance(link, LocalLink):  # for a worker, the controller does this
                 raise pytest.UsageError(ticket.reason)
             return
+        if ticket.write_log and not isinstance(link, LocalLink):  # the controller's job keeps its own
+            self.config.add_cleanup(WriteLog(ticket.write_log).watch(self.config.rootpath, self.settings.store))
         selection.apply(items, kept=set(ticket.kept))
         self.recorder = Recorder(session, selection, ticket, link)
         self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")

@@ -12,12 +12,15 @@ import pytest
 from potato_xdist import provenance
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines
+from potato_xdist.plugin import conditions
 from potato_xdist.plugin.link import Peer
 from potato_xdist.plugin.messages import Plan, Ticket
 from potato_xdist.plugin.resume import find_resumed
 from potato_xdist.plugin.start_mark import earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.workspace import Workspace
 from potato_xdist.portable import relative_path
+from potato_xdist.provenance import git
+from potato_xdist.provenance.writes import WriteLog
 from potato_xdist.settings import Settings
 from potato_xdist.shards.builds import current_build
 from potato_xdist.shards.entries import (
@@ -62,9 +65,16 @@ class Job:
         self.workspace = Workspace(config, settings)
         self.head = self._describe(config, settings)
 
+        self._write_log = self.workspace.root and self.workspace.root / ".written"
+        survey = conditions.survey(config, settings, plan, self._write_log) if plan and self._write_log else None
+        if survey:
+            self.head.conditions = survey.conditions
+        if not self.head.run.commit and (reason := git.why_no_commit(config.rootpath)):
+            self.notes.append(f"the commit isn't recorded: {utf8(reason)}")
+
         resumed = None
-        if settings.resume and plan and self.workspace.root:
-            resumed = find_resumed(self.workspace.root, self.head)
+        if settings.resume and survey and self.workspace.root:
+            resumed = find_resumed(self.workspace.root, self.head, survey, self.notes)
             self.notes.append(
                 f"{label}resumed: kept {counted(len(resumed.kept), 'finished test')}"
                 if resumed
@@ -85,9 +95,10 @@ class Job:
             self._file.write(OwnCases(plan.cases))
             self._file.write(plan.functions)
             self._file.write(OtherTests(plan.others))
+        if self._write_log:
+            config.add_cleanup(WriteLog(self._write_log).watch(config.rootpath, settings.store))
 
     def _describe(self, config: pytest.Config, settings: Settings) -> Head:
-        test_files = {test.partition("::")[0] for test in self.plan.tests} if self.plan else ()
         return Head(
             job=self.id,
             role=CONTROLLER,
@@ -102,7 +113,6 @@ class Job:
             presplit=settings.presplit,
             repeat=settings.repeat,
             rootdir=utf8(relative_path(config.rootpath, config.invocation_params.dir)),
-            uncommitted=provenance.uncommitted(config.rootpath, test_files, {settings.store, *settings.report}),
         )
 
     def _find_baselines(self, settings: Settings, plan: Plan) -> Baselines | None:
@@ -120,7 +130,9 @@ class Job:
 
     def ticket(self, peer: Peer) -> Ticket:
         shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
-        return Ticket(self.kept, shard if peer.shares_disk else None)
+        if not peer.shares_disk:
+            return Ticket(self.kept)
+        return Ticket(self.kept, shard, str(self._write_log) if self._write_log else None)
 
     def relay(self, role: str, line: bytes) -> int:
         with self._lock:

@@ -35,6 +35,8 @@ class Plan(Struct, tag=True):
     others: list[str]  # the tests of the other parts, if this part is to list them
     aliases: dict[str, str]  # the name in the shards, by node id, where the two differ
     notes: list[str]
+    code: list[str] = []  # the files of the tests, and the project's modules that they imported
+    import_paths: list[str] = []  # outside the rootdir
     skipped_modules: list[str] = []
     lanes: dict[str, Lane] = {}
     obstacles: str = ""  # why some cases can't overlap
@@ -49,6 +51,7 @@ class Ticket(Struct, tag=True):
 
     kept: list[str] = []  # tests that a resumed job has finished
     shard: tuple[str, Head] | None = None  # the path and head of its shard, unless the controller writes that
+    write_log: str | None = None  # where a worker notes the files that its tests write
 
 
 class Refusal(Struct, tag=True):

@@ -31,6 +31,17 @@ def ini_value(config: pytest.Config, name: str) -> object:
     return config.getini(name)
 
 
+def declared_options(config: pytest.Config) -> list[tuple[str, str, object]]:
+    """The longest flag, the `dest` and the default of every plugin's options."""
+    groups = [*config._parser._groups, config._parser._anonymous]
+    options = [option for group in groups for option in group.options if option.names()]
+    return [(max(each.names(), key=len), each.dest, each.attrs().get("default")) for each in options]
+
+
+def declared_ini_keys(config: pytest.Config) -> list[str]:
+    return list(config._parser._inidict)
+
+
 def planned_calls(metafunc: pytest.Metafunc) -> list[Any]:
     """The live list of a function's parameter sets, each with its `marks` and `params`."""
     return metafunc._calls

@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from potato_xdist.errors import UsageError
-from potato_xdist.provenance import changed_files
+from potato_xdist.provenance import differences
+from potato_xdist.provenance.survey import Survey
 from potato_xdist.scoring.judge import tests_lacking_scores
 from potato_xdist.settings import Gate
 from potato_xdist.shards.entries import CONTROLLER, Head
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob, find_jobs, job_in_name, resumed_chain
 from potato_xdist.shards.merge import Run
-from potato_xdist.text import counted, listing
+from potato_xdist.text import counted
 
 _START_OVER = "Run without --potato-resume to start over."
 
@@ -20,7 +21,7 @@ class Resumed(NamedTuple):
     kept: list[str]
 
 
-def find_resumed(root: Path, head: Head) -> Resumed | None:
+def find_resumed(root: Path, head: Head, survey: Survey, notes: list[str]) -> Resumed | None:
     """`head` is that of the job about to start."""
     scan = find_jobs([root] if root.is_dir() else [])
     candidates = [job for job in scan.jobs.values() if CONTROLLER in job.files and _is_same_part(job.head, head)]
@@ -35,6 +36,7 @@ def find_resumed(root: Path, head: Head) -> Resumed | None:
     last = max(candidates, key=lambda job: (job.plan.part == part, job.head.started))
     if reason := _difference(last.head, head):
         raise UsageError(f"can't resume: {reason}. {_START_OVER}")
+    notes += _check_conditions(last.head, survey)
 
     damage: list[str] = []
     chain = resumed_chain(last, scan, damage)
@@ -77,6 +79,20 @@ def _difference(earlier: Head, now: Head) -> str | None:
         return "the selection differs: the same positional ids (case0, case1) now stand for other parameters"
     if then.datasets != plan.datasets:
         return "the selection differs: a dataset's rows have changed"
-    if changed := changed_files(earlier.uncommitted, now.uncommitted):
-        return f"the uncommitted changes differ, in {listing(changed)} (have git ignore files that the run writes)"
     return None
+
+
+def _check_conditions(earlier: Head, survey: Survey) -> list[str]:
+    """Raise if the code or the settings have changed. Return notes."""
+    if not earlier.conditions:
+        raise UsageError(f"can't resume: potato-xdist 0.1 began the run, and didn't record its settings. {_START_OVER}")
+    found = differences.since(earlier.conditions, survey.conditions, survey.source())
+    if refused := differences.not_allowed(found, survey.conditions.may_differ):
+        raise UsageError(
+            f"can't resume: the code or settings have changed: {differences.describe(refused)}. {_START_OVER} "
+            + differences.how_to_allow(refused, "--potato-may-differ")
+        )
+    notes = [f"allowed to differ from the resumed run: {differences.describe(found)}"] if found else []
+    if not survey.conditions.is_whole:
+        notes.append("too many files to compare them all with the resumed run's; commit the project's files to git")
+    return notes

@@ -16,6 +16,7 @@ from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers, source
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.portable import FolderInIds
+from potato_xdist.provenance.imports import own_code
 from potato_xdist.results import CaseKey, Json, function_of, without_trial
 from potato_xdist.settings import Settings
 from potato_xdist.shards.entries import Functions, PlanDigests
@@ -77,7 +78,10 @@ class Selection:
         timed = {self.names[item]: seconds for item, seconds in self.seconds.items()}
         one_of_each = {function_of(self.names[item]): item for item in self.rows}
         datasets = {name: self.arguments[item]["cases"].dataset(item.path) for name, item in one_of_each.items()}
+        imported, import_paths = own_code(self.config.rootpath)
         return Plan(
+            code=sorted({*imported, *map(str, {item.path for item in self.whole})}),
+            import_paths=import_paths,
             notes=[note for dataset in datasets.values() for note in dataset.notes],
             tests=tests,
             cases=[self.cases[item] for item in self.own if item in self.cases],

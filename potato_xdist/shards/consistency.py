@@ -1,11 +1,12 @@
-"""Proves that the parts of a run saw the same tests and settings, and ran each test once."""
+"""Proves that the parts of a run saw the same tests, code and settings, and ran each test once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
 
 from potato_xdist.codec import as_text, digest
 from potato_xdist.errors import InputError
+from potato_xdist.provenance import differences
 from potato_xdist.shards.entries import CONTROLLER, OtherTests, OwnTests
 from potato_xdist.shards.jobs import StoredJob
 from potato_xdist.shards.partition import add_up
@@ -52,6 +53,28 @@ def check_parts(jobs: Sequence[StoredJob], all_present: bool) -> list[str]:
     if doubled:
         raise InputError(" ".join([*problems, remedy]))
     return [f"{problem} {remedy}" for problem in problems]
+
+
+def check_conditions(jobs: Sequence[StoredJob], may_differ: Collection[str]) -> list[str]:
+    """Raise if the jobs ran different code or settings. Return a note on what was allowed to differ."""
+    known = [(job, job.head.conditions) for job in jobs if job.head.conditions]
+    parts = [conditions for _, conditions in known]
+    if 0 < len(known) < len(jobs):
+        raise InputError(
+            "some parts were run by potato-xdist 0.1, which didn't record their settings. "
+            "Rerun those with the version that ran the others."
+        )
+    allowed = {*may_differ, *(pattern for part in parts for pattern in part.may_differ)}
+    found = differences.between_parts(parts)
+    if refused := differences.not_allowed(found, allowed):
+        pairs = ((job, differences.between_parts([parts[0], part])) for job, part in known)
+        odd = next((job for job, own in pairs if refused[0] in own), None)
+        which = f"parts {jobs[0].head.part} and {odd.head.part}" if odd else "the parts"
+        raise InputError(
+            f"{which} ran with different code or settings: {differences.describe(refused)}. "
+            f"Rerun every part with the same ones. {differences.how_to_allow(refused, '--may-differ')}"
+        )
+    return [f"allowed to differ between the parts: {differences.describe(found)}"] if found else []
 
 
 def _require_same(jobs: Sequence[StoredJob], what: str, get: Callable[[StoredJob], object], remedy: str) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct, field, to_builtins
 
 from potato_xdist.codec import digest
+from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.results import CaseKey
 from potato_xdist.settings import Gate
 
@@ -71,7 +72,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     presplit: bool = False
     repeat: int | None = None
     rootdir: str = "."
-    uncommitted: dict[str, dict[str, str]] = {}
+    conditions: Conditions | None = None  # None in the shards of version 0.1
 
     def for_worker(self, role: str) -> "Head":
         return Head(

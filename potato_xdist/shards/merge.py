@@ -12,7 +12,7 @@ from potato_xdist.codec import digest
 from potato_xdist.errors import InputError
 from potato_xdist.results import FAULTY, Ending, Result, function_of
 from potato_xdist.settings import Gate
-from potato_xdist.shards.consistency import check_parts
+from potato_xdist.shards.consistency import check_conditions, check_parts
 from potato_xdist.shards.entries import CONTROLLER, START_MARK, Crash, Functions, OwnCases, OwnTests, Seal, WorkerDown
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob
@@ -27,7 +27,7 @@ _NOT_COLLECTED = "pytest stopped before it had collected the tests. See the job'
 class Run:
     """The results of a whole run or, with `whole=False`, of the one part that a job knows about."""
 
-    def __init__(self, selected: SelectedJobs, whole: bool = True) -> None:
+    def __init__(self, selected: SelectedJobs, whole: bool = True, may_differ: Collection[str] = ()) -> None:
         self.about = selected.run
         self.jobs = [job.id for chain in selected.parts.values() for job in chain]
         self.findings = Findings(gaps=list(selected.gaps), notes=list(selected.notes))
@@ -51,6 +51,7 @@ class Run:
         self._datasets = sorted({each for job in planned for each in job.plan.datasets.values()})
         if whole and planned:
             self._check_parts(planned)
+            self.findings.notes += check_conditions(planned, may_differ)
         self._order = array("q", sorted(range(len(self.table.ids)), key=self.table.ids.__getitem__))
         self._check_ids()
 

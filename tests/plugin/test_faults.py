@@ -136,7 +136,7 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_written(project, how):
     assert done.code in (1, 2)
     done.expect(done.code, "can't write the shard", "INCOMPLETE")
     project.command("merge").expect(3, "can't write the shard")
-    project.pytest(f"{GATE} --potato-shard 1/1 --potato-resume", SIZE=1).expect(0, "kept")
+    project.pytest(f"{GATE} --potato-shard 1/1 --potato-resume --potato-may-differ=SIZE", SIZE=1).expect(0, "kept")
     project.command("merge").expect(0, "10 of 10")
 
 

@@ -4,6 +4,8 @@ CONFTEST = """
 import logging, pytest
 from potato_xdist.plugin import private
 
+def pytest_addoption(parser): parser.addoption("--flavour", default="plain")
+
 @pytest.fixture(scope="module")
 def wide(): pass
 
@@ -24,6 +26,9 @@ from potato_xdist.plugin import private
 def test_private_names(request, wide, n):
     config, definitions = request.config, private.fixture_definitions(request.node)
     assert private.rightful_root(config) == (HERE, HERE / "pytest.ini")
+    assert ("--numprocesses", "numprocesses", None) in private.declared_options(config)
+    assert ("--flavour", "flavour", "plain") in private.declared_options(config)
+    assert "testpaths" in private.declared_ini_keys(config)
     assert private.argument_names(request.node) == ("request", "wide", "n")
     assert {name: (each.scope, private.is_parameter(each)) for name, each in definitions.items()} == {
         "wide": ("module", False), "n": ("function", True)

@@ -44,9 +44,9 @@ def test_a_part_resumes_in_a_later_ci_attempt(project):
     ("change", "arguments", "reason"),
     [
         (lambda project: project.commit(), "", "the run was of commit"),
-        (lambda project: project.write("agent.py", "MODEL = 2"), "", "uncommitted changes differ, in agent.py"),
-        (lambda project: project.write("helper.py", "x = 1"), "-n 2", "in helper.py"),
-        (lambda project: project.write("prompt.txt", "Be long."), "", "in prompt.txt"),
+        (lambda project: project.write("agent.py", "MODEL = 2"), "", "have changed: the file agent.py"),
+        (lambda project: project.write("helper.py", "x = 1"), "-n 2", "the file helper.py"),
+        (lambda project: project.write("prompt.txt", "Be long."), "", "the file prompt.txt"),
         (lambda project: None, "-k 'not 9'", "the selection differs"),
         (lambda project: next(project.path.rglob("*-main.jsonl")).write_bytes(b""), "", "is empty, damaged"),
     ],
@@ -69,4 +69,4 @@ def test_files_that_the_run_left_behind_do_not_stop_a_resume(project):
 
 def test_outside_git_an_edited_test_file_stops_a_resume(project):
     project.suite(DIES_ONCE).pytest(RECORD).expect(-9)
-    project.suite(TEN).pytest(RESUME).expect(4, "in test_suite.py")
+    project.suite(TEN).pytest(RESUME).expect(4, "the file test_suite.py")

@@ -1,0 +1,39 @@
+"""Which run this is. `conditions` adds the code and the settings that it ran with."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from potato_xdist.provenance import git
+from potato_xdist.text import utf8
+
+# Each stays the same when one job of a run is retried.
+_RUN_IDS = (
+    "GITHUB_RUN_ID",
+    "CI_PIPELINE_ID",
+    "CIRCLE_WORKFLOW_WORKSPACE_ID",
+    "CIRCLE_WORKFLOW_ID",
+    "BUILDKITE_BUILD_ID",
+    "BUILD_BUILDID",
+    "BUILD_TAG",
+)
+_COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA", "CIRCLE_SHA1", "BUILDKITE_COMMIT", "BUILD_SOURCEVERSION", "GIT_COMMIT")
+_ATTEMPTS = {"GITHUB_RUN_ATTEMPT": 0, "SYSTEM_JOBATTEMPT": 0, "BUILDKITE_RETRY_COUNT": 1}  # and what to add
+
+
+def _first_set(names: Iterable[str]) -> str:
+    # Buildkite says HEAD until it has resolved the commit.
+    return utf8(next((os.environ[name] for name in names if os.environ.get(name, "") not in ("", "HEAD")), ""))
+
+
+def commit(folder: Path) -> str:
+    return _first_set(_COMMITS) or git.head(folder)
+
+
+def ci_run_id() -> str:
+    return _first_set(_RUN_IDS)
+
+
+def ci_attempt() -> int:
+    counts = (int(os.environ[name]) + add for name, add in _ATTEMPTS.items() if os.environ.get(name, "").isdecimal())
+    return next(counts, 1)

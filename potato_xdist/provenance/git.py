@@ -1,0 +1,89 @@
+"""What git knows about a folder."""
+
+import os
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from potato_xdist.portable import command_line
+
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1, "!": 1}  # in `git status --porcelain=v2`
+
+
+@dataclass
+class Status:
+    tree: str = ""  # the committed content; empty if git can't tell
+    top: Path | None = None
+    edited: list[Path] = field(default_factory=list)
+    submodules: dict[Path, str] = field(default_factory=dict)  # that are at another commit than the committed one
+    untracked: list[Path] = field(default_factory=list)
+    ignored: list[Path] = field(default_factory=list)
+
+    def covers(self, folder: Path) -> bool:
+        """Whether git tracks the folder."""
+        is_inside = self.top is not None and folder.is_relative_to(self.top)
+        return is_inside and {folder, *folder.parents}.isdisjoint(self.untracked + self.ignored)
+
+
+def _run(folder: Path, *arguments: str) -> tuple[str, str]:
+    """The output, or else the error."""
+    command = ["git", "--no-optional-locks", *arguments]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, env=os.environ | {"LC_ALL": "C"})
+    except OSError:
+        return "", ""
+    return ("", os.fsdecode(done.stderr)) if done.returncode else (os.fsdecode(done.stdout).rstrip("\n"), "")
+
+
+def head(folder: Path) -> str:
+    return _run(folder, "rev-parse", "HEAD")[0]
+
+
+def tracked(folder: Path, patterns: list[str]) -> list[str]:
+    return _run(folder, "ls-files", "-z", "--recurse-submodules", "--", *patterns)[0].split("\0")[:-1]
+
+
+def status(folder: Path) -> Status:
+    answer, _ = _run(folder, "rev-parse", "--show-cdup", "HEAD^{tree}")
+    if not answer:
+        return Status()
+    up, _, tree = answer.rpartition("\n")
+    top = Path(os.path.normpath(folder / up))
+    found = Status(tree, top)
+    error = _add_changes(top, found)
+    return Status() if error else found
+
+
+def _add_changes(top: Path, found: Status) -> str:
+    options = ("--porcelain=v2", "-z", "--no-renames", "-unormal", "--ignored=matching", "--ignore-submodules=none")
+    answer, error = _run(top, "status", *options)
+    for entry in answer.split("\0"):
+        if entry[:1] not in _FIELDS_BEFORE_PATH:
+            continue
+        kind, *states, name = entry.split(" ", _FIELDS_BEFORE_PATH[entry[0]])
+        path = top / name
+        if not states:
+            (found.untracked if kind == "?" else found.ignored).append(path)
+        elif states[1].startswith("S") and (path / ".git").exists():
+            if states[1][1] == "C" or states[0][0] != ".":
+                found.submodules[path] = head(path)
+            error = error or _add_changes(path, found)
+        else:
+            found.edited.append(path)
+    return error
+
+
+def why_no_commit(folder: Path) -> str:
+    """With a remedy. Empty outside a repository, and before its first commit."""
+    top = next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
+    if top is None:
+        return ""
+    answer, error = _run(folder, "rev-parse", "--git-dir")
+    if answer or "not a git repository (or any" in error:
+        return ""
+    if "safe.directory" in error:
+        remedy = command_line(["git", "config", "--global", "--add", "safe.directory", top.as_posix()])
+        return f"git refuses a repository that another user owns. If you trust it, run: {remedy}"
+    if error:
+        return f"git failed ({error.strip().splitlines()[0]}). Make `git status` work in this folder."
+    return "git can't be run. Install it, or put it on PATH."

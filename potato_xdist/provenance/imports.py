@@ -1,0 +1,36 @@
+"""Finds the code that this process can import, apart from Python's, ours and installed packages'."""
+
+import os
+import sys
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+
+_OURS = Path(__file__).parents[1]
+
+
+def _foreign_folders() -> tuple[str, ...]:
+    folders = (os.path.dirname(os.__file__), str(_OURS), *map(sysconfig.get_path, ("stdlib", "platstdlib", "scripts")))
+    return tuple(os.path.join(folder, "") for folder in (*folders, os.path.join(sys.base_prefix, "DLLs")))
+
+
+def own_code(root: Path) -> tuple[list[str], list[str]]:
+    """The files imported so far, and the folders outside `root` from which more may be."""
+    foreign = _foreign_folders()
+
+    def is_own(path: str) -> bool:
+        return not ("site-packages" in path or "dist-packages" in path or (path + os.sep).startswith(foreign))
+
+    files = set()
+    # `python -m` puts the working folder on the path, whatever else is in there.
+    folders = {os.path.abspath(entry) for entry in sys.path} - {os.getcwd()}
+    for name, module in list(sys.modules.items()):
+        with suppress(AttributeError, KeyError, TypeError):
+            path = object.__getattribute__(module, "__dict__")["__file__"]  # getattr would wake a lazy module
+            if is_own(path) and not name.startswith(("__", "sitecustomize")):
+                files.add(path := os.path.abspath(path))
+                if "." not in name:
+                    folders.add(os.path.dirname(path.removesuffix(f"{os.sep}__init__.py")))
+    outside = [Path(each) for each in folders if is_own(each) and not Path(each).is_relative_to(root)]
+    wanted = (each for each in outside if os.path.isdir(each) and not os.path.isdir(each / _OURS.name))
+    return sorted(files), sorted(map(str, wanted), reverse=True)  # inner folders first
