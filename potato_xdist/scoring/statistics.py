@@ -36,7 +36,7 @@ def ceiling_of(*samples: Values) -> float | None:
 
 def mean_interval(values: Values, mean: float, ceiling: float | None) -> list[float] | None:
     if not ceiling:
-        return t_interval(values, mean)
+        return t_interval(values, mean, _skewness(values, mean))
     if is_binary(values):
         return wilson_interval(values.count(1.0), len(values))
     # Agresti and Coull's, for any scores in a range: a few cases at each end stand for extremes not yet seen.
@@ -50,12 +50,21 @@ def change_interval(differences: Values, mean: float, ceiling: float | None) -> 
     return _padded_interval(differences, mean, {-ceiling: 0.5, 0.0: 1.0, ceiling: 0.5})
 
 
-def t_interval(values: Values, mean: float) -> list[float] | None:
-    """Equal values show nothing of their spread."""
+def t_interval(values: Values, mean: float, skewness: float = 0.0) -> list[float] | None:
+    """Student's, with Willink's correction for skewed values, such as latencies. Equal values show no spread."""
     if min(values) == max(values):
         return None
-    half = _t_critical(len(values) - 1) * standard_error(values, mean)
-    return [mean - half, mean + half]
+    critical, lean = _t_critical(len(values) - 1), skewness / 6 / math.sqrt(len(values))
+    ends = [critical, -critical]
+    if abs(lean) > 1e-6:
+        ends = [(math.cbrt(1 + 6 * lean * (end - lean)) - 1) / (2 * lean) for end in ends]
+    return [mean - end * standard_error(values, mean) for end in ends]
+
+
+def _skewness(values: Values, mean: float) -> float:
+    n = len(values)
+    spread = standard_error(values, mean) * math.sqrt(n) if n > 2 else 0.0
+    return math.fsum(((value - mean) / spread) ** 3 for value in values) * n / (n - 1) / (n - 2) if spread else 0.0
 
 
 def _padded_interval(values: Values, mean: float, padding: dict[float, float]) -> list[float]:

@@ -124,3 +124,9 @@ def test_tiny_costs_get_an_interval_of_their_own_size():
 
 def test_holm_steps_down_and_never_reorders():
     assert statistics.holm([0.04, 0.01, 0.03, 0.9]) == close([0.09, 0.04, 0.09, 0.9])
+
+
+def test_the_interval_of_a_few_skewed_scores_covers_their_mean():
+    samples = [skewed(20, seed) for seed in range(1_000)]
+    intervals = [statistics.mean_interval(each, numpy.mean(each), None) for each in samples]
+    assert sum(low <= numpy.exp(0.5) <= high for low, high in intervals) >= 900  # Student's alone covers 860
