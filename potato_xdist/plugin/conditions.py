@@ -19,7 +19,7 @@ _TOOLS = re.compile(
     r"(_pytest|xdist|anyio|flaky|allure_pytest|teamcity|ddtrace|testmon|langsmith|_hypothesis_pytestplugin|syrupy"
     r"|random_order|pytest_(cov|rerunfailures|retry|timeout|split|shard|test_groups|circleci_parallelized|randomly"
     r"|order|repeat|asyncio|html|metadata|jsonreport|json_ctrf|ctrf|md|md_report|csv|reportlog|reportportal|sugar"
-    r"|pretty|instafail|clarity|icdiff|benchmark|durations|profiling|memray|forked|picked|testmon|azurepipelines"
+    r"|pretty|instafail|clarity|icdiff|benchmark|durations|profiling|memray|forked|picked|azurepipelines"
     r"|custom_exit_code|github_actions_annotate_failures))(\.|$)"
 )
 
@@ -48,7 +48,7 @@ def _own_settings(config: pytest.Config) -> tuple[dict[str, object], dict[str, o
         if _TOOLS.match(hook.function.__module__):
             # pytest doesn't note who declared what. If this fails, more options count, and none is missed.
             with suppress(Exception):
-                hook.function(*(of_tools if name == "parser" else config.pluginmanager for name in hook.argnames))
+                hook.function(*(of_tools for _ in hook.argnames))
 
     values = config.stash[startup.OPTIONS]
     declared = private.declared_options(config)
@@ -68,10 +68,10 @@ def _own_settings(config: pytest.Config) -> tuple[dict[str, object], dict[str, o
 
 
 class _Declarations:
-    """Stands in for pytest's parser and its groups, and keeps the names that it is given."""
+    """Stands in for pytest's parser, groups and plugin manager, and keeps the names that it is given."""
 
     def __init__(self) -> None:
-        self.names: set[str] = set()
+        self.names = {"addopts", "minversion", "pythonpath", "required_plugins"}  # declared in no hook
 
     def __getattr__(self, method: str) -> Any:
         def declare(*names: Any, **details: Any) -> "_Declarations":

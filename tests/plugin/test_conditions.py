@@ -79,13 +79,14 @@ def test_another_terminal_key_or_pace_resumes_and_no_secret_is_stored(project):
     def run(arguments, secret, **env):
         url = f"postgres://me:{secret}@db/x?api_key={secret}"
         arguments += f" --potato-shard=1/1 --api-key={secret} --model=m"
-        plugins = "-p xdist -p potato_xdist -p pytest_timeout -p pytest_rerunfailures -p pytest_cov.plugin"
+        plugins = "-p xdist -p potato_xdist -p pytest_timeout -p pytest_rerunfailures -p pytest_cov -p asyncio"
         return project.pytest(arguments, plugins=plugins, OPENAI_API_KEY=secret, DATABASE_URL=url, **env)
 
     agent_project(project)
     run("", "hunter2", NEWTERM_WINDOW=1, GITHUB_RUN_ATTEMPT=1).expect(0)
     other = {"NEWTERM_WINDOW": 2, "VIRTUAL_ENV_PROMPT": "x", "GITHUB_RUN_ATTEMPT": 2, "LLM_CONCURRENCY": 9}
     tools = "-n 2 -x -vv --tb=line --timeout=99 --reruns=1 --cov-report=xml --junitxml=j.xml -o log_level=INFO"
+    tools += " --asyncio-mode=auto -o addopts=-ra"
     run(f"{RESUME} {tools} --potato-concurrency=2", "swordfish", **other).expect(0, "kept 4")
     stored = "".join(shard.read_text() for shard in project.shards())
     assert "DATABASE_URL" in stored
