@@ -1,9 +1,15 @@
-# Copy to .buildkite/pipeline.yml, and set the two values under `env`. The agents need Python 3.11 or later.
+# Copy to .buildkite/pipeline.yml, and set the values under `env`. The agents need Python 3.11 or later.
+# It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
+# It fails without a committed baseline file. To make one, or to accept a drop:
+#   pytest evals --potato-no-gate --potato-experiment=evals
+#   potato-xdist accept latest --to=evals/baseline.json
 # The run id is BUILDKITE_BUILD_ID, the commit BUILDKITE_COMMIT and the attempt BUILDKITE_RETRY_COUNT;
 # potato-xdist reads them by itself. $$ leaves a variable for the job's shell.
 env:
   POTATO_XDIST: ./vendor/potato-xdist # a path in your repository, or a git+https:// URL
   POTATO_EVAL_EXPERIMENT: evals
+  POTATO_EVAL_BASELINE: evals/baseline.json
+  POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
 
 steps:
   - label: part
@@ -14,18 +20,22 @@ steps:
       python3 -m venv .venv && . .venv/bin/activate
       pip install -r requirements.txt "$$POTATO_XDIST"
       pytest evals -n auto --potato-shard="$$((BUILDKITE_PARALLEL_JOB + 1))/$$BUILDKITE_PARALLEL_JOB_COUNT"
+    # Unlike the annotation, shards, records and reports hold every input and output, and the log quotes the worst
+    # cases. Whoever can see the build can read them, so keep the pipeline private if your cases are.
     artifact_paths: eval_store/shards/*.jsonl
 
+  # This step also runs when a part fails. After you retry a part, retry this step too.
   - label: verdict
     depends_on: part
     allow_dependency_failure: true
+    # GITHUB_STEP_SUMMARY works on any system: it gets the scores, and no inputs or outputs.
     command: |
       python3 -m venv .venv && . .venv/bin/activate
       pip install "$$POTATO_XDIST"
       buildkite-agent artifact download "eval_store/shards/*.jsonl" .
-      status=0
-      potato-xdist merge --report=report.html --report=report.md || status=$$?
-      buildkite-agent annotate --context evals < report.md
+      status=0 summary=$$(mktemp)
+      GITHUB_STEP_SUMMARY="$$summary" potato-xdist merge --report=report.html || status=$$?
+      buildkite-agent annotate --context evals < "$$summary"
       exit "$$status"
     artifact_paths:
       - report.html

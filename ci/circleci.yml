@@ -1,4 +1,8 @@
-# Copy to .circleci/config.yml, and set the two values under `environment`.
+# Copy to .circleci/config.yml, and set the values under `environment`.
+# It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
+# It fails without a committed baseline file. To make one, or to accept a drop:
+#   pytest evals --potato-no-gate --potato-experiment=evals
+#   potato-xdist accept latest --to=evals/baseline.json
 # The run id is CIRCLE_WORKFLOW_WORKSPACE_ID and the commit CIRCLE_SHA1; potato-xdist reads both by itself.
 version: 2.1
 
@@ -9,6 +13,8 @@ executors:
     environment:
       POTATO_XDIST: ./vendor/potato-xdist # a path in your repository, or a git+https:// URL
       POTATO_EVAL_EXPERIMENT: evals
+      POTATO_EVAL_BASELINE: evals/baseline.json
+      POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
 
 jobs:
   part:
@@ -17,9 +23,9 @@ jobs:
     steps:
       - checkout
       - run: pip install -r requirements.txt "$POTATO_XDIST"
-      # CIRCLE_NODE_INDEX counts from 0. A failed step would save no workspace, so the step passes:
-      # its exit status is in the shards, and fails the verdict.
-      - run: pytest evals -n 2 --potato-shard="$((CIRCLE_NODE_INDEX + 1))/$CIRCLE_NODE_TOTAL" || true
+      # CIRCLE_NODE_INDEX counts from 0. A failed part fails the workflow, and `verdict` doesn't run.
+      # Don't add `|| true`: "Rerun workflow from failed" would then rerun no part.
+      - run: pytest evals -n 2 --potato-shard="$((CIRCLE_NODE_INDEX + 1))/$CIRCLE_NODE_TOTAL"
       - persist_to_workspace:
           root: .
           paths: [eval_store/shards]
@@ -32,6 +38,8 @@ jobs:
           at: .
       - run: pip install "$POTATO_XDIST"
       - run: potato-xdist merge --report=report.html --report=test-results/gate.xml
+      # Records and reports hold every input and output, and the log quotes the worst cases.
+      # Whoever can see the project's builds can read them. If that is too many, delete the three steps below.
       - store_test_results:
           path: test-results
       - store_artifacts:

@@ -1,5 +1,8 @@
-# Evals in one job. Copy to .github/workflows/evals.yml, and set the two values under `env`.
-# It expects your tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
+# Evals in one job. Copy to .github/workflows/evals.yml, and set the values under `env`.
+# It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
+# It fails without a committed baseline file. To make one, or to accept a drop:
+#   pytest evals --potato-no-gate --potato-experiment=evals
+#   potato-xdist accept latest --to=evals/baseline.json
 name: evals
 
 on:
@@ -13,6 +16,8 @@ permissions:
 env:
   POTATO_XDIST: ./vendor/potato-xdist # a path in your repository, or a git+https:// URL
   POTATO_EVAL_EXPERIMENT: evals
+  POTATO_EVAL_BASELINE: evals/baseline.json
+  POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
 
 jobs:
   evals:
@@ -27,9 +32,13 @@ jobs:
       - name: Install
         run: pip install -r requirements.txt "$POTATO_XDIST"
       - name: Run and gate
-        run: pytest evals -n auto --potato-report=eval_store/report.html
+        run: pytest evals -n auto --potato-report=report.html
+      # Unlike the job summary, these hold every input and output, and whoever can read the repository can
+      # download them. The log quotes the worst cases too. If your cases are public, shorten `if` to always().
       - uses: actions/upload-artifact@v7
-        if: always()
+        if: always() && github.event.repository.private
         with:
-          name: record-attempt-${{ github.run_attempt }}
-          path: eval_store
+          name: report-attempt-${{ github.run_attempt }}
+          path: |
+            report.html
+            eval_store/experiments

@@ -1,8 +1,14 @@
-# Copy to .gitlab-ci.yml, and set the two variables.
+# Copy to .gitlab-ci.yml, and set the variables.
+# It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
+# It fails without a committed baseline file. To make one, or to accept a drop:
+#   pytest evals --potato-no-gate --potato-experiment=evals
+#   potato-xdist accept latest --to=evals/baseline.json
 # The run id is CI_PIPELINE_ID and the commit CI_COMMIT_SHA; potato-xdist reads both by itself.
 variables:
   POTATO_XDIST: ./vendor/potato-xdist # a path in your repository, or a git+https:// URL
   POTATO_EVAL_EXPERIMENT: evals
+  POTATO_EVAL_BASELINE: evals/baseline.json
+  POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
 
 default:
   image: python:3.13
@@ -15,17 +21,35 @@ part:
     - pytest evals -n auto --potato-shard="$CI_NODE_INDEX/$CI_NODE_TOTAL"
   artifacts:
     when: always
+    # Shards, records and reports hold every input and output. The log quotes the worst cases, and so can gate.xml.
+    # `access` doesn't cover the log: in a public project, also turn off "Project-based pipeline visibility".
+    access: developer
     paths: [eval_store/shards]
 
+# A failed part fails the pipeline and skips this job. Don't add `when: always`: once a retried part passes,
+# GitLab starts the jobs that were skipped, but not those that ran. If this job did run, retry it after the part.
 verdict:
   needs: [part]
-  when: always
   script:
     - pip install "$POTATO_XDIST"
     - potato-xdist merge --report=report.html --report=gate.xml
   artifacts:
     when: always
+    access: developer
     expose_as: eval report
     paths: [report.html, eval_store/experiments/]
     reports:
       junit: gate.xml
+
+# The report of a run in which a part failed. It decides nothing.
+report:
+  needs: [part]
+  when: on_failure
+  allow_failure: true
+  script:
+    - pip install "$POTATO_XDIST"
+    - potato-xdist merge --report=report.html
+  artifacts:
+    when: always
+    access: developer
+    paths: [report.html]

@@ -1,3 +1,5 @@
+"""Runs each recipe's own shell commands, with a fresh checkout for each job and a folder for the artifacts."""
+
 import os
 import re
 import shutil
@@ -7,33 +9,33 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import REPOSITORY, TEN, Project, finish
+from harness import REPOSITORY, TEN, Done, Project, finish
 
 CI = REPOSITORY / "ci"
-# Stands in for GitHub's command: the last green run of main is whatever is in $MAIN.
-GH = """#!/bin/sh
-[ -d "$MAIN" ] || exit 0
-case "$1 $2" in
-  "run list") echo 1 ;;
-  "run download") mkdir -p "$7" && cp "$MAIN/$5"/* "$7" ;;
-  *) ls "$MAIN" | grep record- ;;
+SCHEMAS = {
+    "github-single": "github-workflows",
+    "github-matrix": "github-workflows",
+    "gitlab": "gitlab-ci",
+    "circleci": "circle-ci",
+    "buildkite": "buildkite",
+}
+BASELINE = "evals/baseline.json"
+BUILDKITE_AGENT = """#!/bin/sh
+case "$1" in
+  artifact) cp -r "$ARTIFACTS"/. . ;;
+  annotate) cat > "$ARTIFACTS/../summary.md" ;;
 esac
 """
 
 
-@pytest.mark.parametrize(
-    ("recipe", "schema"),
-    [
-        ("github-single", "github-workflows"),
-        ("github-matrix", "github-workflows"),
-        ("gitlab", "gitlab-ci"),
-        ("circleci", "circle-ci"),
-        ("buildkite", "buildkite"),
-    ],
-)
-def test_each_recipe_fits_its_platforms_schema(recipe, schema):
-    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{schema}", CI / f"{recipe}.yml"]
-    assert subprocess.run(command).returncode == 0
+def load(recipe):
+    return yaml.safe_load((CI / f"{recipe}.yml").read_text())
+
+
+@pytest.mark.parametrize("recipe", SCHEMAS)
+def test_each_recipe_fits_its_platforms_schema(recipe):
+    command = ["check_jsonschema", "--builtin-schema", f"vendor.{SCHEMAS[recipe]}", CI / f"{recipe}.yml"]
+    assert subprocess.run([sys.executable, "-m", *command]).returncode == 0
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
@@ -41,94 +43,212 @@ def test_the_workflows_pass_actionlint():
     assert subprocess.run(["actionlint", *CI.glob("github-*.yml")]).returncode == 0
 
 
+def test_the_workflows_have_different_names():
+    assert load("github-single")["name"] != load("github-matrix")["name"]
+
+
 def checkout(folder):
-    project = Project(folder).suite(TEN + "    assert n != int(os.environ.get('BREAKS', -1))", "evals/test_suite.py")
+    project = Project(folder).suite(TEN + "    assert n != int(os.getenv('BREAKS', -1))", "evals/test_suite.py")
     project.write("pytest.ini", "[pytest]\npotato_threshold = correct=0.3\n")
-    project.write("bin/gh", GH).chmod(0o755)
+    project.write("bin/buildkite-agent", BUILDKITE_AGENT).chmod(0o755)
     return project
 
 
 def shell(project, script, **env):
+    script = re.sub(r"(?m)^(pip install|python3 -m venv) .*", "", script)
     path = os.pathsep.join([str(project.path / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    plugins = {"PYTEST_ADDOPTS": "-p xdist -p potato_xdist", "PYTEST_XDIST_AUTO_NUM_WORKERS": 0}
-    return finish(project.spawn(["bash", "-e", "-c", script], PATH=path, **plugins, **env))
+    script = script.replace("-n auto", "-n 0").replace("-n 2", "-n 0")  # workers only cost time here
+    return finish(project.spawn(["bash", "-ec", script], PATH=path, PYTEST_ADDOPTS="-p xdist -p potato_xdist", **env))
 
 
-class WorkflowRun:
-    """Runs the matrix recipe's own steps, with a folder for each job and each artifact."""
+@pytest.fixture(scope="module")
+def baseline(tmp_path_factory):
+    """Made with the commands that every recipe starts with."""
+    [commands] = {"".join(re.findall(r"(?m)^#   (.*\n)", path.read_text())) for path in CI.glob("*.yml")}
+    project = checkout(tmp_path_factory.mktemp("laptop"))
+    shell(project, commands, GOOD=10).expect(0)
+    return (project.path / BASELINE).read_bytes()
 
-    def __init__(self, folder, main=None):
-        self.folder = folder
+
+class Pipeline:
+    """One run on a CI system. A subclass says what that system does with its recipe."""
+
+    def __init__(self, folder, recipe, baseline, good=10):
+        self.folder, self.recipe, self.baseline, self.good = folder, load(recipe), baseline, good
         self.artifacts = folder / "artifacts"
         self.artifacts.mkdir(parents=True)
-        self.workflow = yaml.safe_load((CI / "github-matrix.yml").read_text())
-        self.env = {**self.workflow["env"], "GITHUB_RUN_ID": folder.name, "MAIN": main.artifacts if main else ""}
-        self.parts = dict.fromkeys(self.workflow["jobs"]["part"]["strategy"]["matrix"]["part"], False)
+        self.summary = folder / "summary.md"
+        self.attempt = 0
+        self.parts = {}  # each part's latest attempt
+        self.verdict = None
 
-    def attempt(self, number, parts, **env):
-        context = {"github.run_attempt": number, "strategy.job-total": len(self.parts), "github.token": "none"}
+    def run(self, parts=(1, 2), **env):
+        """Run these of two parts, and whatever the system then starts by itself."""
+        self.attempt += 1
         for part in parts:
-            self.parts[part] = self.job("part", context | {"matrix.part": part}, env)[0]
-        return self.job(
-            "verdict", context | {"needs.part.result": "success" if all(self.parts.values()) else "failure"}, {}
-        )
+            self.parts[part] = self.run_part(part, GOOD=self.good, **env)
+        parts_passed = all(done.code == 0 for done in self.parts.values())
+        self.verdict = self.after_parts(parts_passed) or self.verdict
+        jobs = [*self.parts.values(), *filter(None, [self.verdict])]
+        return Done(max(min(done.code, 1) for done in jobs), "".join(done.out for done in jobs))
 
-    def job(self, name, context, env):
+    def checkout(self, job):
+        self.project = checkout(self.folder / f"{job}-{self.attempt}")
+        if self.baseline:
+            self.project.write(BASELINE, self.baseline)
+        return self.project
+
+    def upload(self, patterns):
+        for path in (path for pattern in patterns for path in self.project.path.glob(pattern)):
+            target = self.artifacts / path.relative_to(self.project.path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copytree(path, target, dirs_exist_ok=True) if path.is_dir() else shutil.copy(path, target)
+
+    def download(self):
+        shutil.copytree(self.artifacts, self.project.path, dirs_exist_ok=True)
+
+
+class GitHubMatrix(Pipeline):
+    def run_part(self, part, **env):
+        return self.job("part", {"matrix.part": part, "strategy.job-total": 2}, **env)
+
+    def after_parts(self, passed):
+        return self.job("verdict", {"needs.part.result": "success" if passed else "failure"})
+
+    def job(self, name, context, **env):
         def expand(text):
-            return re.sub(r"\$\{\{ (\S+) }}", lambda match: str(context[match[1]]), text)
+            values = context | {"github.run_attempt": self.attempt}
+            return re.sub(r"\$\{\{ (\S+) }}", lambda match: str(values[match[1]]), text)
 
-        project = checkout(self.folder / f"{name}-{context.get('matrix.part')}-{context['github.run_attempt']}")
-        summary = project.write("summary.md", "")
-        env = self.env | env | {"GITHUB_RUN_ATTEMPT": context["github.run_attempt"], "GITHUB_STEP_SUMMARY": summary}
-        is_green = True
-        for step in self.workflow["jobs"][name]["steps"]:
-            uses, settings = step.get("uses", ""), step.get("with", {})
-            if not is_green and step.get("if") != "always()":
+        project, job = self.checkout(f"{name}-{context.get('matrix.part')}"), Done(0, "")
+        self.summary.write_text("")
+        env |= self.recipe["env"] | {"GITHUB_RUN_ID": "run-7", "GITHUB_SHA": "abc"}
+        env |= {"GITHUB_RUN_ATTEMPT": self.attempt, "GITHUB_STEP_SUMMARY": self.summary}
+        for step in self.recipe["jobs"][name]["steps"]:
+            uses, settings, condition = step.get("uses", ""), step.get("with", {}), step.get("if", "")
+            if (job.code and not condition.startswith("always()")) or "repository.private" in condition:
                 continue
             if "upload-artifact" in uses and (source := project.path / settings["path"]).exists():
-                target = self.artifacts / expand(settings["name"])
-                assert not target.exists(), "artifact names must be unique"
-                (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
+                shutil.copytree(source, self.artifacts / expand(settings["name"]))  # fails if the name is taken
             elif "download-artifact" in uses:
                 for artifact in self.artifacts.glob(settings["pattern"]):
                     shutil.copytree(artifact, project.path / settings["path"] / artifact.name)
             elif "run" in step and step["name"] != "Install":
                 own = {name: expand(value) for name, value in step.get("env", {}).items()}
-                is_green = shell(project, step["run"], **env, **own).code == 0
-        return is_green, summary.read_text()
+                done = shell(project, expand(step["run"]), **env, **own)
+                job = Done(job.code or done.code, job.out + done.out)
+        return job
 
 
-def test_the_matrix_recipe_goes_green_red_and_green_again_after_a_rerun(tmp_path):
-    main = WorkflowRun(tmp_path / "main")
-    is_green, summary = main.attempt(1, [1, 2, 3], GOOD=10)
-    assert is_green, summary
-    assert "Against" not in summary
-
-    is_green, summary = WorkflowRun(tmp_path / "worse", main).attempt(1, [1, 2, 3], GOOD=4)
-    assert (is_green, "6 regressed" in summary) == (False, True)
-
-    flaky = WorkflowRun(tmp_path / "flaky", main)
-    is_green, summary = flaky.attempt(1, [1, 3], GOOD=10)
-    assert (is_green, "missing part 2/3" in summary) == (False, True)
-    is_green, summary = flaky.attempt(2, [2], GOOD=10, BREAKS=1, POTATO_EVAL_MAY_DIFFER="BREAKS")
-    assert (is_green, "test_case[1]" in summary) == (False, True)
-    is_green, summary = flaky.attempt(3, [2], GOOD=10)
-    assert (is_green, "CI attempt 3" in summary, "Against `ci-0001`" in summary) == (True, True, True)
+class GitHubSingle(GitHubMatrix):
+    def run(self):
+        done = self.job("evals", {}, GOOD=self.good)
+        return Done(min(done.code, 1), done.out)
 
 
-@pytest.mark.parametrize(
-    ("recipe", "first", "variables"),
-    [
-        ("gitlab", 1, "CI_NODE_INDEX CI_NODE_TOTAL CI_PIPELINE_ID CI_COMMIT_SHA"),
-        ("circleci", 0, "CIRCLE_NODE_INDEX CIRCLE_NODE_TOTAL CIRCLE_WORKFLOW_WORKSPACE_ID CIRCLE_SHA1"),
-        ("buildkite", 0, "BUILDKITE_PARALLEL_JOB BUILDKITE_PARALLEL_JOB_COUNT BUILDKITE_BUILD_ID BUILDKITE_COMMIT"),
-    ],
-)
-def test_the_other_recipes_have_the_right_index_base_run_id_and_commit(tmp_path, recipe, first, variables):
-    project, text = checkout(tmp_path), (CI / f"{recipe}.yml").read_text().replace("$$", "$")
-    part, merge = (re.search(rf"{start} .*", text)[0] for start in ("pytest evals", "potato-xdist merge"))
-    for index in (first, first + 1):
-        env = dict(zip(variables.split(), [index, 2, "run-7", "abc"], strict=True))
-        shell(project, part, POTATO_EVAL_EXPERIMENT="d", **env).expect(0)
-    shell(project, merge).expect(0, "10 of 10")
-    assert (project.record()["metadata"]["run_id"], project.record()["metadata"]["git_sha"]) == ("run-7", "abc")
+class GitLab(Pipeline):
+    def run_part(self, part, **env):
+        self.checkout(part)
+        done = self.job("part", CI_NODE_INDEX=part, CI_NODE_TOTAL=2, **env)
+        for earlier in self.artifacts.rglob(f"*-{part}of2-*"):  # a retry replaces the job's artifacts
+            earlier.unlink()
+        self.upload(self.recipe["part"]["artifacts"]["paths"])
+        return done
+
+    def after_parts(self, passed):
+        # A job that has run is not started again.
+        if not self.verdict and (passed or self.recipe["verdict"].get("when") == "always"):
+            self.checkout("verdict")
+            self.download()
+            return self.job("verdict")
+
+    def job(self, name, **env):
+        env |= self.recipe["variables"] | {"CI_PIPELINE_ID": "run-7", "CI_COMMIT_SHA": "abc"}
+        return shell(self.project, "\n".join(self.recipe[name]["script"]), **env)
+
+
+class CircleCI(Pipeline):
+    def run_part(self, part, **env):
+        return self.job("part", part, CIRCLE_NODE_INDEX=part - 1, CIRCLE_NODE_TOTAL=2, **env)
+
+    def after_parts(self, passed):
+        return self.job("verdict", "verdict") if passed else None
+
+    def job(self, name, folder, **env):
+        self.checkout(folder)
+        env |= self.recipe["executors"]["python"]["environment"]
+        env |= {"CIRCLE_WORKFLOW_WORKSPACE_ID": "run-7", "CIRCLE_SHA1": "abc"}
+        for step in self.recipe["jobs"][name]["steps"]:
+            if "run" in step and (done := shell(self.project, step["run"], **env)).code:
+                break
+            if "persist_to_workspace" in step:
+                self.upload(step["persist_to_workspace"]["paths"])
+            if "attach_workspace" in step:
+                self.download()
+        return done
+
+
+class Buildkite(Pipeline):
+    def run_part(self, part, **env):
+        step = self.recipe["steps"][0]
+        done = self.job(step, part, BUILDKITE_PARALLEL_JOB=part - 1, BUILDKITE_PARALLEL_JOB_COUNT=2, **env)
+        self.upload([step["artifact_paths"]])
+        return done
+
+    def after_parts(self, passed):
+        return self.job(self.recipe["steps"][1], "verdict", ARTIFACTS=self.artifacts)
+
+    def job(self, step, folder, **env):
+        env |= self.recipe["env"] | {"BUILDKITE_BUILD_ID": "run-7", "BUILDKITE_COMMIT": "abc"}
+        return shell(self.checkout(folder), step["command"].replace("$$", "$"), **env)
+
+
+SYSTEMS = dict(zip(SCHEMAS, [GitHubSingle, GitHubMatrix, GitLab, CircleCI, Buildkite], strict=True))
+
+
+@pytest.mark.parametrize("recipe", SYSTEMS)
+def test_each_recipe_passes_a_run_as_good_as_the_baseline(tmp_path, recipe, baseline):
+    pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
+    pipeline.run().expect(0, "10 of 10")
+    metadata = pipeline.project.record()["metadata"]
+    assert (metadata["run_id"], metadata["git_sha"]) == ("run-7", "abc")
+
+
+@pytest.mark.parametrize("recipe", SYSTEMS)
+def test_each_recipe_fails_a_regression_and_quotes_no_output_in_its_summary(tmp_path, recipe, baseline):
+    pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline, good=4)
+    pipeline.run().expect(1, "6 regressed")
+    if recipe.startswith(("github", "buildkite")):
+        summary = pipeline.summary.read_text()
+        assert ("6 regressed" in summary, "answer " in summary) == (True, False)
+
+
+@pytest.mark.parametrize("recipe", SYSTEMS)
+def test_each_recipe_fails_without_its_baseline_and_says_how_to_make_one(tmp_path, recipe):
+    SYSTEMS[recipe](tmp_path, recipe, None).run().expect(1, f"potato-xdist accept latest --to={BASELINE}")
+
+
+@pytest.mark.parametrize("recipe", ["github-matrix", "gitlab", "circleci"])
+def test_rerunning_the_failed_part_turns_the_run_green(tmp_path, recipe, baseline):
+    pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
+    # BREAKS stands for bad luck, which is no setting.
+    pipeline.run(BREAKS=1, POTATO_EVAL_MAY_DIFFER="BREAKS").expect(1, "test_case[1]")
+    [failed] = [part for part, done in pipeline.parts.items() if done.code]
+    pipeline.run([failed]).expect(0)
+    pipeline.verdict.expect(0, "10 of 10")
+
+
+@pytest.mark.parametrize("recipe", ["gitlab", "circleci"])
+def test_a_failed_case_that_the_pass_rate_allows_does_not_block_the_verdict(tmp_path, recipe, baseline):
+    pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
+    pipeline.run(BREAKS=1, POTATO_EVAL_MIN_PASS_RATE=0.9).expect(0)
+    pipeline.verdict.expect(0, "1 failed")
+
+
+def test_gitlab_reports_on_a_run_with_a_failed_part(tmp_path, baseline):
+    pipeline = GitLab(tmp_path, "gitlab", baseline)
+    pipeline.run(BREAKS=1).expect(1)
+    project = pipeline.checkout("report")
+    pipeline.download()
+    pipeline.job("report").expect(1, "test_case[1]")
+    assert (project.path / "report.html").exists()
