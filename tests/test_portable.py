@@ -58,6 +58,16 @@ def test_path_parameters_have_those_ids_on_windows_too(windows, tmp_path):
     merge_two_checkouts(windows, WindowsProject(tmp_path / "café"))
 
 
+def test_a_baseline_from_windows_gates_this_system(windows, project):
+    windows.suite(TEN + PATHS).pytest("--potato-experiment=d", GOOD=10).expect(0)
+    windows.command("accept latest --to=evals/baseline.json").expect(0)
+    accepted = (windows.path / "evals/baseline.json").read_text()
+    project.suite(TEN + PATHS).write("baseline.json", accepted.replace("\n", "\r\n").encode())  # as git may
+    gate = "--potato-baseline=baseline.json --potato-no-regression=correct"
+    project.pytest(gate, GOOD=10).expect(0)
+    project.pytest(gate, GOOD=4).expect(1, "6 regressed")
+
+
 @pytest.mark.parametrize("storage", ["file", "sqlite"])
 def test_windows_gives_one_verdict_however_the_run_is_split(windows, storage):
     windows.suite(TEN)
