@@ -69,7 +69,8 @@ def one_key(choose, score, truth, n):
         alarms += statistics.drop_p_value(differences) <= statistics.ALPHA
         means += mean[0] <= truth <= mean[1]
         changes += change[0] <= 0 <= change[1]
-    return f"false alarms {alarms / RUNS:.1%}, coverage of the mean {means / RUNS:.1%} and of the change {changes / RUNS:.1%}"
+    coverage = f"coverage of the mean {means / RUNS:.1%} and of the change {changes / RUNS:.1%}"
+    return f"false alarms {alarms / RUNS:.1%}, {coverage}"
 
 
 @dataclass

@@ -247,5 +247,9 @@ def _parse(option: Option, origin: Origin, text: str) -> Any:
         return os.path.abspath(origin.folder / os.path.expanduser(value))
     if option.name == "baseline" and is_path(value):
         # Kept relative, as the merge job may have checked out to another folder.
-        return utf8(os.path.expanduser(value) if value[0] in "/~" else relative_path(origin.folder / value))
+        return utf8(
+            os.path.expanduser(value)
+            if os.path.isabs(value) or value[0] == "~"
+            else relative_path(origin.folder / value)
+        )
     return value

@@ -110,7 +110,9 @@ def drop_p_value(differences: Sequence[float]) -> float:
     largest = max(sizes)
     scaled = [difference / largest for difference in differences]  # so that no square underflows
     mean = math.fsum(scaled) / len(scaled)
-    return _t_tail(-mean / standard_error(scaled, mean), len(scaled) - 1)
+    # Averages of trials move in steps, and without half a step's allowance false alarms run over.
+    step = min(sizes) / largest / len(scaled)
+    return _t_tail(-(mean + step) / standard_error(scaled, mean), len(scaled) - 1)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

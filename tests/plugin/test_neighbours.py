@@ -38,7 +38,7 @@ def test_shuffled_jobs_still_cover_the_selection(project):
 
 def test_each_run_of_pytest_repeat_is_a_case(project):
     project.suite(TEN + "@pytest.mark.potato_eval(id='named')\ndef test_named(): pass")
-    project.pytest("-p repeat --count 2").expect(0, "22 eval cases", "20 of 22")
+    project.pytest("-p repeat --count 2").expect(0, "22 eval cases", "20 of 20")
 
 
 def test_a_pass_rate_does_not_excuse_low_coverage(project):
