@@ -10,7 +10,7 @@ from potato_xdist.codec import as_score, as_text, plain, snapshot
 from potato_xdist.redaction import redact, without_secrets
 from potato_xdist.results import FAULTY, CaseKey, Ending
 from potato_xdist.shards.journal import CaseLog, Journal, NotApplicable, Score
-from potato_xdist.text import shorten, utf8
+from potato_xdist.text import escape_surrogates, shorten
 
 __tracebackhide__ = True
 
@@ -124,7 +124,7 @@ class EvalCase:
         with self._lock():
             attempt.use(self._log)
             if name not in self._subcases:
-                added = [utf8(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
+                added = [escape_surrogates(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
                 case = own._replace(id=f"{own.id}::{name}", tags=sorted({*own.tags, *added}))
                 if case.id in attempt.log.subcases:
                     raise ValueError(f"two subcases have the id {case.id}: give each its own")
@@ -159,4 +159,4 @@ class EvalCase:
 def _name(name: object, what: str) -> str:
     if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME:
         raise ValueError(f"a {what} is a text of 1 to {MAX_NAME:,} characters, not {shorten(repr(name), 80)}")
-    return utf8(str.__str__(name))
+    return escape_surrogates(str.__str__(name))

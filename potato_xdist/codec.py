@@ -18,7 +18,7 @@ from uuid import UUID
 import orjson
 
 from potato_xdist.redaction import own_keys, without_own_keys, without_secrets
-from potato_xdist.text import shorten, utf8
+from potato_xdist.text import escape_surrogates, shorten
 
 MAX_SIZE = 16_000_000  # characters in one logged value
 MAX_DEPTH = 100
@@ -34,7 +34,7 @@ def snapshot(value: object) -> bytes:
     """The value as JSON, without the environment's keys. What JSON can't hold gets a readable stand-in."""
     data = _as_json(value)
     for key in own_keys():
-        if orjson.dumps(utf8(key))[1:-1] in data:
+        if orjson.dumps(escape_surrogates(key))[1:-1] in data:
             return orjson.dumps(_Copy(without_own_keys).of(orjson.loads(data), 0))
     return data
 
@@ -99,7 +99,7 @@ def _as_number(key: str, score: Any) -> Any:
 def _stand_in(value: object, limit: int = 10_000) -> str:
     try:
         # Addresses differ from run to run, and would make equal inputs look changed.
-        return utf8(shorten(_ADDRESS.sub("", repr(value)), limit))
+        return escape_surrogates(shorten(_ADDRESS.sub("", repr(value)), limit))
     except Exception:
         return f"<unprintable {type(value).__name__}>"
 
@@ -138,7 +138,7 @@ class _Copy:
     def text(self, value: str) -> str:
         value, room = self.clean(value), max(self.room, 200)
         self.room -= len(value)
-        return utf8(value if len(value) <= room else value[:room] + _TOO_BIG)
+        return escape_surrogates(value if len(value) <= room else value[:room] + _TOO_BIG)
 
     def compound(self, value: Any, depth: int) -> Any:
         if type(value) is dict or isinstance(value, Mapping):

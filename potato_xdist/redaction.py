@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from potato_xdist.text import shorten, utf8
+from potato_xdist.text import escape_surrogates, shorten
 
 Span = tuple[int, int]
 
@@ -84,7 +84,7 @@ def is_secret_name(name: str) -> bool:
 
 def redact(text: str, fixtures: Mapping[str, Any] = {}) -> str:
     """An error's text as we store it: without secrets or any text that a fixture holds, and short."""
-    return utf8(shorten(without_secrets(text[:_LONGEST], fixtures), 2_000))
+    return escape_surrogates(shorten(without_secrets(text[:_LONGEST], fixtures), 2_000))
 
 
 def without_secrets(text: str, fixtures: Mapping[str, Any] = {}) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from potato_xdist.errors import UsageError
 from potato_xdist.portable import command_line, relative_path
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 from potato_xdist.thresholds import Direction, Threshold, parse_direction, parse_rate, parse_threshold
 
 MAX_COUNT = 10_000  # of parts, trials or cases in flight
@@ -98,7 +98,7 @@ def is_path(reference: str) -> bool:
 def _kept(check: Callable[[str], object]) -> Callable[[str], str]:
     def parse(text: str) -> str:
         check(text)
-        return utf8(text)
+        return escape_surrogates(text)
 
     return parse
 
@@ -174,9 +174,10 @@ OPTIONS = (
     Option("unscored", "fail|zero|ignore", _one_of("fail", "zero", "ignore"), "zero",
            "what a check does with cases that have no score (default: fail)", "gate"),
     Option("no-gate", "", _switch, "true", "show thresholds without enforcing them", "gate"),
-    Option("experiment", "DATASET", utf8, "support-agent", "record the run as one experiment of DATASET", "record"),
+    Option("experiment", "DATASET", escape_surrogates, "support-agent",
+           "record the run as one experiment of DATASET", "record"),
     Option("no-sync", "", _switch, "true", "record no experiment; the gate still holds", "record"),
-    Option("suite", "NAME", utf8, "nightly", "the record's name (default: ci)", "record"),
+    Option("suite", "NAME", escape_surrogates, "nightly", "the record's name (default: ci)", "record"),
     Option("store", "FOLDER", str, "eval_store", "where records and shards go (default: ./eval_store)",
            "store", is_path=True),
     Option("storage", "file|sqlite", _one_of("file", "sqlite"), "sqlite", "how records are kept (default: file)",
@@ -188,11 +189,11 @@ OPTIONS = (
            "what goes to a GitHub Actions job summary; only 'full' quotes inputs and outputs (default: scores)",
            "report"),
     Option("shard", "I/N", _shard, "1/3", "run the I-th of N parts; `potato-xdist merge` gates and records", "job"),
-    Option("run-id", "ID", utf8, "nightly-42",
+    Option("run-id", "ID", escape_surrogates, "nightly-42",
            "ties jobs together (default: the CI's run id, else the git commit, else 'local')", "job"),
     Option("presplit", "", _switch, "true", "with --potato-shard: another tool has already divided the tests", "job"),
     Option("resume", "", _switch, "true", "keep this run's passed and failed cases, and run the rest", "job"),
-    Option("may-differ", "NAME", utf8, "PORT",
+    Option("may-differ", "NAME", escape_surrogates, "PORT",
            "a variable, option, package or file (globs work) that may differ in a resumed job or between parts; "
            "repeatable", "parts", repeatable=True),
     Option("repeat", "N", parse_count, "5", "run N trials of each eval case", "job"),
@@ -247,7 +248,7 @@ def _parse(option: Option, origin: Origin, text: str) -> Any:
         return os.path.abspath(origin.folder / os.path.expanduser(value))
     if option.name == "baseline" and is_path(value):
         # Kept relative, as the merge job may have checked out to another folder.
-        return utf8(
+        return escape_surrogates(
             os.path.expanduser(value)
             if os.path.isabs(value) or value[0] == "~"
             else relative_path(origin.folder / value)

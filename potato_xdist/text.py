@@ -8,7 +8,7 @@ from itertools import islice
 _RUNNER_COMMAND = re.compile(r"^\s*:(?=:)|#(?=#(?:vso)?\[)")
 
 
-def utf8(text: str) -> str:
+def escape_surrogates(text: str) -> str:
     """Spell out lone surrogates, which no UTF-8 file can hold."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
@@ -20,13 +20,13 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
 
 
-def inert(line: str) -> str:
+def escape_for_terminal(line: str) -> str:
     """A line that neither a terminal nor a CI runner will act on."""
     return _RUNNER_COMMAND.sub(r"\g<0>\\", printable(line))
 
 
-def inert_lines(text: str) -> str:
-    return "\n".join(map(inert, text.split("\n")))
+def escape_lines_for_terminal(text: str) -> str:
+    return "\n".join(map(escape_for_terminal, text.split("\n")))
 
 
 def shorten(text: str, limit: int) -> str:

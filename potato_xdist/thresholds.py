@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from potato_xdist.errors import UsageError
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 # Left for `re` to compile on use, as every pytest run imports this module.
 _BOUND = r"(?s)(?P<name>.*?[^<>=!\s])\s*(?P<sign>>=|<=|=)\s*(?P<limit>[^<>=]*)"
@@ -52,7 +52,7 @@ class Direction(NamedTuple):
 
 
 def parse_threshold(text: str) -> Threshold:
-    text = utf8(text.strip())
+    text = escape_surrogates(text.strip())
     bound = re.fullmatch(_BOUND, text)
     if not bound and not set(text) & set("<>="):
         raise UsageError("it has no bound. A shell takes an unquoted >= or <= for a redirection, so quote the value")
@@ -92,7 +92,7 @@ def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:
 
 
 def parse_direction(text: str) -> Direction:
-    text = utf8(text.strip())
+    text = escape_surrogates(text.strip())
     subject = text.removesuffix(":lower")
     if not subject:
         raise UsageError("it names no key")

@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from potato_xdist.cli import commands
-from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import FAILED, PotatoError
+from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.reports.stale import remove_reports
 from potato_xdist.results import Json
 from potato_xdist.settings import OPTIONS, Origin, environment, resolve
-from potato_xdist.text import inert_lines
+from potato_xdist.text import escape_lines_for_terminal
 
 _INTERRUPTED = 130
 _EXIT_CODES = "exit codes: 0 pass, 1 a gate or a test failed, 2 usage, 3 incomplete or inconsistent input"
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return code
     except PotatoError as error:
-        print(f"potato-xdist: {inert_lines(str(error))}", file=sys.stderr)
+        print(f"potato-xdist: {escape_lines_for_terminal(str(error))}", file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -19,7 +19,7 @@ from potato_xdist.store.backends import open_store
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.table import Findings
-from potato_xdist.text import counted, inert, utf8
+from potato_xdist.text import counted, escape_for_terminal, escape_surrogates
 
 _GATE_OPTIONS = {each.name for each in fields(Gate)}
 
@@ -61,8 +61,10 @@ def list_runs(arguments: Namespace, given: Json) -> int:
     if arguments.json:
         print(data.as_json([*map(data.public_head, heads)]))
     else:
-        display(terminal.render_list(heads) if heads else [(inert(f"no runs in {store.folder}"), "")])
-    display([(inert(f"left out: {problem}"), "yellow") for problem in store.damaged.values()], to_stderr=True)
+        display(terminal.render_list(heads) if heads else [(escape_for_terminal(f"no runs in {store.folder}"), "")])
+    display(
+        [(escape_for_terminal(f"left out: {problem}"), "yellow") for problem in store.damaged.values()], to_stderr=True
+    )
     return PASSED
 
 
@@ -101,14 +103,14 @@ def accept(arguments: Namespace, given: Json) -> int:
     with Progress("reading the record"):
         store = open_store(settings.store, settings.storage)
         record = find(store, arguments.reference)
-        path = acceptance.accept(record, store, arguments.to, arguments.reason and utf8(arguments.reason))
+        path = acceptance.accept(record, store, arguments.to, arguments.reason and escape_surrogates(arguments.reason))
     cases = len(set(record.table.ids))
     if arguments.json:
         print(data.as_json({"accepted": record.id, "cases": cases, "path": str(path)}))
         return PASSED
     use = f"Commit {path}, and gate with --potato-baseline={path}" if arguments.to else "`latest` now starts from it."
     about = f"dataset {record.dataset}, suite {record.suite}, {counted(cases, 'case')}"
-    display([(inert(f"accepted {record.id} ({about})"), "bold"), (inert(use), "")])
+    display([(escape_for_terminal(f"accepted {record.id} ({about})"), "bold"), (escape_for_terminal(use), "")])
     return PASSED
 
 
@@ -126,6 +128,6 @@ def _conclude(arguments: Namespace, experiment: view.Experiment, findings: Findi
     if arguments.json:
         print(data.json_report(experiment), end="")
     else:
-        title: list[terminal.Line] = [] if arguments.run is merge else [(inert(experiment.title), "bold")]
+        title: list[terminal.Line] = [] if arguments.run is merge else [(escape_for_terminal(experiment.title), "bold")]
         display([*title, *terminal.render(experiment)])
     return finalize.exit_code(experiment.summary, findings)

@@ -14,7 +14,7 @@ from potato_xdist.codec import digest, plain
 from potato_xdist.datasets.files import read_file
 from potato_xdist.datasets.rows import Row, column_name
 from potato_xdist.errors import UsageError
-from potato_xdist.text import listing, utf8
+from potato_xdist.text import escape_surrogates, listing
 
 DEFAULT_ID = "id"
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
@@ -58,7 +58,7 @@ def load(source: Rows, folder: Path, id: str | None, tags: Sequence[str]) -> Dat
         ids = _given_ids(_column(rows, id), places, id) if id and has_ids else list(_content_ids(rows))
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
-    return Dataset(rows, ids, [utf8(f"{name}: {note}") for note in notes])
+    return Dataset(rows, ids, [escape_surrogates(f"{name}: {note}") for note in notes])
 
 
 def _from_mappings(source: Any) -> Iterator[tuple[str, Row]]:
@@ -90,7 +90,7 @@ def _tags(cell: Any) -> Iterator[str]:
     if isinstance(cell, str):
         cell = _TAG_SEPARATOR.split(cell)
     tags = cell if isinstance(cell, list | tuple | set) else [cell]
-    return filter(None, (utf8(str(tag).strip()) for tag in tags if tag is not None))
+    return filter(None, (escape_surrogates(str(tag).strip()) for tag in tags if tag is not None))
 
 
 def _unify_tags(rows: list[Row]) -> list[str]:
@@ -115,7 +115,7 @@ def _given_ids(cells: list[Any], places: list[str], column: str) -> list[str]:
     spelled = [_NOT_FOR_K.sub("_", text)[:_LONGEST_ID] for text in seen]
     uses = Counter(spelled)
     return [
-        id if uses[id] == 1 or id == text else f"{id}-{digest(utf8(text))[:8]}"
+        id if uses[id] == 1 or id == text else f"{id}-{digest(escape_surrogates(text))[:8]}"
         for id, text in zip(spelled, seen, strict=True)
     ]
 

@@ -7,18 +7,19 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin import markers, options, potato, startup
-from potato_xdist.plugin.collector import Collector
-from potato_xdist.plugin.controller import Controller
-from potato_xdist.plugin.launch import Launch
-from potato_xdist.plugin.link import CHANNEL, Link, LocalLink, WorkerLink
+from potato_xdist.plugin import markers, options, potato_compat
+from potato_xdist.plugin.channel import CHANNEL, Channel, LocalChannel, WorkerChannel
+from potato_xdist.plugin.controller import startup
+from potato_xdist.plugin.controller.launch import Launch
+from potato_xdist.plugin.controller.plugin import ControllerPlugin
+from potato_xdist.plugin.worker.plugin import WorkerPlugin
 
 # Quoted, or typing's cache would keep our module, and through its loader every report, alive into Python's shutdown.
-_COLLECTOR: "pytest.StashKey[Collector]" = pytest.StashKey()
+_WORKER: "pytest.StashKey[WorkerPlugin]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
-    options.declare(parser, already_declared=potato.take_over(pluginmanager))
+    options.declare(parser, already_declared=potato_compat.take_over(pluginmanager))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -61,32 +62,32 @@ def _begin(config: pytest.Config, is_early: bool) -> Launch:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.add_cleanup(potato.stand_down)
+    config.add_cleanup(potato_compat.stand_down)
     config.addinivalue_line("markers", markers.HELP)
     # A nested run inherits a worker's environment, but not its `workerinput`.
     if workerinput := getattr(config, "workerinput", None):
         if CHANNEL not in workerinput:  # the controller runs without us
             config.pluginmanager.unregister(sys.modules[__name__])
             return
-        link: Link = WorkerLink(workerinput)
+        channel: Channel = WorkerChannel(workerinput)
     else:
         launch = _begin(config, is_early=False)
-        controller = Controller(config, options.load(config, launch.removed_reports), launch)
+        controller = ControllerPlugin(config, options.load(config, launch.removed_reports), launch)
         config.pluginmanager.register(controller, "potato_xdist.controller")
-        link = LocalLink(controller.settings, controller.answer)
-    config.stash[_COLLECTOR] = collector = Collector(config, link)
-    config.pluginmanager.register(collector, "potato_xdist.collector")
+        channel = LocalChannel(controller.settings, controller.answer)
+    config.stash[_WORKER] = worker = WorkerPlugin(config, channel)
+    config.pluginmanager.register(worker, "potato_xdist.worker")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:
     done = yield
     markers.add_cases(metafunc)
-    markers.add_trials(metafunc, metafunc.config.stash[_COLLECTOR].settings.repeat)
+    markers.add_trials(metafunc, metafunc.config.stash[_WORKER].settings.repeat)
     return done
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     # This is after -k and -m, but before a splitting plugin, which registers later and so runs later still.
-    config.stash[_COLLECTOR].before_splitting = list(items)
+    config.stash[_WORKER].before_splitting = list(items)

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from potato_xdist import datasets
-from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import UsageError
+from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.plugin import markers
-from potato_xdist.text import inert
+from potato_xdist.text import escape_for_terminal
 
 ARGUMENT = "case"
 
@@ -45,6 +45,6 @@ class Cases:
                 raise UsageError(f"@cases gives each row as an argument named `{ARGUMENT}`: add it to the test.")
             dataset = self.dataset(metafunc.definition.path)
         except UsageError as error:
-            raise pytest.Collector.CollectError(inert(f"{metafunc.definition.name}: {error}")) from None
+            raise pytest.Collector.CollectError(escape_for_terminal(f"{metafunc.definition.name}: {error}")) from None
         with without_cycle_collection():
             metafunc.parametrize(ARGUMENT, dataset.rows, ids=dataset.ids)

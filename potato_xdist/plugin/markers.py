@@ -6,9 +6,9 @@ from typing import Any
 import pytest
 
 from potato_xdist.errors import UsageError
-from potato_xdist.plugin import private
+from potato_xdist.plugin import pytest_compat
 from potato_xdist.settings import parse_count
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 NAME = "potato_eval"  # of the marker and of the fixture
 TRIAL = "potato_trial"
@@ -25,8 +25,8 @@ def has_evals(items: list[pytest.Item]) -> bool:
 
 def uses_our_fixture(item: pytest.Item) -> bool:
     """And not one of the same name that overrides it."""
-    definition = private.fixture_definition(item, NAME)
-    return bool(definition and definition.func.__module__ == "potato_xdist.plugin.collector")
+    definition = pytest_compat.fixture_definition(item, NAME)
+    return bool(definition and definition.func.__module__ == "potato_xdist.plugin.worker.plugin")
 
 
 def marks_of(node: Any) -> list[pytest.Mark]:
@@ -55,10 +55,10 @@ def _argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
     if name == "id":
         if not isinstance(value, str | int) or value == "":
             raise UsageError("an id is a text, such as 'refund-policy'")
-        return utf8(str(value))
+        return escape_surrogates(str(value))
     if name == "tags":
         tags = value if isinstance(value, list | tuple | set | frozenset) else [value]
-        return sorted({*merged.get("tags", ()), *(utf8(str(tag)) for tag in tags)})
+        return sorted({*merged.get("tags", ()), *(escape_surrogates(str(tag)) for tag in tags)})
     if name == "cases" and hasattr(value, "parametrize"):  # from @cases
         return value
     raise UsageError("the arguments are id, tags, repeat and concurrency")
@@ -75,7 +75,7 @@ def add_trials(metafunc: pytest.Metafunc, repeat: int | None) -> None:
     """Make each trial of a case an item of its own. A marker's `repeat` wins over the option's."""
     shared = marks_of(metafunc.definition)
     uses_fixture = NAME in metafunc.fixturenames
-    calls = private.planned_calls(metafunc)
+    calls = pytest_compat.planned_calls(metafunc)
 
     def count(own: Iterable[pytest.Mark]) -> int:
         marks = [*shared, *(mark for mark in own if mark.name == NAME)]
@@ -91,5 +91,5 @@ def add_trials(metafunc: pytest.Metafunc, repeat: int | None) -> None:
     if most > 1:
         metafunc.fixturenames.append(TRIAL)
         metafunc.parametrize(TRIAL, range(most), ids=[f"trial{trial}" for trial in range(most)])
-        calls = private.planned_calls(metafunc)
+        calls = pytest_compat.planned_calls(metafunc)
         calls[:] = [call for call in calls if call.params[TRIAL] < (count(call.marks) if call.marks else plain)]

@@ -10,7 +10,7 @@ from potato_xdist.results import CaseKey
 from potato_xdist.shards.entries import Functions, Head, PlanDigests
 
 
-class Lane(NamedTuple):
+class SchedulingHint(NamedTuple):
     """What scheduling needs to know of one test."""
 
     fixture_group: int  # neighbours that share their wide fixtures; to sort within one rebuilds none
@@ -38,12 +38,12 @@ class Plan(Struct, tag=True):
     code: list[str] = []  # the files of the tests, and the project's modules that they imported
     import_paths: list[str] = []  # outside the rootdir
     skipped_modules: list[str] = []
-    lanes: dict[str, Lane] = {}
+    hints: dict[str, SchedulingHint] = {}
     obstacles: str = ""  # why some cases can't overlap
 
     @property
     def is_limited(self) -> bool:
-        return any(lane.limit for lane in self.lanes.values())
+        return any(hint.limit for hint in self.hints.values())
 
 
 class Ticket(Struct, tag=True):

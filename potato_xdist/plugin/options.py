@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from potato_xdist.errors import UsageError
-from potato_xdist.plugin import private
+from potato_xdist.plugin import pytest_compat
 from potato_xdist.settings import OPTIONS, Option, Origin, Settings, environment, resolve
 
 
@@ -81,7 +81,7 @@ def _from_ini(config: pytest.Config, option: Option) -> str | list[str] | None:
     """TOML's numbers and booleans become text, to be checked like a value from any other place."""
     name = _ini_name(option)
     try:
-        value = private.ini_value(config, name)
+        value = pytest_compat.ini_value(config, name)
         if isinstance(value, list) and option.repeatable:
             return [*map(_as_text, value)]
         return None if value is None else _as_text(value)
@@ -103,7 +103,7 @@ def _refuse_a_moved_rootdir(config: pytest.Config, removed_files: Collection[str
         if (
             flag in flags
             and (os.path.exists(value) or os.path.abspath(value) in removed_files)
-            and private.rightful_root(config) != (config.rootpath, config.inipath)
+            and pytest_compat.rightful_root(config) != (config.rootpath, config.inipath)
         ):
             raise UsageError(
                 f"pytest took {value} for a test path, and so chose the wrong rootdir ({config.rootpath}) or ini "

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from potato_xdist.provenance import git
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 # Each stays the same when one job of a run is retried.
 _RUN_IDS = (
@@ -23,7 +23,9 @@ _ATTEMPTS = {"GITHUB_RUN_ATTEMPT": 0, "SYSTEM_JOBATTEMPT": 0, "BUILDKITE_RETRY_C
 
 def _first_set(names: Iterable[str]) -> str:
     # Buildkite says HEAD until it has resolved the commit.
-    return utf8(next((os.environ[name] for name in names if os.environ.get(name, "") not in ("", "HEAD")), ""))
+    return escape_surrogates(
+        next((os.environ[name] for name in names if os.environ.get(name, "") not in ("", "HEAD")), "")
+    )
 
 
 def commit(folder: Path) -> str:

@@ -14,7 +14,7 @@ from potato_xdist.portable import relative_path
 from potato_xdist.provenance import git
 from potato_xdist.provenance.kinds import Kind, is_output_folder, kind_of
 from potato_xdist.provenance.writes import WriteLog
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 _MAX_FILES = 2_000  # of one kind, and in one folder
 _MAX_ENTRIES = 10_000  # of folders, looked at
@@ -43,8 +43,8 @@ class Project:
         text = str(path)
         for prefix, folder in (("", self.root), *((OUTSIDE, each) for each in self.import_paths)):
             if text.startswith(start := os.path.join(folder, "")):
-                return utf8(prefix + text[len(start) :].replace(os.sep, "/"))
-        return utf8(relative_path(path, self.root))
+                return escape_surrogates(prefix + text[len(start) :].replace(os.sep, "/"))
+        return escape_surrogates(relative_path(path, self.root))
 
 
 @dataclass

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 _TOOLS = re.compile(r"pytest(_\w+)?|potato_xdist")
 
@@ -18,7 +18,7 @@ def installed() -> dict[str, str]:
         with suppress(OSError):
             for entry in os.listdir(folder) if str(folder).endswith("-packages") else ():
                 if entry.endswith(".dist-info"):
-                    name, _, version = utf8(entry).removesuffix(".dist-info").partition("-")
+                    name, _, version = escape_surrogates(entry).removesuffix(".dist-info").partition("-")
                     versions.setdefault(name.lower(), version)
     return {name: version for name, version in versions.items() if not _TOOLS.fullmatch(name)}
 

@@ -13,7 +13,7 @@ from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.provenance.kinds import Kind, always_counts, kind_of
 from potato_xdist.provenance.source import Source
 from potato_xdist.provenance.values import value_digest
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 _SEARCHED_BY_A_PART = 3_000_000  # bytes of source
 _SEARCHED_TO_RESUME = 50_000_000
@@ -56,11 +56,11 @@ class Survey:
         self._root, self._paths, self._texts = root, found.paths.values(), [*texts, *environment.values()]
 
         def digests(values: Mapping[str, object]) -> dict[str, str]:
-            return {utf8(name): value_digest(value, root) for name, value in values.items()}
+            return {escape_surrogates(name): value_digest(value, root) for name, value in values.items()}
 
         self.conditions = Conditions(
             tree=status.tree,
-            place=digest([utf8(platform.node()), utf8(str(root)), str(root.stat().st_ino)]),
+            place=digest([escape_surrogates(platform.node()), escape_surrogates(str(root)), str(root.stat().st_ino)]),
             files=found.digests,
             edited=sorted(found.edited),
             essential=sorted(essential),

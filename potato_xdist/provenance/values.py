@@ -7,7 +7,7 @@ from pathlib import Path
 
 from potato_xdist.codec import digest
 from potato_xdist.redaction import is_secret_name, without_secrets
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 _LOGIN = re.compile(r"(?<=://)\S*@")
 _MAY_HOLD_A_SECRET = re.compile(r"[:= ]|[\w-]{20}")
@@ -20,7 +20,11 @@ def value_digest(value: object, root: Path) -> str:
 
 def _plain(value: object, root: Path) -> object:
     if isinstance(value, Mapping):
-        return {utf8(str(name)): _plain(each, root) for name, each in value.items() if not is_secret_name(str(name))}
+        return {
+            escape_surrogates(str(name)): _plain(each, root)
+            for name, each in value.items()
+            if not is_secret_name(str(name))
+        }
     if isinstance(value, list | tuple):
         return [_plain(each, root) for each in value]
     if isinstance(value, set | frozenset):
@@ -32,4 +36,4 @@ def _plain(value: object, root: Path) -> object:
         text = without_secrets(text)
     if root.parent != root and str(root) in text:
         text = re.sub(rf"(?<![\w.]){re.escape(str(root))}({re.escape(os.sep)}|(?![\w.-]))", "", text)
-    return utf8(text)
+    return escape_surrogates(text)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from potato_xdist.reports import view
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.text import inert, shorten
+from potato_xdist.text import escape_for_terminal, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}
 _MAX_ROWS = 200
@@ -24,7 +24,7 @@ def render(experiment: view.Experiment, quotes: bool = True, max_bytes: int = 1_
 
 def _code(text: str, limit: int = 1_000) -> str:
     """Users' text, as code: in prose, GitHub makes links and mentions even of escaped text."""
-    text = inert(shorten(text, limit)).strip()
+    text = escape_for_terminal(shorten(text, limit)).strip()
     if _UNSAFE_IN_A_SPAN.search(text):
         return f"<code>{_PUNCTUATION.sub(lambda match: f'&#{ord(match[0])};', text)}</code>"
     return f"`{text}`" if text else ""

@@ -7,7 +7,7 @@ from potato_xdist.reports import view
 from potato_xdist.results import Json
 from potato_xdist.scoring.summary import Summary
 from potato_xdist.scoring.verdict import is_red
-from potato_xdist.text import inert, listing, printable, shorten
+from potato_xdist.text import escape_for_terminal, listing, printable, shorten
 
 Line = tuple[str, Literal["", "bold", "red", "green", "yellow"]]
 
@@ -23,7 +23,7 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def render(experiment: view.Experiment, subject: str = "verdict") -> list[Line]:
     """Lines that are safe to print, each with a style."""
-    return [(inert(text), style) for text, style in _lines(experiment, subject)]
+    return [(escape_for_terminal(text), style) for text, style in _lines(experiment, subject)]
 
 
 def render_list(heads: Sequence[Json]) -> list[Line]:
@@ -39,7 +39,9 @@ def render_list(heads: Sequence[Json]) -> list[Line]:
         ]
         for head in heads
     ]
-    header, *lines = map(inert, columns([["id", "created", "dataset", "verdict", "cases", "commit", "means"], *rows]))
+    header, *lines = map(
+        escape_for_terminal, columns([["id", "created", "dataset", "verdict", "cases", "commit", "means"], *rows])
+    )
     reds = (is_red(row[3]) for row in rows)
     body: list[Line] = [(line, "red" if red else "") for line, red in zip(lines, reds, strict=True)]
     return [(header, "bold"), *body]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from potato_xdist import provenance
 from potato_xdist.shards.entries import Build, Head
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 # Each is the same in every build of one pipeline.
 _PIPELINES = ("GITHUB_WORKFLOW", "CI_PIPELINE_SOURCE", "BUILDKITE_PIPELINE_SLUG", "SYSTEM_DEFINITIONID")
@@ -16,7 +16,7 @@ _PIPELINES = ("GITHUB_WORKFLOW", "CI_PIPELINE_SOURCE", "BUILDKITE_PIPELINE_SLUG"
 def current_build() -> Build | None:
     jenkins_job = os.environ.get("BUILD_TAG", "").rpartition("-")[0]
     pipeline = next(filter(None, map(os.environ.get, _PIPELINES)), jenkins_job)
-    return Build(build_id, utf8(pipeline)) if (build_id := provenance.ci_run_id()) else None
+    return Build(build_id, escape_surrogates(pipeline)) if (build_id := provenance.ci_run_id()) else None
 
 
 @dataclass
@@ -30,7 +30,7 @@ class CurrentRun:
 
     @classmethod
     def here(cls, has_paths: bool) -> "CurrentRun":
-        run_id = utf8(os.environ.get("POTATO_EVAL_RUN_ID", "").strip()) or None
+        run_id = escape_surrogates(os.environ.get("POTATO_EVAL_RUN_ID", "").strip()) or None
         build = current_build()
         return cls(run_id, build, "" if build else provenance.commit(Path.cwd()), has_paths)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from potato_xdist.errors import InputError, UsageError
 from potato_xdist.store.record import Record
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 _LONGEST = 1e9  # seconds
 
@@ -31,7 +31,9 @@ def _of_record(record: Record) -> dict[str, float]:
 
 def _of_pytest_split(path: Path) -> dict[str, float]:
     try:
-        timings = {utf8(test): float(seconds) for test, seconds in dict(json.loads(path.read_bytes())).items()}
+        timings = {
+            escape_surrogates(test): float(seconds) for test, seconds in dict(json.loads(path.read_bytes())).items()
+        }
         if not all(0 <= seconds <= _LONGEST for seconds in timings.values()):
             raise ValueError("a time is negative or not finite")
     except (OSError, ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:

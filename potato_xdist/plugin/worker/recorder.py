@@ -13,14 +13,15 @@ import pytest
 from potato_xdist.case import Attempt, EvalCase
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
-from potato_xdist.plugin import markers, outcomes, surrogates
-from potato_xdist.plugin.link import Link, WorkerLink
+from potato_xdist.plugin import markers
+from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.messages import Ticket
-from potato_xdist.plugin.selection import Selection, parameters
+from potato_xdist.plugin.worker import outcomes, surrogates
+from potato_xdist.plugin.worker.selection import Selection, parameters
 from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import Journal
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 _PASSED = Ending()
 
@@ -46,26 +47,26 @@ class _Progress:
 class _Relay:
     """Has the controller write the shard of a process that may not see its disk."""
 
-    link: Link
+    channel: Channel
 
     def append(self, line: bytes) -> int:
         __tracebackhide__ = True
-        return int(self.link.ask("append", line))
+        return int(self.channel.ask("append", line))
 
 
 class Recorder:
-    def __init__(self, session: pytest.Session, selection: Selection, ticket: Ticket, link: Link) -> None:
+    def __init__(self, session: pytest.Session, selection: Selection, ticket: Ticket, channel: Channel) -> None:
         self.selection = selection
         self._outcomes = outcomes.Outcomes(selection.cases)
         self._session = session
         self._ticket = ticket
-        self._link = link
+        self._channel = channel
         self._file: ShardWriter | None = None
         self._journal: Journal | None = None
         self._attempts: dict[pytest.Item, Attempt] = {}
         self._lock = threading.Lock()
         self._progress: _Progress | None = None
-        self._is_worker = isinstance(link, WorkerLink)
+        self._is_worker = isinstance(channel, WorkerChannel)
         self._adds_properties = bool(getattr(session.config.option, "xmlpath", None))
         self.overlaps: Callable[[pytest.Item], bool] = lambda item: False
 
@@ -162,14 +163,14 @@ class Recorder:
             if self._ticket.shard:
                 path, head = self._ticket.shard
                 self._file = ShardWriter(Path(path), head)
-            self._journal = Journal(self._file or _Relay(self._link))
+            self._journal = Journal(self._file or _Relay(self._channel))
         return self._journal
 
     def _stop(self, error: WriteError) -> None:
         """More model calls would be paid for and lost."""
         self._session.shouldfail = self._session.shouldfail or str(error)
         with contextlib.suppress(WriteError):
-            self._link.ask("gap", utf8(str(error)))
+            self._channel.ask("gap", escape_surrogates(str(error)))
 
 
 def _hand_over(row: Row, item: pytest.Item, handle: EvalCase) -> None:

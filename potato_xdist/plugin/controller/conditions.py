@@ -7,7 +7,8 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin import private, startup
+from potato_xdist.plugin import pytest_compat
+from potato_xdist.plugin.controller import startup
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.provenance.files import Project
 from potato_xdist.provenance.survey import Given, Survey
@@ -51,7 +52,7 @@ def _own_settings(config: pytest.Config) -> tuple[dict[str, object], dict[str, o
                 hook.function(*(of_tools for _ in hook.argnames))
 
     values = config.stash[startup.OPTIONS]
-    declared = private.declared_options(config)
+    declared = pytest_compat.declared_options(config)
     foreign = {dest for flag, dest, _ in declared if flag in of_tools.names or flag.startswith("--potato-")}
     options: dict[str, object] = {}
     for flag, dest, default in declared:
@@ -60,7 +61,7 @@ def _own_settings(config: pytest.Config) -> tuple[dict[str, object], dict[str, o
                 continue
         options.setdefault(flag, values.get(dest))
     ini: dict[str, object] = {}
-    for name in private.declared_ini_keys(config):
+    for name in pytest_compat.declared_ini_keys(config):
         if name not in of_tools.names and not name.startswith("potato_"):
             with suppress(TypeError, ValueError, pytest.UsageError):  # its owner will say what is wrong
                 ini[name] = config.getini(name)

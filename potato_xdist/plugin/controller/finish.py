@@ -6,12 +6,12 @@ from typing import Any
 import pytest
 
 from potato_xdist import finalize
-from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import InputError, PotatoError
-from potato_xdist.plugin import timings
-from potato_xdist.plugin.job import Job
+from potato_xdist.gc_pause import without_cycle_collection
+from potato_xdist.plugin.controller import timings
+from potato_xdist.plugin.controller.job import Job
+from potato_xdist.plugin.controller.monitor import Monitor
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.plugin.watcher import Watcher
 from potato_xdist.redaction import redact
 from potato_xdist.reports import terminal
 from potato_xdist.reports.view import Experiment
@@ -20,7 +20,7 @@ from potato_xdist.settings import Settings
 from potato_xdist.shards.entries import Seal
 from potato_xdist.shards.jobs import SelectedJobs, ShardScan, resumed_chain
 from potato_xdist.shards.merge import Run
-from potato_xdist.text import counted, inert_lines, listing
+from potato_xdist.text import counted, escape_lines_for_terminal, listing
 
 _OK, _FAILED, _NO_TESTS = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
 
@@ -29,18 +29,18 @@ def end_session(
     session: pytest.Session,
     settings: Settings,
     job: Job | None,
-    watcher: Watcher | None,
+    monitor: Monitor | None,
     collection_errors: list[pytest.CollectReport],
     start_marks: list[Path],
 ) -> None:
     is_green = is_excused = False
     try:
         job = job or Job(session.config, settings, None, start_marks)
-        watcher = watcher or Watcher(session, job, {})
+        monitor = monitor or Monitor(session, job, {})
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
-        timings.remember(session.config, watcher.seconds, job.name)
-        seal = _seal(session, job, watcher, collection_errors)
+        timings.remember(session.config, monitor.seconds, job.name)
+        seal = _seal(session, job, monitor, collection_errors)
         with without_cycle_collection():
             experiment = _finalize(job, job.seal(seal), settings)
         lines = terminal.render(experiment, "part {}/{}".format(*settings.shard) if settings.shard else "verdict")
@@ -53,7 +53,7 @@ def end_session(
     except PotatoError as error:
         if not settings.shard:
             finalize.report_refusal(error, settings)
-        lines = [(inert_lines(f"FAILED: {error}"), "red")]
+        lines = [(escape_lines_for_terminal(f"FAILED: {error}"), "red")]
     finally:
         if not is_green and session.exitstatus == _OK:
             session.exitstatus = _FAILED
@@ -67,18 +67,18 @@ def _may_be_empty(plan: Plan, settings: Settings) -> bool:
     return bool((settings.shard or settings.resume) and (plan.digests.selected or settings.presplit))
 
 
-def _seal(session: pytest.Session, job: Job, watcher: Watcher, collection_errors: list[pytest.CollectReport]) -> Seal:
-    cases = {case.test for case in job.plan.cases} if job.plan and watcher.failures else set()
+def _seal(session: pytest.Session, job: Job, monitor: Monitor, collection_errors: list[pytest.CollectReport]) -> Seal:
+    cases = {case.test for case in job.plan.cases} if job.plan and monitor.failures else set()
     # A wide fixture's teardown fails in whichever test came last, so to excuse it would let the split decide.
     unexcused = {
-        job.name(test) for test, phase in watcher.failures if phase == "teardown" or job.name(test) not in cases
+        job.name(test) for test, phase in monitor.failures if phase == "teardown" or job.name(test) not in cases
     }
     if skipped := job.plan.skipped_modules if job.plan else []:
         job.notes.append(f"{counted(len(skipped), 'module')} skipped whole, so not counted: {listing(skipped)}")
     return Seal(
         status=int(session.exitstatus),
-        stopped=redact(watcher.interruption or str(session.shouldfail or session.shouldstop or "")),
-        only_cases_failed=session.exitstatus == _FAILED and not unexcused and watcher.explains_all_failures(),
+        stopped=redact(monitor.interruption or str(session.shouldfail or session.shouldstop or "")),
+        only_cases_failed=session.exitstatus == _FAILED and not unexcused and monitor.explains_all_failures(),
         unexcused=sorted(unexcused),
         collection_errors=[
             redact(f"{report.nodeid} could not be collected\n{_last_line(report.longreprtext)}")

@@ -13,15 +13,16 @@ import pytest
 from potato_xdist.codec import digest, plain
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
-from potato_xdist.plugin import markers, source
+from potato_xdist.plugin import markers
 from potato_xdist.plugin.messages import Plan
+from potato_xdist.plugin.worker import source
 from potato_xdist.portable import FolderInIds
 from potato_xdist.provenance.imports import own_code
 from potato_xdist.results import CaseKey, Json, function_of, without_trial
 from potato_xdist.settings import Settings
 from potato_xdist.shards.entries import Functions, PlanDigests
 from potato_xdist.shards.partition import assign, fingerprint
-from potato_xdist.text import listing, utf8
+from potato_xdist.text import escape_surrogates, listing
 
 _PYTEST_OVERHEAD = 0.001  # seconds, the least that any test takes
 _PYTEST_REPEAT_STEP = "__pytest_repeat_step_number"
@@ -120,7 +121,7 @@ class Selection:
         if self._root.is_in(name):  # a parameter that is a path in the checkout
             function = function_of(name)
             name = function + self._root.remove(name[len(function) :])
-        return utf8(name)
+        return escape_surrogates(name)
 
     def _identify(self, item: pytest.Item) -> CaseKey:
         name, arguments, values = self.names[item], self.arguments[item], parameters(item)

@@ -7,7 +7,8 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin import private, source
+from potato_xdist.plugin import pytest_compat
+from potato_xdist.plugin.worker import source
 from potato_xdist.redaction import redact
 from potato_xdist.results import Ending
 
@@ -36,13 +37,13 @@ class Outcomes:
         return _ending(outcome, error, item, getattr(item, "funcargs", None) or {})
 
     def _is_excused(self, item: pytest.Item, outcome: str, error: BaseException | None, is_assertion: bool) -> bool:
-        if private.has_unittest_mark(item, outcome):
+        if pytest_compat.has_unittest_mark(item, outcome):
             return True
         marks = self._marks.get(item, [])
         if not marks or len(marks) != len(_excusing(item.iter_markers())):
             return False
         if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
-            return private.is_raised_by_a_mark(error)
+            return pytest_compat.is_raised_by_a_mark(error)
         is_named = any(mark.kwargs.get("raises") for mark in marks)
         return outcome == "xfailed" and (is_assertion or is_named)
 

@@ -5,15 +5,15 @@ from collections.abc import Hashable, Iterator
 
 import pytest
 
-from potato_xdist.plugin.messages import Lane, Plan
-from potato_xdist.plugin.overlap.batches import Batches
-from potato_xdist.plugin.selection import Selection, xdist_group
+from potato_xdist.plugin.messages import Plan, SchedulingHint
+from potato_xdist.plugin.threads.batches import Batches
+from potato_xdist.plugin.worker.selection import Selection, xdist_group
 from potato_xdist.text import counted
 
 _ORDERING_MARKS = frozenset({"order", "run", "dependency", "incremental"})
 
 
-class Lanes:
+class SchedulingHints:
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
         self.batches = Batches(selection.config)
@@ -21,9 +21,9 @@ class Lanes:
         is_limited = selection.settings.concurrency or any(
             "concurrency" in each for each in selection.arguments.values()
         )
-        self.by_item = dict(self._lanes()) if selection.seconds or is_limited else {}
+        self.by_item = dict(self._hints()) if selection.seconds or is_limited else {}
 
-    def _lanes(self) -> Iterator[tuple[pytest.Item, Lane]]:
+    def _hints(self) -> Iterator[tuple[pytest.Item, SchedulingHint]]:
         selection, fixture_group = self.selection, 0
         last: Hashable = None
         for item in selection.own:
@@ -39,13 +39,16 @@ class Lanes:
             key = (self.batches.keys.get(item) or self.batches.wide_fixtures(item), may_move)
             fixture_group, last = fixture_group + (key != last), key
             seconds = selection.seconds.get(item, 1.0)
-            yield item, Lane(fixture_group, seconds, may_move, limit, item in self.batches.keys, xdist_group(item))
+            yield (
+                item,
+                SchedulingHint(fixture_group, seconds, may_move, limit, item in self.batches.keys, xdist_group(item)),
+            )
 
     def longest_first(self, items: list[pytest.Item]) -> None:
         """For a serial run, where only cases that overlap gain from it."""
-        items.sort(key=lambda item: lane.rank if (lane := self.by_item[item]).overlaps else (lane.fixture_group, 0.0))
+        items.sort(key=lambda item: hint.rank if (hint := self.by_item[item]).overlaps else (hint.fixture_group, 0.0))
 
     def add_to(self, plan: Plan) -> None:
-        plan.lanes = {self.selection.names[item]: lane for item, lane in self.by_item.items()}
+        plan.hints = {self.selection.names[item]: hint for item, hint in self.by_item.items()}
         if reasons := "; ".join(f"{count} for {obstacle}" for obstacle, count in self._obstacles.most_common()):
             plan.obstacles = f"{counted(self._obstacles.total(), 'eval case')} could not overlap: {reasons}"

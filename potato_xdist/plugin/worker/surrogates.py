@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 
 def guard(config: pytest.Config) -> None:
@@ -26,4 +26,4 @@ def _sendable(value: Any) -> Any:
         return {key: _sendable(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_sendable, value))
-    return utf8(value) if isinstance(value, str) else value
+    return escape_surrogates(value) if isinstance(value, str) else value

@@ -48,7 +48,7 @@ class Launch:
 
             self.removed_reports += remove_reports(settings.report)
         if settings.shard:
-            from potato_xdist.plugin.start_mark import leave_start_mark
+            from potato_xdist.plugin.controller.start_mark import leave_start_mark
 
             self.start_marks += leave_start_mark(self._root, settings)
 

@@ -15,10 +15,10 @@ from potato_xdist.settings import Gate, Settings
 CHANNEL = "potato_xdist"  # its key in `workerinput`
 _PUSHED = 0  # in place of a request's number
 
-Answer = Callable[["ControllerLink | LocalLink", str, Any], Any]
+Answer = Callable[["ControllerChannel | LocalChannel", str, Any], Any]
 
 
-class LocalLink:
+class LocalChannel:
     """Both ends, where one process is its own controller."""
 
     role = "main"
@@ -32,7 +32,7 @@ class LocalLink:
         return self._answer(self, verb, payload)
 
 
-class ControllerLink:
+class ControllerChannel:
     """The controller's end. Requests are answered on execnet's receiver thread, in the order that they were sent."""
 
     def __init__(self, node: Any, settings: Settings, answer: Answer) -> None:
@@ -60,7 +60,7 @@ class ControllerLink:
             self._channel.send(message)
 
 
-class WorkerLink:
+class WorkerChannel:
     """A worker's end."""
 
     def __init__(self, workerinput: dict[str, Any]) -> None:
@@ -98,5 +98,5 @@ class WorkerLink:
             listener(message[2])
 
 
-Link = LocalLink | WorkerLink  # as a process that runs tests sees it
-Peer = LocalLink | ControllerLink  # as the controller sees it
+Channel = LocalChannel | WorkerChannel  # as a process that runs tests sees it
+Peer = LocalChannel | ControllerChannel  # as the controller sees it

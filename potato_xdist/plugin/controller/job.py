@@ -12,12 +12,12 @@ import pytest
 from potato_xdist import provenance
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines
-from potato_xdist.plugin import conditions
-from potato_xdist.plugin.link import Peer
+from potato_xdist.plugin.channel import Peer
+from potato_xdist.plugin.controller import conditions
+from potato_xdist.plugin.controller.resume import find_resumed
+from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
+from potato_xdist.plugin.controller.workspace import Workspace
 from potato_xdist.plugin.messages import Plan, Ticket
-from potato_xdist.plugin.resume import find_resumed
-from potato_xdist.plugin.start_mark import earlier_jobs, identify_run, remove_start_marks
-from potato_xdist.plugin.workspace import Workspace
 from potato_xdist.portable import relative_path
 from potato_xdist.provenance import git
 from potato_xdist.provenance.writes import WriteLog
@@ -39,7 +39,7 @@ from potato_xdist.shards.files import Shard, ShardWriter
 from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs
 from potato_xdist.shards.rows import Rows
 from potato_xdist.store.baselines import Baselines
-from potato_xdist.text import counted, utf8
+from potato_xdist.text import counted, escape_surrogates
 
 
 class Job:
@@ -53,10 +53,10 @@ class Job:
         self.plan = plan
         self.id = secrets.token_hex(6)
         self.notes: list[str] = plan.notes if plan else []
-        self.lanes = plan.lanes if plan else {}
+        self.hints = plan.hints if plan else {}
         label = "part {}/{}: ".format(*settings.shard) if settings.shard else ""
         if plan and plan.obstacles:
-            self.notes.append(label + utf8(plan.obstacles))
+            self.notes.append(label + escape_surrogates(plan.obstacles))
         self.gaps: list[str] = []
         self.writers: set[str] = set()  # the workers that must have a shard
         self._dead: set[str] = set()
@@ -70,7 +70,7 @@ class Job:
         if survey:
             self.head.conditions = survey.conditions
         if not self.head.run.commit and (reason := git.why_no_commit(config.rootpath)):
-            self.notes.append(f"the commit isn't recorded: {utf8(reason)}")
+            self.notes.append(f"the commit isn't recorded: {escape_surrogates(reason)}")
 
         resumed = None
         if settings.resume and survey and self.workspace.root:
@@ -112,7 +112,7 @@ class Job:
             no_sync=settings.no_sync,
             presplit=settings.presplit,
             repeat=settings.repeat,
-            rootdir=utf8(relative_path(config.rootpath, config.invocation_params.dir)),
+            rootdir=escape_surrogates(relative_path(config.rootpath, config.invocation_params.dir)),
         )
 
     def _find_baselines(self, settings: Settings, plan: Plan) -> Baselines | None:
@@ -126,7 +126,7 @@ class Job:
 
     def name(self, nodeid: str) -> str:
         """A test's name in the shards."""
-        return utf8(self.plan.aliases.get(nodeid, nodeid) if self.plan else nodeid)
+        return escape_surrogates(self.plan.aliases.get(nodeid, nodeid) if self.plan else nodeid)
 
     def ticket(self, peer: Peer) -> Ticket:
         shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
@@ -186,4 +186,4 @@ class Job:
         try:
             self._file.write(entry)
         except WriteError as error:
-            self.add_gap(utf8(str(error)))
+            self.add_gap(escape_surrogates(str(error)))

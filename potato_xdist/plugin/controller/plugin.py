@@ -11,27 +11,28 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from potato_xdist.errors import PotatoError
-from potato_xdist.plugin import private, timings
-from potato_xdist.plugin.launch import Launch
-from potato_xdist.plugin.link import ControllerLink, LocalLink, Peer
+from potato_xdist.plugin import pytest_compat
+from potato_xdist.plugin.channel import ControllerChannel, LocalChannel, Peer
+from potato_xdist.plugin.controller import timings
+from potato_xdist.plugin.controller.launch import Launch
 from potato_xdist.plugin.options import is_dry
 from potato_xdist.settings import Settings
-from potato_xdist.text import inert_lines
+from potato_xdist.text import escape_lines_for_terminal
 
 if TYPE_CHECKING:
-    from potato_xdist.plugin.job import Job
+    from potato_xdist.plugin.controller.job import Job
+    from potato_xdist.plugin.controller.monitor import Monitor
     from potato_xdist.plugin.messages import Plan
-    from potato_xdist.plugin.watcher import Watcher
 
 
-class Controller:
+class ControllerPlugin:
     def __init__(self, config: pytest.Config, settings: Settings, launch: Launch) -> None:
         self.config = config
         self.settings = settings
         self._launch = launch
-        self._links: dict[str, ControllerLink] = {}
+        self._channels: dict[str, ControllerChannel] = {}
         self._job: Job | None = None
-        self._watcher: Watcher | None = None
+        self._monitor: Monitor | None = None
         self._collection_errors: list[pytest.CollectReport] = []
         self._seats = 0
         self._refusal: str | None = None
@@ -63,22 +64,22 @@ class Controller:
             self._refusal = str(error)
         except Exception:  # on execnet's thread this would only close the channel, and leave the cause unseen
             self._refusal = traceback.format_exc()
-        return pack(Refusal(inert_lines(self._refusal or "")))
+        return pack(Refusal(escape_lines_for_terminal(self._refusal or "")))
 
     def _start_job(self, peer: Peer, plan: "Plan") -> "Job":
-        from potato_xdist.plugin.job import Job
+        from potato_xdist.plugin.controller.job import Job
 
         self._launch.guard_exit()
         self._job = self._job or Job(self.config, self.settings, plan, self._launch.start_marks)
-        if isinstance(peer, LocalLink):
+        if isinstance(peer, LocalChannel):
             self._watch(self._job)
         return self._job
 
     def _watch(self, job: "Job") -> None:
-        from potato_xdist.plugin.watcher import Watcher
+        from potato_xdist.plugin.controller.monitor import Monitor
 
-        self._watcher = Watcher(self._session, job, self._links)
-        self.config.pluginmanager.register(self._watcher, "potato_xdist.watcher")
+        self._monitor = Monitor(self._session, job, self._channels)
+        self.config.pluginmanager.register(self._monitor, "potato_xdist.monitor")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -94,32 +95,32 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        self._links[node.gateway.id] = ControllerLink(node, self.settings, self.answer)
+        self._channels[node.gateway.id] = ControllerChannel(node, self.settings, self.answer)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodeready(self) -> None:
         if self.settings.wants_a_run:  # now, while the workers collect, and not while they wait for us
-            import potato_xdist.plugin.ending  # noqa: F401
+            import potato_xdist.plugin.controller.finish  # noqa: F401
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
         if self._refusal:
-            raise pytest.UsageError(inert_lines(self._refusal))
-        if self._job and not self._watcher:
+            raise pytest.UsageError(escape_lines_for_terminal(self._refusal))
+        if self._job and not self._monitor:
             self._watch(self._job)
-            if self._job.lanes:
+            if self._job.hints:
                 self._take_over_scheduling(self._job)
 
     def _take_over_scheduling(self, job: "Job") -> None:
-        from potato_xdist.plugin.scheduler import Scheduler
+        from potato_xdist.plugin.controller.scheduler import Scheduler
 
-        session = private.xdist_session(self.config)
+        session = pytest_compat.xdist_session(self.config)
         is_custom = not type(session.sched).__module__.startswith("xdist.")
         is_limited = job.plan and job.plan.is_limited
         if is_custom and is_limited:
             raise pytest.UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
         if not is_custom and (is_limited or self.settings.durations or self.config.getoption("dist") == "load"):
-            nodes, session.sched = session.sched.nodes, Scheduler(self.config, job, self._links, self._seats)
+            nodes, session.sched = session.sched.nodes, Scheduler(self.config, job, self._channels, self._seats)
             for node in nodes:
                 session.sched.add_node(node)
 
@@ -147,8 +148,8 @@ class Controller:
             if self.settings.shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
                 session.exitstatus = pytest.ExitCode.OK
         elif not is_refused and (self._job or self.settings.wants_a_run):
-            from potato_xdist.plugin.ending import end_session
+            from potato_xdist.plugin.controller.finish import end_session
 
             end_session(
-                session, self.settings, self._job, self._watcher, self._collection_errors, self._launch.start_marks
+                session, self.settings, self._job, self._monitor, self._collection_errors, self._launch.start_marks
             )

@@ -5,13 +5,13 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.job import Job
-from potato_xdist.plugin.link import ControllerLink
-from potato_xdist.text import utf8
+from potato_xdist.plugin.channel import ControllerChannel
+from potato_xdist.plugin.controller.job import Job
+from potato_xdist.text import escape_surrogates
 
 
-class Watcher:
-    def __init__(self, session: pytest.Session, job: Job, links: Mapping[str, ControllerLink]) -> None:
+class Monitor:
+    def __init__(self, session: pytest.Session, job: Job, channels: Mapping[str, ControllerChannel]) -> None:
         self.failures: list[tuple[str, str | None]] = []  # node id and phase
         self.seconds: dict[str, float] = {}  # of each test's call, by node id
         self.interruption = ""
@@ -20,7 +20,7 @@ class Watcher:
         self._explained = 0  # the most that pytest's count of failures can be, by the reports so far
         self._has_other_failures = False
         self._job = job
-        self._links = links
+        self._channels = channels
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -57,5 +57,5 @@ class Watcher:
 
     def _stop_workers(self, reason: str) -> None:
         """xdist would let each of them finish its queue, which for cases that overlap is all of its work."""
-        for link in self._links.values():
-            link.push("stop", utf8(reason))
+        for channel in self._channels.values():
+            channel.push("stop", escape_surrogates(reason))

@@ -1,4 +1,4 @@
-"""Every name that we take from pytest or xdist though it is not public. tests/plugin/test_private.py guards each."""
+"""Every name that we take from pytest though it is not public. test_pytest_compat.py guards each."""
 
 import inspect
 import logging

@@ -15,13 +15,14 @@ from typing import Any
 import pytest
 
 from potato_xdist.errors import WriteError
-from potato_xdist.plugin import markers, outcomes, private
-from potato_xdist.plugin.link import Link, WorkerLink
-from potato_xdist.plugin.overlap.batches import BatchKey, share_of, will_run
-from potato_xdist.plugin.overlap.output import Output
-from potato_xdist.plugin.overlap.pool import Body, Pool
-from potato_xdist.plugin.recorder import Recorder
-from potato_xdist.plugin.selection import parameters
+from potato_xdist.plugin import markers, pytest_compat
+from potato_xdist.plugin.channel import Channel, WorkerChannel
+from potato_xdist.plugin.threads.batches import BatchKey, share_of, will_run
+from potato_xdist.plugin.threads.output import Output
+from potato_xdist.plugin.threads.pool import Body, Pool
+from potato_xdist.plugin.worker import outcomes
+from potato_xdist.plugin.worker.recorder import Recorder
+from potato_xdist.plugin.worker.selection import parameters
 from potato_xdist.results import FAULTY
 from potato_xdist.text import counted
 
@@ -33,7 +34,7 @@ class Runner:
         items: list[pytest.Item],
         keys: dict[pytest.Item, BatchKey],
         recorder: Recorder,
-        link: Link,
+        channel: Channel,
     ) -> None:
         self._session = session
         self._keys = dict(keys)
@@ -51,8 +52,8 @@ class Runner:
         self._failures = 0
         self._maxfail = session.config.getoption("maxfail") or sys.maxsize
         recorder.overlaps = self._keys.__contains__
-        if isinstance(link, WorkerLink):
-            link.listeners.update(own=self._assigned, stop=self._stop)
+        if isinstance(channel, WorkerChannel):
+            channel.listeners.update(own=self._assigned, stop=self._stop)
         else:
             self._extend(items)
 
@@ -140,7 +141,7 @@ class Runner:
         self._pool.extend(list(self._bodies.values()))
 
     def _body(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None, timeout: float | None) -> Body:
-        fixtures, definitions = self._fixtures, private.fixture_definitions(item)
+        fixtures, definitions = self._fixtures, pytest_compat.fixture_definitions(item)
 
         def call() -> Any:
             __tracebackhide__ = True
@@ -148,9 +149,9 @@ class Runner:
             values.update(
                 (name, value)
                 for name, value in parameters(item).items()
-                if name in definitions and private.is_parameter(definitions[name])
+                if name in definitions and pytest_compat.is_parameter(definitions[name])
             )
-            return function(**{name: values[name] for name in private.argument_names(item)})
+            return function(**{name: values[name] for name in pytest_compat.argument_names(item)})
 
         return Body(item, call, contextvars.copy_context(), loop, timeout)
 

@@ -6,30 +6,30 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from potato_xdist.cycles import without_cycle_collection
 from potato_xdist.errors import PotatoError
+from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.plugin import markers
-from potato_xdist.plugin.link import Link, LocalLink
+from potato_xdist.plugin.channel import Channel, LocalChannel
 from potato_xdist.plugin.options import is_dry
-from potato_xdist.text import utf8
+from potato_xdist.text import escape_surrogates
 
 if TYPE_CHECKING:
     from potato_xdist.case import EvalCase
-    from potato_xdist.plugin.recorder import Recorder
+    from potato_xdist.plugin.worker.recorder import Recorder
 
 
-class Collector:
-    def __init__(self, config: pytest.Config, link: Link) -> None:
+class WorkerPlugin:
+    def __init__(self, config: pytest.Config, channel: Channel) -> None:
         self.config = config
-        self.settings = link.settings
+        self.settings = channel.settings
         self.before_splitting: list[pytest.Item] = []
         self.recorder: Recorder | None = None
-        self._link = link
+        self._channel = channel
         self._skipped_modules: list[str] = []
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:  # noted here, as xdist passes on only one of the modules that a shared helper skips
-            self._skipped_modules.append(utf8(report.nodeid))
+            self._skipped_modules.append(escape_surrogates(report.nodeid))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -54,39 +54,39 @@ class Collector:
 
     @without_cycle_collection()
     def _start(self, session: pytest.Session, items: list[pytest.Item]) -> None:
-        from potato_xdist.plugin.lanes import Lanes
         from potato_xdist.plugin.messages import Plan, Refusal, pack, unpack_ticket
-        from potato_xdist.plugin.recorder import Recorder
-        from potato_xdist.plugin.selection import Selection
+        from potato_xdist.plugin.worker.hints import SchedulingHints
+        from potato_xdist.plugin.worker.recorder import Recorder
+        from potato_xdist.plugin.worker.selection import Selection
         from potato_xdist.provenance.writes import WriteLog
 
-        link = self._link
+        channel = self._channel
         plan: Plan | Refusal | None = None
         try:
-            timings = json.loads(link.ask("timings", None))
+            timings = json.loads(channel.ask("timings", None))
             selection = Selection(self.config, self.settings, items, self.before_splitting, timings)
-            lanes = Lanes(selection)
+            hints = SchedulingHints(selection)
             if not is_dry(self.config):
                 plan = selection.plan()
                 plan.skipped_modules = self._skipped_modules
-                lanes.add_to(plan)
+                hints.add_to(plan)
         except PotatoError as error:
             plan = Refusal(str(error))
-        ticket = unpack_ticket(link.ask("admit", pack(plan)))
+        ticket = unpack_ticket(channel.ask("admit", pack(plan)))
         if isinstance(ticket, Refusal):
             items.clear()
-            if isinstance(link, LocalLink):  # for a worker, the controller does this
+            if isinstance(channel, LocalChannel):  # for a worker, the controller does this
                 raise pytest.UsageError(ticket.reason)
             return
-        if ticket.write_log and not isinstance(link, LocalLink):  # the controller's job keeps its own
+        if ticket.write_log and not isinstance(channel, LocalChannel):  # the controller's job keeps its own
             self.config.add_cleanup(WriteLog(ticket.write_log).watch(self.config.rootpath, self.settings.store))
         selection.apply(items, kept=set(ticket.kept))
-        self.recorder = Recorder(session, selection, ticket, link)
+        self.recorder = Recorder(session, selection, ticket, channel)
         self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")
-        if lanes.batches.keys:
-            from potato_xdist.plugin.overlap.runner import Runner
+        if hints.batches.keys:
+            from potato_xdist.plugin.threads.runner import Runner
 
-            if isinstance(link, LocalLink):
-                lanes.longest_first(items)
-            runner = Runner(session, items, lanes.batches.keys, self.recorder, link)
+            if isinstance(channel, LocalChannel):
+                hints.longest_first(items)
+            runner = Runner(session, items, hints.batches.keys, self.recorder, channel)
             self.config.pluginmanager.register(runner, "potato_xdist.overlap")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from potato_xdist.plugin import markers, private
-from potato_xdist.plugin.selection import parameters
+from potato_xdist.plugin import markers, pytest_compat
+from potato_xdist.plugin.worker.selection import parameters
 
 _PER_TEST_HOOKS = ("pytest_runtest_setup", "pytest_runtest_call", "pytest_pyfunc_call", "pytest_runtest_teardown")
 _PER_TEST_MARKS = ("filterwarnings", "forked", "dependency", "langsmith")
@@ -46,7 +46,7 @@ class Batches:
         values = parameters(item)
         wide = frozenset(
             (definition, _owner(item, definition.scope), id(values.get(name)))
-            for name, definition in private.fixture_definitions(item).items()
+            for name, definition in pytest_compat.fixture_definitions(item).items()
             if definition.scope != "function"
         )
         return wide, item.getparent(pytest.Package)  # whose __init__.py may have a setup_module
@@ -86,13 +86,13 @@ def _owner(item: pytest.Item, scope: str) -> Hashable:
 
 
 def _own_fixture(item: pytest.Item) -> str | None:
-    definitions = private.fixture_definitions(item)
-    for name in private.argument_names(item):
+    definitions = pytest_compat.fixture_definitions(item)
+    for name in pytest_compat.argument_names(item):
         if name not in definitions:
             return f"the fixture {name}"
     for name, definition in definitions.items():
         is_ours = name == markers.NAME and markers.uses_our_fixture(item)
-        if not (is_ours or private.is_parameter(definition) or _owner(item, definition.scope)):
+        if not (is_ours or pytest_compat.is_parameter(definition) or _owner(item, definition.scope)):
             return f"the function-scoped fixture {name}"
     return None
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin import private
-from potato_xdist.plugin.overlap.pool import CURRENT, Body
+from potato_xdist.plugin import pytest_compat
+from potato_xdist.plugin.threads.pool import CURRENT, Body
 
 
 class Output:
@@ -16,7 +16,7 @@ class Output:
         self._is_capturing = config.getoption("capture", "no") != "no"
         self._undo = ExitStack()
         config.add_cleanup(self._undo.close)
-        self._handler = private.log_report_handler(config)
+        self._handler = pytest_compat.log_report_handler(config)
         self.route()
         if self._handler:
             # pytest's handler, and its --log-level, are in place only during each phase of a test.
@@ -26,7 +26,7 @@ class Output:
                 handler.addFilter(_hold_record)
             root.addHandler(between_phases)
             self._undo.callback(root.removeHandler, between_phases)
-            if (level := private.log_level(config)) is not None:
+            if (level := pytest_compat.log_level(config)) is not None:
                 self._undo.callback(root.setLevel, root.level)
                 root.setLevel(min(root.level, level))
 

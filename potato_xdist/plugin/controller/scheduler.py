@@ -7,20 +7,20 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.job import Job
-from potato_xdist.plugin.link import ControllerLink
-from potato_xdist.plugin.messages import Lane
-from potato_xdist.plugin.overlap.batches import share_of
+from potato_xdist.plugin.channel import ControllerChannel
+from potato_xdist.plugin.controller.job import Job
+from potato_xdist.plugin.messages import SchedulingHint
+from potato_xdist.plugin.threads.batches import share_of
 from potato_xdist.results import function_of
 
 _QUEUED_SECONDS = 0.05  # of work to keep ahead of a worker, so that fast tests don't wait for the controller
 _QUEUED_TESTS = 50
 
 # For each --dist mode, what must stay on one worker.
-_UNITS: dict[str, Callable[[str, Lane], str]] = {
-    "loadfile": lambda test, lane: test.partition("::")[0],
-    "loadscope": lambda test, lane: function_of(test).rpartition("::")[0],
-    "loadgroup": lambda test, lane: lane.group,
+_UNITS: dict[str, Callable[[str, SchedulingHint], str]] = {
+    "loadfile": lambda test, hint: test.partition("::")[0],
+    "loadscope": lambda test, hint: function_of(test).rpartition("::")[0],
+    "loadgroup": lambda test, hint: hint.group,
 }
 
 
@@ -43,17 +43,17 @@ class Scheduler:
     must know them to start them early. The rest are sent as needed, and a worker that runs dry takes others'.
     """
 
-    def __init__(self, config: pytest.Config, job: Job, links: Mapping[str, ControllerLink], seats: int) -> None:
+    def __init__(self, config: pytest.Config, job: Job, channels: Mapping[str, ControllerChannel], seats: int) -> None:
         self.config = config
         self._job = job
-        self._links = links
+        self._channels = channels
         self._plans: list[deque[_Unit]] = [deque() for _ in range(seats)]
         self._planned_seconds = [0.0] * seats
         self._seats: dict[Any, int] = {}
         self._pending: dict[Any, deque[int]] = {}
         self._ready: set[Any] = set()
         self._ids: list[str] = []
-        self._lanes: list[Lane] = []
+        self._hints: list[SchedulingHint] = []
         self._alone: set[int] = set()
         self._is_planned = False
         self._vacated = 0
@@ -111,7 +111,7 @@ class Scheduler:
         self._ready.discard(node)
         if not pending:
             return None
-        if not self._lanes[pending[0]].overlaps or pending[0] in self._alone:
+        if not self._hints[pending[0]].overlaps or pending[0] in self._alone:
             self._requeue(self._vacated, pending[1:])
             return self._ids[pending[0]]
         # Several cases were in flight. Those that ended stand. The others run again, one at a time, so that
@@ -125,12 +125,12 @@ class Scheduler:
 
     def _plan(self) -> None:
         self._is_planned = True
-        lanes = self._job.lanes
-        self._lanes = [lanes[self._job.name(test)] for test in self._ids]
-        unit_of = _UNITS.get(self.config.getoption("dist"), lambda test, lane: "")
+        hints = self._job.hints
+        self._hints = [hints[self._job.name(test)] for test in self._ids]
+        unit_of = _UNITS.get(self.config.getoption("dist"), lambda test, hint: "")
         members: dict[object, list[int]] = defaultdict(list)
         for index, test in enumerate(self._ids):
-            members[unit_of(test, self._lanes[index]) or index].append(index)
+            members[unit_of(test, self._hints[index]) or index].append(index)
 
         seats = range(len(self._plans))
         loads = [0.0 for _ in seats]
@@ -149,10 +149,10 @@ class Scheduler:
             self._planned_seconds[seat] = sum(unit.seconds for unit in units)
 
     def _unit(self, tests: list[int]) -> _Unit:
-        lanes = [self._lanes[test] for test in tests]
-        limit = min((lane.limit for lane in lanes if lane.limit), default=0)
-        overlaps = any(lane.overlaps for lane in lanes)
-        return _Unit(tests, sum(lane.seconds for lane in lanes), lanes[0].rank, limit, overlaps)
+        hints = [self._hints[test] for test in tests]
+        limit = min((hint.limit for hint in hints if hint.limit), default=0)
+        overlaps = any(hint.overlaps for hint in hints)
+        return _Unit(tests, sum(hint.seconds for hint in hints), hints[0].rank, limit, overlaps)
 
     def _requeue(self, seat: int, tests: list[int]) -> None:
         if tests:
@@ -170,7 +170,7 @@ class Scheduler:
             sent += self._take(victim, self._plans[victim].pop(), pending)
         if sent:
             alone = sorted(self._alone.intersection(sent))
-            self._links[node.gateway.id].push("own", (sent, alone, seat, len(self._plans)))
+            self._channels[node.gateway.id].push("own", (sent, alone, seat, len(self._plans)))
             node.send_runtest_some(sent)
         if len(pending) < 2:
             node.shutdown()
@@ -178,7 +178,7 @@ class Scheduler:
     def _is_running_low(self, pending: deque[int]) -> bool:
         if len(pending) < 2:
             return True
-        return len(pending) < _QUEUED_TESTS and sum(self._lanes[test].seconds for test in pending) < _QUEUED_SECONDS
+        return len(pending) < _QUEUED_TESTS and sum(self._hints[test].seconds for test in pending) < _QUEUED_SECONDS
 
     def _take(self, seat: int, unit: _Unit, pending: deque[int]) -> list[int]:
         self._planned_seconds[seat] -= unit.seconds
@@ -190,8 +190,8 @@ class Scheduler:
         waits = {seat: self._planned_seconds[seat] for seat, plan in enumerate(self._plans) if plan}
         for node, seat in self._seats.items():
             if seat in waits and self._pending[node]:
-                waits[seat] += self._lanes[self._pending[node][-1]].seconds
-        own_wait = sum(self._lanes[test].seconds for test in pending)
+                waits[seat] += self._hints[self._pending[node][-1]].seconds
+        own_wait = sum(self._hints[test].seconds for test in pending)
         for seat in sorted(waits, key=waits.__getitem__, reverse=True):
             last = self._plans[seat][-1]
             if last.fits(thief) and not last.overlaps and own_wait < waits[seat] - last.seconds:

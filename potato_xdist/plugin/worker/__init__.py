@@ -1,0 +1,1 @@
+"""Each process that collects and runs tests: an xdist worker, or in a serial run the controller itself."""
