@@ -39,10 +39,10 @@ class Attempt:
     def blame_subcase(self, ending: Ending) -> bool:
         """Give an ending to the subcase that was used last, if one was used since the last call."""
         log, self.last_used = self.last_used, self.log
-        if log is self.log:
+        if log is self.log or ending.is_after_loop:
             return False
         if log.ending.outcome not in FAULTY and ending.outcome != log.ending.outcome:
-            log.ending = Ending(ending.outcome, ending.error)
+            log.ending = ending
             self._is_written = False
         return True
 

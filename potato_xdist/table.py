@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 from potato_xdist.results import FAULTY, OUTCOMES, Result
 
+UNKNOWN_KEY = ""  # among a function's declared keys: it logs one that its source doesn't spell out
+
 _SHARED_OUTCOMES = {outcome: outcome for outcome in OUTCOMES}
 
 

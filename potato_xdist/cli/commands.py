@@ -103,6 +103,7 @@ def accept(arguments: Namespace, given: Json) -> int:
     with Progress("reading the record"):
         store = open_store(settings.store, settings.storage)
         record = find(store, arguments.reference)
+        replaced = acceptance.cases_in(arguments.to) if arguments.to else 0
         path = acceptance.accept(record, store, arguments.to, arguments.reason and escape_surrogates(arguments.reason))
     cases = len(set(record.table.ids))
     if arguments.json:
@@ -110,6 +111,8 @@ def accept(arguments: Namespace, given: Json) -> int:
         return PASSED
     use = f"Commit {path}, and gate with --potato-baseline={path}" if arguments.to else "`latest` now starts from it."
     about = f"dataset {record.dataset}, suite {record.suite}, {counted(cases, 'case')}"
+    if 2 * cases < replaced:
+        about += f", WHERE THE OLD BASELINE HAD {replaced}"
     display([(escape_for_terminal(f"accepted {record.id} ({about})"), "bold"), (escape_for_terminal(use), "")])
     return PASSED
 

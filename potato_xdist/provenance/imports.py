@@ -4,23 +4,25 @@ import os
 import sys
 import sysconfig
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _OURS = Path(__file__).parents[1]
 
 
+@cache
 def _foreign_folders() -> tuple[str, ...]:
     folders = (os.path.dirname(os.__file__), str(_OURS), *map(sysconfig.get_path, ("stdlib", "platstdlib", "scripts")))
     return tuple(os.path.join(folder, "") for folder in (*folders, os.path.join(sys.base_prefix, "DLLs")))
 
 
+def is_own(path: str) -> bool:
+    is_installed = "site-packages" in path or "dist-packages" in path or path.startswith("<frozen")
+    return not is_installed and not (path + os.sep).startswith(_foreign_folders())
+
+
 def own_code(root: Path) -> tuple[list[str], list[str]]:
     """The files imported so far, and the folders outside `root` from which more may be."""
-    foreign = _foreign_folders()
-
-    def is_own(path: str) -> bool:
-        return not ("site-packages" in path or "dist-packages" in path or (path + os.sep).startswith(foreign))
-
     files = set()
     # `python -m` puts the working folder on the path, whatever else is in there.
     folders = {os.path.abspath(entry) for entry in sys.path} - {os.getcwd()}

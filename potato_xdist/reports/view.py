@@ -87,7 +87,11 @@ def score_rows(summary: Summary) -> list[list[str]]:
             rows.append([key["key"], own["shown"], *estimate, own["requirement"], status(own, summary)])
         else:
             rows.append([key["key"], number(key["mean"]), *estimate, "", ""])
-    return rows + [[each["name"], each["shown"], "", "", each["requirement"], status(each, summary)] for each in left]
+    for check in left:
+        has_zeros = check["name"] == check["key"] and not check["is_mean"]
+        name = check["name"] + " (missing as 0)" * has_zeros
+        rows.append([name, check["shown"], "", "", check["requirement"], status(check, summary)])
+    return rows
 
 
 CHANGE_COLUMNS = ("key", "baseline", "change", "95% interval", "p", "regressed", "improved", "new", "gone")

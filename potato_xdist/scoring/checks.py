@@ -94,6 +94,9 @@ def check_pass_rate(minimum: str, evidence: Evidence) -> Check:
     skips = [row for row in table.stopped if table.outcomes[row] in ("skipped", "xfailed")]
     excused = {row for row in skips if ignores or row in table.not_applicable}
     misses = table.stopped.keys() - excused
+    # Or the many good turns of a conversation would outvote its failure.
+    failed_tests = {table.tests[row] for row in misses if row not in table.parents}
+    misses.update(row for row in table.parents if table.tests[row] in failed_tests and table.outcomes[row] == "passed")
     if evidence.scores.is_repeated:
         trials = defaultdict(list)
         for row, outcome in enumerate(table.outcomes):
@@ -101,7 +104,7 @@ def check_pass_rate(minimum: str, evidence: Evidence) -> Check:
                 trials[table.ids[row]].append(float(row not in misses))
         rate = exact.mean([*map(exact.mean, trials.values())]) if trials else None
     else:
-        passes = table.outcomes.count("passed")
+        passes = table.outcomes.count("passed") - sum(table.outcomes[row] == "passed" for row in misses)
         rate = Fraction(passes, passes + len(misses)) if passes or misses else None
     limit = parse_rate(minimum)
     shown = "n/a" if rate is None else shown_beside(rate, lambda value: value >= limit)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from potato_xdist.results import function_of
-from potato_xdist.table import Column, RunData
+from potato_xdist.table import UNKNOWN_KEY, Column, RunData
 
 
 @dataclass
@@ -95,7 +95,10 @@ class MissingScores:
 
     @cached_property
     def _unproven_functions(self) -> set[str]:
-        """Those of which no case passed, or failed an assertion after scoring, so that their keys are unknown."""
+        """Those of which no case passed, or failed an assertion after scoring, so that their keys are unknown.
+
+        Likewise those whose source logs some score, if no case did.
+        """
         table = self._table
         scored = set[int]().union(*(column.rows for column in table.scores.values()))
         proven = {
@@ -103,7 +106,9 @@ class MissingScores:
             for row, (kind, outcome) in enumerate(zip(self._kinds, table.outcomes, strict=True))
             if outcome == "passed" or (row in scored and (outcome == "failed" or table.is_excused_by_mark(row)))
         }
-        return {kind.function for kind in set(self._kinds)} - proven
+        silent = {function for function, keys in self._findings.declared_keys.items() if UNKNOWN_KEY in keys}
+        silent -= {self._kinds[row].function for row in (*scored, *table.not_applicable)} if silent else set()
+        return {kind.function for kind in set(self._kinds)} - proven | silent
 
     def _lost_subcases(self, in_baseline: set[str]) -> dict[_Case, list[str]]:
         """The baseline's subcases that are gone, by the case here that they were of."""
@@ -123,9 +128,11 @@ class MissingScores:
     ) -> None:
         """Subcases that come and go, as the turns of a conversation do, aren't missing. Those that only go are."""
         table = self._table
-        gaining = {
-            self._kinds[row].function for row in scored & table.parents.keys() if table.ids[row] not in in_baseline
-        }
+        subcases_here = scored & table.parents.keys() if lost else ()
+        known_tests = {table.tests[row] for row in subcases_here if table.ids[row] in in_baseline}
+        known_tests.update(case.test for case in lost)
+        new = (row for row in subcases_here if table.ids[row] not in in_baseline)
+        gaining = {self._kinds[row].function for row in new if table.tests[row] in known_tests}
         named = {*missing.loops, *missing.cases, *missing.by_mark, *missing.not_applicable}
         for case, subcases in lost.items():
             is_excused = case.row in table.not_applicable or case.id in named

@@ -38,7 +38,7 @@ class Score(_Line, tag="score"):
     n: int
     key: str
     score: float
-    comment: str | None = None
+    comment: str | None
 
 
 class NotApplicable(_Line, tag="not_applicable"):

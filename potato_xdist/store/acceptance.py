@@ -32,6 +32,13 @@ def accept(record: Record, store: Store, to: Path | None, reason: str | None) ->
     return to
 
 
+def cases_in(path: Path) -> int:
+    try:
+        return len(set(Record.at(path).table.ids))
+    except InputError:  # there is none yet, or it is to be replaced for being damaged
+        return 0
+
+
 def accepted(store: Store, dataset: str, suite: str) -> Record | None:
     path = _path(store, dataset, suite)
     return Record.at(path) if path.exists() else None

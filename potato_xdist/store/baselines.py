@@ -48,12 +48,10 @@ class Baselines:
             notes.append(f"{self._newest_first[0].id} is newer, but {chosen.id} has more of this run's cases")
         if chosen.verdict is None and not chosen.is_baseline_file:
             notes.append(f"Potato wrote {chosen.id}, and doesn't record whether a run was complete or green")
-        older = self._newest_first[: self._newest_first.index(chosen) : -1]
-        accepted = None
-        if older and self._settings.gate.no_regression:
-            accepted = self._accepted or coverage.first_with_enough(older)
-        remedy = self._way_to_accept(chosen)
-        anchor = Baseline(accepted.id, accepted, remedy) if accepted else None
+        remedy, anchor = self._way_to_accept(chosen), None
+        history = self._newest_first[self._newest_first.index(chosen) :][::-1]
+        if len(history) > 1 and self._settings.gate.no_regression:
+            anchor = Baseline(history[0].id, latest.FirstScores(history, run.table.ids), remedy)
         return Pairing(run, Baseline(self._name(chosen), chosen, remedy, notes, anchor))
 
     def _named(self) -> Record:

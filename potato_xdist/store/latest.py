@@ -1,12 +1,14 @@
 """Which records `latest` stands for, as a baseline. docs/gates.md states the rules."""
 
+import heapq
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
+from potato_xdist.results import Result
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.samples import Scores
 from potato_xdist.store.record import Record
-from potato_xdist.table import RunData
+from potato_xdist.table import Findings, RunData, Table
 
 
 def eligible(records: Sequence[Record], checks: Collection[str]) -> Iterator[Record]:
@@ -46,10 +48,6 @@ class Coverage:
                     best, covered = record, more
         return best
 
-    def first_with_enough(self, records: Sequence[Record]) -> Record | None:
-        hopeful = (each for each in records if self._is_enough(self._at_most(each)))
-        return next((each for each in hopeful if self._is_enough(self._of(each))), None)
-
     def _is_enough(self, covered: int) -> bool:
         return 2 * covered >= self._wanted
 
@@ -63,3 +61,31 @@ class Coverage:
     def _of(self, record: Record) -> int:
         pairing = Pairing(self._run, Baseline(record.id, record))
         return sum(len(set(pairing.scored_ids(key)).intersection(self._scores.sample(key).ids)) for key in self._keys)
+
+
+class FirstScores:
+    """Each case's result in the oldest record that scored it, so that cases added since are held to a standard too."""
+
+    def __init__(self, records: Sequence[Record], cases: Collection[str]) -> None:
+        """`records` are oldest first."""
+        self.findings = Findings()
+        self.table = Table()
+        self._layers: list[tuple[Record, set[str]]] = []
+        left, seen = set(cases), set()
+        for record in records:
+            # Of records that look alike, reading one is enough.
+            look = (record.size, record.head.get("dataset_version"), str(record.metadata.get("scored")))
+            if left and look not in seen:
+                seen.add(look)
+                table = record.table
+                scored = {table.ids[row] for column in table.scores.values() for row in column.rows}
+                if added := scored if not self._layers else scored & left:
+                    self._layers.append((record, added))
+                    left -= added
+        for result in self.results():
+            for trial in result.each_trial:
+                self.table.add(trial)
+
+    def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
+        layers = (record.results(cases if only is None else cases.intersection(only)) for record, cases in self._layers)
+        return heapq.merge(*layers, key=lambda result: result.id)

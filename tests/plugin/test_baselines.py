@@ -73,6 +73,15 @@ def test_small_drops_do_not_add_up_unseen(project):
     project.pytest(GUARD, GOOD=184).expect(1, "against ci-0004", "since the accepted run ci-0003")
 
 
+def test_cases_that_were_added_later_are_held_to_their_first_scores(project):
+    project.suite(TEN).pytest(RECORD, GOOD=200).expect(0)
+    project.command("accept latest").expect(0)
+    project.suite(MANY).pytest(RECORD, GOOD=200).expect(0)
+    project.pytest(RECORD, GOOD=100).expect(0)
+    project.pytest(GUARD, GOOD=100).expect(1, "since the accepted run ci-0001: 100 regressed")
+    project.pytest(GUARD, GOOD=200).expect(0)
+
+
 @pytest.mark.parametrize("rule", [RULE, "--potato-threshold 'delta(correct)>=-0.1'"])
 def test_a_plain_run_does_not_wash_out_a_regression(project, rule):
     gate = f"{RECORD} --potato-baseline latest {rule}"
@@ -163,6 +172,10 @@ def test_accept_refuses_an_incomplete_run_and_overwrites_no_other_file(project):
     project.pytest(RECORD).expect(0)
     project.command("accept latest --to=pytest.ini").expect(2, "not a baseline file")
     assert (project.path / "pytest.ini").read_text() == "[pytest]\n"
+    project.command("accept latest --to=base.json").expect(0)
+    project.command("accept ci-0002 --to=base.json").expect(0, "10 cases)")
+    project.pytest(f"{RECORD} -k case[1]").expect(0)
+    project.command("accept latest --to=base.json").expect(0, "1 case, WHERE THE OLD BASELINE HAD 10")
 
 
 def test_a_record_from_another_store_can_be_accepted(project):

@@ -106,6 +106,25 @@ def test_a_function_that_always_returns_early_must_have_the_keys_that_it_spells_
     project.pytest(GATE).expect(code)
 
 
+@pytest.mark.parametrize(
+    ("logging", "code"),
+    [("helper(potato_eval)", 1), ("scorer()", 1), ("potato_eval.evaluate(len)", 1), ("note_only(potato_eval)", 0)],
+)
+def test_nor_can_a_function_that_logs_in_another_way_return_early_every_time(project, logging, code):
+    project.suite(f"""
+    def score(handle): handle.log_feedback("correct", 1)
+    def helper(handle): score(handle)
+    def note_only(handle): handle.log_outputs("seen")
+    @pytest.fixture
+    def scorer(potato_eval): return lambda: score(potato_eval)
+    def test_easy(potato_eval): score(potato_eval)
+    def test_hard(potato_eval{", scorer" * ("scorer" in logging)}):
+        if HERE: return
+        {logging}
+    """)
+    project.pytest(GATE).expect(code)
+
+
 def test_a_skip_at_run_time_does_not_raise_the_pass_rate(project):
     project.suite(most_cases("pytest.skip()")).pytest(RATE).expect(1, "pass rate = 0.020", "skipif mark")
     project.pytest(f"{RATE} --potato-unscored ignore").expect(0)
@@ -139,7 +158,20 @@ def test_subcases_that_the_baseline_has_may_not_just_vanish(project):
     project.suite(LOOP.format("n = 'renamed'")).pytest(gate).expect(0)
 
 
+def test_a_new_test_does_not_make_up_for_the_lost_subcases_of_others(project):
+    project.suite("""
+    @pytest.mark.parametrize("n", range(int(os.environ["TESTS"])))
+    def test_rows(potato_eval, n):
+        for turn in range(int(os.environ["TURNS"][n])): potato_eval.subcase(turn).log_feedback("correct", 1)
+    """)
+    gate = f"{GATE} --potato-experiment d --potato-baseline ci-0001"
+    project.pytest("--potato-experiment d", TESTS=2, TURNS=44).expect(0)
+    project.pytest(gate, TESTS=3, TURNS=114).expect(1, "6 subcases with a score")
+    project.pytest(gate, TESTS=2, TURNS=25).expect(0)
+
+
 CONVERSATIONS = """
+from potato_xdist import expect
 @pytest.mark.parametrize("n", range(6))
 def test_conversation(potato_eval, n):
     for turn in range(2):
@@ -148,13 +180,15 @@ def test_conversation(potato_eval, n):
             row.subcase(call).log_feedback("correct", 1)
     if n == 3 and os.environ.get("HIDE"): return
     potato_eval.log_feedback("resolved", 1)
-    assert n != 5
+    expect(n).to_be_less_than(int(os.environ.get("RESOLVED", 5)))
+    print("done")
 """
 
 
 def test_a_loop_may_have_keys_of_its_own_and_fail_after_its_rows(project):
     gate = f"{GATE} --potato-threshold resolved=1 {RATE}"
-    project.suite(CONVERSATIONS).pytest(gate).expect(0, "42 of 42", "6 of 6")
+    project.suite(CONVERSATIONS).pytest(gate).expect(0, "42 of 42", "6 of 6", "1 failed")
+    project.pytest(gate, RESOLVED=0).expect(1, "pass rate = 0.000")
     project.pytest(gate, HIDE=1).expect(1, "1 case has no score for 'resolved'", "test_conversation[3]")
 
 

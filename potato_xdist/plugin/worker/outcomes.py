@@ -66,8 +66,7 @@ def of_body(item: pytest.Item, error: BaseException | None, fixtures: Mapping[st
 
 
 def _ending(outcome: str, error: BaseException, item: pytest.Item, fixtures: Mapping[str, Any]) -> Ending:
-    is_after_loop = outcome == "failed" and source.opens_subcases(item) and source.is_in_closing_asserts(error, item)
-    return Ending(outcome, _describe(error, item, fixtures), is_after_loop)
+    return Ending(outcome, _describe(error, item, fixtures), source.is_after_loop(error, item))
 
 
 def _is_assertion(error: BaseException | None) -> bool:

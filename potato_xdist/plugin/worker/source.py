@@ -6,9 +6,13 @@ import linecache
 from collections.abc import Iterator
 from functools import cache
 from traceback import walk_tb
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
 
 import pytest
+
+from potato_xdist.plugin import markers, pytest_compat
+from potato_xdist.provenance.imports import is_own
+from potato_xdist.table import UNKNOWN_KEY
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 # The methods that log a score, and the position of their `key`.
@@ -16,31 +20,81 @@ _KEY_POSITIONS = {"log_feedback": 0, "evaluate": 1, "aevaluate": 1}
 
 
 def declared_keys(item: pytest.Item) -> list[str]:
-    """The keys that the function spells out. If all of its cases return early, nothing else shows them."""
+    """The keys that the function logs. If all of its cases return early, nothing else shows them."""
     keys: set[str] = set()
-    for name, call in _method_calls(item):
-        if (position := _KEY_POSITIONS.get(name)) is not None:
-            given = [*call.args[position : position + 1], *(each.value for each in call.keywords if each.arg == "key")]
-            keys.update(each.value for each in given if isinstance(each, ast.Constant) and isinstance(each.value, str))
+    for name, call in _method_calls(_definition(item)):
+        if (position := _KEY_POSITIONS.get(name)) is None:
+            continue
+        given = [*call.args[position : position + 1], *(each.value for each in call.keywords if each.arg == "key")]
+        if given and isinstance(given[0], ast.Constant) and isinstance(given[0].value, str):
+            keys.add(given[0].value)
+        elif name == "log_feedback" or markers.NAME in ast.unparse(call.func):  # other things have an `evaluate`
+            keys.add(UNKNOWN_KEY)
+    if isinstance(item, pytest.Function):
+        fixtures = [each.func for each in pytest_compat.fixture_definitions(item).values()]
+        helpers = [*_helpers(item.function, item.cls), *fixtures]
+        if _logs_scores(helpers, item.cls):
+            keys.add(UNKNOWN_KEY)
     return sorted(keys)
 
 
 def opens_subcases(item: pytest.Item) -> bool:
-    return any(name == "subcase" for name, _ in _method_calls(item))
+    return _has_subcase_call(_definition(item))
 
 
-def is_in_closing_asserts(error: BaseException, item: pytest.Item) -> bool:
-    """Whether the error came from the `assert` statements that end the function, so after any loop."""
-    function, frames = _definition(item), [*walk_tb(error.__traceback__)]
-    if not function or not frames or frames[-1][0].f_code is not _code(item):
+def is_after_loop(error: BaseException, item: pytest.Item) -> bool:
+    """Whether the function had got past the last code that opens a subcase."""
+    function, code = _definition(item), _code(item)
+    lines = [line for frame, line in walk_tb(error.__traceback__) if frame.f_code is code]
+    if not function or not lines:
         return False
-    left = [each for each in function.body if (each.end_lineno or 0) >= frames[-1][1]]
-    return all(isinstance(each, ast.Assert) for each in left)
+    statements = function.body
+    while opening := [each for each in statements if _has_subcase_call(each)]:
+        if any(isinstance(each, _Function) for each in opening):  # it may be called at any time
+            return False
+        if not isinstance(last := opening[-1], ast.With | ast.AsyncWith):
+            return lines[0] > (last.end_lineno or 0)
+        statements = last.body
+    return False
 
 
-def _method_calls(item: pytest.Item) -> Iterator[tuple[str, ast.Call]]:
-    function = _definition(item)
-    for node in ast.walk(function) if function else ():
+def _logs_scores(functions: list[object], owner: type | None) -> bool:
+    """Whether any of the project's functions among these does, or any that they call."""
+    seen: set[object] = set()
+    for function in functions:  # which grows
+        if type(function) is FunctionType and function not in seen and is_own(function.__code__.co_filename):
+            seen.add(function)
+            names = set(_names_in(function.__code__))
+            if "log_feedback" in names or (markers.NAME in function.__code__.co_varnames and names & {*_KEY_POSITIONS}):
+                return True
+            functions += _helpers(function, owner)
+    return False
+
+
+def _helpers(function: object, owner: type | None) -> Iterator[object]:
+    """What the names in a function stand for: in its module, in its test's class, and in what those hold."""
+    if type(function) is not FunctionType or type(function := inspect.unwrap(function)) is not FunctionType:
+        return
+    names = set(_names_in(function.__code__))
+    found = [function.__globals__[name] for name in names if name in function.__globals__]
+    for holder in (*found, *(owner.__mro__ if owner else ())):
+        if issubclass(type(holder), ModuleType | type):
+            yield from (vars(holder)[name] for name in names if name in vars(holder))
+    yield from found
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
+
+
+def _has_subcase_call(tree: ast.AST | None) -> bool:
+    return any(name == "subcase" for name, _ in _method_calls(tree))
+
+
+def _method_calls(tree: ast.AST | None) -> Iterator[tuple[str, ast.Call]]:
+    for node in ast.walk(tree) if tree else ():
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             yield node.func.attr, node
 
