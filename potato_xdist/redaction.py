@@ -23,6 +23,7 @@ _MARK = "<redacted>"
 _SHORTEST = 8  # characters of a secret, or of a piece of one; shorter texts turn up by chance
 _LONGEST = 100_000
 _FIRST_ENVIRONMENT = dict(os.environ)  # a test may remove a variable that a client has already read
+_SETTINGS: set[tuple[str, str]] = set()  # from .env files and options
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # These match a name's words, in lower case and joined by "_".
@@ -99,6 +100,12 @@ def without_secrets(text: str, fixtures: Mapping[str, Any] = {}) -> str:
     return _blank(text, [*_occurrences(text, literals), *_pieces(text, secrets), *_recognized(text)])
 
 
+def add_settings(settings: Iterable[tuple[str, str]]) -> None:
+    """From now on, treat these names and values as if they were in the environment."""
+    _SETTINGS.update(settings)
+    _own_keys.cache_clear()
+
+
 def own_keys() -> tuple[str, ...]:
     """The environment's random secrets, longest first. Quick enough to ask for at each logged value."""
     return _own_keys(len(os.environ))
@@ -120,7 +127,7 @@ def _own_keys(_variables: int) -> tuple[str, ...]:
 
 
 def _variables_now() -> set[tuple[str, str]]:
-    return {*_FIRST_ENVIRONMENT.items(), *((name, os.environ.get(name, "")) for name in os.environ)}
+    return {*_FIRST_ENVIRONMENT.items(), *_SETTINGS, *((name, os.environ.get(name, "")) for name in os.environ)}
 
 
 def _blank(text: str, spans: Iterable[Span]) -> str:

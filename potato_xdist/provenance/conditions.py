@@ -22,3 +22,4 @@ class Conditions(msgspec.Struct, omit_defaults=True):
     # `merge` has no source to search, so a part says which variables and data files its source names.
     named: list[str] = []
     may_differ: list[str] = []
+    mixed: list[str] = []  # what was allowed to differ in this resume and in the ones before it

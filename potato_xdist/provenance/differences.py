@@ -16,6 +16,9 @@ class Difference(NamedTuple):
     what: str
     name: str
 
+    def __str__(self) -> str:
+        return f"the {self.what} {self.name}"
+
 
 def since(earlier: Conditions, now: Conditions, source: Source) -> list[Difference]:
     """What forbids resuming the earlier job."""
@@ -52,13 +55,13 @@ def _is_allowed(difference: Difference, may_differ: Collection[str]) -> bool:
 
 
 def describe(differences: Sequence[Difference]) -> str:
-    return listing([f"the {each.what} {each.name}" for each in differences])
+    return listing([*map(str, differences)])
 
 
-def how_to_allow(differences: Sequence[Difference], flag: str) -> str:
+def how_to_allow(differences: Sequence[Difference], flag: str, when: str = "that can't change a score") -> str:
     names = dict.fromkeys(name.partition(" in ")[0] if what == "variable" else name for what, name in differences)
     flags = command_line(f"{flag}={name}" for name in list(names)[:3])
-    return f"If that can't change a score, add {flags}{' and so on (globs work)' if len(names) > 3 else ''}"
+    return f"If {when}, add {flags}{' and so on (globs work)' if len(names) > 3 else ''}"
 
 
 def _differences(

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import time
 from collections import Counter, deque
@@ -13,6 +14,7 @@ from pathlib import Path
 from potato_xdist.portable import relative_path
 from potato_xdist.provenance import git
 from potato_xdist.provenance.kinds import Kind, is_output_folder, kind_of
+from potato_xdist.provenance.source import Source
 from potato_xdist.provenance.writes import WriteLog
 from potato_xdist.text import escape_surrogates
 
@@ -21,6 +23,10 @@ _MAX_ENTRIES = 10_000  # of folders, looked at
 _MAX_BYTES = 30_000_000
 _MAX_WHOLE = 8_000_000  # of a larger file, only the size and both ends are read
 _MAX_WHOLE_TRACKED = 50_000_000
+_MAX_SOURCE = 3_000_000  # bytes, searched for the names of hidden files
+_OF_TOOLS = re.compile(
+    r"\.(git|hg|svn|v?env|tox|nox|coverage|hypothesis|idea|vscode|DS_Store|ssh|aws|netrc|npmrc|pypirc)"
+)
 _END = 65_536
 _FOREIGN = ("__pycache__", "node_modules", "site-packages", ".egg-info")
 _NOT_OURS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")  # in a folder, mark it as an environment or a cache
@@ -54,7 +60,7 @@ class Scan:
     used: set[str] = field(default_factory=set)
     edited: set[str] = field(default_factory=set)  # tracked by git
     untracked: set[str] = field(default_factory=set)  # and not ignored; without git, all in the root
-    written: set[str] = field(default_factory=set)  # by a run
+    written: dict[str, float] = field(default_factory=dict)  # by a run, and when
     is_whole: bool = True
 
 
@@ -66,6 +72,7 @@ class _Scanner:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._found = Scan()
+        self._source = Source(project.root, sorted(project.used), (), _MAX_SOURCE)
         self._seen = {str(path) for path in project.skipped}
         self._entries_left = _MAX_ENTRIES
         self._bytes_left = _MAX_BYTES
@@ -99,15 +106,20 @@ class _Scanner:
 
         # Read last: a part that runs beside us logs a file before it changes it.
         logged = project.writes.among(found.paths.values())
-        found.written.update(name for name, path in found.paths.items() if path in logged)
-        found.written -= {name for name in found.used if kind_of(name) is Kind.PROGRAM}
+        written = {name: logged[path] for name, path in found.paths.items() if path in logged} | found.written
+        code = {name for name in found.used if kind_of(name) is Kind.PROGRAM}
+        found.written = {name: at for name, at in written.items() if name not in code}
         return found
 
     def _is_wanted(self, path: Path) -> bool:
-        if path.name.startswith(".") or path.name.endswith(_FOREIGN):
+        if path.name.endswith(_FOREIGN):
             return False
         name = self._project.name(path)
-        if any(part.startswith(".") and part.strip(".") for part in name.split("/")):
+        hidden = (part for part in name.split("/") if part.startswith(".") and part.strip("."))
+        if any(
+            _OF_TOOLS.match(part) or is_output_folder(part[1:]) or not self._source.names_hidden(part)
+            for part in hidden
+        ):
             return False
         return not is_output_folder(name) or os.path.exists(path / "__init__.py")
 
@@ -176,5 +188,5 @@ class _Scanner:
         kind, age = kind_of(name), about.st_mtime - self._project.started
         is_new = 0 <= age <= time.time() - self._project.started
         if kind >= Kind.DATA and (is_new or (not content and age > -60)):
-            found.written.add(name)
+            found.written[name] = about.st_mtime
         return len(content)

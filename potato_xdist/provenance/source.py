@@ -38,6 +38,14 @@ class Source:
         path = PurePosixPath(name)
         return not self._words.isdisjoint({*path.parts, path.suffix} - {"..", "..."})
 
+    def names_hidden(self, name: str) -> bool:
+        """As a part of a path, not as an attribute."""
+        return name in self._hidden
+
+    @cached_property
+    def _hidden(self) -> set[str]:
+        return set(re.findall(r"""["'/](\.[\w.-]+)(?=["'/])""", self._text))
+
     @cached_property
     def imports(self) -> set[str]:
         """Top-level modules, also those that are imported only as a test runs."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from potato_xdist.codec import digest
+from potato_xdist.provenance.variables import is_plain_key
 from potato_xdist.redaction import is_secret_name, without_secrets
 from potato_xdist.text import escape_surrogates
 
@@ -23,7 +24,7 @@ def _plain(value: object, root: Path) -> object:
         return {
             escape_surrogates(str(name)): _plain(each, root)
             for name, each in value.items()
-            if not is_secret_name(str(name))
+            if not is_secret_name(str(name)) or is_plain_key(str(name), each)
         }
     if isinstance(value, list | tuple):
         return [_plain(each, root) for each in value]

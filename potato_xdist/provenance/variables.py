@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from potato_xdist.redaction import is_secret_name
+from potato_xdist.redaction import add_settings, is_secret_name
 
 # Of the machine, the terminal or our own tools.
 _AMBIENT = re.compile(
@@ -35,6 +35,11 @@ _OF_A_MODEL = re.compile(
     rf"|(^|_)({_VENDORS})_(\w+_)?(URL|BASE|HOST|ENDPOINT|API_VERSION|API_TYPE|DEPLOYMENT(_NAME)?|VERTEXAI)$"
     r"|^(API_)?BASE_URL$|^API_BASE$"
 )
+_KEY = re.compile(r"(.*_)?KEY")
+_SURE_KEY = re.compile(
+    rf"(^|_)({_VENDORS}|APP|SSH)_|API|ACCESS|AUTH|SECRET|PRIVATE|LICENSE|PASS|TOKEN|CRYPT|SIGN|MASTER|ADMIN|SESSION|JWT|HMAC"
+)
+_PLAIN_WORD = re.compile(r"([A-Z]?[a-z]{1,15}|[A-Z]{1,15})\d{0,2}|\d{1,8}[A-Za-z]?|[A-Za-z0-9]{1,3}")
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*?)(?:[ \t]+#.*)?$)""",
     re.MULTILINE,
@@ -46,9 +51,20 @@ def looks_like_model_setting(name: str) -> bool:
     return bool(_OF_A_MODEL.search(name.upper()))
 
 
-def is_never_compared(name: str) -> bool:
+def is_plain_key(name: str, value: object) -> bool:
+    """Whether a key is one to look something up by, as in MODEL_KEY=small, and no secret."""
+    name = name.lstrip("-").replace("-", "_").upper()
+    if not _KEY.fullmatch(name) or _SURE_KEY.search(name) or not isinstance(value, str | int):
+        return False
+    words = re.split(r"[-_./:]", str(value))
+    return words[0] not in ("sk", "pk", "key") and all(map(_PLAIN_WORD.fullmatch, words))
+
+
+def is_never_compared(name: str, value: object) -> bool:
     """Of a variable or an option."""
-    return is_secret(name) or bool(_OF_THE_JOB.fullmatch(name.lstrip("-").replace("-", "_").upper()))
+    if is_secret(name):
+        return not is_plain_key(name, value)
+    return bool(_OF_THE_JOB.fullmatch(name.lstrip("-").replace("-", "_").upper()))
 
 
 def candidates(environment: Mapping[str, str]) -> dict[str, str]:
@@ -58,7 +74,9 @@ def candidates(environment: Mapping[str, str]) -> dict[str, str]:
         is_of_ci = _OF_CI.fullmatch(name) or ("TF_BUILD" in environment and _OF_AZURE.fullmatch(name))
         return bool(_AMBIENT.fullmatch(name) or (is_of_ci and not looks_like_model_setting(name)))
 
-    compared = (name for name in environment if not is_never_compared(name) and not is_ambient(name.upper()))
+    compared = (
+        name for name in environment if not is_never_compared(name, environment[name]) and not is_ambient(name.upper())
+    )
     return {name: environment[name] for name in compared}
 
 
@@ -84,4 +102,14 @@ def read_env_file(path: Path) -> dict[str, str]:
         text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
     except OSError:
         return {}
-    return candidates({name: "".join(value) for name, *value in _ASSIGNMENT.findall(text)})
+    return {name: "".join(value) for name, *value in _ASSIGNMENT.findall(text)}
+
+
+def note_secrets(root: Path, folders: Iterable[Path], options: Mapping[str, object]) -> None:
+    """Have the secrets in .env files and in options redacted like the environment's."""
+    settings = [pair for path in env_files(root, folders) for pair in read_env_file(path).items()]
+    for name, value in options.items():
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, str) and (is_secret(name) or "://" in each):
+                settings.append((name, each))
+    add_settings(pair for pair in settings if not is_plain_key(*pair))

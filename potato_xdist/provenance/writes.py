@@ -17,20 +17,22 @@ _MAX_BYTES = 2_000_000
 _WRITING = os.O_WRONLY | os.O_RDWR
 _PATH_ARGUMENT = {"open": 0, "os.rename": 1, "sqlite3.connect": 0}  # by audit event
 _CACHES = re.compile(r"__pycache__|\.pytest_cache|\.venv")
-_ANY_TIME, _NOT_WRITTEN = 0, -1
+_NOT_WRITTEN = -1
+_PAUSE = 100_000_000  # nanoseconds before another opening of a file is logged
 _CLOCK_LAG = 20_000_000  # nanoseconds by which a file's time may trail the clock
 
 
 class WriteLog:
-    """Each line is a path and the time that a run left it with. A killed run leaves no time."""
+    """Each line is a path and the time that a run left it with. A killed run leaves minus the time of opening."""
 
     def __init__(self, path: str | Path) -> None:
         self._path = str(path)
         self._root = self._store = ""
         self._opened: dict[str, int] = {}
+        self._logged: dict[str, int] = {}
 
-    def among(self, paths: Iterable[Path]) -> set[Path]:
-        """The files that a run wrote, and that nobody has edited since."""
+    def among(self, paths: Iterable[Path]) -> dict[Path, float]:
+        """The files that a run wrote and that nobody is known to have edited since, each with when it did."""
         times: dict[str, int] = {}
         with suppress(OSError):
             lines = Path(self._path).read_bytes()
@@ -39,7 +41,8 @@ class WriteLog:
             for line in lines.splitlines():
                 with suppress(ValueError, TypeError):  # a torn line
                     times.update([json.loads(line)])
-        return {path for path in paths if str(path) in times and times[str(path)] in (_ANY_TIME, _modified(path))}
+        logged = {path: times[str(path)] for path in paths if str(path) in times}
+        return {path: abs(at) / 1e9 for path, at in logged.items() if at < _NOT_WRITTEN or at == _modified(path)}
 
     def watch(self, root: Path, store: str) -> Callable[[], None]:
         """Log this process's writes, until the function that is returned is called.
@@ -66,12 +69,14 @@ class WriteLog:
             return
         with suppress(Exception):  # or it would be raised from the test's own call
             path = os.path.abspath(os.fsdecode(target))
-            if path in self._opened or path == self._path or path.startswith(self._store):
+            now = time.time_ns()
+            if abs(now - self._logged.get(path, 0)) < _PAUSE or path == self._path or path.startswith(self._store):
                 return
             name = path.removeprefix(self._root)
             if name != path and not _CACHES.search(name) and kind_of(name) < Kind.NEVER:
-                self._opened[path] = time.time_ns()
-                self._append({path: _ANY_TIME})
+                self._opened.setdefault(path, now)
+                self._logged[path] = now
+                self._append({path: -now})
 
     def _append(self, times: dict[str, int]) -> None:
         if times:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from potato_xdist.codec import as_text, digest
 from potato_xdist.errors import InputError
 from potato_xdist.provenance import differences
+from potato_xdist.provenance.kinds import Kind, kind_of
 from potato_xdist.shards.entries import CONTROLLER, OtherTests, OwnTests
 from potato_xdist.shards.jobs import StoredJob
 from potato_xdist.shards.partition import add_up
@@ -70,10 +71,12 @@ def check_conditions(jobs: Sequence[StoredJob], may_differ: Collection[str]) -> 
         pairs = ((job, differences.between_parts([parts[0], part])) for job, part in known)
         odd = next((job for job, own in pairs if refused[0] in own), None)
         which = f"parts {jobs[0].head.part} and {odd.head.part}" if odd else "the parts"
-        raise InputError(
-            f"{which} ran with different code or settings: {differences.describe(refused)}. "
-            f"Rerun every part with the same ones. {differences.how_to_allow(refused, '--may-differ')}"
-        )
+        remedy = f"Rerun every part with the same ones. {differences.how_to_allow(refused, '--may-differ')}"
+        # What a subprocess writes looks like an edit, and would differ again after any rerun.
+        if all(what == "file" and kind_of(name) is not Kind.PROGRAM for what, name in refused):
+            allow = differences.how_to_allow(refused, "--may-differ", "that is the tests' own output")
+            remedy = f"{allow}\nIf it was edited, rerun every part."
+        raise InputError(f"{which} ran with different code or settings: {differences.describe(refused)}. {remedy}")
     return [f"allowed to differ between the parts: {differences.describe(found)}"] if found else []
 
 

@@ -78,6 +78,8 @@ class Run:
             return
         for job in chain:
             seal = self._read_job(job, chain, blamed)
+        if last.head.conditions and (mixed := last.head.conditions.mixed):
+            self.findings.notes.append(f"{last.label}allowed to differ from the resumed run: {listing(mixed)}")
         if CONTROLLER not in last.files:
             return
         if seal is None:

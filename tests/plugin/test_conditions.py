@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import pytest
 from harness import Project
@@ -220,3 +221,69 @@ def test_a_run_of_the_first_release_can_not_be_resumed(project):
     job.files[CONTROLLER].path.unlink()
     ShardWriter(job.files[CONTROLLER].path, job.head).close()
     project.pytest(f"--potato-shard=1/1 {RESUME}").expect(4, "didn't record its settings")
+
+
+def test_what_a_resume_allowed_is_noted_ever_after(project):
+    resume, note = f"{RESUME} --potato-shard=1/1", "allowed to differ from the resumed run: the variable MODEL"
+    assert note not in project.suite(SUITE).pytest(resume, MODEL="a").out
+    project.pytest(f"{resume} --potato-may-differ=MODEL", MODEL="b").expect(0, note)
+    project.pytest(resume, MODEL="b").expect(0, note)
+    project.command("merge").expect(0, note)
+
+
+def test_a_key_that_is_no_secret_is_compared(project):
+    def run(model, n):
+        secrets = {"LLM_API_KEY": f"word{n}", "MODEL_HUB_KEY": f"a8Fk2Lq9Zx7Bw{n}p", "JUDGE_KEY": f"sk-old{n}"}
+        return project.pytest(RESUME, MODEL_KEY=f"a-model-with-a-long-name-{model}", **secrets)
+
+    project.suite(SUITE)
+    run("good", 1).expect(0)
+    run("good", 2).expect(0, "kept 4")
+    run("bad", 2).expect(4, "variable MODEL_KEY")
+
+
+@pytest.mark.parametrize("how", ["", "-n 1"])
+def test_secrets_of_env_files_and_options_are_not_stored(project, how):
+    secrets = ["a8Fk2Lq9Zx7Bw1p", "Qm4Rt7Yu2Io9Pa3", "Zx5Cv8Bn1Mk6Lj2"]
+    text = " ".join([*secrets, "Hg3Fd6Sa9Wq2Er5"])
+    agent_project(project, SUITE + f"    potato_eval.log_outputs({text!r})\n    raise OSError({text!r})")
+    project.write(".env", f"API_KEY={secrets[0]}\nDB=postgres://me:{secrets[1]}@db/x\n")
+    project.pytest(f"--potato-shard=1/1 --api-key={secrets[2]} {how}")
+    stored = "".join(shard.read_text() for shard in project.shards())
+    assert [word for word in text.split() if word in stored] == ["Hg3Fd6Sa9Wq2Er5"]
+
+
+def test_an_edit_after_a_killed_run_wrote_the_file_stops_a_resume(project):
+    rewrites = "    (HERE / 'prompt.txt').write_text(str(n))\n    if n == 1 and first_time(): die()\n"
+    prompt = project.suite(SUITE + rewrites).write("prompt.txt", "old")
+    project.pytest().expect(-9)
+    written = prompt.stat().st_mtime
+    os.utime(prompt, (time.time() + 1,) * 2)
+    project.pytest(RESUME).expect(4, "file prompt.txt")
+    os.utime(prompt, (written, written))
+    project.pytest(RESUME).expect(0, "kept 1")
+
+
+def test_merge_first_offers_to_allow_what_a_subprocess_may_have_written(project):
+    project.suite(SUITE + "    os.system('echo x >> answers.txt')").write("answers.txt", "x")
+    project.parts(2)
+    project.command("merge").expect(3, "answers.txt. If that is the tests' own output, add --may-differ=answers.txt")
+    project.command("merge --may-differ=answers.txt").expect(0)
+
+
+def test_a_hidden_file_counts_if_the_source_names_it(project):
+    project.suite(SUITE + "    open('.prompts/system.txt').close()")
+    files = [project.write(name, "one") for name in (".prompts/system.txt", ".editor/state.txt")]
+    project.pytest().expect(0)
+    for file in files:
+        file.write_text("two")
+    assert ".editor" not in project.pytest(RESUME).expect(4, "file .prompts/system.txt").out
+
+
+def test_resume_names_a_near_match_and_outlasts_an_interrupted_collection(project):
+    resume = f"{RESUME} --potato-shard=1/1"
+    project.suite(SUITE).suite("if os.getenv('CI_STOP'): raise KeyboardInterrupt", "test_z.py")
+    project.pytest(resume).expect(0)
+    project.pytest(resume, CI_STOP=1).expect(2)
+    project.pytest(resume).expect(0, "kept 4")
+    project.pytest(f"{resume} --potato-experiment=q").expect(0, "another experiment (none, not q)")

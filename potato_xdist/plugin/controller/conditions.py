@@ -12,6 +12,7 @@ from potato_xdist.plugin.controller import startup
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.provenance.files import Project
 from potato_xdist.provenance.survey import Given, Survey
+from potato_xdist.provenance.variables import note_secrets
 from potato_xdist.provenance.writes import WriteLog
 from potato_xdist.settings import Settings
 
@@ -38,6 +39,7 @@ def survey(config: pytest.Config, settings: Settings, plan: Plan, write_log: Pat
     )
     options, ini = _own_settings(config)
     here = config.invocation_params.dir
+    note_secrets(config.rootpath, {here, *(path.parent for path in used)}, vars(config.option))
     given = Given(config.stash[startup.ENVIRONMENT], options, ini, here, settings.may_differ)
     return Survey(project, given, is_part=bool(settings.shard))
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from potato_xdist.errors import UsageError
 from potato_xdist.provenance import differences
 from potato_xdist.provenance.survey import Survey
@@ -24,19 +26,25 @@ class Resumed(NamedTuple):
 def find_resumed(root: Path, head: Head, survey: Survey, notes: list[str]) -> Resumed | None:
     """`head` is that of the job about to start."""
     scan = find_jobs([root] if root.is_dir() else [])
-    candidates = [job for job in scan.jobs.values() if CONTROLLER in job.files and _is_same_part(job.head, head)]
+    # A job that was stopped as it collected has no plan, and replaces nothing.
+    planned = [job for job in scan.jobs.values() if CONTROLLER in job.files and job.head.plan]
+    same_part = [job for job in planned if job.head.part == head.part]
+    candidates = [job for job in same_part if not _other_identity(job.head, head)]
     replaced = {each for job in candidates for each in job.head.follows}
-    candidates = [job for job in candidates if job.id not in replaced and job.head.plan]
+    candidates = [job for job in candidates if job.id not in replaced]
     if not candidates:
         if scan.unreadable:
             raise UsageError(f"can't resume: {next(iter(scan.unreadable.values()))} {_START_OVER}")
+        if others := [_other_identity(job.head, head) for job in sorted(same_part, key=lambda job: -job.head.started)]:
+            nearest = min(others, key=len)
+            notes.append(f"the nearest run to resume had another {' and '.join(nearest)}")
         return None
     part = head.plan and head.plan.part
     # A quick look at a few tests since the big run must not stand in its way.
     last = max(candidates, key=lambda job: (job.plan.part == part, job.head.started))
     if reason := _difference(last.head, head):
         raise UsageError(f"can't resume: {reason}. {_START_OVER}")
-    notes += _check_conditions(last.head, survey)
+    notes += _check_conditions(last, survey)
 
     damage: list[str] = []
     chain = resumed_chain(last, scan, damage)
@@ -58,13 +66,20 @@ def _finished_tests(run: Run, gate: Gate) -> list[str]:
     ]
 
 
-def _is_same_part(earlier: Head, now: Head) -> bool:
-    def identity(head: Head) -> tuple[object, ...]:
+def _other_identity(earlier: Head, now: Head) -> list[str]:
+    """What makes them two runs."""
+
+    def identity(head: Head) -> dict[str, object]:
         run = head.run
         # A run id that was only the commit changes with it, and that must be refused, not taken for a new run.
-        return run.given_id, run.dataset, run.suite, run.parts, head.part
+        return {"run id": run.given_id, "experiment": run.dataset, "suite": run.suite, "number of parts": run.parts}
 
-    return identity(earlier) == identity(now)
+    then = identity(earlier)
+    return [
+        f"{what} ({then[what] or 'none'}, not {value or 'none'})"
+        for what, value in identity(now).items()
+        if then[what] != value
+    ]
 
 
 def _difference(earlier: Head, now: Head) -> str | None:
@@ -82,17 +97,21 @@ def _difference(earlier: Head, now: Head) -> str | None:
     return None
 
 
-def _check_conditions(earlier: Head, survey: Survey) -> list[str]:
+def _check_conditions(job: StoredJob, survey: Survey) -> list[str]:
     """Raise if the code or the settings have changed. Return notes."""
-    if not earlier.conditions:
+    earlier = job.head.conditions
+    if not earlier:
         raise UsageError(f"can't resume: potato-xdist 0.1 began the run, and didn't record its settings. {_START_OVER}")
-    found = differences.since(earlier.conditions, survey.conditions, survey.source())
+    last_alive = max(shard.path.stat().st_mtime for shard in job.files.values())
+    edited = survey.edited_after(last_alive) if earlier.place == survey.conditions.place else set()
+    then, now = (replace(each, written=[*set(each.written) - edited]) for each in (earlier, survey.conditions))
+    found = differences.since(then, now, survey.source())
     if refused := differences.not_allowed(found, survey.conditions.may_differ):
         raise UsageError(
             f"can't resume: the code or settings have changed: {differences.describe(refused)}. {_START_OVER} "
             + differences.how_to_allow(refused, "--potato-may-differ")
         )
-    notes = [f"allowed to differ from the resumed run: {differences.describe(found)}"] if found else []
+    survey.conditions.mixed = sorted({*earlier.mixed, *map(str, found)})
     if not survey.conditions.is_whole:
-        notes.append("too many files to compare them all with the resumed run's; commit the project's files to git")
-    return notes
+        return ["too many files to compare them all with the resumed run's; commit the project's files to git"]
+    return []

@@ -18,6 +18,7 @@ from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.messages import Ticket
 from potato_xdist.plugin.worker import outcomes, surrogates
 from potato_xdist.plugin.worker.selection import Selection, parameters
+from potato_xdist.provenance.variables import note_secrets
 from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import Journal
@@ -56,6 +57,8 @@ class _Relay:
 
 class Recorder:
     def __init__(self, session: pytest.Session, selection: Selection, ticket: Ticket, channel: Channel) -> None:
+        folders = {session.startpath, *(path.parent for path in {item.path for item in session.items})}
+        note_secrets(session.config.rootpath, folders, vars(session.config.option))
         self.selection = selection
         self._outcomes = outcomes.Outcomes(selection.cases)
         self._session = session
