@@ -70,6 +70,7 @@ class Settings:
     may_differ: Sequence[str] = ()
     repeat: int | None = None
     concurrency: int | None = None
+    threads: bool = False
     durations: str | None = None
 
     @classmethod
@@ -197,7 +198,9 @@ OPTIONS = (
            "a variable, option, package or file (globs work) that may differ in a resumed job or between parts; "
            "repeatable", "parts", repeatable=True),
     Option("repeat", "N", parse_count, "5", "run N trials of each eval case", "job"),
-    Option("concurrency", "N", parse_count, "32", "keep up to N eval cases in flight, over all workers", "job"),
+    Option("concurrency", "N", parse_count, "32", "keep up to N eval cases in flight, each in a worker", "job"),
+    Option("threads", "", _switch, "true",
+           "with --potato-concurrency: overlap thread-safe cases in one process, and not in workers", "job"),
     Option("durations", "PATH", str, ".test_durations",
            "timings to balance by: an experiment record or pytest-split's file", "job", is_path=True),
 )

@@ -3,19 +3,23 @@
 import os
 import sys
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from potato_xdist.plugin import markers, options, potato_compat
+from potato_xdist.plugin import forking, markers, options, potato_compat
 from potato_xdist.plugin.channel import CHANNEL, Channel, LocalChannel, WorkerChannel
-from potato_xdist.plugin.controller import startup
+from potato_xdist.plugin.controller import engine, startup
 from potato_xdist.plugin.controller.launch import Launch
 from potato_xdist.plugin.controller.plugin import ControllerPlugin
 from potato_xdist.plugin.worker.plugin import WorkerPlugin
 
+if TYPE_CHECKING:
+    from potato_xdist.plugin.forking.child import Fork
+
 # Quoted, or typing's cache would keep our module, and through its loader every report, alive into Python's shutdown.
 _WORKER: "pytest.StashKey[WorkerPlugin]" = pytest.StashKey()
+_FORK: "pytest.StashKey[Fork]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -25,10 +29,16 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, Any]:
     startup.note_environment(early_config)
+    if fork := forking.this_fork:
+        forking.this_fork = None  # a run nested in a test is not this worker
+        early_config.stash[_FORK] = fork
+        fork.begin(early_config)
     # A worker can't yet be told from a run that is nested in one, so both wait for pytest_configure.
     if "PYTEST_XDIST_WORKER" in os.environ:
         return (yield)
-    launch = _begin(early_config, is_early=True)
+    settings = options.peek(early_config, is_early=True)
+    engine.fork_template(early_config, settings)
+    launch = Launch.of(early_config).begin(settings)
     try:
         return (yield)
     except BaseException as error:
@@ -42,6 +52,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     startup.note_options(config)
+    if not hasattr(config, "workerinput"):
+        engine.turn_on_xdist(config, options.peek(config, is_early=False))
     launch = Launch.of(config)
     try:
         status = yield
@@ -54,13 +66,6 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
         launch.release()
 
 
-def _begin(config: pytest.Config, is_early: bool) -> Launch:
-    launch = Launch.of(config)
-    if settings := options.peek(config, is_early):
-        launch.begin(settings)
-    return launch
-
-
 def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(potato_compat.stand_down)
     config.addinivalue_line("markers", markers.HELP)
@@ -71,11 +76,11 @@ def pytest_configure(config: pytest.Config) -> None:
             return
         channel: Channel = WorkerChannel(workerinput)
     else:
-        launch = _begin(config, is_early=False)
+        launch = Launch.of(config).begin(options.peek(config, is_early=False))
         controller = ControllerPlugin(config, options.load(config, launch.removed_reports), launch)
         config.pluginmanager.register(controller, "potato_xdist.controller")
         channel = LocalChannel(controller.settings, controller.answer)
-    config.stash[_WORKER] = worker = WorkerPlugin(config, channel)
+    config.stash[_WORKER] = worker = WorkerPlugin(config, channel, config.stash.get(_FORK, None))
     config.pluginmanager.register(worker, "potato_xdist.worker")
 
 

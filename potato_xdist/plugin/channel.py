@@ -1,4 +1,4 @@
-"""A channel of our own between the xdist controller and each worker. Only plain JSON and bytes travel on it."""
+"""A channel of our own between the controller and each process that runs tests. It carries `messages`."""
 
 import json
 import queue
@@ -7,15 +7,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from potato_xdist.errors import PotatoError, WriteError
+from potato_xdist.errors import WriteError
 from potato_xdist.settings import Gate, Settings
 
-CHANNEL = "potato_xdist"  # its key in `workerinput`
-_PUSHED = 0  # in place of a request's number
+if TYPE_CHECKING:  # an idle plugin sends no message, and must not pay for the import
+    from potato_xdist.plugin.messages import Reply, Request, Work
 
-Answer = Callable[["ControllerChannel | LocalChannel", str, Any], Any]
+CHANNEL = "potato_xdist"  # its key in `workerinput`
+_UNNUMBERED = 0  # in place of a request's number, where no reply is awaited
+
+_R = TypeVar("_R")
+Answer = Callable[["Peer", "Request"], "Reply"]
 
 
 class LocalChannel:
@@ -28,8 +32,11 @@ class LocalChannel:
         self.settings = settings
         self._answer = answer
 
-    def ask(self, verb: str, payload: Any) -> Any:
-        return self._answer(self, verb, payload)
+    def ask(self, request: "Request", kind: type[_R]) -> _R:
+        return _expected(self._answer(self, request), kind)
+
+    def tell(self, request: "Request") -> None:
+        self._answer(self, request)
 
 
 class ControllerChannel:
@@ -45,19 +52,19 @@ class ControllerChannel:
         # A remote worker has an environment of its own, so it must not work the settings out for itself.
         node.workerinput[CHANNEL] = (self._channel, json.dumps(asdict(settings)))
 
-    def push(self, verb: str, payload: Any = None) -> None:
-        self._send((_PUSHED, verb, payload))
+    def send(self, message: "Reply", number: int = _UNNUMBERED) -> None:
+        from potato_xdist.plugin.messages import pack
 
-    def _receive(self, message: tuple[int, str, Any]) -> None:
-        number, verb, payload = message
-        try:
-            self._send((number, "", self._answer(self, verb, payload)))
-        except PotatoError as error:
-            self._send((number, "error", json.dumps(str(error))))
-
-    def _send(self, message: tuple[int, str, Any]) -> None:
         with suppress(OSError):  # the worker is gone, which xdist reports
-            self._channel.send(message)
+            self._channel.send((number, pack(message)))
+
+    def _receive(self, message: tuple[int, str]) -> None:
+        from potato_xdist.plugin.messages import unpack_request
+
+        number, request = message
+        reply = self._answer(self, unpack_request(request))
+        if number != _UNNUMBERED:
+            self.send(reply, number)
 
 
 class WorkerChannel:
@@ -67,35 +74,51 @@ class WorkerChannel:
         self._channel, settings = workerinput.pop(CHANNEL)
         fields = json.loads(settings)
         self.settings = Settings(**{**fields, "gate": Gate(**fields["gate"])})
-        self.listeners: dict[str, Callable[[Any], None]] = {}
-        self._replies: queue.SimpleQueue[tuple[int, str, Any] | None] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[Work | None] = queue.SimpleQueue()  # None once there will be no more
+        self._replies: queue.SimpleQueue[tuple[int, Reply] | None] = queue.SimpleQueue()
         self._numbers = count(1)
         self._lock = threading.Lock()
-        self._is_closed = False
         self._channel.setcallback(self._receive, endmarker=None)
 
-    def ask(self, verb: str, payload: Any) -> Any:
+    def ask(self, request: "Request", kind: type[_R]) -> _R:
         __tracebackhide__ = True
         with self._lock:
-            number = next(self._numbers)
-            try:
-                self._channel.send((number, verb, payload))
-            except OSError:
-                self._is_closed = True
+            self.tell(request, number := next(self._numbers))
             # A reply with another number answers a request that a time-out interrupted.
-            while not self._is_closed and (reply := self._replies.get()):
-                if reply[0] == number and reply[1]:
-                    raise WriteError(json.loads(reply[2]))
+            while reply := self._replies.get():
                 if reply[0] == number:
-                    return reply[2]
-            self._is_closed = True
+                    return _expected(reply[1], kind)
+            self._replies.put(None)
             raise WriteError("the xdist controller is gone. Rerun with --potato-resume.")
 
-    def _receive(self, message: tuple[int, str, Any] | None) -> None:
-        if message is None or message[0] != _PUSHED:
-            self._replies.put(message)
-        elif listener := self.listeners.get(message[1]):
-            listener(message[2])
+    def tell(self, request: "Request", number: int = _UNNUMBERED) -> None:
+        from potato_xdist.plugin.messages import pack
+
+        try:
+            self._channel.send((number, pack(request)))
+        except OSError:
+            self._receive(None)
+
+    def _receive(self, message: tuple[int, str] | None) -> None:
+        if message is None:
+            self._replies.put(None)
+            self.inbox.put(None)
+            return
+        from potato_xdist.plugin.messages import Work, unpack_reply
+
+        reply = unpack_reply(message[1])
+        if isinstance(reply, Work):
+            self.inbox.put(reply)
+        else:
+            self._replies.put((message[0], reply))
+
+
+def _expected(reply: Any, kind: type[_R]) -> _R:
+    """Any other reply is a refusal."""
+    __tracebackhide__ = True
+    if not isinstance(reply, kind):
+        raise WriteError(reply.reason)
+    return reply
 
 
 Channel = LocalChannel | WorkerChannel  # as a process that runs tests sees it

@@ -1,7 +1,7 @@
-"""What a process that has collected tests tells the controller, and the controller's reply."""
+"""What the processes that run tests and the controller say to each other."""
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -16,16 +16,17 @@ class SchedulingHint(NamedTuple):
     fixture_group: int  # neighbours that share their wide fixtures; to sort within one rebuilds none
     seconds: float
     may_move: bool
+    is_case: bool
     limit: int  # of cases in flight, or 0
-    overlaps: bool
-    group: str
+    overlaps: bool  # with others, in one process
+    xdist_group: str
 
     @property
     def rank(self) -> tuple[int, float]:
         return self.fixture_group, -self.seconds if self.may_move else 0.0
 
 
-class Plan(Struct, tag=True):
+class Plan(Struct):
     """All that the controller, which collects nothing, needs to know of the tests."""
 
     digests: PlanDigests
@@ -39,42 +40,93 @@ class Plan(Struct, tag=True):
     import_paths: list[str] = []  # outside the rootdir
     skipped_modules: list[str] = []
     hints: dict[str, SchedulingHint] = {}
-    obstacles: str = ""  # why some cases can't overlap
 
     @property
     def is_limited(self) -> bool:
         return any(hint.limit for hint in self.hints.values())
 
 
-class Ticket(Struct, tag=True):
+class _Message(Struct, tag=True):
+    pass
+
+
+class Collected(_Message):
+    """A process has collected the tests. The reply is `Welcome`."""
+
+    doubt: str | None = None  # why this forked worker may differ from an ordinary one
+
+
+class Welcome(_Message):
+    timings: dict[str, float]
+    wants_plan: bool  # one plan is enough, as every process collects the same
+
+
+class Selected(_Message):
+    """A process has picked this job's tests. The reply is `Ticket`."""
+
+    plan: Plan | None
+
+
+class Ticket(_Message):
     """What a process needs to run its tests."""
 
     kept: list[str] = []  # tests that a resumed job has finished
     shard: tuple[str, Head] | None = None  # the path and head of its shard, unless the controller writes that
     write_log: str | None = None  # where a worker notes the files that its tests write
+    is_scheduled: bool = False  # by us, and not by xdist
 
 
-class Refusal(Struct, tag=True):
-    """In place of a plan or a ticket: why no test may run."""
+class Refusal(_Message):
+    """Either way, in place of any other message: why the run can't go on."""
 
     reason: str
 
 
+class Append(_Message):
+    """A line for the shard of a worker that may not see the controller's disk. The reply is `Appended`."""
+
+    line: bytes
+
+
+class Appended(_Message):
+    offset: int = 0
+
+
+class Gap(_Message):
+    """A reason why the run is incomplete."""
+
+    reason: str
+
+
+class WantsWork(_Message):
+    """A worker's last test is ending. `Work` follows."""
+
+
+class WantsSlot(_Message):
+    """A worker is ready for work that `needs_slot`. That `Work` comes again when the limits allow it."""
+
+
+class Work(_Message):
+    tests: list[int]  # as indexes into the collection; none if the worker is done
+    needs_slot: bool = False
+    width: int = 1  # how many may be in flight in its threads
+    alone: list[int] = []  # were in flight when a worker died, so they overlap with no other
+
+
+Request = Collected | Selected | Refusal | Append | Gap | WantsWork | WantsSlot
+Reply = Welcome | Ticket | Refusal | Appended | Work | None
+
+
 # These use `json`, as msgspec's own encoder refuses the lone surrogates that paths and node ids can hold.
-def pack(message: Plan | Ticket | Refusal | None) -> str:
+def pack(message: Request | Reply) -> str:
     return json.dumps(msgspec.to_builtins(message))
 
 
-def unpack_plan(text: str) -> Plan | Refusal | None:
-    """None stands for a session that calls no test."""
-    plan: Plan | Refusal | None = _unpack(text, Plan | Refusal | None)
-    return plan
+def unpack_request(text: str) -> Request:
+    request: Request = msgspec.convert(json.loads(text), Request)
+    return request
 
 
-def unpack_ticket(text: str) -> Ticket | Refusal:
-    ticket: Ticket | Refusal = _unpack(text, Ticket | Refusal)
-    return ticket
-
-
-def _unpack(text: str, kind: Any) -> Any:
-    return msgspec.convert(json.loads(text), kind)
+def unpack_reply(text: str) -> Reply:
+    reply: Reply = msgspec.convert(json.loads(text), Reply)
+    return reply

@@ -1,7 +1,10 @@
-"""Every name that we take from pytest though it is not public. test_pytest_compat.py guards each."""
+"""Every name that we take from pytest or Python though it is not public. test_pytest_compat.py guards each."""
 
+import atexit
 import inspect
 import logging
+import sys
+import threading
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
@@ -89,6 +92,23 @@ def log_level(config: pytest.Config) -> int | None:
     return plugin.log_level if plugin else None
 
 
-def xdist_session(config: pytest.Config) -> Any:
-    """Its `sched` can be replaced until a collection reaches it. The public hook runs before any mark is known."""
-    return config.pluginmanager.get_plugin("dsession")
+def tear_down_all_but(session: pytest.Session, nextitem: pytest.Item | None) -> None:
+    """Tear down the fixtures that the next test doesn't share."""
+    __tracebackhide__ = True
+    session._setupstate.teardown_exact(nextitem)
+
+
+def assertion_hook(config: pytest.Config) -> object:
+    """The import finder that rewrites asserts."""
+    return config.pluginmanager.rewrite_hook
+
+
+def warning_filters(config: pytest.Config) -> list[str]:
+    """As they were given, before `config.option` is filled."""
+    return [*sys.warnoptions, *config.getini("filterwarnings"), *(config.known_args_namespace.pythonwarnings or ())]
+
+
+def run_exit_handlers() -> None:
+    """What Python does as it exits: wait for threads, then call what `atexit` was given."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()

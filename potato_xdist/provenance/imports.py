@@ -21,18 +21,24 @@ def is_own(path: str) -> bool:
     return not is_installed and not (path + os.sep).startswith(_foreign_folders())
 
 
-def own_code(root: Path) -> tuple[list[str], list[str]]:
-    """The files imported so far, and the folders outside `root` from which more may be."""
-    files = set()
-    # `python -m` puts the working folder on the path, whatever else is in there.
-    folders = {os.path.abspath(entry) for entry in sys.path} - {os.getcwd()}
+def own_modules() -> dict[str, str]:
+    """The file of each that is imported, by its name."""
+    found = {}
     for name, module in list(sys.modules.items()):
         with suppress(AttributeError, KeyError, TypeError):
             path = object.__getattribute__(module, "__dict__")["__file__"]  # getattr would wake a lazy module
-            if is_own(path) and not name.startswith(("__", "sitecustomize")):
-                files.add(path := os.path.abspath(path))
-                if "." not in name:
-                    folders.add(os.path.dirname(path.removesuffix(f"{os.sep}__init__.py")))
+            if is_own(path) and not name.startswith(("__", "sitecustomize")) and os.path.isfile(path):
+                found[name] = os.path.abspath(path)
+    return found
+
+
+def own_code(root: Path) -> tuple[list[str], list[str]]:
+    """The files imported so far, and the folders outside `root` from which more may be."""
+    files = own_modules()
+    # `python -m` puts the working folder on the path, whatever else is in there.
+    folders = {os.path.abspath(entry) for entry in sys.path} - {os.getcwd()}
+    packages = (path.removesuffix(f"{os.sep}__init__.py") for name, path in files.items() if "." not in name)
+    folders.update(map(os.path.dirname, packages))
     outside = [Path(each) for each in folders if is_own(each) and not Path(each).is_relative_to(root)]
     wanted = (each for each in outside if os.path.isdir(each) and not os.path.isdir(each / _OURS.name))
-    return sorted(files), sorted(map(str, wanted), reverse=True)  # inner folders first
+    return sorted(set(files.values())), sorted(map(str, wanted), reverse=True)  # inner folders first

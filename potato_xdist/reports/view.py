@@ -88,7 +88,7 @@ def score_rows(summary: Summary) -> list[list[str]]:
         else:
             rows.append([key["key"], number(key["mean"]), *estimate, "", ""])
     for check in left:
-        has_zeros = check["name"] == check["key"] and not check["is_mean"]
+        has_zeros = check["name"] == check["key"] and not check["is_mean"] and check["actual"] is not None
         name = check["name"] + " (missing as 0)" * has_zeros
         rows.append([name, check["shown"], "", "", check["requirement"], status(check, summary)])
     return rows

@@ -197,4 +197,6 @@ def test_a_suite_may_wrap_the_fixture(project):
         return potato_eval
     def test_it(potato_eval): pass
     """)
-    project.pytest("--potato-threshold wrapped=1 --potato-concurrency 2").expect(0, "could not overlap")
+    project.pytest("--potato-threshold wrapped=1 --potato-threads --potato-concurrency 2").expect(
+        0, "could not overlap"
+    )

@@ -14,9 +14,6 @@ def pytest_generate_tests(metafunc):
     (call,) = pytest_compat.planned_calls(metafunc)
     assert (call.params, call.marks) == ({"n": 1}, [])
     assert pytest_compat.planned_calls(metafunc) is pytest_compat.planned_calls(metafunc)
-
-def pytest_xdist_node_collection_finished(node):
-    assert pytest_compat.xdist_session(node.config).sched.nodes == [node]
 """
 SUITE = """
 import logging

@@ -53,11 +53,15 @@ MEET = f"wait(begun(int(os.environ['MEET'])))\ntime.sleep(0.02)\n{SCORE}"
     [("", 5), ("-n 2", 5), ("-n 3", 2), ("-n 2", 1), ("-n 2 --dist worksteal", 4), ("--potato-shard 1/1", 3)],
 )
 def test_a_job_reaches_its_limit_and_never_passes_it(project, how, limit):
-    project.suite(cases(MEET)).pytest(f"{how} --potato-concurrency {limit}", MEET=limit).expect(0, "12 passed", "0.500")
+    project.suite(cases(MEET)).pytest(f"{how} --potato-threads --potato-concurrency {limit}", MEET=limit).expect(
+        0, "12 passed", "0.500"
+    )
     assert (peak(project), starts(project)) == (limit, list(range(12)))
 
 
-@pytest.mark.parametrize(("option", "limit"), [("-n 2", 3), ("--potato-concurrency 2", 2), ("-n 2 --dist loadfile", 2)])
+@pytest.mark.parametrize(
+    ("option", "limit"), [("--potato-threads -n 2", 3), ("--potato-threads --potato-concurrency 2", 2), ("-n 2", 2)]
+)
 def test_the_marker_sets_a_limit_and_the_option_caps_it(project, option, limit):
     project.suite("pytestmark = pytest.mark.potato_eval(concurrency=3)" + cases(MEET)).pytest(
         option, MEET=limit
@@ -67,7 +71,7 @@ def test_the_marker_sets_a_limit_and_the_option_caps_it(project, option, limit):
 
 def test_a_slow_case_holds_no_other_back_and_the_result_is_the_same(project):
     project.suite(cases(f"if n == 0: wait(begun(int(os.environ['MEET'])))\n{SCORE}\nassert n != 4"))
-    project.pytest(f"{RECORD} --potato-concurrency 2", MEET=12).expect(1, "1 failed, 11 passed")
+    project.pytest(f"{RECORD} --potato-threads --potato-concurrency 2", MEET=12).expect(1, "1 failed, 11 passed")
     project.pytest(RECORD, MEET=1).expect(1)
     assert comparable(project.records()[0]) == comparable(project.record())
 
@@ -85,7 +89,9 @@ async def loop(): return asyncio.get_running_loop()
     body = (
         f"await await_(begun(4))\nassert (asyncio.get_running_loop() is loop) == {scope == 'module'}\n{SCORE}\nassert n"
     )
-    done = project.suite(fixture + cases(body, head=head)).pytest(f"-p asyncio {how} --potato-concurrency 4")
+    done = project.suite(fixture + cases(body, head=head)).pytest(
+        f"-p asyncio {how} --potato-threads --potato-concurrency 4"
+    )
     done.expect(1, "1 failed, 11 passed", "assert 0")
     assert (peak(project), starts(project)) == (4, list(range(12)))
 
@@ -106,7 +112,7 @@ class TestAgent:
             time.sleep(0.01 * n)
             assert potato_eval.test_id.endswith(f"[{{server[0]}}-{{n}}]")
 """)  # noqa: E501
-    project.pytest("--potato-concurrency 8").expect(0, "6 passed, 4 skipped, 2 xfailed")
+    project.pytest("--potato-threads --potato-concurrency 8").expect(0, "6 passed, 4 skipped, 2 xfailed")
     assert (peak(project), starts(project)) == (3, [0, 0, 1, 1, 5, 5])
 
 
@@ -130,7 +136,7 @@ def test_string(n): work(9)
         "mock.patch",
         "conftest.py",
     ]
-    project.pytest("--potato-concurrency 8").expect(0, "4 passed, 4 skipped", *reasons)
+    project.pytest("--potato-threads --potato-concurrency 8").expect(0, "4 passed, 4 skipped", *reasons)
     assert (peak(project), starts(project)) == (1, [0, 0, 1, 1])
 
 
@@ -144,7 +150,7 @@ if n == 2: pytest.skip("two")
 if n == 3: raise KeyError("three")
 if n == 4: pytest.xfail("four")
 assert n != 5, 'five'"""
-    options = f"{how} {RECORD} --potato-concurrency 6 --log-level INFO --junitxml=out.xml -o junit_logging=all"
+    options = f"{how} {RECORD} --potato-threads --potato-concurrency 6 --log-level INFO --junitxml=out.xml -o junit_logging=all"
     project.suite(cases(body, 6)).pytest(options).expect(1, "KeyError: 'three'", "AssertionError: five")
     assert list(project.outcomes().values()) == ["passed", "passed", "skipped", "errored", "xfailed", "failed"]
     for test in ElementTree.parse(project.path / "out.xml").iter("testcase"):
@@ -157,14 +163,14 @@ assert n != 5, 'five'"""
 
 def test_exitfirst_starts_nothing_new(project):
     body = f"wait(begun(3))\nassert n != 2\nwait(lambda: '-2' in calls())\ntime.sleep(0.2)\n{SCORE}"
-    project.suite(cases(body)).pytest("-x --potato-concurrency 3").expect(1, "only 3 of 12 tests ran")
+    project.suite(cases(body)).pytest("-x --potato-threads --potato-concurrency 3").expect(1, "only 3 of 12 tests ran")
     assert starts(project) == [0, 1, 2]
 
 
 def test_exitfirst_stops_the_other_workers(project):
-    project.suite(cases("assert n\ntime.sleep(0.5)", 60)).pytest("-x -n 2 --potato-concurrency 4").expect(
-        2, "INCOMPLETE"
-    )
+    project.suite(cases("assert n\ntime.sleep(0.5)", 60)).pytest(
+        "-x -n 2 --potato-threads --potato-concurrency 4"
+    ).expect(2, "INCOMPLETE")
     assert len(starts(project)) < 20
 
 
@@ -174,7 +180,7 @@ def test_ctrl_c_starts_nothing_new_and_resume_finishes(project, loop):
     arguments = "loop_scope='module'" if loop == "module" else ""
     head = f"@pytest.mark.asyncio({arguments})\nasync def test_case(potato_eval, n):"
     project.suite(cases(f"await await_({go})\n{SCORE}", head=head) if loop else cases(f"wait({go})\n{SCORE}"))
-    process = project.start("-p asyncio --potato-concurrency 3")
+    process = project.start("-p asyncio --potato-threads --potato-concurrency 3")
     wait_until(lambda: len(project.calls()) == 3)
     process.send_signal(signal.SIGINT)
     if not loop:
@@ -184,7 +190,7 @@ def test_ctrl_c_starts_nothing_new_and_resume_finishes(project, loop):
     assert (done.code, starts(project)) == (2, [0, 1, 2])
     assert f"only {0 if loop else 3} of 12 tests ran" in done.out
     project.write("go.log", "")
-    project.pytest("-p asyncio --potato-concurrency 3 --potato-resume").expect(0, "12 of 12")
+    project.pytest("-p asyncio --potato-threads --potato-concurrency 3 --potato-resume").expect(0, "12 of 12")
     assert len(starts(project)) == (15 if loop else 12)
 
 
@@ -194,7 +200,7 @@ if n == 7 and (first_time() or os.environ.get('ALWAYS')): die()"""
 
 
 def test_a_kill_blames_no_case_in_flight_and_resume_reruns_none_that_ended(project):
-    options = f"{RECORD} --potato-shard 1/1 --potato-concurrency 3"
+    options = f"{RECORD} --potato-shard 1/1 --potato-threads --potato-concurrency 3"
     project.suite(cases(KILLS)).pytest(options).expect(-9)
     project.command("merge").expect(3, "12 eval cases: 5 passed, 7 not run", "8 of 12")
     project.pytest(f"{options} --potato-resume").expect(0, "12 passed")
@@ -202,7 +208,7 @@ def test_a_kill_blames_no_case_in_flight_and_resume_reruns_none_that_ended(proje
 
 
 def test_a_case_that_kills_its_worker_is_found_by_running_alone(project):
-    project.suite(cases(KILLS)).pytest(f"{RECORD} -n 1 --potato-concurrency 3", ALWAYS=1).expect(
+    project.suite(cases(KILLS)).pytest(f"{RECORD} -n 1 --potato-threads --potato-concurrency 3", ALWAYS=1).expect(
         1, "11 passed, 1 crashed"
     )
     assert project.outcomes()["test_case[7]"] == "crashed"
@@ -215,7 +221,9 @@ def test_a_timeout_runs_from_each_bodys_own_start(project, method, is_async):
     sleep = "await asyncio.sleep" if is_async else "time.sleep"
     head = "@pytest.mark.asyncio\nasync " * is_async + "def test_case(potato_eval, n):"
     project.suite(cases(f"{SCORE}\n{sleep}([0.7, 1.5, 60, 0][n])\npotato_eval.log_feedback('late', 1)", 4, head))
-    options = f"-p asyncio -p timeout --timeout 1 --timeout-method {method} {RECORD} --potato-concurrency 4"
+    options = (
+        f"-p asyncio -p timeout --timeout 1 --timeout-method {method} {RECORD} --potato-threads --potato-concurrency 4"
+    )
     project.pytest(options).expect(1, "Timeout (>1.0s)", "2 of 4")
     assert list(project.outcomes().values()) == ["passed", "errored", "errored", "passed"]
 
@@ -224,23 +232,29 @@ def test_a_retry_runs_the_body_again_and_counts_alone(project):
     project.suite(
         cases(f"potato_eval.log_feedback('again', not first_time(n))\n{SCORE}\nassert calls().count(f'+{{n}}') > n % 2")
     )
-    done = project.pytest(f"-p rerunfailures --reruns 1 -x {RECORD} --potato-concurrency 3").expect(0, "6 retries")
+    done = project.pytest(f"-p rerunfailures --reruns 1 -x {RECORD} --potato-threads --potato-concurrency 3").expect(
+        0, "6 retries"
+    )
     assert project.record()["aggregate_scores"] == {"again": 0.5, "correct": 0.5}, done.out
     assert peak(project) <= 3
 
 
 def test_the_longest_cases_start_first_once_their_times_are_known(project):
-    project.suite(cases("time.sleep(0.2 if n == 7 else 0.01)", 8)).pytest("--potato-concurrency 2").expect(0)
+    project.suite(cases("time.sleep(0.2 if n == 7 else 0.01)", 8)).pytest(
+        "--potato-threads --potato-concurrency 2"
+    ).expect(0)
     assert "test_suite.py::test_case[7]" in json.loads(
         (project.path / ".pytest_cache/v/potato-xdist/timings").read_text()
     )
     for option, is_early in (("", True), ("--ff", False)):
         (project.path / "calls.log").unlink()
-        project.pytest(f"--potato-concurrency 2 {option}").expect(0)
+        project.pytest(f"--potato-threads --potato-concurrency 2 {option}").expect(0)
         assert ("+7" in [call for call in project.calls() if call[0] == "+"][:3]) == is_early
 
 
 def test_workers_that_relay_their_shards_overlap_too(project):
     workers = "--dist load --tx 2*popen//chdir=."
-    project.suite(cases(MEET)).pytest(f"{workers} --potato-concurrency 6", MEET=6).expect(0, "12 of 12")
+    project.suite(cases(MEET)).pytest(f"{workers} --potato-threads --potato-concurrency 6", MEET=6).expect(
+        0, "12 of 12"
+    )
     assert peak(project) == 6

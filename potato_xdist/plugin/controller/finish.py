@@ -36,7 +36,7 @@ def end_session(
     is_green = is_excused = False
     try:
         job = job or Job(session.config, settings, None, start_marks)
-        monitor = monitor or Monitor(session, job, {})
+        monitor = monitor or Monitor(session, job)
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
         timings.remember(session.config, monitor.seconds, job.name)

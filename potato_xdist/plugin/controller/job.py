@@ -54,9 +54,7 @@ class Job:
         self.id = secrets.token_hex(6)
         self.notes: list[str] = plan.notes if plan else []
         self.hints = plan.hints if plan else {}
-        label = "part {}/{}: ".format(*settings.shard) if settings.shard else ""
-        if plan and plan.obstacles:
-            self.notes.append(label + escape_surrogates(plan.obstacles))
+        self._label = label = "part {}/{}: ".format(*settings.shard) if settings.shard else ""
         self.gaps: list[str] = []
         self.writers: set[str] = set()  # the workers that must have a shard
         self._dead: set[str] = set()
@@ -128,11 +126,18 @@ class Job:
         """A test's name in the shards."""
         return escape_surrogates(self.plan.aliases.get(nodeid, nodeid) if self.plan else nodeid)
 
-    def ticket(self, peer: Peer) -> Ticket:
-        shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
+    @property
+    def cases_to_run(self) -> int:
+        return len({case.test for case in self.plan.cases}.difference(self.kept)) if self.plan else 0
+
+    def ticket(self, peer: Peer, is_scheduled: bool) -> Ticket:
         if not peer.shares_disk:
-            return Ticket(self.kept)
-        return Ticket(self.kept, shard, str(self._write_log) if self._write_log else None)
+            return Ticket(self.kept, is_scheduled=is_scheduled)
+        shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
+        return Ticket(self.kept, shard, str(self._write_log) if self._write_log else None, is_scheduled)
+
+    def add_notes(self, notes: list[str]) -> None:
+        self.notes += (self._label + escape_surrogates(note) for note in notes)
 
     def relay(self, role: str, line: bytes) -> int:
         with self._lock:

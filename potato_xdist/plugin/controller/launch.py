@@ -36,10 +36,10 @@ class Launch:
             config.stash[_KEY] = cls(config)
         return config.stash[_KEY]
 
-    def begin(self, settings: Settings) -> None:
+    def begin(self, settings: Settings | None) -> "Launch":
         """Called again once pytest is configured, as a conftest.py may have changed the settings."""
-        if settings == self._settings:
-            return
+        if not settings or settings == self._settings:
+            return self
         self._settings = settings
         if settings.wants_a_run:
             self.guard_exit()
@@ -51,6 +51,7 @@ class Launch:
             from potato_xdist.plugin.controller.start_mark import leave_start_mark
 
             self.start_marks += leave_start_mark(self._root, settings)
+        return self
 
     def guard_exit(self) -> None:
         """From now on, this process exits with 0 only if the run has passed."""

@@ -1,26 +1,21 @@
 """In the controller: follows pytest's reports and the workers' deaths while a job runs."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.channel import ControllerChannel
 from potato_xdist.plugin.controller.job import Job
-from potato_xdist.text import escape_surrogates
 
 
 class Monitor:
-    def __init__(self, session: pytest.Session, job: Job, channels: Mapping[str, ControllerChannel]) -> None:
+    def __init__(self, session: pytest.Session, job: Job) -> None:
         self.failures: list[tuple[str, str | None]] = []  # node id and phase
         self.seconds: dict[str, float] = {}  # of each test's call, by node id
         self.interruption = ""
-        self._maxfail = session.config.getoption("maxfail")
         self._session = session
         self._explained = 0  # the most that pytest's count of failures can be, by the reports so far
         self._has_other_failures = False
         self._job = job
-        self._channels = channels
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -31,8 +26,6 @@ class Monitor:
             self.failures = [failure for failure in self.failures if failure[0] != report.nodeid]
         elif is_failure:
             self.failures.append((report.nodeid, report.when))
-            if len(self.failures) == self._maxfail:
-                self._stop_workers(f"stopping after {self._maxfail} failures")
         if report.when == "call":
             self.seconds[report.nodeid] = report.duration
         elif report.when == "teardown" and (node := getattr(report, "node", None)):
@@ -44,7 +37,6 @@ class Monitor:
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interruption = str(excinfo.value) or "interrupted"
-        self._stop_workers(self.interruption)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
@@ -54,8 +46,3 @@ class Monitor:
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str) -> None:
         self._job.blame(crashitem)
-
-    def _stop_workers(self, reason: str) -> None:
-        """xdist would let each of them finish its queue, which for cases that overlap is all of its work."""
-        for channel in self._channels.values():
-            channel.push("stop", escape_surrogates(reason))

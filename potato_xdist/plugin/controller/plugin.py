@@ -1,6 +1,5 @@
-"""In the process that the user started: starts a job if there is any work for us, and ends it."""
+"""Starts a job if there is any work for us, answers the processes that run its tests, and ends it."""
 
-import json
 import sys
 import threading
 import traceback
@@ -10,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from potato_xdist.errors import PotatoError
-from potato_xdist.plugin import pytest_compat
+from potato_xdist.errors import PotatoError, UsageError
 from potato_xdist.plugin.channel import ControllerChannel, LocalChannel, Peer
-from potato_xdist.plugin.controller import timings
+from potato_xdist.plugin.controller import engine, timings
 from potato_xdist.plugin.controller.launch import Launch
 from potato_xdist.plugin.options import is_dry
 from potato_xdist.settings import Settings
@@ -22,7 +20,9 @@ from potato_xdist.text import escape_lines_for_terminal
 if TYPE_CHECKING:
     from potato_xdist.plugin.controller.job import Job
     from potato_xdist.plugin.controller.monitor import Monitor
-    from potato_xdist.plugin.messages import Plan
+    from potato_xdist.plugin.controller.pool import Pool
+    from potato_xdist.plugin.controller.scheduler import Scheduler
+    from potato_xdist.plugin.messages import Collected, Plan, Reply, Request, Ticket, Welcome
 
 
 class ControllerPlugin:
@@ -33,52 +33,91 @@ class ControllerPlugin:
         self._channels: dict[str, ControllerChannel] = {}
         self._job: Job | None = None
         self._monitor: Monitor | None = None
+        self._scheduler: Scheduler | None = None
+        self._pool: Pool | None = None
         self._collection_errors: list[pytest.CollectReport] = []
-        self._seats = 0
+        self._xdist_workers = 0
+        self._has_custom_scheduler = False
+        self._has_scheduler = threading.Event()
         self._refusal: str | None = None
         self._lock = threading.Lock()
+        if template := config.stash.get(engine.TEMPLATE, None):
+            from potato_xdist.plugin.controller import pool
 
-    def answer(self, peer: Peer, verb: str, payload: Any) -> Any:
+            self._pool = pool.Pool(config, template, settings.concurrency or 1)
+            config.pluginmanager.register(self._pool, "potato_xdist.pool")
+
+    def answer(self, peer: Peer, request: "Request") -> "Reply":
         """Serve a process that runs tests."""
-        if verb in ("timings", "admit"):
-            with self._lock:
-                return self._timings if verb == "timings" else self._admit(peer, payload)
-        if not self._job:  # under --setup-only, nothing is kept
-            return 0
-        return self._job.relay(peer.role, payload) if verb == "append" else self._job.add_gap(payload)
-
-    @cached_property
-    def _timings(self) -> str:
-        return json.dumps(timings.load(self.config, self.settings))
-
-    def _admit(self, peer: Peer, request: str) -> str:
-        from potato_xdist.plugin.messages import Refusal, Ticket, pack, unpack_plan
+        from potato_xdist.plugin import messages
 
         try:
-            plan = unpack_plan(request)
-            if isinstance(plan, Refusal):
-                self._refusal = self._refusal or plan.reason
-            elif not self._refusal:
-                return pack(self._start_job(peer, plan).ticket(peer) if plan else Ticket())
-        except PotatoError as error:
-            self._refusal = str(error)
-        except Exception:  # on execnet's thread this would only close the channel, and leave the cause unseen
-            self._refusal = traceback.format_exc()
-        return pack(Refusal(escape_lines_for_terminal(self._refusal or "")))
+            match request:
+                case messages.WantsWork() if self._scheduler:
+                    self._scheduler.give_work(peer.role)
+                case messages.WantsSlot() if self._scheduler:
+                    self._scheduler.give_slot(peer.role)
+                case messages.Append(line):  # under --setup-only there is no job, and nothing is kept
+                    return messages.Appended(self._job.relay(peer.role, line) if self._job else 0)
+                case messages.Gap(reason) if self._job:
+                    self._job.add_gap(reason)
+                case messages.Collected():
+                    return self._welcome(peer, request)
+                case messages.Selected(plan):
+                    return self._admit(peer, plan)
+                case messages.Refusal(reason):
+                    raise UsageError(reason)
+        except Exception as error:  # on execnet's thread it would only close the channel, and leave the cause unseen
+            reason = str(error) if isinstance(error, PotatoError) else traceback.format_exc()
+            if not isinstance(request, messages.Append):
+                self._refusal = self._refusal or reason
+            return messages.Refusal(reason)
+        return None
 
-    def _start_job(self, peer: Peer, plan: "Plan") -> "Job":
+    @cached_property
+    def _timings(self) -> dict[str, float]:
+        return timings.load(self.config, self.settings)
+
+    def _welcome(self, peer: Peer, request: "Collected") -> "Welcome":
+        from potato_xdist.plugin.messages import Welcome
+
+        with self._lock:
+            if request.doubt and self._pool and self._scheduler:
+                self._pool.template.doubt = request.doubt
+                self._scheduler.unfit.add(peer.role)
+            return Welcome(self._timings, wants_plan=not self._job and not is_dry(self.config))
+
+    def _admit(self, peer: Peer, plan: "Plan | None") -> "Ticket":
+        from potato_xdist.plugin.messages import Ticket
+
+        with self._lock:
+            if self._refusal:
+                raise UsageError(self._refusal)
+            if plan and not self._job:
+                self._start_job(plan, is_serial=isinstance(peer, LocalChannel))
+            return self._job.ticket(peer, is_scheduled=bool(self._scheduler)) if self._job else Ticket()
+
+    def _start_job(self, plan: "Plan", is_serial: bool) -> None:
         from potato_xdist.plugin.controller.job import Job
+        from potato_xdist.plugin.controller.scheduler import Scheduler
 
         self._launch.guard_exit()
-        self._job = self._job or Job(self.config, self.settings, plan, self._launch.start_marks)
-        if isinstance(peer, LocalChannel):
-            self._watch(self._job)
-        return self._job
+        if plan.hints and not is_serial:
+            self._has_scheduler.wait()
+            if self._has_custom_scheduler and (plan.is_limited or self._pool):
+                raise UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
+        self._job = job = Job(self.config, self.settings, plan, self._launch.start_marks)
+        is_wanted = plan.is_limited or self.settings.durations or self.config.getoption("dist", "no") == "load"
+        if is_serial:
+            self._watch(job)
+            job.add_notes(engine.notes_on_a_serial_run(self.config, self.settings, plan.hints.values()))
+        elif plan.hints and is_wanted and not self._has_custom_scheduler:
+            self._scheduler = Scheduler(self.config, job, self._channels, self._xdist_workers)
 
     def _watch(self, job: "Job") -> None:
         from potato_xdist.plugin.controller.monitor import Monitor
 
-        self._monitor = Monitor(self._session, job, self._channels)
+        self._monitor = Monitor(self._session, job)
         self.config.pluginmanager.register(self._monitor, "potato_xdist.monitor")
 
     @pytest.hookimpl(tryfirst=True)
@@ -91,16 +130,20 @@ class ControllerPlugin:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[object]) -> None:
-        self._seats = len(specs)
+        self._xdist_workers = len(specs)
+
+    @pytest.hookimpl(wrapper=True, optionalhook=True)
+    def pytest_xdist_make_scheduler(self) -> Generator[None, Any, Any]:
+        scheduler = yield
+        self._has_custom_scheduler = not type(scheduler).__module__.startswith("xdist.")
+        self._has_scheduler.set()
+        if self.settings.wants_a_run or self._pool:  # now, while the workers start, and not while they wait for us
+            import potato_xdist.plugin.controller.finish  # noqa: F401
+        return scheduler
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         self._channels[node.gateway.id] = ControllerChannel(node, self.settings, self.answer)
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodeready(self) -> None:
-        if self.settings.wants_a_run:  # now, while the workers collect, and not while they wait for us
-            import potato_xdist.plugin.controller.finish  # noqa: F401
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
@@ -108,27 +151,30 @@ class ControllerPlugin:
             raise pytest.UsageError(escape_lines_for_terminal(self._refusal))
         if self._job and not self._monitor:
             self._watch(self._job)
-            if self._job.hints:
-                self._take_over_scheduling(self._job)
+            if self._scheduler:
+                self._take_over_scheduling(self._job, self._scheduler)
 
-    def _take_over_scheduling(self, job: "Job") -> None:
-        from potato_xdist.plugin.controller.scheduler import Scheduler
+    def _take_over_scheduling(self, job: "Job", scheduler: "Scheduler") -> None:
+        from potato_xdist.plugin.xdist_compat import XdistSession
 
-        session = pytest_compat.xdist_session(self.config)
-        is_custom = not type(session.sched).__module__.startswith("xdist.")
-        is_limited = job.plan and job.plan.is_limited
-        if is_custom and is_limited:
-            raise pytest.UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
-        if not is_custom and (is_limited or self.settings.durations or self.config.getoption("dist") == "load"):
-            nodes, session.sched = session.sched.nodes, Scheduler(self.config, job, self._channels, self._seats)
-            for node in nodes:
-                session.sched.add_node(node)
+        xdist = XdistSession(self.config)
+        xdist.replace_scheduler(scheduler)
+        if not self._pool:
+            return
+        if self._collection_errors and self.config.getoption("continue_on_collection_errors"):
+            self._pool.template.doubt = "a test file could not be collected"
+        elif self._collection_errors:  # as a serial run does, and before any model call is paid for
+            scheduler.unfit.update(self._channels)
+            xdist.stop("errors during collection")
+            return
+        self._pool.begin(scheduler, max(hint.limit for hint in job.hints.values()))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
         # Last of all: workers have stopped writing, other plugins have set the exit status, and pytest has
         # printed its own summary, whose "N passed" must not be the final word on a red run.
         finished = []
+        self._has_scheduler.set()
         try:
             try:
                 finished = yield
@@ -143,13 +189,14 @@ class ControllerPlugin:
         return finished
 
     def _end(self, session: pytest.Session) -> None:
-        is_refused = session.exitstatus == pytest.ExitCode.USAGE_ERROR and not self._job
+        job = self._job
+        is_refused = session.exitstatus == pytest.ExitCode.USAGE_ERROR and not job
         if is_dry(self.config):
             if self.settings.shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
                 session.exitstatus = pytest.ExitCode.OK
-        elif not is_refused and (self._job or self.settings.wants_a_run):
+        elif not is_refused and (job or self.settings.wants_a_run):
             from potato_xdist.plugin.controller.finish import end_session
 
-            end_session(
-                session, self.settings, self._job, self._monitor, self._collection_errors, self._launch.start_marks
-            )
+            if job and self._pool:
+                job.add_notes(self._pool.notes(job.cases_to_run, self.settings.concurrency or 1))
+            end_session(session, self.settings, job, self._monitor, self._collection_errors, self._launch.start_marks)

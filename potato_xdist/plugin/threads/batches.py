@@ -118,8 +118,3 @@ def will_run(item: pytest.Item) -> bool:
         ):
             return False
     return True
-
-
-def share_of(limit: int, seat: int, seats: int) -> int:
-    """A worker's part of a job's limit. The parts add up to the limit."""
-    return limit // seats + (seat < limit % seats)

@@ -16,11 +16,12 @@ import pytest
 
 from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers, pytest_compat
-from potato_xdist.plugin.channel import Channel, WorkerChannel
-from potato_xdist.plugin.threads.batches import BatchKey, share_of, will_run
+from potato_xdist.plugin.messages import Work
+from potato_xdist.plugin.threads.batches import BatchKey, will_run
 from potato_xdist.plugin.threads.output import Output
 from potato_xdist.plugin.threads.pool import Body, Pool
 from potato_xdist.plugin.worker import outcomes
+from potato_xdist.plugin.worker.loop import WorkLoop
 from potato_xdist.plugin.worker.recorder import Recorder
 from potato_xdist.plugin.worker.selection import parameters
 from potato_xdist.results import FAULTY
@@ -34,7 +35,7 @@ class Runner:
         items: list[pytest.Item],
         keys: dict[pytest.Item, BatchKey],
         recorder: Recorder,
-        channel: Channel,
+        loop: WorkLoop | None,
     ) -> None:
         self._session = session
         self._keys = dict(keys)
@@ -43,7 +44,8 @@ class Runner:
         self._output = Output(session.config)
         self._order: list[pytest.Item] = []  # this process's tests, as they will run
         self._positions: dict[pytest.Item, int] = {}
-        self._seat, self._seats = 0, 1
+        self._width = sys.maxsize  # this process's share of the limit
+        self._is_stopped = False
         self._batch: set[pytest.Item] = set()
         self._bodies: dict[pytest.Item, Body] = {}
         self._fixtures: dict[str, Any] = {}  # of the batch
@@ -52,25 +54,24 @@ class Runner:
         self._failures = 0
         self._maxfail = session.config.getoption("maxfail") or sys.maxsize
         recorder.overlaps = self._keys.__contains__
-        if isinstance(channel, WorkerChannel):
-            channel.listeners.update(own=self._assigned, stop=self._stop)
+        if loop:
+            loop.on_work, loop.on_stop = self._assigned, self._stop
         else:
             self._extend(items)
 
-    def _assigned(self, assignment: tuple[list[int], list[int], int, int]) -> None:
-        tests, alone, self._seat, self._seats = assignment
-        for index in alone:
+    def _assigned(self, work: Work) -> None:
+        for index in work.alone:
             self._keys.pop(self._session.items[index], None)
-        self._extend([self._session.items[index] for index in tests])
+        self._width = work.width
+        self._extend([self._session.items[index] for index in work.tests])
 
     def _extend(self, items: list[pytest.Item]) -> None:
         self._positions.update((item, position) for position, item in enumerate(items, len(self._order)))
         self._order += items
 
-    def _stop(self, reason: str) -> None:
+    def _stop(self) -> None:
         """On execnet's thread, which must take no lock: a body that holds one may be waiting for its reply."""
-        self._session.shouldstop = self._session.shouldstop or reason
-        self._pool.is_paused = True
+        self._is_stopped = self._pool.is_paused = True
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Generator[None, None, None]:
@@ -109,7 +110,7 @@ class Runner:
         body = self._called = self._bodies.pop(item, None) or make(item, function)  # a retry needs a new one
         if body.started is None:  # pytest goes on, so whatever failed was retried or expected
             self._failures = self._session.testsfailed
-            self._pool.is_paused = bool(self._session.shouldstop)
+            self._pool.is_paused = self._is_stopped or bool(self._session.shouldstop)
         try:
             with self._untimed(item):
                 self._pool.need(body)
@@ -137,7 +138,7 @@ class Runner:
         others: list[Any] = list(takewhile(lambda item: self._keys.get(item) == key, following))
         self._batch, self._fixtures = {first, *others}, dict(first.funcargs)
         self._bodies = {item: make(item, item.obj) for item in others if will_run(item)}
-        self._pool.limit = max(1, share_of(key.limit, self._seat, self._seats))
+        self._pool.limit = min(key.limit, self._width)
         self._pool.extend(list(self._bodies.values()))
 
     def _body(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None, timeout: float | None) -> Body:
@@ -198,7 +199,8 @@ class Runner:
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         if unused := self._bodies.pop(item, None):  # some plugin kept pytest from calling it
             self._pool.discard(unused)
-        if self._batch and (nextitem not in self._batch or self._session.shouldfail or self._session.shouldstop):
+        is_stopping = self._is_stopped or self._session.shouldfail or self._session.shouldstop
+        if self._batch and (nextitem not in self._batch or item is self._order[-1] or is_stopping):
             with self._untimed(item):
                 self._close_batch()
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 
 import pytest
 
@@ -18,10 +19,13 @@ class SchedulingHints:
         self.selection = selection
         self.batches = Batches(selection.config)
         self._obstacles: Counter[str] = Counter()
-        is_limited = selection.settings.concurrency or any(
+        self._is_needed = bool(selection.seconds or selection.settings.concurrency) or any(
             "concurrency" in each for each in selection.arguments.values()
         )
-        self.by_item = dict(self._hints()) if selection.seconds or is_limited else {}
+
+    @cached_property
+    def by_item(self) -> dict[pytest.Item, SchedulingHint]:
+        return dict(self._hints()) if self._is_needed else {}
 
     def _hints(self) -> Iterator[tuple[pytest.Item, SchedulingHint]]:
         selection, fixture_group = self.selection, 0
@@ -30,7 +34,7 @@ class SchedulingHints:
             arguments = selection.arguments.get(item)
             limits = () if arguments is None else (selection.settings.concurrency, arguments.get("concurrency"))
             limit = min(filter(None, limits), default=0)
-            obstacle = self.batches.add(item, limit) if limit > 1 else None
+            obstacle = self.batches.add(item, limit) if limit > 1 and selection.settings.threads else None
             if obstacle:
                 self._obstacles[obstacle] += 1
             # Unasked, only eval cases change places: ordinary tests more often lean on their order.
@@ -41,7 +45,15 @@ class SchedulingHints:
             seconds = selection.seconds.get(item, 1.0)
             yield (
                 item,
-                SchedulingHint(fixture_group, seconds, may_move, limit, item in self.batches.keys, xdist_group(item)),
+                SchedulingHint(
+                    fixture_group,
+                    seconds,
+                    may_move,
+                    item in selection.cases,
+                    limit,
+                    item in self.batches.keys,
+                    xdist_group(item),
+                ),
             )
 
     def longest_first(self, items: list[pytest.Item]) -> None:
@@ -51,4 +63,4 @@ class SchedulingHints:
     def add_to(self, plan: Plan) -> None:
         plan.hints = {self.selection.names[item]: hint for item, hint in self.by_item.items()}
         if reasons := "; ".join(f"{count} for {obstacle}" for obstacle, count in self._obstacles.most_common()):
-            plan.obstacles = f"{counted(self._obstacles.total(), 'eval case')} could not overlap: {reasons}"
+            plan.notes.append(f"{counted(self._obstacles.total(), 'eval case')} could not overlap: {reasons}")

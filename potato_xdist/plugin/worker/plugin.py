@@ -1,6 +1,6 @@
 """In each process that collects tests: notices eval cases, and only then starts the rest of the plugin."""
 
-import json
+import os
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -9,23 +9,28 @@ import pytest
 from potato_xdist.errors import PotatoError
 from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.plugin import markers
-from potato_xdist.plugin.channel import Channel, LocalChannel
-from potato_xdist.plugin.options import is_dry
-from potato_xdist.text import escape_surrogates
+from potato_xdist.plugin.channel import Channel, LocalChannel, WorkerChannel
+from potato_xdist.text import escape_lines_for_terminal, escape_surrogates
 
 if TYPE_CHECKING:
     from potato_xdist.case import EvalCase
+    from potato_xdist.plugin.forking.child import Fork
+    from potato_xdist.plugin.messages import Ticket
+    from potato_xdist.plugin.worker.hints import SchedulingHints
     from potato_xdist.plugin.worker.recorder import Recorder
 
 
 class WorkerPlugin:
-    def __init__(self, config: pytest.Config, channel: Channel) -> None:
+    def __init__(self, config: pytest.Config, channel: Channel, fork: "Fork | None") -> None:
         self.config = config
         self.settings = channel.settings
         self.before_splitting: list[pytest.Item] = []
         self.recorder: Recorder | None = None
         self._channel = channel
+        self._fork = fork
         self._skipped_modules: list[str] = []
+        if isinstance(channel, WorkerChannel) and self.settings.concurrency and config.getoption("capture") == "no":
+            os.dup2(2, 1)  # xdist drops a worker's stdout, and -s asks to see it
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:  # noted here, as xdist passes on only one of the modules that a shared helper skips
@@ -54,39 +59,46 @@ class WorkerPlugin:
 
     @without_cycle_collection()
     def _start(self, session: pytest.Session, items: list[pytest.Item]) -> None:
-        from potato_xdist.plugin.messages import Plan, Refusal, pack, unpack_ticket
-        from potato_xdist.plugin.worker.hints import SchedulingHints
+        from potato_xdist.plugin.messages import Refusal
+        from potato_xdist.plugin.worker.loop import WorkLoop
         from potato_xdist.plugin.worker.recorder import Recorder
-        from potato_xdist.plugin.worker.selection import Selection
         from potato_xdist.provenance.writes import WriteLog
 
         channel = self._channel
-        plan: Plan | Refusal | None = None
         try:
-            timings = json.loads(channel.ask("timings", None))
-            selection = Selection(self.config, self.settings, items, self.before_splitting, timings)
-            hints = SchedulingHints(selection)
-            if not is_dry(self.config):
-                plan = selection.plan()
-                plan.skipped_modules = self._skipped_modules
-                hints.add_to(plan)
+            hints, ticket = self._join(items)
         except PotatoError as error:
-            plan = Refusal(str(error))
-        ticket = unpack_ticket(channel.ask("admit", pack(plan)))
-        if isinstance(ticket, Refusal):
+            channel.tell(Refusal(str(error)))
             items.clear()
             if isinstance(channel, LocalChannel):  # for a worker, the controller does this
-                raise pytest.UsageError(ticket.reason)
+                raise pytest.UsageError(escape_lines_for_terminal(str(error))) from None
             return
-        if ticket.write_log and not isinstance(channel, LocalChannel):  # the controller's job keeps its own
+        if ticket.write_log and isinstance(channel, WorkerChannel):  # the controller's job keeps its own
             self.config.add_cleanup(WriteLog(ticket.write_log).watch(self.config.rootpath, self.settings.store))
-        selection.apply(items, kept=set(ticket.kept))
-        self.recorder = Recorder(session, selection, ticket, channel)
+        hints.selection.apply(items, kept=set(ticket.kept))
+        self.recorder = Recorder(session, hints.selection, ticket, channel)
         self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")
-        if hints.batches.keys:
+        loop = None
+        if ticket.is_scheduled and isinstance(channel, WorkerChannel):
+            self.config.pluginmanager.register(loop := WorkLoop(session, channel), "potato_xdist.loop")
+        if self.settings.threads and hints.by_item and hints.batches.keys:
             from potato_xdist.plugin.threads.runner import Runner
 
-            if isinstance(channel, LocalChannel):
+            if not loop:
                 hints.longest_first(items)
-            runner = Runner(session, items, hints.batches.keys, self.recorder, channel)
-            self.config.pluginmanager.register(runner, "potato_xdist.overlap")
+            runner = Runner(session, items, hints.batches.keys, self.recorder, loop)
+            self.config.pluginmanager.register(runner, "potato_xdist.threads")
+
+    def _join(self, items: list[pytest.Item]) -> tuple["SchedulingHints", "Ticket"]:
+        from potato_xdist.plugin.messages import Collected, Selected, Ticket, Welcome
+        from potato_xdist.plugin.worker.hints import SchedulingHints
+        from potato_xdist.plugin.worker.selection import Selection
+
+        welcome = self._channel.ask(Collected(self._fork.doubt() if self._fork else None), Welcome)
+        selection = Selection(self.config, self.settings, items, self.before_splitting, welcome.timings)
+        hints, plan = SchedulingHints(selection), None
+        if welcome.wants_plan:
+            plan = selection.plan()
+            plan.skipped_modules = self._skipped_modules
+            hints.add_to(plan)
+        return hints, self._channel.ask(Selected(plan), Ticket)

@@ -1,6 +1,5 @@
 """In each process that runs tests: writes what happens to them to that process's shard."""
 
-import contextlib
 import sys
 import threading
 from collections.abc import Callable, Generator
@@ -15,7 +14,7 @@ from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.channel import Channel, WorkerChannel
-from potato_xdist.plugin.messages import Ticket
+from potato_xdist.plugin.messages import Append, Appended, Gap, Ticket
 from potato_xdist.plugin.worker import outcomes, surrogates
 from potato_xdist.plugin.worker.selection import Selection, parameters
 from potato_xdist.provenance.variables import note_secrets
@@ -52,7 +51,7 @@ class _Relay:
 
     def append(self, line: bytes) -> int:
         __tracebackhide__ = True
-        return int(self.channel.ask("append", line))
+        return self.channel.ask(Append(line), Appended).offset
 
 
 class Recorder:
@@ -172,8 +171,7 @@ class Recorder:
     def _stop(self, error: WriteError) -> None:
         """More model calls would be paid for and lost."""
         self._session.shouldfail = self._session.shouldfail or str(error)
-        with contextlib.suppress(WriteError):
-            self._channel.ask("gap", escape_surrogates(str(error)))
+        self._channel.tell(Gap(escape_surrogates(str(error))))
 
 
 def _hand_over(row: Row, item: pytest.Item, handle: EvalCase) -> None:

@@ -1,0 +1,59 @@
+"""Decides whether --potato-concurrency runs its cases in workers, and if so turns xdist on."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import pytest
+
+from potato_xdist.settings import Settings
+
+if TYPE_CHECKING:
+    from potato_xdist.plugin.forking.handle import Template
+    from potato_xdist.plugin.messages import SchedulingHint
+
+TEMPLATE: "pytest.StashKey[Template]" = pytest.StashKey()
+
+
+def _obstacle(options: object) -> str | None:
+    """Why there can be no workers."""
+    if not hasattr(options, "numprocesses"):
+        return "pytest-xdist is not loaded"
+    if getattr(options, "usepdb", False) or getattr(options, "trace", False):
+        return "the debugger needs the terminal"
+    return None
+
+
+def _wants_workers(settings: Settings | None, options: object) -> bool:
+    """With --tx, the user has chosen them."""
+    is_asked = settings and (settings.concurrency or 1) > 1 and not settings.threads
+    return bool(is_asked and not _obstacle(options) and not getattr(options, "tx", None))
+
+
+def fork_template(config: pytest.Config, settings: Settings | None) -> None:
+    """Before any conftest.py loads."""
+    if _wants_workers(settings, config.known_args_namespace):
+        from potato_xdist.plugin.forking.handle import Template
+
+        config.stash[TEMPLATE] = template = Template(config)
+        config.add_cleanup(template.close)
+
+
+def turn_on_xdist(config: pytest.Config, settings: Settings | None) -> None:
+    """Before xdist reads its options. It starts one worker, or those of -n, and the pool adds the others."""
+    if not settings or not _wants_workers(settings, config.option):
+        if TEMPLATE in config.stash:
+            del config.stash[TEMPLATE]
+        return
+    from potato_xdist.plugin.forking.handle import Template
+
+    config.stash.setdefault(TEMPLATE, Template(None))
+    config.option.numprocesses = config.option.numprocesses or 1
+    if config.option.maxworkerrestart is None:
+        config.option.maxworkerrestart = str(4 * (settings.concurrency or 1))  # xdist's own rule
+
+
+def notes_on_a_serial_run(config: pytest.Config, settings: Settings, hints: Iterable["SchedulingHint"]) -> list[str]:
+    if settings.threads or all(hint.limit < 2 for hint in hints):
+        return []
+    why = _obstacle(config.option) if settings.concurrency else None
+    return [f"cases ran one at a time: {why or 'the marker only limits concurrency, so add --potato-concurrency=N'}"]

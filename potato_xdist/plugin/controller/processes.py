@@ -1,0 +1,58 @@
+"""Starts each worker's process for --potato-concurrency: a fork of the template, or else an ordinary Python."""
+
+import os
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from typing import IO
+
+import psutil
+
+from potato_xdist.plugin.forking.handle import Template
+
+
+class WorkerProcess:
+    """`said` has what workers have printed as they started, so that each such line shows once."""
+
+    def __init__(self, command: list[str], template: Template, said: set[bytes]) -> None:
+        self.is_starting = True
+        (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
+        self.stdin: IO[bytes] = open(to_stdin, "wb")  # noqa: SIM115
+        self.stdout: IO[bytes] = open(from_stdout, "rb")  # noqa: SIM115
+        self._popen: subprocess.Popen[bytes] | None = None
+        try:
+            if not (pid := template.fork([stdin, stdout, stderr])):
+                self._popen = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
+                pid = self._popen.pid
+        finally:
+            for theirs in (stdin, stdout, stderr):
+                os.close(theirs)
+        self.is_forked = not self._popen
+        self.process = psutil.Process(pid)
+        self._forwarder = threading.Thread(target=self._forward, args=(from_stderr, said), daemon=True)
+        self._forwarder.start()
+
+    def wait(self) -> None:
+        if self._popen:
+            self._popen.wait()
+        with suppress(psutil.Error):
+            while self.process.status() != psutil.STATUS_ZOMBIE:  # the template is its parent, and leaves it so
+                self._forwarder.join(0.05) if self._forwarder.is_alive() else time.sleep(0.002)
+        self._forwarder.join(0.1)  # a process that a test left behind may hold the pipe for ever
+        self.stdout.close()
+
+    def kill(self) -> None:
+        with suppress(psutil.Error):
+            self.process.kill()
+
+    def _forward(self, stream: int, said: set[bytes]) -> None:
+        own: set[bytes] = set()
+        with open(stream, "rb") as lines, suppress(OSError):
+            for line in lines:
+                if self.is_starting:
+                    if line in said and line not in own:
+                        continue
+                    said.add(line)
+                    own.add(line)
+                os.write(2, line)

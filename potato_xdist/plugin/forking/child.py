@@ -1,0 +1,83 @@
+"""Turns a fork of the template into an xdist worker that can't be told from an ordinary one."""
+
+import gc
+import io
+import os
+import random
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import pytest
+
+from potato_xdist.plugin import forking, pytest_compat, xdist_compat
+from potato_xdist.plugin.forking.preload import replace_environment
+from potato_xdist.plugin.forking.requests import Preloaded, StartWorker
+from potato_xdist.plugin.forking.tracer import Tracer
+
+
+class Fork:
+    """What the plugin needs in a forked worker."""
+
+    def __init__(self, preloaded: Preloaded, tracer: Tracer | None) -> None:
+        self._tracer = tracer
+        self._preloaded = preloaded
+
+    def begin(self, config: pytest.Config) -> None:
+        """Before any conftest.py loads."""
+        if self._tracer:
+            self._tracer.start(config)
+
+    def doubt(self) -> str | None:
+        """Once the suite is imported: why a library may not be as this worker would have imported it."""
+        for name, value in self._preloaded.variables_read.items():
+            if os.environ.get(name) not in (value, self._preloaded.variables_set.get(name, value)):
+                return f"a library read {name} as it was imported, and its value differs between workers or tests"
+        for name, module in self._preloaded.modules.items():
+            if sys.modules.get(name, module) is not module:
+                return f"the suite replaces the module {name}"
+        return None
+
+
+def run(request: StartWorker, streams: Sequence[int], preloaded: Preloaded, template: Connection | None) -> NoReturn:
+    status = 1
+    try:
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+            os.close(stream)
+        os.chdir(request.folder)
+        replace_environment(request.environment | preloaded.variables_set)
+        _reseed(preloaded.generators)
+        gc.enable()
+        forking.this_fork = Fork(preloaded, Tracer(template) if template else None)
+        xdist_compat.serve_as_worker()
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _exit(status)
+
+
+def _reseed(generators: Sequence[Any]) -> None:
+    for generator in generators:
+        if isinstance(generator, random.Random):
+            random.Random.seed(generator)
+        else:
+            generator.state = type(generator)().state
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+def _exit(status: int) -> NoReturn:
+    """As Python would, but without taking apart the template's objects, which would copy every shared page."""
+    try:
+        pytest_compat.run_exit_handlers()
+        for thing in (*gc.get_objects(), sys.stdout, sys.stderr):
+            if type(thing) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with suppress(OSError, ValueError):
+                    thing.flush()
+    finally:
+        os._exit(status)

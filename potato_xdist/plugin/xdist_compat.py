@@ -1,0 +1,105 @@
+"""Every name that we take from xdist or execnet though it is not public. test_pytest_compat.py guards each."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import IO, Any, Protocol
+
+import pytest
+
+
+class Process(Protocol):
+    def wait(self) -> object: ...
+
+    def kill(self) -> None: ...
+
+
+class XdistSession:
+    """The controller's side of xdist."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._session: Any = config.pluginmanager.get_plugin("dsession")
+
+    def replace_scheduler(self, scheduler: Any) -> None:
+        """Possible until a collection reaches it. The public hook runs before any mark is known."""
+        for node in self._session.sched.nodes:
+            scheduler.add_node(node)
+        self._session.sched = scheduler
+
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self._session.shuttingdown or self._session.shouldstop)
+
+    def stop(self, reason: str) -> None:
+        self._session.shouldstop = self._session.shouldstop or reason
+
+    def add_worker(self) -> None:
+        import execnet
+
+        manager, spec = self._session.nodemanager, execnet.XSpec("execmodel=main_thread_only//popen")
+        manager.group.allocate_id(spec)
+        self._session._active_nodes.add(manager.setup_node(spec, self._session.queue.put))
+
+    def call_soon(self, function: Callable[[], None]) -> None:
+        """From any thread: have the main thread call this between two of the workers' events."""
+        self._session.worker_potato_xdist = lambda function: function()
+        self._session.queue.put(("potato_xdist", {"function": function}))
+
+    def stop_reporting_starts(self) -> None:
+        """xdist's "ready: 3/4 workers" would be written over the tests' progress."""
+        if reporter := self._config.pluginmanager.get_plugin("terminaldistreporter"):
+            self._config.pluginmanager.unregister(reporter)
+            self._session.terminal = None
+
+    def drop_repeated_start_warnings(self) -> None:
+        seen, record = set(), self._session.worker_warning_recorded
+
+        def record_once(warning_message: Any, when: str, **where: Any) -> None:
+            if when == "runtest" or (key := (str(warning_message), when, where["nodeid"])) not in seen:
+                record(warning_message=warning_message, when=when, **where)
+                seen.update([key] if when != "runtest" else [])
+
+        self._session.worker_warning_recorded = record_once
+
+
+def start_workers_with(
+    config: pytest.Config, start: Callable[[list[str]], tuple[IO[bytes], IO[bytes], Process]]
+) -> None:
+    """`start` gets the command of an ordinary worker, and returns a worker's stdin, its stdout and its process."""
+    from execnet import gateway_base, gateway_io
+
+    def create_io(spec: Any, execmodel: Any) -> Any:
+        if not spec.popen or spec.python:
+            return usual(spec, execmodel)
+        stdin, stdout, process = start(gateway_io.popen_args(spec))
+        io: Any = gateway_base.Popen2IO(stdin, stdout, execmodel)
+        io.wait, io.kill = process.wait, process.kill
+        return io
+
+    usual, gateway_io.create_io = gateway_io.create_io, create_io
+    config.add_cleanup(lambda: setattr(gateway_io, "create_io", usual))
+
+
+def serve_as_worker() -> None:
+    """Do as the Python that execnet starts does."""
+    from execnet.gateway_io import popen_bootstrapline
+
+    sys.argv[:] = ["-c"]
+    sys.stdin, sys.stdout = open(0, closefd=False), open(1, "w", closefd=False)  # noqa: SIM115
+    exec(popen_bootstrapline, {"__name__": "__main__"})
+
+
+class XdistWorker:
+    """A worker's side of xdist, for a loop of our own. xdist's starts no test before it knows the next one."""
+
+    def __init__(self, session: pytest.Session, on_shutdown: Callable[[], None]) -> None:
+        plugins = session.config.pluginmanager.get_plugins()
+        self._interactor: Any = next(each for each in plugins if type(each).__name__ == "WorkerInteractor")
+        self._session = session
+        self._interactor.channel.setcallback(lambda command: on_shutdown(), endmarker=None)  # no other is sent
+
+    def run(self, index: int, nextitem: pytest.Item | None) -> None:
+        self._interactor.item_index, start = index, time.perf_counter()
+        self._session.config.hook.pytest_runtest_protocol(item=self._session.items[index], nextitem=nextitem)
+        self._interactor.sendevent("runtest_protocol_complete", item_index=index, duration=time.perf_counter() - start)
