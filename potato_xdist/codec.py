@@ -17,7 +17,7 @@ from uuid import UUID
 
 import orjson
 
-from potato_xdist.redaction import own_keys, without_own_keys, without_secrets
+from potato_xdist.redaction import may_hold_a_key, own_keys, without_own_keys, without_secrets
 from potato_xdist.text import escape_surrogates, shorten
 
 MAX_SIZE = 16_000_000  # characters in one logged value
@@ -33,9 +33,8 @@ _TOO_BIG = f"<cut: the value is over {MAX_SIZE:,} characters>"
 def snapshot(value: object) -> bytes:
     """The value as JSON, without the environment's keys. What JSON can't hold gets a readable stand-in."""
     data = _as_json(value)
-    for key in own_keys():
-        if orjson.dumps(escape_surrogates(key))[1:-1] in data:
-            return orjson.dumps(_Copy(without_own_keys).of(orjson.loads(data), 0))
+    if may_hold_a_key(data) or any(orjson.dumps(escape_surrogates(key))[1:-1] in data for key in own_keys()):
+        return orjson.dumps(_Copy(without_own_keys).of(orjson.loads(data), 0))
     return data
 
 

@@ -61,6 +61,9 @@ _SHAPES = [
         r"(?i:bearer)(?: {1,3}|%20)(?=[A-Za-z][a-z_-]{0,40}[A-Z0-9]|\d|[\w-]{24})(?P<secret>[\w.~+/=%-]{8,})",
     )
 ]
+# For logged values: a start that prose seldom has, which is quick to look for, and a long body.
+_KEY_START = re.compile(rb"(?:sk-|AIza|hf_|ghp_)[\w-]{20}")
+_WHOLE_KEY = re.compile(rf"{_START}(?:sk-|AIza|hf_|ghp_)[\w-]{{20,}}", re.ASCII)
 _BASIC = re.compile(r"Basic(?: |%20)([A-Za-z0-9+/]{8,})=*")
 # HTTP clients quote a header that they refuse as "header value", without its name.
 _LABEL = re.compile(
@@ -111,11 +114,16 @@ def own_keys() -> tuple[str, ...]:
     return _own_keys(len(os.environ))
 
 
+def may_hold_a_key(data: bytes) -> bool:
+    """Whether `without_own_keys` may find one by its shape."""
+    return (b"sk-" in data or b"AIza" in data or b"hf_" in data or b"ghp_" in data) and bool(_KEY_START.search(data))
+
+
 def without_own_keys(text: str) -> str:
     """For logged values, where a swallowed error may stand. Any other text stays as it is."""
     for key in own_keys():
         text = text.replace(key, _MARK)
-    return text
+    return _WHOLE_KEY.sub(lambda key: _MARK if _looks_random(key[0]) else key[0], text)
 
 
 @lru_cache(maxsize=1)

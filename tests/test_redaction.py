@@ -147,3 +147,10 @@ def test_real_clients_errors_reach_no_file_of_ours(project):
     errors = {name: result["error"] for name, result in project.results().items()}
     assert errors.pop("test_removed") == "ValueError: <redacted>, <redacted>, NEW_KEY"
     assert [error.endswith("<redacted>\\n'") for error in errors.values()] == [True] * 4, errors
+
+
+def test_a_logged_value_loses_a_well_known_key_and_keeps_its_lookalikes():
+    from potato_xdist.codec import snapshot
+
+    kept = "sk-learn-compatible-model-v2 task-a8Fk2Lq9Zx7Bw1pQm4Rt7Yu"
+    assert snapshot(f"sk-a8Fk2Lq9Zx7Bw1pQm4Rt7Yu {kept}") == f'"<redacted> {kept}"'.encode()
