@@ -16,10 +16,10 @@ _FILES = {
 
 
 def available_bytes() -> int:
-    return min([int(psutil.virtual_memory().available), *_room_in_cgroups()])
+    return min([int(psutil.virtual_memory().available), *room_in_cgroups()])
 
 
-def _room_in_cgroups(membership: Path = Path("/proc/self/cgroup"), mount: Path = _CGROUPS) -> Iterator[int]:
+def room_in_cgroups(membership: Path = Path("/proc/self/cgroup"), mount: Path = _CGROUPS) -> Iterator[int]:
     """Under each limit from this process's group up to the root."""
     lines = membership.read_text().splitlines() if membership.exists() else []
     for _, controller, group in (line.split(":", 2) for line in lines):
