@@ -1,8 +1,9 @@
 """Kills real runs at random moments, damages their files, resumes and merges them, and checks the three promises.
 
-    python tests/chaos.py --trials 300 --seed 0
+    python tests/chaos.py --engine workers --trials 300 --seed 0
 
-A seed fixes every choice of a trial. Where a kill lands within a test still depends on the machine.
+No process may outlive its run. A seed fixes every choice of a trial.
+Where a kill lands within a test still depends on the machine.
 """
 
 import argparse
@@ -19,10 +20,14 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from harness import Project, finish, wait_until
+import psutil
+from harness import Project, wait_until
+from overlap import finish_all
 
+ENGINES = {"workers": "--potato-concurrency=4", "threads": "--potato-concurrency=4 --potato-threads"}
 CASES = 20
 KEYS = ("first", "second")
 # The suite keeps a log of its own, which is what the shards and records are checked against.
@@ -40,7 +45,8 @@ def test_case(potato_eval, n):
 
 
 class Trial:
-    def __init__(self, seed, folder):
+    def __init__(self, seed, folder, engine):
+        self.engine = engine
         self.random = choose = random.Random(seed)
         self.did = Counter()
         self.scores = [choose.randrange(11) / 10 for _ in range(CASES)]
@@ -76,9 +82,10 @@ class Trial:
 
     def pytest(self, job, kill=False):
         workers = self.random.choice([0, 0, 2])
-        overlap = self.random.choice(["", "--potato-concurrency=4"])
+        overlap = ENGINES[self.engine] if self.random.random() < 0.8 else ""
+        has_template = bool(overlap) and self.engine == "workers"
         target = len(self.project.calls()) + self.random.randrange(1, 3 * CASES // len(self.jobs))
-        whom = self.random.choice(["worker", "worker", "controller", "all"])
+        whom = self.random.choice(["worker", "worker", "controller", "all", *["template"] * has_template])
         sign = self.random.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
         delay = self.random.random() / 200
         process = self.project.start(f"{self.options} {job} -n {workers} {overlap}")
@@ -86,12 +93,18 @@ class Trial:
             wait_until(lambda: len(self.project.calls()) >= target or process.poll() is not None)
             time.sleep(delay)
             worker = int(self.log("start")[-1][2]) if process.poll() is None else None
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
                 if worker and os.getpgid(worker) == process.pid:
-                    os.kill({"worker": worker, "controller": process.pid, "all": -process.pid}[whom], sign)
-                    self.did[f"{sign.name} to {whom if workers else 'a serial run'}"] += 1
+                    pids = {"worker": worker, "controller": process.pid, "all": -process.pid}
+                    if whom == "template":
+                        pids[whom] = psutil.Process(worker).ppid()
+                        assert pids[whom] != process.pid, "the workers were not forked"
+                        if os.getpgid(pids[whom]) != process.pid:  # the run has just ended
+                            raise ProcessLookupError
+                    os.kill(pids[whom], sign)
+                    self.did[f"{sign.name} to {whom if workers or has_template else 'a serial run'}"] += 1
                     self.did["kills with concurrency on"] += bool(overlap)
-        done = finish(process)
+        done = finish_all(process)
         # Ctrl-C makes pytest name the line that it stopped at, which may be one of ours.
         done.out = "\n".join(line for line in done.out.splitlines() if not line.endswith(": KeyboardInterrupt"))
         if self.parts:
@@ -180,10 +193,10 @@ class Trial:
         assert re.search(rf"second +{self.mean:.3f} ", done.out), done.out
 
 
-def run_trial(seed):
+def run_trial(engine, seed):
     with tempfile.TemporaryDirectory() as folder:
         try:
-            return Trial(seed, Path(folder, "project")).run()
+            return Trial(seed, Path(folder, "project"), engine).run()
         except Exception:
             print(f"seed {seed} broke a promise:\n{traceback.format_exc()}", flush=True)
             return Counter(broken=1)
@@ -191,11 +204,13 @@ def run_trial(seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--engine", choices=ENGINES, default="workers", help="of the runs that use concurrency")
     parser.add_argument("--trials", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0, help="of the first trial")
     arguments = parser.parse_args()
+    seeds = range(arguments.seed, arguments.seed + arguments.trials)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        did = sum(pool.map(run_trial, range(arguments.seed, arguments.seed + arguments.trials)), Counter())
+        did = sum(pool.map(partial(run_trial, arguments.engine), seeds), Counter())
     broken = did.pop("broken", 0)
     for what, times in sorted(did.items()):
         print(f"{times:7}  {what}")

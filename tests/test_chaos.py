@@ -1,7 +1,7 @@
 import pytest
-from chaos import Trial
+from chaos import ENGINES, Trial
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_promises_survive_kills_and_damage(seed, tmp_path):
-    assert Trial(seed, tmp_path / "project").run()["accepted scores checked"]
+@pytest.mark.parametrize(("seed", "engine"), list(enumerate([*ENGINES] * 4)))
+def test_the_promises_survive_kills_and_damage(seed, engine, tmp_path):
+    assert Trial(seed, tmp_path / "project", engine).run()["accepted scores checked"]
