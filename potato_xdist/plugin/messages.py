@@ -40,6 +40,7 @@ class Plan(Struct):
     import_paths: list[str] = []  # outside the rootdir
     skipped_modules: list[str] = []
     hints: dict[str, SchedulingHint] = {}
+    obstacles: list[str] = []  # to --potato-threads, as lines to show before the first test
 
     @property
     def is_limited(self) -> bool:

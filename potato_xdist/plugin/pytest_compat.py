@@ -1,6 +1,7 @@
 """Every name that we take from pytest or Python though it is not public. test_pytest_compat.py guards each."""
 
 import atexit
+import contextvars
 import inspect
 import logging
 import sys
@@ -106,6 +107,23 @@ def assertion_hook(config: pytest.Config) -> object:
 def warning_filters(config: pytest.Config) -> list[str]:
     """As they were given, before `config.option` is filled."""
     return [*sys.warnoptions, *config.getini("filterwarnings"), *(config.known_args_namespace.pythonwarnings or ())]
+
+
+def mock_entry_points(mock: Any) -> list[tuple[type, str]]:
+    """The methods that every patch of this `mock` module goes through before it changes anything."""
+    return [(mock._patch, "__enter__"), (mock._patch_dict, "_patch_dict")]
+
+
+def signal_implementation() -> Any:
+    """The module whose `signal` is called by `signal.signal`, under whatever name that was imported."""
+    return sys.modules["_signal"]
+
+
+def context_of_callback(error: BaseException) -> contextvars.Context | None:
+    """The context of the task or callback that threw this out of an asyncio loop."""
+    owners = (frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__))
+    handles: list[Any] = [each for each in owners if isinstance(each, sys.modules["asyncio"].Handle)]
+    return handles[0]._context if handles else None
 
 
 def run_exit_handlers() -> None:

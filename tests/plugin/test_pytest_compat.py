@@ -33,9 +33,25 @@ def test_private_names(request, wide, n):
     assert pytest_compat.fixture_definition(request.node, "wide") is definitions["wide"]
     assert pytest_compat.log_report_handler(config) in logging.getLogger().handlers
     assert pytest_compat.log_level(config) == logging.INFO
+
+@pytest.mark.parametrize("n", [1])
+def test_private_names_of_the_standard_library(monkeypatch, n):
+    import asyncio, contextvars, sys
+    from unittest import mock
+    entries = [*pytest_compat.mock_entry_points(mock), (pytest_compat.signal_implementation(), "signal")]
+    uses = [mock.patch("os.nice").start, mock.patch.dict({}).start, lambda: signal.signal(signal.SIGINT, None)]
+    for (owner, name), use in zip(entries, uses):
+        with monkeypatch.context() as patches, pytest.raises(ZeroDivisionError):
+            patches.setattr(owner, name, lambda *_: 1 / 0)
+            use()
+    loop, context = asyncio.new_event_loop(), contextvars.Context()
+    loop.call_soon(sys.exit, context=context)
+    with pytest.raises(SystemExit) as raised: loop.run_forever()
+    loop.close()
+    assert pytest_compat.context_of_callback(raised.value) is context
 """
 
 
 def test_every_private_name_is_where_we_expect_it(project):
     project.write("conftest.py", CONFTEST)
-    project.suite(SUITE).pytest("-n 1 --log-level INFO").expect(0, "1 passed")
+    project.suite(SUITE).pytest("-n 1 --log-level INFO").expect(0, "2 passed")

@@ -116,13 +116,16 @@ class TestAgent:
     assert (peak(project), starts(project)) == (3, [0, 0, 1, 1, 5, 5])
 
 
-def test_cases_that_cannot_overlap_run_alone_and_the_summary_says_why(project):
+@pytest.mark.parametrize("how", ["", "-n 1"])
+def test_cases_that_cannot_overlap_run_alone_and_every_obstacle_is_listed_first(project, how):
     project.suite(f"""{WAITING}
 from unittest import mock
 pytestmark = [pytest.mark.potato_eval, pytest.mark.parametrize("n", range(2))]
 def work(n):
     with in_flight(n): time.sleep(0.02)
-def test_fixture(n, tmp_path): work(n)
+def test_fixture(n, tmp_path, client): work(n)
+@mock.patch.dict(os.environ, A="1")
+def test_patched_dict(n): work(n)
 @mock.patch("os.getcwd")
 def test_patched(patched, n): work(n)
 @pytest.mark.skipif("sys.maxsize")
@@ -130,14 +133,18 @@ def test_string(n): work(9)
 """)
     project.suite(cases("pass", 2), "hooked/test_hooked.py")
     project.write("hooked/conftest.py", "import pytest\ndef pytest_runtest_setup(): pytest.skip()")
+    project.write("conftest.py", "import pytest\n@pytest.fixture\ndef client(): pass")
     reasons = [
-        "8 eval cases could not overlap",
-        "2 for the function-scoped fixture tmp_path",
-        "mock.patch",
-        "conftest.py",
+        "10 eval cases will run one at a time",
+        "fixture tmp_path (from pytest): 2 cases",
+        "fixture client (from conftest.py): 2 cases",
+        "a mock.patch decorator: 4 cases",
+        "pytest_runtest_setup in a conftest.py",
     ]
-    project.pytest("--potato-threads --potato-concurrency 8").expect(0, "4 passed, 4 skipped", *reasons)
-    assert (peak(project), starts(project)) == (1, [0, 0, 1, 1])
+    out = project.pytest(f"{how} --potato-threads --potato-concurrency 8").expect(0, "6 passed, 4 skipped").out
+    assert [out.partition("[100%]")[0].count(reason) for reason in reasons] == [1] * 5, out
+    assert "10 eval cases could not overlap" in out
+    assert (peak(project), starts(project)) == (1, [0, 0, 0, 1, 1, 1])
 
 
 @pytest.mark.parametrize("how", ["", "-n 2", "--capture=sys"])
@@ -150,7 +157,8 @@ if n == 2: pytest.skip("two")
 if n == 3: raise KeyError("three")
 if n == 4: pytest.xfail("four")
 assert n != 5, 'five'"""
-    options = f"{how} {RECORD} --potato-threads --potato-concurrency 6 --log-level INFO --junitxml=out.xml -o junit_logging=all"
+    options = f"{how} {RECORD} --potato-threads --potato-concurrency 6"
+    options += " --log-level INFO --junitxml=out.xml -o junit_logging=all"
     project.suite(cases(body, 6)).pytest(options).expect(1, "KeyError: 'three'", "AssertionError: five")
     assert list(project.outcomes().values()) == ["passed", "passed", "skipped", "errored", "xfailed", "failed"]
     for test in ElementTree.parse(project.path / "out.xml").iter("testcase"):

@@ -107,6 +107,8 @@ class ControllerPlugin:
             if self._has_custom_scheduler and (plan.is_limited or self._pool):
                 raise UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
         self._job = job = Job(self.config, self.settings, plan, self._launch.start_marks)
+        if plan.obstacles and (reporter := self.config.pluginmanager.get_plugin("terminalreporter")):
+            reporter.write_line(escape_lines_for_terminal("\n".join(["", *plan.obstacles])), yellow=True)
         is_wanted = plan.is_limited or self.settings.durations or self.config.getoption("dist", "no") == "load"
         if is_serial:
             self._watch(job)

@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+_TICK = 0.05  # seconds
 CURRENT: "contextvars.ContextVar[Body | None]" = contextvars.ContextVar("potato_xdist_body", default=None)
 
 
@@ -31,22 +32,28 @@ class Body:
     returned: Any = None
     error: BaseException | None = None
     task: "asyncio.Task[None] | None" = None
-    timer: threading.Timer | None = None
+    thread: int = 0
+    hazard: Exception | None = None  # why its result can't be trusted, whatever it returns
     printed: list[tuple[str, str]] = field(default_factory=list)  # the stream's name, and the text
     logged: list[logging.LogRecord] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.ended.set_running_or_notify_cancel()  # so that a waiter that is cancelled can't cancel it
 
 
 class Pool:
     """Whichever body ends starts the next, so a slow case that pytest is waiting for holds no other back."""
 
-    def __init__(self, on_end: Callable[[Body], None]) -> None:
+    def __init__(self, on_end: Callable[[Body], None], on_tick: Callable[[list[Body]], None]) -> None:
         self.limit = 1
         self.is_paused = False
         self._on_end = on_end
+        self._on_tick = on_tick
         self._queue: deque[Body] = deque()
         self._running: set[Body] = set()
         self._needed: Body | None = None  # starts next, even while paused
         self._changed = threading.Condition()
+        self._clock: threading.Thread | None = None  # runs while any body does
 
     @property
     def running(self) -> list[Body]:
@@ -87,37 +94,60 @@ class Pool:
         while body in self._running:
             await asyncio.sleep(0.001)
 
-    def _fill(self) -> None:
+    def abort(self, body: Body, error: BaseException) -> None:
+        self._end(body, error)
+        _cancel(body)
+
+    def _fill(self, has_thread: bool = False) -> Body | None:
+        """Start what fits. A caller that has a thread to spare gets a body to run in it."""
+        own = None
         while len(self._running) < self.limit and (self._needed or (self._queue and not self.is_paused)):
+            is_needed = bool(self._needed)
             body, self._needed = self._needed or self._queue.popleft(), None
-            if body.started is None:
-                self._start(body)
+            if body.started is not None:
+                continue
+            body.started = time.perf_counter()
+            try:
+                if has_thread and not own and not body.loop:
+                    own = body
+                else:
+                    self._start(body)
+            except RuntimeError as error:  # the system allows no more threads
+                if not self._running:
+                    self._end(body, error)
+                    continue
+                body.started = None  # it gets the thread of the next body that ends
+                if is_needed:
+                    self._needed = body
+                else:
+                    self._queue.appendleft(body)
+                break
+            self._running.add(body)
+        return own
 
     def _start(self, body: Body) -> None:
-        body.started = time.perf_counter()
-        body.ended.set_running_or_notify_cancel()
-        body.context.run(CURRENT.set, body)
-        self._running.add(body)
-        try:
-            if body.timeout:
-                _arm(body, self._expire)
-            if body.loop:
-                body.loop.call_soon_threadsafe(self._create_task, body, context=contextvars.Context())
-            else:
-                threading.Thread(target=body.context.run, args=(self._run, body), daemon=True).start()
-        except RuntimeError as error:  # the system allows no more threads
-            self._running.discard(body)
-            self._end(body, RuntimeError(f"{error}: lower --potato-concurrency"))
+        if not self._clock:
+            (clock := threading.Thread(target=self._keep_time, daemon=True)).start()
+            self._clock = clock
+        if body.loop:
+            body.loop.call_soon_threadsafe(self._create_task, body, context=contextvars.Context())
+        else:
+            threading.Thread(target=self._work, args=(body,), daemon=True).start()
+
+    def _work(self, body: Body | None) -> None:
+        while body:
+            body.context.run(self._run, body)
+            body = self._release(body, has_thread=True)
 
     def _run(self, body: Body) -> None:
         __tracebackhide__ = True
+        _enter(body)
         error = None
         try:
             body.returned = body.call()
         except BaseException as raised:  # pytest.skip and pytest.fail are no Exceptions
             error = raised
         self._end(body, error)
-        self._release(body)
 
     def _create_task(self, body: Body) -> None:
         body.task = asyncio.get_running_loop().create_task(self._run_async(body), context=body.context)
@@ -125,6 +155,7 @@ class Pool:
 
     async def _run_async(self, body: Body) -> None:
         __tracebackhide__ = True
+        _enter(body)
         try:
             await body.call()
         except BaseException as raised:
@@ -132,11 +163,25 @@ class Pool:
         else:
             self._end(body, None)
 
-    def _expire(self, body: Body) -> None:
-        self._end(body, pytest.fail.Exception(f"Timeout (>{body.timeout}s) from pytest-timeout.", pytrace=False))
-        _cancel(body)
-        # A thread can't be stopped. It keeps its place for as long again, and then counts as hung for good.
-        _arm(body, self._release)
+    def _keep_time(self) -> None:
+        pause = threading.Event()  # not time.sleep, which a fixture may have patched
+        while not pause.wait(_TICK):
+            with self._changed:
+                if not (running := list(self._running)):
+                    self._clock = None
+                    return
+            for body in running:
+                self._check_timeout(body)
+            self._on_tick(running)
+
+    def _check_timeout(self, body: Body) -> None:
+        seconds = time.perf_counter() - (body.started or 0)
+        if not body.timeout or seconds < body.timeout:
+            return
+        if not body.ended.done():
+            self.abort(body, pytest.fail.Exception(f"Timeout (>{body.timeout}s) from pytest-timeout.", pytrace=False))
+        elif seconds > 2 * body.timeout:  # Python can't stop a thread, so its slot is freed after a second time-out
+            self._release(body)
 
     def _end(self, body: Body, error: BaseException | None) -> None:
         with self._changed:
@@ -148,19 +193,17 @@ class Pool:
             finally:
                 body.ended.set_result(None)
 
-    def _release(self, body: Body) -> None:
-        if body.timer:
-            body.timer.cancel()
+    def _release(self, body: Body, has_thread: bool = False) -> Body | None:
         with self._changed:
+            has_thread = has_thread and body in self._running  # else it hung, and its clock may have stopped
             self._running.discard(body)
-            self._fill()
             self._changed.notify_all()
+            return self._fill(has_thread)
 
 
-def _arm(body: Body, action: Callable[[Body], None]) -> None:
-    body.timer = threading.Timer(body.timeout or 0, action, [body])
-    body.timer.daemon = True
-    body.timer.start()
+def _enter(body: Body) -> None:
+    CURRENT.set(body)
+    body.thread = threading.get_ident()
 
 
 def _cancel(body: Body) -> None:

@@ -5,21 +5,24 @@ import contextlib
 import contextvars
 import inspect
 import sys
-import threading
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
-from itertools import islice, takewhile
+from collections.abc import Generator, Hashable, Iterator
+from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import pytest
 
 from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers, pytest_compat
+from potato_xdist.plugin.channel import Channel
 from potato_xdist.plugin.messages import Work
+from potato_xdist.plugin.threads import stand_ins
 from potato_xdist.plugin.threads.batches import BatchKey, will_run
+from potato_xdist.plugin.threads.guards import Guards
+from potato_xdist.plugin.threads.obstacles import tied_to_main_thread
 from potato_xdist.plugin.threads.output import Output
-from potato_xdist.plugin.threads.pool import Body, Pool
+from potato_xdist.plugin.threads.pool import CURRENT, Body, Pool
+from potato_xdist.plugin.threads.progress import Progress
 from potato_xdist.plugin.worker import outcomes
 from potato_xdist.plugin.worker.loop import WorkLoop
 from potato_xdist.plugin.worker.recorder import Recorder
@@ -35,19 +38,24 @@ class Runner:
         items: list[pytest.Item],
         keys: dict[pytest.Item, BatchKey],
         recorder: Recorder,
+        channel: Channel,
         loop: WorkLoop | None,
     ) -> None:
         self._session = session
         self._keys = dict(keys)
         self._recorder = recorder
-        self._pool = Pool(self._ended)
+        self._pool = Pool(self._ended, self._tick)
+        self._guards = Guards(session.config, channel)
+        self._progress = Progress(session.config)
+        stand_ins.install(session.config)
+        self._ties: dict[Hashable, str | None] = {}  # to the main thread, by batch key
         self._output = Output(session.config)
         self._order: list[pytest.Item] = []  # this process's tests, as they will run
         self._positions: dict[pytest.Item, int] = {}
         self._width = sys.maxsize  # this process's share of the limit
         self._is_stopped = False
         self._batch: set[pytest.Item] = set()
-        self._bodies: dict[pytest.Item, Body] = {}
+        self._bodies: dict[pytest.Item, Body] = {}  # that pytest has yet to reach
         self._fixtures: dict[str, Any] = {}  # of the batch
         self._called: Body | None = None
         self._timeout: Any = None  # pytest-timeout's settings for the running test
@@ -76,50 +84,89 @@ class Runner:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        if item not in self._keys:
+        if not self._runs_in_pool(item):
             return (yield)
-        function = item.obj
+        function, body = item.obj, None
 
         def wait(**_: object) -> Any:
-            __tracebackhide__ = True
-            with self._calling(item, function, None) as body:
-                body.ended.result()
-            return _result(body)
+            nonlocal body
+            body = self._reach(item, function, None)
+            body.ended.result()
+            return body.returned
 
         async def wait_async(**_: object) -> None:
-            __tracebackhide__ = True
-            # Each test's own loop would end with it, so cases that have no wider one share ours.
-            loop = self._own_loop if self._keys[item].loop == "function" else asyncio.get_running_loop()
-            with self._calling(item, function, loop) as body:
-                await asyncio.wrap_future(body.ended)
-            _result(body)
+            nonlocal body
+            loop = self._shared_loop if self._keys[item].loop == "function" else asyncio.get_running_loop()
+            body = body or self._reach(item, function, loop)
+            await asyncio.wrap_future(body.ended)
 
         item.obj = wait_async if inspect.iscoroutinefunction(function) else wait
         try:
-            return (yield)
-        finally:
-            item.obj = function
-
-    @contextlib.contextmanager
-    def _calling(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None) -> Iterator[Body]:
-        __tracebackhide__ = True
-        self._output.route()
-        make = partial(self._body, loop=loop, timeout=self._timeout.timeout if self._timeout else None)
-        if item not in self._batch:
-            self._open_batch(item, make)
-        body = self._called = self._bodies.pop(item, None) or make(item, function)  # a retry needs a new one
-        if body.started is None:  # pytest goes on, so whatever failed was retried or expected
-            self._failures = self._session.testsfailed
-            self._pool.is_paused = self._is_stopped or bool(self._session.shouldstop)
-        try:
             with self._untimed(item):
-                self._pool.need(body)
-                yield body
+                try:
+                    yield
+                except SystemExit as error:
+                    self._wait_again(item, error)
         except BaseException:
             self._pool.discard()
             raise
         finally:
-            self._output.replay(body)
+            item.obj = function
+            if body:
+                self._progress.reported += 1
+                self._output.replay(body)
+        if body and body.error:
+            raise body.error
+        return None
+
+    def _runs_in_pool(self, item: Any) -> bool:
+        if item in self._batch or item in self._bodies:
+            return True
+        key = self._keys.get(item)
+        if not key or not any(self._followers(item)):
+            return False
+        if key not in self._ties and key.loop in (None, "function"):
+            self._ties[key] = tied_to_main_thread(item.funcargs)
+        if tie := self._ties.get(key):
+            self._progress.note(tie, f"cases ran one at a time, as {tie}. Drop --potato-threads.")
+        return not tie
+
+    def _followers(self, first: pytest.Item) -> Iterator[Any]:
+        key, start = self._keys[first], self._positions.get(first, len(self._order)) + 1
+        following = (self._order[position] for position in range(start, len(self._order)))
+        return takewhile(lambda item: self._keys.get(item) == key, following)
+
+    def _reach(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None) -> Body:
+        """The body of the test that pytest is calling, started if need be."""
+        self._output.route()
+        if item not in self._batch:
+            self._open_batch(item, loop)
+        body = self._bodies.pop(item, None) or self._body(item, function, loop)
+        if self._progress.awaited and self._progress.awaited.item is item:
+            self._progress.note("retries", "retries ran one at a time. Drop --potato-threads to overlap them.")
+        self._called = self._progress.awaited = body
+        if body.started is None:  # pytest goes on, so whatever failed was retried or expected
+            self._failures = self._session.testsfailed
+            self._pool.is_paused = self._is_stopped or bool(self._session.shouldstop)
+        self._pool.need(body)
+        return body
+
+    def _wait_again(self, item: pytest.Item, error: SystemExit) -> None:
+        """sys.exit in any case's task stops a fixture's loop, and lands in the test that pytest is at."""
+        __tracebackhide__ = True
+        while self._blame(error):
+            try:
+                return item.runtest()
+            except SystemExit as another:
+                error = another
+        raise error
+
+    def _blame(self, error: BaseException) -> bool:
+        """End the body whose task threw this out of the event loop."""
+        context = pytest_compat.context_of_callback(error)
+        if body := context and context.get(CURRENT):
+            self._pool.abort(body, error)
+        return bool(body)
 
     @contextlib.contextmanager
     def _untimed(self, item: pytest.Item) -> Iterator[None]:
@@ -132,16 +179,16 @@ class Runner:
         if timeout and not timeout.func_only:
             hook.pytest_timeout_set_timer(item=item, settings=timeout)
 
-    def _open_batch(self, first: Any, make: Callable[[Any, Any], Body]) -> None:
-        key = self._keys[first]
-        following = islice(self._order, self._positions.get(first, len(self._order)) + 1, None)
-        others: list[Any] = list(takewhile(lambda item: self._keys.get(item) == key, following))
+    def _open_batch(self, first: Any, loop: asyncio.AbstractEventLoop | None) -> None:
+        others = list(self._followers(first))
         self._batch, self._fixtures = {first, *others}, dict(first.funcargs)
-        self._bodies = {item: make(item, item.obj) for item in others if will_run(item)}
-        self._pool.limit = min(key.limit, self._width)
-        self._pool.extend(list(self._bodies.values()))
+        new = {item: self._body(item, item.obj, loop) for item in others if item not in self._bodies and will_run(item)}
+        self._bodies.update(new)
+        self._guards.accept_streams()
+        self._pool.limit = min(self._keys[first].limit, self._width)
+        self._pool.extend(list(new.values()))
 
-    def _body(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None, timeout: float | None) -> Body:
+    def _body(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None) -> Body:
         fixtures, definitions = self._fixtures, pytest_compat.fixture_definitions(item)
 
         def call() -> Any:
@@ -154,27 +201,21 @@ class Runner:
             )
             return function(**{name: values[name] for name in pytest_compat.argument_names(item)})
 
-        return Body(item, call, contextvars.copy_context(), loop, timeout)
+        return Body(item, call, contextvars.copy_context(), loop, self._timeout.timeout if self._timeout else None)
 
     @cached_property
-    def _own_loop(self) -> asyncio.AbstractEventLoop:
-        loop = asyncio.new_event_loop()
-        # The default has a thread for each core and four more, which would cap cases that use asyncio.to_thread.
-        loop.set_default_executor(ThreadPoolExecutor(max(32, *(key.limit for key in self._keys.values()))))
-        thread = threading.Thread(target=loop.run_forever, daemon=True)
-        thread.start()
+    def _shared_loop(self) -> asyncio.AbstractEventLoop:
+        return stand_ins.shared_loop(self._session.config, max(key.limit for key in self._keys.values()), self._blame)
 
-        def close() -> None:
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join(1)
-            if not thread.is_alive():
-                loop.close()
-
-        self._session.config.add_cleanup(close)
-        return loop
+    def _tick(self, running: list[Body]) -> None:
+        self._guards.check_streams(lambda: running)
+        self._progress.tick(running)
 
     def _ended(self, body: Body) -> None:
         """On the body's own thread. Its outcome goes to disk now, as pytest may not reach it before a kill."""
+        self._guards.check_streams(lambda: self._pool.running)
+        self._progress.ended += 1
+        body.error = self._guards.final_error(body)
         item, error = body.item, body.error
         ending = outcomes.of_body(item, error, self._fixtures)
         self._failures += bool(ending and ending.outcome in FAULTY)
@@ -224,14 +265,10 @@ class Runner:
             print(f"\nwaiting for {counted(len(waiting), 'eval case')} in flight; Ctrl-C gives up", file=sys.stderr)
         with contextlib.suppress(KeyboardInterrupt):
             self._close_batch(cancel=True)
+        self._progress.show_notes()
 
     def _close_batch(self, cancel: bool = False) -> None:
         self._pool.drain(cancel)
-        self._batch, self._bodies = set(), {}
-
-
-def _result(body: Body) -> Any:
-    __tracebackhide__ = True
-    if body.error:
-        raise body.error
-    return body.returned
+        # pytest-retry tears the fixtures down in mid-batch. A body that has run by then must not run again.
+        self._bodies = {item: body for item, body in self._bodies.items() if body.started is not None}
+        self._batch = set()

@@ -7,7 +7,8 @@ from functools import cached_property
 import pytest
 
 from potato_xdist.plugin.messages import Plan, SchedulingHint
-from potato_xdist.plugin.threads.batches import Batches
+from potato_xdist.plugin.threads.batches import BatchKey, batch_key, wide_fixtures
+from potato_xdist.plugin.threads.obstacles import Obstacles
 from potato_xdist.plugin.worker.selection import Selection, xdist_group
 from potato_xdist.text import counted
 
@@ -17,7 +18,8 @@ _ORDERING_MARKS = frozenset({"order", "run", "dependency", "incremental"})
 class SchedulingHints:
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
-        self.batches = Batches(selection.config)
+        self.batch_keys: dict[pytest.Item, BatchKey] = {}  # of the cases that can run in threads
+        self._held_back = 0
         self._obstacles: Counter[str] = Counter()
         self._is_needed = bool(selection.seconds or selection.settings.concurrency) or any(
             "concurrency" in each for each in selection.arguments.values()
@@ -30,17 +32,21 @@ class SchedulingHints:
     def _hints(self) -> Iterator[tuple[pytest.Item, SchedulingHint]]:
         selection, fixture_group = self.selection, 0
         last: Hashable = None
+        obstacles = Obstacles(selection.config)
         for item in selection.own:
             arguments = selection.arguments.get(item)
             limits = () if arguments is None else (selection.settings.concurrency, arguments.get("concurrency"))
             limit = min(filter(None, limits), default=0)
-            obstacle = self.batches.add(item, limit) if limit > 1 and selection.settings.threads else None
-            if obstacle:
-                self._obstacles[obstacle] += 1
+            if limit > 1 and selection.settings.threads:
+                if found := obstacles.of(item):
+                    self._obstacles.update(found)
+                    self._held_back += 1
+                else:
+                    self.batch_keys[item] = batch_key(item, limit)
             # Unasked, only eval cases change places: ordinary tests more often lean on their order.
             may_move = bool(selection.settings.durations) or item in selection.cases
             may_move = may_move and _ORDERING_MARKS.isdisjoint(mark.name for mark in item.iter_markers())
-            key = (self.batches.keys.get(item) or self.batches.wide_fixtures(item), may_move)
+            key = (self.batch_keys.get(item) or wide_fixtures(item), may_move)
             fixture_group, last = fixture_group + (key != last), key
             seconds = selection.seconds.get(item, 1.0)
             yield (
@@ -51,7 +57,7 @@ class SchedulingHints:
                     may_move,
                     item in selection.cases,
                     limit,
-                    item in self.batches.keys,
+                    item in self.batch_keys,
                     xdist_group(item),
                 ),
             )
@@ -62,5 +68,10 @@ class SchedulingHints:
 
     def add_to(self, plan: Plan) -> None:
         plan.hints = {self.selection.names[item]: hint for item, hint in self.by_item.items()}
-        if reasons := "; ".join(f"{count} for {obstacle}" for obstacle, count in self._obstacles.most_common()):
-            plan.notes.append(f"{counted(self._obstacles.total(), 'eval case')} could not overlap: {reasons}")
+        if self._held_back:
+            cases = counted(self._held_back, "eval case")
+            plan.obstacles = [
+                f"--potato-threads: {cases} will run one at a time. Drop the option to overlap them, or remove:",
+                *(f"  {obstacle}: {counted(count, 'case')}" for obstacle, count in self._obstacles.most_common()),
+            ]
+            plan.notes.append(f"{cases} could not overlap in threads; the reasons are above the first test")

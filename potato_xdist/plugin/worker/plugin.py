@@ -81,12 +81,12 @@ class WorkerPlugin:
         loop = None
         if ticket.is_scheduled and isinstance(channel, WorkerChannel):
             self.config.pluginmanager.register(loop := WorkLoop(session, channel), "potato_xdist.loop")
-        if self.settings.threads and hints.by_item and hints.batches.keys:
+        if self.settings.threads and hints.by_item and hints.batch_keys:
             from potato_xdist.plugin.threads.runner import Runner
 
             if not loop:
                 hints.longest_first(items)
-            runner = Runner(session, items, hints.batches.keys, self.recorder, loop)
+            runner = Runner(session, items, hints.batch_keys, self.recorder, channel, loop)
             self.config.pluginmanager.register(runner, "potato_xdist.threads")
 
     def _join(self, items: list[pytest.Item]) -> tuple["SchedulingHints", "Ticket"]:

@@ -1,0 +1,78 @@
+"""Says why a run in threads looks slow, or is."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import time
+import warnings
+
+import pytest
+
+from potato_xdist.plugin.threads import frames
+from potato_xdist.plugin.threads.pool import Body
+from potato_xdist.text import counted, escape_lines_for_terminal
+
+SECONDS_BETWEEN_LINES = 10.0
+_BLOCKED_TICKS = 10
+
+
+class Progress:
+    def __init__(self, config: pytest.Config) -> None:
+        self.ended = 0  # bodies
+        self.reported = 0  # those that pytest has got past
+        self.awaited: Body | None = None
+        self._config = config
+        self._terminal = os.dup(2)  # pytest captures it while a test runs
+        config.add_cleanup(self._close)
+        self._last_line = (time.monotonic(), 0)
+        self._task: object = None
+        self._blocked = 0
+        self._notes: dict[str, str] = {}
+
+    def note(self, topic: str, text: str) -> None:
+        self._notes.setdefault(topic, text)
+
+    def show_notes(self) -> None:
+        """In pytest's summary of warnings, but past its filters: -W error must not fail a test for one."""
+        for text in self._notes.values():
+            warning = pytest.PytestWarning(text)
+            message = warnings.WarningMessage(warning, type(warning), "--potato-threads", 0)
+            self._config.hook.pytest_warning_recorded.call_historic(
+                kwargs={"warning_message": message, "when": "runtest", "nodeid": "", "location": None}
+            )
+
+    def tick(self, running: list[Body]) -> None:
+        self._show_backlog(len(running))
+        if len(running) > 1 and "blocking" not in self._notes:
+            self._look_for_blocking(running[0])
+
+    def _show_backlog(self, in_flight: int) -> None:
+        """pytest reports in order, so its own progress stands still behind a slow case."""
+        (then, reported), now = self._last_line, time.monotonic()
+        if now - then < SECONDS_BETWEEN_LINES:
+            return
+        self._last_line = (now, self.reported)
+        if self.awaited and self.ended - self.reported > (0 if reported == self.reported else in_flight):
+            line = f"{counted(self.ended, 'eval case')} ended, {in_flight} in flight; pytest is at "
+            line = escape_lines_for_terminal(line + self.awaited.item.nodeid)
+            with contextlib.suppress(OSError):
+                os.write(self._terminal, f"\npotato-xdist: {line}\n".encode(errors="replace"))
+
+    def _look_for_blocking(self, body: Body) -> None:
+        """A task that is running at two ticks in a row has kept the loop from the others."""
+        last, self._task = self._task, body.loop and asyncio.current_task(body.loop)
+        if not last or last is not self._task:
+            return
+        stack = list(frames.stack(sys._current_frames().get(body.thread)))
+        self._blocked += not frames.is_importing(stack)
+        if self._blocked >= _BLOCKED_TICKS:
+            self.note(
+                "blocking",
+                f"an async case blocked the event loop{frames.place(stack)}, so the others had to wait. "
+                "Await an async call, use asyncio.to_thread, or drop --potato-threads.",
+            )
+
+    def _close(self) -> None:
+        terminal, self._terminal = self._terminal, -1
+        os.close(terminal)
