@@ -21,13 +21,16 @@ _WORDS = "the agent searched for an invoice and found that its total of 42 was p
 
 
 @cache
-def peer(package):
+def peer(package, with_ours=False):
     """The Python of an environment that has this package."""
     folder = ENVIRONMENTS / package
+    install = [folder / "bin/pip", "install", "--quiet"]
     if not (folder / "ready").exists():
         venv.create(folder, with_pip=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", package, "pytest", "pytest-xdist"], check=True)
+        subprocess.run([*install, package, "pytest", "pytest-xdist"], check=True)
         (folder / "ready").touch()
+    if with_ours:
+        subprocess.run([*install, ENVIRONMENTS.parent], check=True)
     return folder / "bin/python"
 
 
@@ -55,7 +58,7 @@ class Timed:
             process = subprocess.Popen(arguments, cwd=folder, env=env, stdout=output, stderr=subprocess.STDOUT)
             while watch_memory and psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE:
                 self.total_megabytes = max(self.total_megabytes, _megabytes_of_tree(process.pid))
-                time.sleep(0.05)
+                time.sleep(0.2)
             process.wait()
             self.seconds = time.perf_counter() - start
             output.seek(0)
@@ -65,10 +68,11 @@ class Timed:
 
 
 def _megabytes_of_tree(pid):
+    """Summed PSS, which counts a shared page once."""
     total = 0
-    with contextlib.suppress(psutil.Error):
-        for process in (root := psutil.Process(pid), *root.children(recursive=True)):
-            total += process.memory_info().rss
+    for process in (root := psutil.Process(pid), *root.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().pss
     return total / 1e6
 
 

@@ -1,14 +1,31 @@
 """Suites whose cases wait, as they do on a model."""
 
-import asyncio
 import json
 import random
-import threading
-from contextlib import contextmanager
 from functools import partial
 
 from measure import Timed, against, peer, pytest, side_by_side
+from overhead import DO_NOTHING
+from server import model_server
 
+COLD = "-p no:cacheprovider --potato-experiment=d"
+LANGCHAIN = """import json, os, pytest
+from langchain_openai import ChatOpenAI
+WAITS = json.load(open("waits.json"))
+@pytest.fixture(scope=os.environ.get("CLIENT_SCOPE", "function"))
+def model(): return ChatOpenAI(model="gpt-4o-mini")
+@pytest.mark.parametrize("n", range(len(WAITS)))
+def test_case(potato_eval, model, n):
+    potato_eval.log_outputs(answer := model.invoke(f"wait {WAITS[n]}").content)
+    potato_eval.log_feedback("correct", answer == "ok")
+"""
+WITH_TMP_PATH = """import json, time, pytest
+WAITS = json.load(open("waits.json"))
+@pytest.mark.parametrize("n", range(len(WAITS)))
+def test_case(potato_eval, tmp_path, n):
+    time.sleep(WAITS[n])
+    potato_eval.log_feedback("correct", tmp_path.exists())
+"""
 SLEEPING = """import json, os, time, pytest
 WAITS = json.load(open("waits.json"))
 @pytest.mark.parametrize("n", range(len(WAITS)))
@@ -38,7 +55,7 @@ PYDANTIC_EVALS = """from pydantic_evals import Case, Dataset
 from pydantic_evals.evaluators import EqualsExpected
 cases = [Case(name=str(n), inputs=n, expected_output="ok") for n in range(len(WAITS))]
 dataset = Dataset(name="d", cases=cases, evaluators=[EqualsExpected()])
-report = dataset.evaluate_sync(ask, max_concurrency=32, progress=False)
+report = dataset.evaluate_sync(ask, max_concurrency=500, progress=False)
 print(len(report.cases), "passed", report.averages().assertions)
 """
 INSPECT = """from inspect_ai import Task, eval
@@ -53,7 +70,7 @@ def call():
         return state
     return solve
 task = Task(dataset=[Sample(input=str(n), target="ok") for n in range(len(WAITS))], solver=call(), scorer=match())
-(log,) = eval(task, model="mockllm/model", max_samples=32, display="none")
+(log,) = eval(task, model="mockllm/model", max_samples=500, display="none")
 print(log.results.completed_samples, "passed", log.results.scores[0].metrics["accuracy"].value)
 """
 
@@ -75,63 +92,69 @@ def busy_seconds(folder, arguments):
     return max(moments) - min(moments)
 
 
-def concurrency(folder, seed):
-    """400 cases with log-normal waits, 104 s in all, at concurrency 32, against xdist alone; no timings"""
+def langchain(folder, seed):
+    """400 LangChain calls to a loopback server, 104 s of waiting, a client for each test, 32 in flight; no timings"""
     write_waits(folder, seed, 400, 104, 0.7)
+    (folder / "test_chain.py").write_text(LANGCHAIN)
+    python = peer("langchain-openai", with_ours=True)
+    with model_server() as env:
 
-    def run(arguments, **options):
-        return Timed(pytest(f"-p no:cacheprovider --potato-experiment=d {arguments}"), folder, "400 passed", **options)
+        def run(arguments, **options):
+            return Timed(pytest(f"test_chain.py {COLD} {arguments}", python), folder, "400 passed", **options, **env)
 
-    (ours,) = side_by_side(1, lambda: run("--potato-concurrency=32"))
-    auto = run("-n auto").seconds
-    best, count = min((run(f"-n {count}").seconds, count) for count in (12, 16, 24, 32))
-    memory = [
-        run(arguments, watch_memory=True).total_megabytes for arguments in ("--potato-concurrency=32", f"-n {count}")
-    ]
+        (ours,) = side_by_side(3, lambda: run("--potato-concurrency=32"))
+        times = {count: run(f"-n {count}").seconds for count in (6, 8, 12, 32)}
+        memory = [run(each, watch_memory=True).total_megabytes for each in ("--potato-concurrency=32", "-n 32")]
+    best, count = min(zip(times.values(), times, strict=True))
+    yield f"{ours:.2f} s; the best, -n {count}, {best:.1f} s: {against('faster by', best / ours, at_least=3)}"
+    yield f"-n 32 {times[32]:.1f} s: {against('faster by', times[32] / ours, at_least=5)}"
+    yield f"{memory[0]:.0f} MB and {memory[1]:.0f} MB: {against('ratio', memory[0] / memory[1], at_most=0.3)}"
+
+
+def long_waits(folder, seed):
+    """the same suite with waits of 2 s on average, against --potato-threads with one client"""
+    write_waits(folder, seed, 400, 800, 0.7)
+    (folder / "test_chain.py").write_text(LANGCHAIN)
+    arguments, python = f"test_chain.py {COLD} --potato-concurrency=32", peer("langchain-openai", with_ours=True)
+    with model_server() as env:
+        run = partial(Timed, folder=folder, expect="400 passed", **env)
+        run(pytest(f"{arguments} --collect-only", python), expect="400")  # to warm the caches
+        ours = run(pytest(arguments, python)).seconds
+        threads = run(pytest(f"{arguments} --potato-threads", python), CLIENT_SCOPE="session").seconds
+    yield f"{ours:.1f} s and {threads:.1f} s: {against('ratio', ours / threads, at_most=1.10)}"
+
+
+def sleeping(folder, seed):
+    """400 sleeping cases with tmp_path, 104 s in all, 32 in flight, against -n auto and pytest-zygote; no timings"""
+    write_waits(folder, seed, 400, 104, 0.7)
+    (folder / "test_ours.py").write_text(WITH_TMP_PATH)
+    (folder / "test_theirs.py").write_text(WITH_TMP_PATH + DO_NOTHING)
+    run = partial(Timed, folder=folder, expect="400 passed")
+    ours, zygote = side_by_side(
+        3,
+        lambda: run(pytest(f"test_ours.py {COLD} --potato-concurrency=32")),
+        lambda: run(pytest("test_theirs.py -p no:cacheprovider --workers 32", peer("pytest-zygote"))),
+    )
+    auto = run(pytest(f"test_ours.py {COLD} -n auto")).seconds
     yield f"{ours:.2f} s; -n auto {auto:.1f} s: {against('faster by', auto / ours, at_least=10)}"
-    yield f"the best, -n {count}, {best:.2f} s: {against('faster by', best / ours, at_least=2)}"
-    yield f"{memory[0]:.0f} MB and {memory[1]:.0f} MB: {against('ratio', memory[0] / memory[1], at_most=0.25)}"
+    yield f"pytest-zygote {zygote:.2f} s: {against('ratio', ours / zygote, at_most=1)}"
 
 
-@contextmanager
-def slow_server():
-    async def answer(reader, writer):
-        request = await reader.readuntil(b"\r\n\r\n")
-        await asyncio.sleep(float(request.split()[1][1:]))
-        writer.write(b"HTTP/1.0 200 OK\r\n\r\nok")
-        writer.close()
-
-    loop = asyncio.new_event_loop()
-    server = loop.run_until_complete(asyncio.start_server(answer, "127.0.0.1", 0))
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
-    try:
-        yield server.sockets[0].getsockname()[1]
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        server.close()
-        loop.close()
-
-
-def http(folder, seed):
-    """the same waits as async calls to a loopback server, against pydantic-evals and Inspect at concurrency 32"""
-    write_waits(folder, seed, 400, 104, 0.7)
+def threads(folder, seed):
+    """2,000 async calls to a loopback server, 500 in flight, --potato-threads, against pydantic-evals and Inspect"""
+    write_waits(folder, seed, 2_000, 2_000, 0.7)
     for name, source in (("test_http", OURS), ("with_pydantic", PYDANTIC_EVALS), ("with_inspect", INSPECT)):
         (folder / f"{name}.py").write_text(CLIENT + source)
-    ours = "test_http.py --potato-concurrency=32 --potato-experiment=d"
-    with slow_server() as port:
-        run = partial(Timed, folder=folder, expect="400 passed", PORT=str(port))
-        first, later, *peers = side_by_side(
+    with model_server() as env:
+        run = partial(Timed, folder=folder, expect="2000 passed", **env)
+        ours, pydantic, inspect = side_by_side(
             1,
-            lambda: run(pytest(f"{ours} -p no:cacheprovider", is_async=True)),
-            lambda: run(pytest(ours, is_async=True)),
+            lambda: run(pytest(f"test_http.py {COLD} --potato-threads --potato-concurrency=500", is_async=True)),
             lambda: run([peer("pydantic-evals"), "with_pydantic.py"]),
             lambda: run([peer("inspect-ai"), "with_inspect.py"]),
         )
-    for name, seconds in zip(("pydantic-evals", "Inspect"), peers, strict=True):
-        yield f"{name} {seconds:.2f} s; ours {first:.2f} s: {against('ratio', first / seconds, at_most=1)}"
-        yield f"{name} {seconds:.2f} s; ours with its last timings {later:.2f} s: {against('ratio', later / seconds)}"
+    yield f"{ours:.2f} s; pydantic-evals {pydantic:.2f} s: {against('ratio', ours / pydantic, at_most=1)}"
+    yield f"Inspect {inspect:.2f} s: {against('faster by', inspect / ours, at_least=2)}"
 
 
 def with_timings(folder, seed):

@@ -14,22 +14,36 @@ from typing import Any, NoReturn
 import pytest
 
 from potato_xdist.plugin import forking, pytest_compat, xdist_compat
+from potato_xdist.plugin.forking.packages import Packages
 from potato_xdist.plugin.forking.preload import replace_environment
 from potato_xdist.plugin.forking.requests import Preloaded, StartWorker
 from potato_xdist.plugin.forking.tracer import Tracer
+
+_STARTING_THRESHOLD = 1_000_001  # of the cycle collector, which would find little while modules are imported
 
 
 class Fork:
     """What the plugin needs in a forked worker."""
 
-    def __init__(self, preloaded: Preloaded, tracer: Tracer | None) -> None:
-        self._tracer = tracer
+    def __init__(self, preloaded: Preloaded, packages: Packages, tracer: Tracer | None) -> None:
         self._preloaded = preloaded
+        self._packages = packages
+        self._tracer = tracer
+        self._usual_threshold = gc.get_threshold()
+        packages.stand_in()
+        gc.set_threshold(_STARTING_THRESHOLD)
+        gc.enable()
 
     def begin(self, config: pytest.Config) -> None:
         """Before any conftest.py loads."""
+        self._packages.stand_down()
+        config.pluginmanager.register(self)
         if self._tracer:
             self._tracer.start(config)
+
+    def pytest_collection_finish(self) -> None:
+        if gc.get_threshold()[0] == _STARTING_THRESHOLD:
+            gc.set_threshold(*self._usual_threshold)
 
     def doubt(self) -> str | None:
         """Once the suite is imported: why a library may not be as this worker would have imported it."""
@@ -42,7 +56,9 @@ class Fork:
         return None
 
 
-def run(request: StartWorker, streams: Sequence[int], preloaded: Preloaded, template: Connection | None) -> NoReturn:
+def run(
+    request: StartWorker, streams: Sequence[int], preloaded: Preloaded, packages: Packages, template: Connection | None
+) -> NoReturn:
     status = 1
     try:
         for number, stream in enumerate(streams):
@@ -51,8 +67,7 @@ def run(request: StartWorker, streams: Sequence[int], preloaded: Preloaded, temp
         os.chdir(request.folder)
         replace_environment(request.environment | preloaded.variables_set)
         _reseed(preloaded.generators)
-        gc.enable()
-        forking.this_fork = Fork(preloaded, Tracer(template) if template else None)
+        forking.this_fork = Fork(preloaded, packages, Tracer(template) if template else None)
         xdist_compat.serve_as_worker()
         status = 0
     except BaseException:

@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection, wait
 import pytest
 
 from potato_xdist.plugin.forking import child
+from potato_xdist.plugin.forking.packages import Packages
 from potato_xdist.plugin.forking.preload import Preloader
 from potato_xdist.plugin.forking.requests import StartWorker
 
@@ -22,6 +23,7 @@ def serve(controller: Connection, config: pytest.Config) -> None:
     with open(os.devnull, "r+b") as nothing:
         for stream in range(3):
             os.dup2(nothing.fileno(), stream)
+    packages = Packages()
     imports, tracer = Pipe(duplex=False)
     preloader = Preloader(config, own_files={controller.fileno(), imports.fileno(), tracer.fileno()})
     while True:
@@ -48,7 +50,7 @@ def serve(controller: Connection, config: pytest.Config) -> None:
             imports.close()
             signal.signal(signal.SIGINT, interrupt)
             sys.meta_path[:] = [each for each in sys.meta_path if each is not preloader.assertion_hook]
-            child.run(request, streams, preloader.preloaded, None if tracer.closed else tracer)
+            child.run(request, streams, preloader.preloaded, packages, None if tracer.closed else tracer)
         tracer.close()  # only the first worker has it
         for stream in streams:
             os.close(stream)
