@@ -54,6 +54,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     startup.note_options(config)
     if not hasattr(config, "workerinput"):
         engine.turn_on_xdist(config, options.peek(config, is_early=False))
+    else:  # the controller has cleared it, and a worker that starts late would delete the run's shards
+        config.option.cacheclear = False
     launch = Launch.of(config)
     try:
         status = yield

@@ -187,3 +187,10 @@ def test_a_containers_limit_counts_less_the_cache_that_can_be_freed(project, mem
 def test_where_there_can_be_no_workers_the_run_says_so(project, options, plugins, why):
     project.suite("@pytest.mark.potato_eval(concurrency=2)\ndef test_it(): pass")
     project.pytest(options, plugins=plugins).expect(0, "cases ran one at a time", why)
+
+
+@pytest.mark.skipif(pytest.version_tuple < (8, 1), reason="pytest can't append to its log file")
+def test_the_log_file_has_every_workers_lines_and_exitfirst_exits_as_a_serial_run_does(project):
+    body = "import logging; logging.warning(f'case {n}')\nmeet()\nassert n"
+    run(project, body, options="--log-file=run.log -x").expect(1)
+    assert (project.path / "run.log").read_text().count("case ") == 3

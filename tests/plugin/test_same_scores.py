@@ -192,7 +192,6 @@ def test_retries_overlap_and_no_other_case_runs_twice(project, options):
     assert project.record()["aggregate_scores"] == {"correct": 1}
 
 
-@pytest.mark.xfail(strict=True, reason="pytest-cov is not told that there will be workers")
 @needs("pytest_cov")
 def test_coverage_finds_the_same_lines(project):
     project.write("agent.py", "def answer(n):\n" + "".join(f"    if n == {n}:\n        return {n}\n" for n in range(4)))

@@ -155,7 +155,6 @@ def test_the_longest_cases_begin_first_and_parts_merge(project):
     project.command("merge").expect(0, "9 of 9", "0.444")
 
 
-@pytest.mark.xfail(strict=True, reason="each worker clears the cache as it starts")
 def test_a_late_worker_does_not_clear_the_cache_that_holds_the_shards(project):
     run(write(project, CASES), "--cache-clear").expect(0, "9 passed", "0.444")
 

@@ -36,6 +36,8 @@ def fork_template(config: pytest.Config, settings: Settings | None) -> None:
 
         config.stash[TEMPLATE] = template = Template(config)
         config.add_cleanup(template.close)
+        # pytest-cov looks here, this early, to learn whether there will be workers.
+        config.known_args_namespace.numprocesses = config.known_args_namespace.numprocesses or 1
 
 
 def turn_on_xdist(config: pytest.Config, settings: Settings | None) -> None:

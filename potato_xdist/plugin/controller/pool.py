@@ -77,6 +77,12 @@ class Pool:
     def pytest_runtest_logfinish(self) -> None:
         self._first_test_ended.set()
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        maxfail = self.config.getoption("maxfail")
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED and maxfail and session.testsfailed >= maxfail:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED  # as in a serial run; xdist calls it an interruption
+
     def _grow_once_settled(self) -> None:
         """Until its first test waits or ends, the first worker may yet import an SDK or load a model."""
         with suppress(psutil.Error):

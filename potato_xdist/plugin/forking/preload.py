@@ -30,7 +30,10 @@ class Preloader:
         self._seeded: set[int] = set()
         self._is_checked = False
         self._doubt = hazards.plugin_that_reads_the_worker_id(config)
-        for name in own_modules():  # plugins of the project's own, which each worker must import for itself
+        own = own_modules()
+        if tools := own.keys() & {"_pytest", "pluggy", "xdist", "execnet"}:
+            self._doubt = f"{min(tools)} is not an installed package"
+        for name in own:  # plugins of the project's own, which each worker must import for itself
             del sys.modules[name]
         self._inherited = set(sys.modules)
 

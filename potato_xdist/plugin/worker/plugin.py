@@ -29,8 +29,10 @@ class WorkerPlugin:
         self._channel = channel
         self._fork = fork
         self._skipped_modules: list[str] = []
-        if isinstance(channel, WorkerChannel) and self.settings.concurrency and config.getoption("capture") == "no":
-            os.dup2(2, 1)  # xdist drops a worker's stdout, and -s asks to see it
+        if isinstance(channel, WorkerChannel) and self.settings.concurrency:
+            config.option.log_file_mode = "a"  # or each worker would write over the others
+            if config.getoption("capture") == "no":
+                os.dup2(2, 1)  # xdist drops a worker's stdout, and -s asks to see it
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:  # noted here, as xdist passes on only one of the modules that a shared helper skips
