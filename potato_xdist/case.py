@@ -5,16 +5,26 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+import orjson
+
 from potato_xdist import evaluators
 from potato_xdist.codec import as_score, as_text, plain, snapshot
 from potato_xdist.redaction import redact, without_secrets
-from potato_xdist.results import FAULTY, CaseKey, Ending
+from potato_xdist.results import FAULTY, LOGGED, CaseKey, Ending
 from potato_xdist.shards.journal import CaseLog, Journal, NotApplicable, Score
 from potato_xdist.text import escape_surrogates, shorten
 
 __tracebackhide__ = True
 
 MAX_NAME = 1_000  # characters in a key or a subcase id
+
+_ON_DISK = object()  # in place of a text that the shard holds unchanged
+
+
+class _Values:
+    """The objects that a case has logged. A quarter of a dict's size, as a test may have a great many subcases."""
+
+    __slots__ = LOGGED
 
 
 class Attempt:
@@ -24,6 +34,7 @@ class Attempt:
         self.journal = journal
         self.log = journal.begin(case, overlaps)
         self.handle = EvalCase(self, self.log)
+        self.subcases: dict[str, EvalCase] = {}  # at any depth, by id
         self.lock = threading.RLock()
         self.is_open = True
         self.process = os.getpid()
@@ -55,6 +66,11 @@ class Attempt:
                 self.journal.end(self.log, duration)
                 self._is_written = True
 
+    def release(self) -> None:
+        """After the last ending. Subcases form cycles, which would hold their memory while the run is judged."""
+        self.subcases.clear()
+        self.log.subcases.clear()
+
 
 class EvalCase:
     """Logs one eval case. Whatever a method accepts is on disk when it returns."""
@@ -63,8 +79,7 @@ class EvalCase:
         self._attempt = attempt
         self._log = log
         self._parent = parent
-        self._own_values: dict[str, Any] = {}
-        self._subcases: dict[str, EvalCase] = {}
+        self._values = _Values()
 
     @property
     def test_id(self) -> str:
@@ -123,20 +138,29 @@ class EvalCase:
         attempt, own = self._attempt, self._log.case
         with self._lock():
             attempt.use(self._log)
-            if name not in self._subcases:
+            case_id = f"{own.id}::{name}"
+            if not (handle := attempt.subcases.get(case_id)):
                 added = [escape_surrogates(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
-                case = own._replace(id=f"{own.id}::{name}", tags=sorted({*own.tags, *added}))
-                if case.id in attempt.log.subcases:
-                    raise ValueError(f"two subcases have the id {case.id}: give each its own")
+                case = own._replace(id=case_id, tags=tuple(sorted({*own.tags, *added})))
                 log = attempt.journal.open_subcase(self._log, case)
-                self._subcases[name] = EvalCase(attempt, log, self)
-            attempt.use(self._subcases[name]._log)
-            return self._subcases[name]
+                handle = attempt.subcases[case_id] = EvalCase(attempt, log, self)
+            elif handle._parent is not self:
+                raise ValueError(f"two subcases have the id {case_id}: give each its own")
+            attempt.use(handle._log)
+            return handle
 
     @property
     def _logged(self) -> dict[str, Any]:
         """The objects themselves, for evaluators. A subcase has its parent's values until it logs its own."""
-        return (self._parent._logged if self._parent else {}) | self._own_values
+        own = {name: self._own_value(name) for name in LOGGED if hasattr(self._values, name)}
+        return (self._parent._logged if self._parent else {}) | own
+
+    def _own_value(self, name: str) -> object:
+        with self._lock():
+            value, span = getattr(self._values, name), getattr(self._log.spans, name)
+            if value is _ON_DISK and (file := self._attempt.journal.file):
+                return orjson.loads(file.read_back(span.offset, span.size))
+            return value
 
     def _log_judgements(self, answer: evaluators.Answer) -> float | dict[str, float]:
         for key, score, comment in answer.judgements:
@@ -145,10 +169,13 @@ class EvalCase:
 
     def _log_value(self, name: str, value: object) -> None:
         data = snapshot(value)
+        # Subcases live until their test ends, and all of their texts together may not fit in memory.
+        if self._parent and type(value) is str and self._attempt.journal.file and orjson.loads(data) == value:
+            value = _ON_DISK
         with self._lock():
             self._attempt.use(self._log)
             self._attempt.journal.value(self._log, name, data)
-            self._own_values[name] = value
+            setattr(self._values, name, value)
 
     def _lock(self) -> threading.RLock:
         if os.getpid() != self._attempt.process:

@@ -2,6 +2,7 @@ import asyncio
 import collections
 import functools
 import json
+import tracemalloc
 
 import pytest
 
@@ -42,6 +43,27 @@ def test_plain_functions_get_the_values_that_they_name(case):
     assert asyncio.run(case.aevaluate(lambda output, expected: len(output) - len(expected), "extra")) == 1
     comment = "kitten {'input': 'question'}"
     assert case.stored() == {"same_start": (1, None), "strict": (0, None), "judge": (0.5, comment), "extra": (1, None)}
+
+
+@pytest.mark.parametrize("output", ["", 'é "quoted"\n', "\udc00", ["a", ("list",)]])
+def test_evaluators_get_what_a_subcase_logged_earlier(case, output):
+    case.subcase(1).log_outputs("replaced")
+    case.subcase(1).log_outputs(output)
+    case.subcase(2).log_outputs("another's")
+    for each in (case.subcase(1), case.subcase(1).subcase("inner")):
+        assert each.evaluate(lambda inputs, outputs: (inputs, outputs) == ("question", output), key="same") == 1
+    assert case.stored() == {"same": (1, None)}
+
+
+def test_the_texts_of_subcases_do_not_pile_up_in_memory(case):
+    tracemalloc.start()
+    try:
+        for number in range(100):
+            case.subcase(number).log_outputs(str(number).ljust(50_000))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 1_000_000
 
 
 def test_the_keys_of_a_list_do_not_depend_on_its_length(case):

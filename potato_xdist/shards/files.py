@@ -46,7 +46,7 @@ class ShardWriter:
             with open(unborn, "xb", buffering=0) as self._file:
                 self.append(orjson.dumps({"t": "head", "potato_xdist_shard": FORMAT, **msgspec.to_builtins(head)}))
             unborn.rename(path)
-            self._file = open(path, "ab", buffering=0)  # noqa: SIM115
+            self._file = open(path, "a+b", buffering=0)  # noqa: SIM115
         except OSError as error:
             raise self._failure(error) from None
 
@@ -74,6 +74,11 @@ class ShardWriter:
 
     def write(self, entry: Entry) -> None:
         self.append(msgspec.json.encode(entry))
+
+    def read_back(self, offset: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)  # lines still go to the end, as the file is open for appending
+            return self._file.read(size)
 
     def close(self) -> None:
         with self._lock:

@@ -1,15 +1,32 @@
 """The lines that a test process writes as its tests run, and how they are read back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
 
 import msgspec
 from msgspec import Raw, Struct
 
-from potato_xdist.results import CaseKey, Ending, Feedback, Result
-from potato_xdist.shards.files import ENDING_SIZE, Shard, Sink
+from potato_xdist.results import LOGGED, CaseKey, Ending, Feedback, Result
+from potato_xdist.shards.files import ENDING_SIZE, Shard, ShardWriter, Sink
 
-Spans = dict[str, tuple[int, int]]  # the offset and length of each logged value in the file
+_PASSED = Ending()
+_NO_REASONS: Mapping[str, str] = {}
+
+
+class Span(Struct, array_like=True, gc=False):
+    offset: int
+    size: int
+
+
+class Spans(Struct, omit_defaults=True, gc=False):
+    """Where each logged value is in the file."""
+
+    inputs: Span | None = None
+    outputs: Span | None = None
+    reference_outputs: Span | None = None
+
+    def or_else(self, other: "Spans") -> "Spans":
+        return Spans(*(getattr(self, name) or getattr(other, name) for name in LOGGED))
 
 
 class _Line(Struct, tag_field="t", omit_defaults=True, gc=False):
@@ -74,7 +91,7 @@ decode_line = msgspec.json.Decoder(Begin | Open | Value | Score | NotApplicable 
 
 
 class CaseLog:
-    """What one attempt at a case, or one of its subcases, has logged so far."""
+    """What one attempt at a case, or one of its subcases, has logged so far. A test may hold a great many."""
 
     __slots__ = ("case", "ending", "feedback", "not_applicable", "number", "parent", "spans", "subcases")
 
@@ -82,33 +99,34 @@ class CaseLog:
         self.number = number
         self.case = case
         self.parent = parent
-        self.spans: Spans = {}
-        self.feedback: dict[str, Feedback] = {}
-        self.not_applicable: dict[str, str] = {}
-        self.ending = Ending()
+        self.spans = Spans()
+        self.feedback: dict[str, Score] = {}
+        self.not_applicable = _NO_REASONS
+        self.ending = _PASSED
         self.subcases: dict[str, CaseLog] = parent.subcases if parent else {}  # all of the attempt's, by id
         if parent:
             self.subcases[case.id] = self
 
     def add(self, line: Score | NotApplicable) -> None:
         if isinstance(line, Score):
-            self.feedback[line.key] = Feedback(line.key, line.score, comment=line.comment or "")
+            self.feedback[line.key] = line
         else:
-            self.not_applicable[line.key] = line.reason
+            self.not_applicable = {**self.not_applicable, line.key: line.reason}
 
     def closing_lines(self, duration: float) -> Iterator[Row | End]:
         is_a_case = not self.subcases or self.feedback or self.not_applicable or self.ending.outcome != "passed"
         share = 0.0 if is_a_case else duration / len(self.subcases)
         for subcase in self.subcases.values():
             yield Row(self.number, *subcase._closed(share))
-        yield End(self.number, *self._closed(duration)) if is_a_case else End(self.number, {}, test=self.case.test)
+        yield End(self.number, *self._closed(duration)) if is_a_case else End(self.number, Spans(), test=self.case.test)
 
     def _closed(self, duration: float) -> tuple[Spans, Result]:
-        result = Result.of(self.case, self.ending, self.feedback.values(), duration)
+        feedback = [Feedback(each.key, each.score, comment=each.comment or "") for each in self.feedback.values()]
+        result = Result.of(self.case, self.ending, feedback, duration)
         spans, reasons, above = self.spans, self.not_applicable, self.parent
         result.parent = above.case.id if above else None
         while above:
-            spans, reasons, above = above.spans | spans, above.not_applicable | reasons, above.parent
+            spans, reasons, above = spans.or_else(above.spans), {**above.not_applicable, **reasons}, above.parent
         if reasons:
             result.not_applicable = {key: why for key, why in reasons.items() if key not in self.feedback} or None
         return spans, result
@@ -118,6 +136,7 @@ class Journal:
     def __init__(self, sink: Sink) -> None:
         self._append = sink.append
         self._numbers = count(1)
+        self.file = sink if isinstance(sink, ShardWriter) else None  # a relayed shard can't be read back
 
     def begin(self, case: CaseKey, overlaps: bool = False) -> CaseLog:
         log = CaseLog(next(self._numbers), case)
@@ -132,7 +151,7 @@ class Journal:
     def value(self, log: CaseLog, name: str, value: bytes) -> None:
         __tracebackhide__ = True
         line = _encode(Value(log.number, name, Raw(value)))
-        log.spans[name] = (self._append(line) + len(line) - len(value) - 1, len(value))
+        setattr(log.spans, name, Span(self._append(line) + len(line) - len(value) - 1, len(value)))
 
     def add(self, log: CaseLog, line: Score | NotApplicable) -> None:
         __tracebackhide__ = True
@@ -191,7 +210,7 @@ def _replay(shard: Shard, ended: set[int]) -> list[CaseLog]:
         elif isinstance(entry, Open) and entry.parent in logs:
             logs[entry.n] = CaseLog(entry.n, entry.case, logs[entry.parent])
         elif isinstance(entry, Value) and entry.n in logs:
-            logs[entry.n].spans[entry.name] = (offset - ENDING_SIZE - len(entry.value), len(entry.value))
+            setattr(logs[entry.n].spans, entry.name, Span(offset - ENDING_SIZE - len(entry.value), len(entry.value)))
         elif isinstance(entry, Score | NotApplicable) and entry.n in logs:
             logs[entry.n].add(entry)
     return [log for log in logs.values() if not log.parent]

@@ -16,7 +16,7 @@ from potato_xdist.shards.consistency import check_conditions, check_parts
 from potato_xdist.shards.entries import CONTROLLER, START_MARK, Crash, Functions, OwnCases, OwnTests, Seal, WorkerDown
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob
-from potato_xdist.shards.journal import End
+from potato_xdist.shards.journal import End, Spans
 from potato_xdist.shards.rows import Rows
 from potato_xdist.table import Findings
 from potato_xdist.text import counted, listing
@@ -132,7 +132,7 @@ class Run:
             outcomes.update(silent)
             for case in (case for entry in shard.read(OwnCases) for case in entry.cases):
                 if case.test in silent:
-                    self._rows.add(End(0, {}, Result.of(case, Ending(silent[case.test]))))
+                    self._rows.add(End(0, Spans(), Result.of(case, Ending(silent[case.test]))))
         for entry in shard.read(Functions):
             findings.declared_keys |= entry.declared_keys
             findings.loops[:] = sorted({*findings.loops, *entry.loops})

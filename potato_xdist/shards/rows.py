@@ -12,7 +12,7 @@ from itertools import groupby
 from msgspec import Raw
 
 from potato_xdist.errors import InputError
-from potato_xdist.results import Result, combine_trials, worst
+from potato_xdist.results import LOGGED, Result, combine_trials, worst
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.journal import End, PlainTest, Row, closings, decode_line
 from potato_xdist.table import Table
@@ -97,12 +97,14 @@ class Rows:
                 data = read(shard, near, offset + size - near) if size else b""
                 entry = decode_line(data[-size:]) if size else self._unwritten[offset]
                 result = _result_of(entry)
-                result.load(
-                    {
-                        name: Raw(data[at - near : at - near + length] if at >= near else read(shard, at, length))
-                        for name, (at, length) in entry.at.items()
-                    }
-                )
+                values = {}
+                for name in LOGGED:
+                    if span := getattr(entry.at, name):
+                        at = span.offset - near
+                        values[name] = Raw(
+                            data[at : at + span.size] if at >= 0 else read(shard, span.offset, span.size)
+                        )
+                result.load(values)
                 return result
 
             for _, rows in groupby(order, self.table.ids.__getitem__):

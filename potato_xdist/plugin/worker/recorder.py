@@ -154,6 +154,7 @@ class Recorder:
         try:
             if attempt := self._attempts.pop(item, None):
                 attempt.write_ending(progress.ending._replace(outcome=outcome), progress.seconds)
+                attempt.release()
             elif item in self.selection.names and item not in self.selection.cases:
                 with self._lock:
                     self._open_journal().plain_test(self.selection.names[item], outcome)
