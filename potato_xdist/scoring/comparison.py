@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
-from operator import sub
+from operator import neg, sub
 from typing import Any, NamedTuple
 
 from potato_xdist import exact
@@ -35,10 +35,10 @@ class Pairs:
     def __init__(self, old: dict[str, Any], new: Sample) -> None:
         ids = new.ids
         self.ids = [case for case in ids if case in old]
-        self.before: list[Any] = [*map(old.__getitem__, self.ids)]
+        self.before: Any = _packed([*map(old.__getitem__, self.ids)])
         self.after: Any = new.values
         if len(self.ids) < len(ids):
-            self.after = [value for case, value in zip(ids, new.values, strict=True) if case in old]
+            self.after = _packed([value for case, value in zip(ids, new.values, strict=True) if case in old])
         self.differences = array("d", map(sub, map(float, self.after), map(float, self.before)))
         self.new = len(ids) - len(self.ids)
         self.gone = len(old) - len(self.ids)
@@ -52,7 +52,7 @@ class Pairs:
         return self.means[1] - self.means[0]
 
     def gains(self, lower_is_better: bool) -> Sequence[float]:
-        return [-each for each in self.differences] if lower_is_better else self.differences
+        return array("d", map(neg, self.differences)) if lower_is_better else self.differences
 
     def describe(self, key: str, lower_is_better: bool) -> Change:
         gains, n = self.gains(lower_is_better), len(self.ids)
@@ -164,6 +164,11 @@ class _Cursor:
         if not self._current or self._current.id < case:
             self._current = next((each for each in self._results if each.id >= case), None)
         return self._current if self._current and self._current.id == case else None
+
+
+def _packed(values: list[Any]) -> exact.Values:
+    """Floats take a quarter of the room in an array. The means of trials stay fractions."""
+    return array("d", values) if values and type(values[0]) is float else values
 
 
 def _edited_rows(gone: set[str], new: set[str]) -> dict[str, str]:

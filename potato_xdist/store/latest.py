@@ -7,7 +7,7 @@ from functools import cached_property
 from potato_xdist.results import Result
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.samples import Scores
-from potato_xdist.store.record import Record
+from potato_xdist.store.record import Record, reading
 from potato_xdist.table import Findings, RunData, Table
 
 
@@ -71,20 +71,26 @@ class FirstScores:
         self.findings = Findings()
         self.table = Table()
         self._layers: list[tuple[Record, set[str]]] = []
-        left, seen = set(cases), set()
+        left, seen = {case: case for case in cases}, set()
         for record in records:
             # Of records that look alike, reading one is enough.
             look = (record.size, record.head.get("dataset_version"), str(record.metadata.get("scored")))
             if left and look not in seen:
                 seen.add(look)
-                table = record.table
-                scored = {table.ids[row] for column in table.scores.values() for row in column.rows}
-                if added := scored if not self._layers else scored & left:
-                    self._layers.append((record, added))
-                    left -= added
-        for result in self.results():
-            for trial in result.each_trial:
-                self.table.add(trial)
+                self._take(record, left)
+
+    def _take(self, record: Record, left: dict[str, str]) -> None:
+        """`left` gives the run's own copy of each id, so that a large run's ids are held once."""
+        first_row = len(self.table.ids)
+        with reading(record.location):
+            for result in record.results():
+                if result.scores and (not self._layers or result.id in left):
+                    case = left.pop(result.id, result.id)
+                    for trial in result.each_trial:
+                        trial.id = case
+                        self.table.add(trial)
+        if added := set(self.table.ids[first_row:]):
+            self._layers.append((record, added))
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         layers = (record.results(cases if only is None else cases.intersection(only)) for record, cases in self._layers)
