@@ -6,7 +6,7 @@ import shutil
 import sys
 import time
 
-from measure import Timed, against, command, peer, side_by_side, text
+from measure import Timed, against, command, peer, pytest, side_by_side, text
 
 from potato_xdist.case import Attempt
 from potato_xdist.results import CaseKey, Ending
@@ -28,8 +28,18 @@ with open("rewritten.jsonl", "wb") as out:
 MERGE = """
 import sys
 from potato_xdist.cli import main
-assert main(["merge"]) == 0
+assert main(["merge", *sys.argv[1:]]) == 0
 print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
+"""
+SUBCASES = """
+import atexit
+atexit.register(lambda: print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]))
+def test_loop(potato_eval):
+    for n in range({count}):
+        case = potato_eval.subcase(f"question-{{n:07}}")
+        case.log_inputs({{"question": n}})
+        case.log_outputs(str(n + {seed}).ljust(1_000, "x"))
+        case.log_feedback("correct", n % 5 > 0)
 """
 BOOTSTRAP = """
 import json, time
@@ -90,6 +100,11 @@ def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "sim
         writer.close()
 
 
+def peak_megabytes(run):
+    """Of a process that prints its own as it ends."""
+    return int(run.output.split()[-1]) * 1024 / 1e6
+
+
 def merge(folder, seed):
     """1,000,000 cases with 1 kB outputs from 256 files, recorded, against a bare orjson read and rewrite"""
 
@@ -97,7 +112,7 @@ def merge(folder, seed):
     def merged(folder=folder):
         run = Timed([sys.executable, "-c", MERGE], folder, "recorded experiment")
         shutil.rmtree(folder / "eval_store/experiments")
-        megabytes.append(int(run.output.split()[-1]) * 1024 / 1e6)
+        megabytes.append(peak_megabytes(run))
         return run
 
     def rewritten():
@@ -116,6 +131,32 @@ def merge(folder, seed):
     write_shards(folder, seed, 2_000, parts=64, size=1_000_000)
     merged()
     yield against("peak memory for 2,000 outputs of 1 MB", megabytes[-1], at_most=500, unit=" MB")
+
+
+def merge_with_baseline(folder, seed):
+    """1,000,000 cases under a no-regression rule, against the latest of three such records and the first of them"""
+    runs = []
+    for cases in (100_000, 1_000_000):
+        for _ in range(3):  # the same scores each time, so that no chance drop fails the rule
+            write_shards(folder, seed, cases, parts=64, size=100)
+            Timed(command("merge"), folder, "recorded experiment")
+            shutil.rmtree(folder / "eval_store/shards")
+        write_shards(folder, seed, cases, parts=64, size=100)
+        runs.append(
+            Timed([sys.executable, "-c", MERGE, "--baseline=latest", "--no-regression=correct"], folder, "ci-0004")
+        )
+        shutil.rmtree(folder / "eval_store")
+    tenth, whole = runs
+    ratio = against("ratio", whole.seconds / tenth.seconds, at_most=11)
+    yield f"{whole.seconds:.1f} s, and for a tenth {tenth.seconds:.1f} s: {ratio}"
+    yield against("peak memory", peak_megabytes(whole), at_most=1_000, unit=" MB")
+
+
+def subcases(folder, seed):
+    """one test with 200,000 subcases, each with a 1 kB output of its own, recorded"""
+    (folder / "test_loop.py").write_text(SUBCASES.format(count=200_000, seed=seed))
+    run = Timed(pytest("--potato-experiment=d --potato-threshold=correct=0.5"), folder, "200000 eval cases")
+    yield f"{run.seconds:.1f} s: {against('peak memory', peak_megabytes(run), at_most=500, unit=' MB')}"
 
 
 def record_two_runs(folder, seed, cases, **options):
