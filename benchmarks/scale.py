@@ -2,6 +2,7 @@
 
 import os
 import random
+import secrets
 import shutil
 import sys
 import time
@@ -72,7 +73,7 @@ def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "sim
     run = RunIdentity(str(seed), "", "d", "ci", parts)
     selection = fingerprint(names)
     for part in range(parts):
-        own, job = names[part::parts], f"{choose.getrandbits(48):012x}"
+        own, job = names[part::parts], secrets.token_hex(6)
         plan = PlanDigests(cases, selection, fingerprint(own), parameters="", bindings="", timings="", datasets={})
         head = Head(job=job, role=CONTROLLER, run=run, part=part + 1, attempt=1, plan=plan, gate=Gate(["correct=0.5"]))
         paths = {
@@ -140,7 +141,6 @@ def merge_with_baseline(folder, seed):
         for _ in range(3):  # the same scores each time, so that no chance drop fails the rule
             write_shards(folder, seed, cases, parts=64, size=100)
             Timed(command("merge"), folder, "recorded experiment")
-            shutil.rmtree(folder / "eval_store/shards")
         write_shards(folder, seed, cases, parts=64, size=100)
         runs.append(
             Timed([sys.executable, "-c", MERGE, "--baseline=latest", "--no-regression=correct"], folder, "ci-0004")
