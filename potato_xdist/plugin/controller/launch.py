@@ -1,6 +1,7 @@
 """In the process that the user started, from before any conftest.py loads: keeps an early death from looking green."""
 
 import atexit
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -62,6 +63,11 @@ class Launch:
         self._stderr = 2
         with suppress(OSError):
             self._stderr = os.dup(2)  # pytest captures the real one while a test runs
+
+    def hurry_exit(self) -> None:
+        """For a controller that ran no test itself. pytest and Python would search it for garbage several times."""
+        if self._is_whole_program:
+            gc.freeze()
 
     def release(self) -> None:
         """Give `os._exit` back to a program that called `pytest.main`, and goes on."""

@@ -140,7 +140,8 @@ class ControllerPlugin:
         self._has_custom_scheduler = not type(scheduler).__module__.startswith("xdist.")
         self._has_scheduler.set()
         if self.settings.wants_a_run or self._pool:  # now, while the workers start, and not while they wait for us
-            import potato_xdist.plugin.controller.finish  # noqa: F401
+            import potato_xdist.plugin.controller.finish
+            import potato_xdist.plugin.controller.scheduler  # noqa: F401
         return scheduler
 
     @pytest.hookimpl(optionalhook=True)
@@ -202,3 +203,5 @@ class ControllerPlugin:
             if job and self._pool:
                 job.add_notes(self._pool.notes(job.cases_to_run, self.settings.concurrency or 1))
             end_session(session, self.settings, job, self._monitor, self._collection_errors, self._launch.start_marks)
+            if self._channels:
+                self._launch.hurry_exit()

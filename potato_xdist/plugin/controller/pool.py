@@ -5,17 +5,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import psutil
 import pytest
 
 from potato_xdist.plugin.controller import memory
 from potato_xdist.plugin.controller.processes import WorkerProcess
-from potato_xdist.plugin.controller.scheduler import Scheduler
 from potato_xdist.plugin.forking.handle import Template
 from potato_xdist.plugin.xdist_compat import XdistSession, start_workers_with
 from potato_xdist.text import counted
+
+if TYPE_CHECKING:  # it brings in much else, which can load while the first worker starts
+    from potato_xdist.plugin.controller.scheduler import Scheduler
 
 _MB = 1_000_000
 _POLL_SECONDS = 0.005
@@ -53,7 +55,7 @@ class Pool:
         self._xdist = XdistSession(self.config)
         self._xdist.drop_repeated_start_warnings()
 
-    def begin(self, scheduler: Scheduler, limit: int) -> None:
+    def begin(self, scheduler: "Scheduler", limit: int) -> None:
         """`limit` is the most cases that any may have in flight."""
         self._scheduler, self._size = scheduler, min(self._size, limit)
         scheduler.widen()

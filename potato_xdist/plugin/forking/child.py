@@ -6,6 +6,7 @@ import os
 import random
 import sys
 import traceback
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -14,10 +15,12 @@ from typing import Any, NoReturn
 import pytest
 
 from potato_xdist.plugin import forking, pytest_compat, xdist_compat
+from potato_xdist.plugin.forking.handle import StartWorker
 from potato_xdist.plugin.forking.packages import Packages
 from potato_xdist.plugin.forking.preload import replace_environment
-from potato_xdist.plugin.forking.requests import Preloaded, StartWorker
+from potato_xdist.plugin.forking.requests import Preloaded
 from potato_xdist.plugin.forking.tracer import Tracer
+from potato_xdist.plugin.forking.warm_ups import intercept_tls_contexts
 
 _STARTING_THRESHOLD = 1_000_001  # of the cycle collector, which would find little while modules are imported
 
@@ -26,6 +29,7 @@ class Fork:
     """What the plugin needs in a forked worker."""
 
     def __init__(self, preloaded: Preloaded, packages: Packages, tracer: Tracer | None) -> None:
+        self.files: list[weakref.ref[Any]] = []  # opened at import
         self._preloaded = preloaded
         self._packages = packages
         self._tracer = tracer
@@ -42,6 +46,8 @@ class Fork:
             self._tracer.start(config)
 
     def pytest_collection_finish(self) -> None:
+        self.files += _open_files()
+        gc.freeze()  # what was imported lives as long as the process, so the collector need not search it
         if gc.get_threshold()[0] == _STARTING_THRESHOLD:
             gc.set_threshold(*self._usual_threshold)
 
@@ -59,7 +65,7 @@ class Fork:
 def run(
     request: StartWorker, streams: Sequence[int], preloaded: Preloaded, packages: Packages, template: Connection | None
 ) -> NoReturn:
-    status = 1
+    status, fork = 1, Fork(preloaded, packages, Tracer(template) if template else None)
     try:
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
@@ -67,13 +73,15 @@ def run(
         os.chdir(request.folder)
         replace_environment(request.environment | preloaded.variables_set)
         _reseed(preloaded.generators)
-        forking.this_fork = Fork(preloaded, packages, Tracer(template) if template else None)
+        if preloaded.tls_contexts:
+            intercept_tls_contexts(preloaded.take_tls_context, len(preloaded.tls_contexts))
+        forking.this_fork = fork
         xdist_compat.serve_as_worker()
         status = 0
     except BaseException:
         traceback.print_exc()
     finally:
-        _exit(status)
+        _exit(status, fork.files)
 
 
 def _reseed(generators: Sequence[Any]) -> None:
@@ -86,13 +94,17 @@ def _reseed(generators: Sequence[Any]) -> None:
         torch.default_generator.seed()
 
 
-def _exit(status: int) -> NoReturn:
+def _open_files() -> list["weakref.ref[Any]"]:
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    return [weakref.ref(each) for each in gc.get_objects() if type(each) in kinds]
+
+
+def _exit(status: int, older_files: list["weakref.ref[Any]"]) -> NoReturn:
     """As Python would, but without taking apart the template's objects, which would copy every shared page."""
     try:
         pytest_compat.run_exit_handlers()
-        for thing in (*gc.get_objects(), sys.stdout, sys.stderr):
-            if type(thing) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-                with suppress(OSError, ValueError):
-                    thing.flush()
+        for file in filter(None, [*(each() for each in (*older_files, *_open_files())), sys.stdout, sys.stderr]):
+            with suppress(OSError, ValueError):  # it is closed
+                file.flush()
     finally:
         os._exit(status)

@@ -6,13 +6,20 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing import Pipe
 
 import pytest
 
-from potato_xdist.plugin.forking.requests import StartWorker
-
 _READ_AT_START = ("PYTHON", "LD_")  # variables that only a new interpreter heeds
+
+
+@dataclass
+class StartWorker:
+    """A request to the template. The worker's stdin, stdout and stderr follow it."""
+
+    environment: dict[str, str]
+    folder: str
 
 
 class Template:

@@ -16,6 +16,7 @@ import pytest
 from potato_xdist.plugin import pytest_compat
 from potato_xdist.plugin.forking import hazards
 from potato_xdist.plugin.forking.requests import ImportLibrary, Preloaded
+from potato_xdist.plugin.forking.warm_ups import PydanticModel, TlsContext
 from potato_xdist.provenance.imports import own_modules
 
 _PER_WORKER = ("PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST")
@@ -37,10 +38,18 @@ class Preloader:
             del sys.modules[name]
         self._inherited = set(sys.modules)
 
-    def load(self, library: ImportLibrary) -> None:
-        if self._doubt or library.name in sys.modules:
+    def load(self, step: ImportLibrary | TlsContext | PydanticModel) -> None:
+        if self._doubt or (isinstance(step, ImportLibrary) and step.name in sys.modules):
             return
         self._is_checked = False
+        if isinstance(step, ImportLibrary):
+            self._import(step)
+        elif isinstance(step, PydanticModel):
+            step.build()
+        elif context := step.make():
+            self.preloaded.tls_contexts.append((step, context))
+
+    def _import(self, library: ImportLibrary) -> None:
         sys.path[:] = library.path
         if library.rewrites_asserts:
             pytest.register_assert_rewrite(library.name)

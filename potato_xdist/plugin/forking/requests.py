@@ -1,20 +1,15 @@
-"""What the template is told, and what it hands on to a worker."""
+"""What the first worker tells the template, and what it hands on to a worker."""
 
 from dataclasses import dataclass, field
+from ssl import SSLContext
 from types import ModuleType
 
-
-@dataclass
-class StartWorker:
-    """From the controller. The worker's stdin, stdout and stderr follow."""
-
-    environment: dict[str, str]
-    folder: str
+from potato_xdist.plugin.forking.warm_ups import TlsContext
 
 
 @dataclass
 class ImportLibrary:
-    """From the first worker: a library that it is about to import, and the conditions that it does so under."""
+    """A library that the first worker is about to import, and the conditions that it does so under."""
 
     name: str
     environment: dict[str, str]
@@ -30,3 +25,11 @@ class Preloaded:
     variables_read: dict[str, str | None] = field(default_factory=dict)
     variables_set: dict[str, str] = field(default_factory=dict)
     generators: list[object] = field(default_factory=list)  # of random numbers, with no fixed seed
+    tls_contexts: list[tuple[TlsContext, SSLContext]] = field(default_factory=list)
+
+    def take_tls_context(self, wanted: TlsContext) -> SSLContext | None:
+        """Each is handed out once, as its owner may change it."""
+        for index, (call, _) in enumerate(self.tls_contexts):
+            if call == wanted:
+                return self.tls_contexts.pop(index)[1]
+        return None

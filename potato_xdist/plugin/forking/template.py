@@ -12,9 +12,9 @@ from multiprocessing.connection import Connection, wait
 import pytest
 
 from potato_xdist.plugin.forking import child
+from potato_xdist.plugin.forking.handle import StartWorker
 from potato_xdist.plugin.forking.packages import Packages
 from potato_xdist.plugin.forking.preload import Preloader
-from potato_xdist.plugin.forking.requests import StartWorker
 
 
 def serve(controller: Connection, config: pytest.Config) -> None:

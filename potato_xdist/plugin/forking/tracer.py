@@ -14,6 +14,7 @@ import pytest
 
 from potato_xdist.plugin import pytest_compat
 from potato_xdist.plugin.forking.requests import ImportLibrary
+from potato_xdist.plugin.forking.warm_ups import intercept_tls_contexts, pydantic_models_in_use
 from potato_xdist.provenance.imports import is_own
 
 
@@ -29,6 +30,7 @@ class Tracer:
     def start(self, config: pytest.Config) -> None:
         self._assertion_hook = pytest_compat.assertion_hook(config)
         sys.meta_path.insert(0, self)
+        intercept_tls_contexts(self._tell)
         config.pluginmanager.register(self)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -37,16 +39,21 @@ class Tracer:
         others = (each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec"))
         spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
         if spec and spec.has_location and not is_own(str(spec.origin)):
-            library = ImportLibrary(name, dict(os.environ), list(sys.path), spec.loader is self._assertion_hook)
-            with self._lock, suppress(OSError):  # the template is gone, which the controller will find
-                self._template.send(library)
+            self._tell(ImportLibrary(name, dict(os.environ), list(sys.path), spec.loader is self._assertion_hook))
         return spec
+
+    def _tell(self, step: object) -> None:
+        if os.getpid() == self._pid:
+            with self._lock, suppress(OSError):  # the template is gone, which the controller will find
+                self._template.send(step)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
         try:
             return (yield)
         finally:
+            for model in pydantic_models_in_use():
+                self._tell(model)
             item.config.pluginmanager.unregister(self)
             self.pytest_unconfigure()
 
