@@ -25,6 +25,8 @@ BENCHMARKS = {
         waiting.workers,
         waiting.parts,
         scale.merge,
+        scale.merge_with_baseline,
+        scale.subcases,
         scale.compare,
         scale.listing,
         scale.page,

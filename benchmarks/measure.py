@@ -48,17 +48,18 @@ def text(choose: random.Random, size=1_000):
 
 
 class Timed:
-    """One run of a command, which must succeed and print `expect`."""
+    """One run of a command, which must succeed and print `expect`. `watch_memory` is the seconds between looks."""
 
-    def __init__(self, arguments, folder, expect="", watch_memory=False, **env):
+    def __init__(self, arguments, folder, expect="", watch_memory=0, **env):
         env = {name: value for name, value in os.environ.items() if not name.startswith(_AMBIENT)} | env
         self.total_megabytes = 0.0
         with tempfile.TemporaryFile("w+") as output:
             start = time.perf_counter()
             process = subprocess.Popen(arguments, cwd=folder, env=env, stdout=output, stderr=subprocess.STDOUT)
-            while watch_memory and psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE:
+            while watch_memory and process.poll() is None:
                 self.total_megabytes = max(self.total_megabytes, _megabytes_of_tree(process.pid))
-                time.sleep(0.2)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(watch_memory)
             process.wait()
             self.seconds = time.perf_counter() - start
             output.seek(0)

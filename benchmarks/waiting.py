@@ -103,8 +103,10 @@ def langchain(folder, seed):
             return Timed(pytest(f"test_chain.py {COLD} {arguments}", python), folder, "400 passed", **options, **env)
 
         (ours,) = side_by_side(3, lambda: run("--potato-concurrency=32"))
-        times = {count: run(f"-n {count}").seconds for count in (6, 8, 12, 32)}
-        memory = [run(each, watch_memory=True).total_megabytes for each in ("--potato-concurrency=32", "-n 32")]
+        times = {count: run(f"-n {count}").seconds for count in (6, 8, 12)}
+        widest = run("-n 32", watch_memory=2)
+        times[32] = widest.seconds
+        memory = [run("--potato-concurrency=32", watch_memory=0.2).total_megabytes, widest.total_megabytes]
     best, count = min(zip(times.values(), times, strict=True))
     yield f"{ours:.2f} s; the best, -n {count}, {best:.1f} s: {against('faster by', best / ours, at_least=3)}"
     yield f"-n 32 {times[32]:.1f} s: {against('faster by', times[32] / ours, at_least=5)}"

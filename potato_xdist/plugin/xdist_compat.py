@@ -1,4 +1,4 @@
-"""Every name that we take from xdist or execnet though it is not public. test_pytest_compat.py guards each."""
+"""Every name that we take from xdist or execnet though it is not public. Any run with concurrency uses them all."""
 
 import sys
 import time

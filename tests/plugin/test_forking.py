@@ -194,3 +194,14 @@ def test_the_log_file_has_every_workers_lines_and_exitfirst_exits_as_a_serial_ru
     body = "import logging; logging.warning(f'case {n}')\nmeet()\nassert n"
     run(project, body, options="--log-file=run.log -x").expect(1)
     assert (project.path / "run.log").read_text().count("case ") == 3
+
+
+def test_each_worker_gets_tls_contexts_of_its_own_with_the_right_certificates(project):
+    body = """first, second, other = sdk.context(), sdk.context(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+assert first is not second and first.check_hostname and second.check_hostname and not other.check_hostname
+assert first.cert_store_stats() == usual(cafile=certifi.where()).cert_store_stats() != usual(capath=str(HERE)).cert_store_stats()
+first.check_hostname = False"""  # noqa: E501
+    pytest.importorskip("certifi")
+    sdk = "import certifi, ssl\ndef context(): return ssl.create_default_context(cafile=certifi.where())"
+    done = run(project, body, "import certifi, sdk, ssl\nusual = ssl._create_default_https_context", sdk=sdk)
+    assert NOT_FORKED not in done.expect(0, "3 passed").out

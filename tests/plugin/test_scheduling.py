@@ -171,7 +171,7 @@ def test_a_case_that_stops_the_run_stops_every_worker(project, stop, option):
     # The others stay in flight until the controller has heard that this worker is done.
     project.write("conftest.py", PRELUDE + "def pytest_testnodedown(): note('down')")
     write(project, CASES + f"    if n == 0: {stop}\n    wait(lambda: 'down' in calls())\n    time.sleep(0.3)")
-    run(project, option).expect(2, "not run")
+    run(project, option).expect(1 if option else 2, "not run")
     assert len(begun(project)) == 3
 
 

@@ -56,9 +56,6 @@ class Fork:
         for name, value in self._preloaded.variables_read.items():
             if os.environ.get(name) not in (value, self._preloaded.variables_set.get(name, value)):
                 return f"a library read {name} as it was imported, and its value differs between workers or tests"
-        for name, module in self._preloaded.modules.items():
-            if sys.modules.get(name, module) is not module:
-                return f"the suite replaces the module {name}"
         return None
 
 

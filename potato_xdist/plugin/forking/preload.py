@@ -15,7 +15,7 @@ import pytest
 
 from potato_xdist.plugin import pytest_compat
 from potato_xdist.plugin.forking import hazards
-from potato_xdist.plugin.forking.requests import ImportLibrary, Preloaded
+from potato_xdist.plugin.forking.requests import Aliases, ImportLibrary, Preloaded
 from potato_xdist.plugin.forking.warm_ups import PydanticModel, TlsContext
 from potato_xdist.provenance.imports import own_modules
 
@@ -37,13 +37,16 @@ class Preloader:
         for name in own:  # plugins of the project's own, which each worker must import for itself
             del sys.modules[name]
         self._inherited = set(sys.modules)
+        self._aliases = Aliases({})  # the first worker's
 
-    def load(self, step: ImportLibrary | TlsContext | PydanticModel) -> None:
+    def load(self, step: ImportLibrary | Aliases | TlsContext | PydanticModel) -> None:
         if self._doubt or (isinstance(step, ImportLibrary) and step.name in sys.modules):
             return
         self._is_checked = False
         if isinstance(step, ImportLibrary):
             self._import(step)
+        elif isinstance(step, Aliases):
+            self._aliases = step
         elif isinstance(step, PydanticModel):
             step.build()
         elif context := step.make():
@@ -67,13 +70,19 @@ class Preloader:
     def doubt(self) -> str | None:
         """Why forking isn't safe now, if so. If it is, this readies the process for it."""
         if not self._doubt and not self._is_checked:
-            own = own_modules()
-            self._doubt = f"a library imports the project's {min(own)}" if own else self._shared.find()
-            self.preloaded.modules = {name: each for name, each in sys.modules.items() if name not in self._inherited}
+            self._doubt = self._other_modules() or self._shared.find()
             self.preloaded.generators += (each for each in gc.get_objects() if self._needs_a_new_seed(each))
             gc.freeze()  # or each worker's collector would copy the shared pages
             self._is_checked = True
         return self._doubt
+
+    def _other_modules(self) -> str | None:
+        if own := own_modules():
+            return f"a library imports the project's {min(own)}"
+        replaced = dict(self._aliases.found.items() - Aliases.now().found.items()).keys()
+        if names := replaced & (sys.modules.keys() - self._inherited):
+            return f"the suite replaces the module {min(names)}"
+        return None
 
     def _needs_a_new_seed(self, thing: Any) -> bool:
         kind = type(thing)  # isinstance would wake lazy proxies

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from potato_xdist.plugin import pytest_compat
-from potato_xdist.plugin.forking.requests import ImportLibrary
+from potato_xdist.plugin.forking.requests import Aliases, ImportLibrary
 from potato_xdist.plugin.forking.warm_ups import intercept_tls_contexts, pydantic_models_in_use
 from potato_xdist.provenance.imports import is_own
 
@@ -46,6 +46,9 @@ class Tracer:
         if os.getpid() == self._pid:
             with self._lock, suppress(OSError):  # the template is gone, which the controller will find
                 self._template.send(step)
+
+    def pytest_collection_finish(self) -> None:
+        self._tell(Aliases.now())
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
