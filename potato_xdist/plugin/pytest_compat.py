@@ -99,6 +99,13 @@ def tear_down_all_but(session: pytest.Session, nextitem: pytest.Item | None) -> 
     session._setupstate.teardown_exact(nextitem)
 
 
+def loop_check() -> tuple[type, str]:
+    """The method by which asyncio's locks, events and queues refuse a second event loop."""
+    from asyncio import mixins
+
+    return mixins._LoopBoundMixin, "_get_loop"
+
+
 def assertion_hook(config: pytest.Config) -> object:
     """The import finder that rewrites asserts."""
     return config.pluginmanager.rewrite_hook

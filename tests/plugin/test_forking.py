@@ -73,7 +73,7 @@ def test_a_library_sees_the_variables_that_the_suite_set_before_importing_it(pro
 
 
 HAZARDS = {
-    "a connection": ("import socket\nends = socket.socketpair()", "", ""),
+    "importing sdk set up a connection": ("import socket\nends = socket.socketpair()", "", ""),
     "the thread flusher": (
         "import threading, time\nthread = threading.Thread(target=time.sleep, args=[99], name='flusher', daemon=True)\n"
         "thread.start()",
@@ -141,6 +141,7 @@ def pytest_configure(config):
     project.write("conftest.py", conftest)
     done = run(project, "print('working')", "import warnings; warnings.warn('old module')", "-s").expect(0, "1 warning")
     assert (done.out.count("deprecated setting"), done.out.count("working")) == (1, 3)
+    assert done.out.count(" passed") == 2  # in pytest's summary, and in ours
 
 
 def test_no_more_workers_start_than_there_are_cases(project):
@@ -180,6 +181,7 @@ def test_a_containers_limit_counts_less_the_cache_that_can_be_freed(project, mem
     ("options", "plugins", "why"),
     [
         ("--potato-concurrency 3 --pdb", "-p xdist -p potato_xdist", "the debugger"),
+        ("--potato-concurrency 3 --sw", "-p xdist -p potato_xdist", "--stepwise"),
         ("--potato-concurrency 3", "-p potato_xdist", "pytest-xdist is not loaded"),
         ("", "-p xdist -p potato_xdist", "add --potato-concurrency=N"),
     ],
@@ -205,3 +207,8 @@ first.check_hostname = False"""  # noqa: E501
     sdk = "import certifi, ssl\ndef context(): return ssl.create_default_context(cafile=certifi.where())"
     done = run(project, body, "import certifi, sdk, ssl\nusual = ssl._create_default_https_context", sdk=sdk)
     assert NOT_FORKED not in done.expect(0, "3 passed").out
+
+
+def test_a_breakpoint_says_how_to_reach_it(project):
+    project.suite("def test_it(potato_eval): breakpoint()")
+    project.pytest("--potato-concurrency 2").expect(1, "Add --potato-concurrency=1")

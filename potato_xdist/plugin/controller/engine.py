@@ -20,6 +20,8 @@ def _obstacle(options: object) -> str | None:
         return "pytest-xdist is not loaded"
     if getattr(options, "usepdb", False) or getattr(options, "trace", False):
         return "the debugger needs the terminal"
+    if any(getattr(options, name, False) for name in ("stepwise", "stepwise_skip", "stepwise_reset")):
+        return "--stepwise needs them in order"
     return None
 
 

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from operator import gt
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,10 @@ class SharedState:
         # What pytest itself inherited, ordinary workers could have too.
         self._harmless = {each for each in _open_files() if each[0] in own_files or os.get_inheritable(each[0])}
         self._temporary: list[str] = []
+        self._culprit = "a library"  # the last whose import left more threads or files than it found
 
     @contextmanager
-    def watch(self) -> Iterator[None]:
+    def watch(self, library: str) -> Iterator[None]:
         """Around an import."""
 
         def mkdtemp(*arguments: Any, **keywords: Any) -> Any:
@@ -32,15 +34,21 @@ class SharedState:
             return folder
 
         usual, tempfile.mkdtemp = tempfile.mkdtemp, mkdtemp
+        before = self._counts()
         try:
             yield
         finally:
             tempfile.mkdtemp = usual
+            if any(map(gt, self._counts(), before)):
+                self._culprit = library
+
+    def _counts(self) -> tuple[int, ...]:
+        return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), len(self._temporary)
 
     def find(self) -> str | None:
         found = self._thread() or self._file() or _shared_memory()
         found = found or next((f"the folder {each}" for each in self._temporary if os.path.exists(each)), None)
-        return found and f"a library set up {found} as it was imported"
+        return found and f"importing {self._culprit} set up {found}"
 
     def _file(self) -> str | None:
         for file, target in _open_files():
@@ -62,7 +70,7 @@ class SharedState:
             if not (probe := os.fork()):
                 os._exit(0)
             os.waitpid(probe, 0)
-        return next((f"the thread {name}" for name in _native_threads()), None)
+        return "a thread" if _native_threads() else None
 
 
 def _is_stateless(device: str) -> bool:

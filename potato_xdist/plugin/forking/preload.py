@@ -57,7 +57,12 @@ class Preloader:
         if library.rewrites_asserts:
             pytest.register_assert_rewrite(library.name)
         try:
-            with self._environment(library), self._noting_seeds(), _as_under_pytest() as caught, self._shared.watch():
+            with (
+                self._environment(library),
+                self._noting_seeds(),
+                _as_under_pytest() as caught,
+                self._shared.watch(library.name),
+            ):
                 importlib.import_module(library.name)
         except ImportError:  # an optional one, which fails in every worker alike
             return

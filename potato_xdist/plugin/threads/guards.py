@@ -72,6 +72,8 @@ class Guards:
         # Libraries silence their own warnings all the time, which changes no score.
         self._guard(warnings.catch_warnings, "__enter__", "catch_warnings", frames.is_called_by_project)
 
+        self._notice_errors_of(*pytest_compat.loop_check())
+
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
             __tracebackhide__ = True
             if event in _AUDITED and (body := CURRENT.get()) and (change := _change(event, arguments)):
@@ -119,6 +121,21 @@ class Guards:
             return original(*arguments, **keywords)
 
         self._patches.setattr(owner, name, guarded)
+
+    def _notice_errors_of(self, owner: Any, name: str) -> None:
+        """Where they are raised, since the body may catch them."""
+        original = getattr(owner, name)
+
+        def noticed(*arguments: Any) -> Any:
+            __tracebackhide__ = True
+            try:
+                return original(*arguments)
+            except RuntimeError as error:
+                if body := CURRENT.get():
+                    self._check_error(body, error)
+                raise
+
+        self._patches.setattr(owner, name, noticed)
 
     def _guard_function(self, module: Any, name: str) -> None:
         """Also where `from module import name` has copied it."""

@@ -22,6 +22,7 @@ _PER_TEST_MARKS = frozenset(
 _PER_TEST_OPTIONS = {
     "usepdb": "the debugger",
     "trace": "the debugger",
+    "stepwise": "--stepwise",
     "disable_socket": "--disable-socket (from pytest_socket)",
     "allow_hosts": "--allow-hosts (from pytest_socket)",
 }

@@ -1,6 +1,5 @@
 """In each process that collects tests: notices eval cases, and only then starts the rest of the plugin."""
 
-import os
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -30,9 +29,9 @@ class WorkerPlugin:
         self._fork = fork
         self._skipped_modules: list[str] = []
         if isinstance(channel, WorkerChannel) and self.settings.concurrency:
-            config.option.log_file_mode = "a"  # or each worker would write over the others
-            if config.getoption("capture") == "no":
-                os.dup2(2, 1)  # xdist drops a worker's stdout, and -s asks to see it
+            from potato_xdist.plugin.worker import debugging
+
+            debugging.keep_as_in_a_serial_run(config)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:  # noted here, as xdist passes on only one of the modules that a shared helper skips
