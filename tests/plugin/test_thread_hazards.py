@@ -164,5 +164,5 @@ threading.Thread.start = limited
 def test_an_object_from_another_cases_loop_fails_the_run_though_the_error_is_swallowed(project):
     body = """wait(begun(2))
 with contextlib.suppress(Exception): asyncio.run(asyncio.wait_for(shared.wait(), 0.05))"""
-    project.suite(f"{IMPORTS}shared = asyncio.Event(){cases(body, 2)}")
+    project.suite(f"{IMPORTS}import asyncio\nshared = asyncio.Event(){cases(body, 2)}")
     project.pytest(THREADS).expect(1, "another case's event loop")
