@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import calibration
+import calls
 import overhead
 import scale
 import waiting
@@ -24,6 +25,9 @@ BENCHMARKS = {
         waiting.threads,
         waiting.workers,
         waiting.parts,
+        calls.watching,
+        calls.cached,
+        calls.rate_limit,
         scale.merge,
         scale.merge_with_baseline,
         scale.subcases,

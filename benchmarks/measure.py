@@ -21,13 +21,13 @@ _WORDS = "the agent searched for an invoice and found that its total of 42 was p
 
 
 @cache
-def peer(package, with_ours=False):
-    """The Python of an environment that has this package."""
-    folder = ENVIRONMENTS / package
+def peer(*packages, with_ours=False):
+    """The Python of an environment that has these packages."""
+    folder = ENVIRONMENTS / "+".join(packages)
     install = [folder / "bin/pip", "install", "--quiet"]
     if not (folder / "ready").exists():
         venv.create(folder, with_pip=True)
-        subprocess.run([*install, package, "pytest", "pytest-xdist"], check=True)
+        subprocess.run([*install, *packages, "pytest", "pytest-xdist"], check=True)
         (folder / "ready").touch()
     if with_ours:
         subprocess.run([*install, ENVIRONMENTS.parent], check=True)

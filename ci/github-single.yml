@@ -14,10 +14,13 @@ permissions:
   contents: read
 
 env:
-  POTATO_XDIST: ./vendor/potato-xdist # a path in your repository, or a git+https:// URL
+  POTATO_XDIST: ./vendor/potato-xdist[calls] # a path in your repository, or "potato-xdist[calls] @ git+https://..."
   POTATO_EVAL_EXPERIMENT: evals
   POTATO_EVAL_BASELINE: evals/baseline.json
   POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
+  POTATO_EVAL_BUDGET: 2000000tokens # or US dollars, as in 5
+  # A pull request pays only for the requests that it changes. main calls the model afresh, and fills the cache.
+  POTATO_EVAL_CALLS: ${{ github.event_name == 'push' && 'refresh' || 'reuse' }}
 
 jobs:
   evals:
@@ -31,8 +34,21 @@ jobs:
           python-version: "3.13"
       - name: Install
         run: pip install -r requirements.txt "$POTATO_XDIST"
+      # The cache holds prompts and answers, and a fork's pull request can read it. If they are public, drop the
+      # repository's test from both steps.
+      - uses: actions/cache/restore@v5
+        if: github.event.repository.private
+        with:
+          path: eval_store/cache
+          key: model-calls-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: model-calls-
       - name: Run and gate
         run: pytest evals -n auto --potato-report=report.html
+      - uses: actions/cache/save@v5
+        if: always() && github.event.repository.private
+        with:
+          path: eval_store/cache
+          key: model-calls-${{ github.run_id }}-${{ github.run_attempt }}
       # Unlike the job summary, these hold every input and output, and whoever can read the repository can
       # download them. The log quotes the worst cases too. If your cases are public, shorten `if` to always().
       - uses: actions/upload-artifact@v7

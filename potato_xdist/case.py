@@ -2,17 +2,22 @@
 
 import os
 import threading
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from potato_xdist import evaluators
+from potato_xdist.calls.callers import BudgetSpent, Caller
 from potato_xdist.codec import as_score, as_text, plain, snapshot
 from potato_xdist.redaction import redact, without_secrets
 from potato_xdist.results import FAULTY, LOGGED, CaseKey, Ending
-from potato_xdist.shards.journal import CaseLog, Journal, NotApplicable, Score
+from potato_xdist.shards.journal import Called, CaseLog, Journal, NotApplicable, Score
 from potato_xdist.text import escape_surrogates, shorten
+from potato_xdist.usage import Call
+
+if TYPE_CHECKING:
+    from potato_xdist.calls.watcher import Watcher
 
 __tracebackhide__ = True
 
@@ -30,15 +35,18 @@ class _Values:
 class Attempt:
     """One execution of one eval test, with all of its subcases. Any thread may log to it."""
 
-    def __init__(self, journal: Journal, case: CaseKey, overlaps: bool = False) -> None:
+    def __init__(self, journal: Journal, case: CaseKey, overlaps: bool = False, is_watched: bool = False) -> None:
         self.journal = journal
-        self.log = journal.begin(case, overlaps)
+        self.log = journal.begin(case, overlaps, is_watched)
         self.handle = EvalCase(self, self.log)
         self.subcases: dict[str, EvalCase] = {}  # at any depth, by id
         self.lock = threading.RLock()
         self.is_open = True
         self.process = os.getpid()
         self.last_used = self.log  # takes the verdict of the subtest or the exception that comes next
+        self.watcher: Watcher | None = None
+        self.caller: Caller | None = None
+        self.prices: Sequence[str] = ()  # of --potato-price
         self._is_written = False
 
     def use(self, log: CaseLog) -> None:
@@ -57,8 +65,19 @@ class Attempt:
             self._is_written = False
         return True
 
+    def add_call(self, call: Call) -> None:
+        with self.lock:
+            if self._is_written:  # by a thread that outlived the test
+                self.journal.shared_call(call)
+            else:
+                self.journal.add(self.log, Called(self.log.number, call))
+
     def write_ending(self, ending: Ending, duration: float) -> None:
         """It may be written again, if pytest's verdict adds to that of the test's body."""
+        if self.caller:
+            self.caller.finish()
+            if refusal := self.caller.refusal:  # whatever the test made of it
+                ending = Ending("not run" if isinstance(refusal, BudgetSpent) else "errored", redact(str(refusal)))
         with self.lock:
             self.is_open = False
             if not self._is_written or ending != self.log.ending:
@@ -123,6 +142,22 @@ class EvalCase:
                 raise ValueError(f"{self.test_id} already has a score for {key!r}: call not_applicable in its place")
             self._attempt.use(self._log)
             self._attempt.journal.add(self._log, NotApplicable(self._log.number, key, why))
+
+    def log_usage(self, model: str, input_tokens: int, output_tokens: int, cost: float | None = None) -> None:
+        """Count a model call that --potato-calls can't see. Without a `cost` in US dollars, it is priced by `model`."""
+        from potato_xdist.calls.prices import Prices
+
+        attempt, dollars = self._attempt, None if cost is None else as_score("cost", cost)
+        tokens = [int(as_score("tokens", each)) for each in (input_tokens, output_tokens)]
+        if min(*tokens, dollars or 0) < 0:
+            raise ValueError("tokens and cost can't be negative")
+        call = Prices(attempt.prices).of_usage(_name(model, "model"), tokens[0], tokens[1], dollars)
+        with self._lock():
+            attempt.use(attempt.last_used)
+        if attempt.watcher and attempt.caller:
+            attempt.watcher.log_usage(attempt.caller, call)
+        else:
+            attempt.add_call(call)
 
     def evaluate(self, evaluator: Any, key: str | None = None) -> Any:
         """Call an evaluator on what was logged, and log and return its score (a dict, if it gives a list)."""

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from potato_xdist.exact import mean
+from potato_xdist.usage import Call
 
 Json = dict[str, Any]
 
@@ -70,6 +71,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     not_applicable: dict[str, str] | None = None  # the reason, by key
     parent: str | None = None  # of a subcase
     is_after_loop: bool = False
+    calls: Sequence[Call] = ()
     # Logged values stay JSON until a report needs them. A shard keeps them on lines of their own.
     inputs: Raw = _NOT_LOADED
     outputs: Raw = _NOT_LOADED

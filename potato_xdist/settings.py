@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from potato_xdist.allowances import parse_budget, parse_price, parse_request_rate
 from potato_xdist.errors import UsageError
 from potato_xdist.portable import command_line, relative_path
 from potato_xdist.text import escape_surrogates
@@ -72,11 +73,17 @@ class Settings:
     concurrency: int | None = None
     threads: bool = False
     durations: str | None = None
+    calls: str | None = None
+    budget: str | None = None
+    rate: str | None = None
+    price: Sequence[str] = ()
 
     @classmethod
     def of(cls, given: Mapping[str, Any], gate: Gate | None = None) -> "Settings":
         own = {each.name: given[each.name] for each in fields(cls) if each.name in given}
         own["store"] = os.path.abspath(own.get("store", cls.store))
+        if own.get("calls", "off") == "off":
+            own["calls"] = "watch" if "budget" in own or "rate" in own else None
         return cls(gate=(gate or Gate()).extended(given), **own)
 
     @property
@@ -87,7 +94,7 @@ class Settings:
     @property
     def wants_a_run(self) -> bool:
         """Whether there is work for us even in a session with no eval test."""
-        asked = (self.gate.baseline, self.dataset, self.report, self.shard, self.resume, self.durations)
+        asked = (self.gate.baseline, self.dataset, self.report, self.shard, self.resume, self.durations, self.calls)
         return self.gate.has_checks or any(asked)
 
 
@@ -203,6 +210,14 @@ OPTIONS = (
            "with --potato-concurrency: overlap thread-safe cases in one process, and not in workers", "job"),
     Option("durations", "PATH", str, ".test_durations",
            "timings to balance by: an experiment record or pytest-split's file", "job", is_path=True),
+    Option("calls", "watch|reuse|refresh|offline|off", _one_of("watch", "reuse", "refresh", "offline", "off"), "reuse",
+           "count model calls; reuse also answers from the cache, refresh only stores, offline never calls", "job"),
+    Option("budget", "AMOUNT", _kept(parse_budget), "5",
+           "start no model call once this is spent: US dollars, or as in 2000000tokens", "job"),
+    Option("rate", "N/min", _kept(parse_request_rate), "600/min",
+           "the most model calls to each host, over all workers; also N/s", "job"),
+    Option("price", "MODEL=IN,OUT", _kept(parse_price), "my-model=0.5,1.5",
+           "a model's price in dollars for a million tokens; repeatable", "job", repeatable=True),
 )
 # fmt: on
 
@@ -235,6 +250,8 @@ def resolve(options: Sequence[Option], origins: Sequence[Origin]) -> dict[str, A
                 values += [text for text in given.get("threshold", ()) if parse_threshold(text).target not in replaced]
             elif option.name in ("no-regression", "may-differ"):
                 values += given.get(option.field, ())
+            elif option.name == "price":
+                values[:0] = given.get(option.field, ())  # the last for a model wins
             given[option.field] = values if option.repeatable else values[0]
     return given
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from potato_xdist.results import FAULTY, OUTCOMES, Result
+from potato_xdist.usage import Spending
 
 UNKNOWN_KEY = ""  # among a function's declared keys: it logs one that its source doesn't spell out
 
@@ -98,6 +99,7 @@ class Findings:
     # By test function, as its source shows: the keys that it logs, and whether it opens subcases.
     declared_keys: dict[str, list[str]] = field(default_factory=dict)
     loops: list[str] = field(default_factory=list)
+    spending: Spending = field(default_factory=Spending)
     retries: int = 0
     repeat: int | None = None  # --potato-repeat, which the node ids depend on
     rootdir: str = "."  # which node ids start from, as seen from where pytest was started

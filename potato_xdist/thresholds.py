@@ -14,6 +14,7 @@ _NUMBER = r"(?a)[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2})?"
 _CALL = r"(?s)(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)"
 _STATISTIC = r"(mean|min|max|sum|count|median|delta)()|(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})"
 _STATISTICS = "mean, min, max, sum, count, median, pNN, pass@K, pass^K or delta"
+USAGE_KEYS = ("usage.cost", "usage.tokens", "usage.calls", "usage.seconds")  # of model calls; lower is better
 
 
 class Threshold(NamedTuple):
@@ -96,7 +97,7 @@ def parse_direction(text: str) -> Direction:
     subject = text.removesuffix(":lower")
     if not subject:
         raise UsageError("it names no key")
-    return Direction(subject, subject != text)
+    return Direction(subject, subject != text or subject.partition("[")[0] in USAGE_KEYS)
 
 
 def parse_rate(text: str) -> Fraction:

@@ -98,6 +98,7 @@ class Project:
     def __init__(self, path):
         self.path = path
         self.store = path / "eval_store"
+        self.env = {}  # for every process
         self.write("pytest.ini", "[pytest]\n")
 
     def write(self, name, content):
@@ -116,7 +117,7 @@ class Project:
         return subprocess.Popen(
             command,
             cwd=cwd or self.path,
-            env=clean_environment() | defaults | {name: str(value) for name, value in env.items()},
+            env=clean_environment() | defaults | self.env | {name: str(value) for name, value in env.items()},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

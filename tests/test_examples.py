@@ -47,7 +47,9 @@ class Endpoint(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps({"choices": [choice]}).encode())
+        self.wfile.write(
+            json.dumps({"choices": [choice], "usage": {"prompt_tokens": 90, "completion_tokens": 10}}).encode()
+        )
 
 
 def test_the_tool_agent_is_scored_over_http(examples):
@@ -58,8 +60,9 @@ def test_the_tool_agent_is_scored_over_http(examples):
             "OPENAI_API_KEY": "none",
             "MODEL": "scripted",
         }
-        done = examples.pytest("examples/tool_agent --potato-concurrency 4", LANGSMITH_TRACING="false", **env)
+        examples.env = env | {"LANGSMITH_TRACING": "false", "POTATO_EVAL_PRICE": "scripted=1,1"}
+        examples.pytest("examples/tool_agent --potato-concurrency 4").expect(0, "5 passed", "15 made for $0.0015")
         server.shutdown()
-    done.expect(0, "5 passed")
-    assert examples.record()["aggregate_scores"] == {"trajectory": 0.8, "judge": 0.8}
+    examples.pytest("examples/tool_agent").expect(0, "0 made; 15 reused")
+    assert examples.record()["aggregate_scores"].items() >= {"trajectory": 0.8, "judge": 0.8}.items()
     assert examples.results()["test_agent[lima]"]["results"][1]["comment"] == "It says 4 °C"

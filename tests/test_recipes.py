@@ -122,7 +122,9 @@ class GitHubMatrix(Pipeline):
 
         project, job = self.checkout(f"{name}-{context.get('matrix.part')}"), Done(0, "")
         self.summary.write_text("")
-        env |= self.recipe["env"] | {"GITHUB_RUN_ID": "run-7", "GITHUB_SHA": "abc"}
+        # Of `push && a || b`, a pull request gets b.
+        env |= {name: re.sub(r"\$\{\{ .* \|\| '(\w+)' }}", r"\1", each) for name, each in self.recipe["env"].items()}
+        env |= {"GITHUB_RUN_ID": "run-7", "GITHUB_SHA": "abc"}
         env |= {"GITHUB_RUN_ATTEMPT": self.attempt, "GITHUB_STEP_SUMMARY": self.summary}
         for step in self.recipe["jobs"][name]["steps"]:
             uses, settings, condition = step.get("uses", ""), step.get("with", {}), step.get("if", "")

@@ -1,4 +1,7 @@
-"""Needs requirements.txt, and OPENAI_API_KEY and MODEL in the environment. OPENAI_BASE_URL names another endpoint."""
+"""Needs potato-xdist[calls], requirements.txt, and OPENAI_API_KEY and MODEL in the environment.
+
+OPENAI_BASE_URL names another endpoint. If its model's price is unknown, add --potato-price.
+"""
 
 import json
 import os

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from potato_xdist.calls.limits import Permit
 from potato_xdist.results import CaseKey
 from potato_xdist.shards.entries import Functions, Head, PlanDigests
+from potato_xdist.usage import Call
 
 
 class SchedulingHint(NamedTuple):
@@ -74,6 +76,8 @@ class Ticket(_Message):
     kept: list[str] = []  # tests that a resumed job has finished
     shard: tuple[str, Head] | None = None  # the path and head of its shard, unless the controller writes that
     write_log: str | None = None  # where a worker notes the files that its tests write
+    watches_calls: bool = False  # also if only the job that this one resumes was asked to
+    paid_answers: str | None = None  # the folder of answers that a resumed job must not pay for again
     is_scheduled: bool = False  # by us, and not by xdist
 
 
@@ -114,8 +118,29 @@ class Work(_Message):
     alone: list[int] = []  # were in flight when a worker died, so they overlap with no other
 
 
-Request = Collected | Selected | Refusal | Append | Gap | WantsWork | WantsSlot
-Reply = Welcome | Ticket | Refusal | Appended | Work | None
+class WantsToCall(_Message):
+    """A model call is about to start. The reply is `CallPermit`."""
+
+    host: str
+    ticket: int | None
+
+
+class CallPermit(_Message):
+    permit: Permit
+
+
+class RateLimited(_Message):
+    host: str
+    ticket: int
+    seconds: float
+
+
+class Spent(_Message):
+    call: Call
+
+
+Request = Collected | Selected | Refusal | Append | Gap | WantsWork | WantsSlot | WantsToCall | RateLimited | Spent
+Reply = Welcome | Ticket | Refusal | Appended | Work | CallPermit | None
 
 
 # These use `json`, as msgspec's own encoder refuses the lone surrogates that paths and node ids can hold.

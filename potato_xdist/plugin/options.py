@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import pairwise
 
 import pytest
@@ -72,6 +73,10 @@ def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings
             settings.gate.validate()
         if settings.presplit and not settings.shard:
             raise UsageError("--potato-presplit needs the job's number too. Example: --potato-shard=1/3")
+        if settings.calls and not all(map(find_spec, ("genai_prices", "wrapt"))):
+            raise UsageError(
+                'watching model calls needs an extra. In a clone of potato-xdist, run: pip install ".[calls]"'
+            )
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     return settings

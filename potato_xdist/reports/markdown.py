@@ -50,6 +50,8 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     summary = experiment.summary
     yield f"## {_ICONS.get(summary['verdict'], '❌')} {summary['verdict'].upper()}: {_code(experiment.title)}"
     yield f"\n{view.tally(summary)}\n"
+    if calls := view.model_calls(summary):
+        yield calls.replace("$", r"\$") + "\n"  # GitHub takes what stands between two for a formula
     for headline, *explanation in view.failures(summary if quotes else _without_quotes(summary)):
         yield f"- {_code(headline)}"
         yield from (f"  - {_code(line)}" for line in explanation)

@@ -9,7 +9,7 @@ from potato_xdist.errors import PotatoError
 from potato_xdist.reports import data, markdown
 from potato_xdist.reports.view import Experiment
 from potato_xdist.settings import Settings
-from potato_xdist.store.backends import whole_file
+from potato_xdist.whole_files import whole_file
 
 _STEP_SUMMARY_LIMIT = 1_000_000  # bytes; GitHub drops a summary of over 1 MiB whole
 _TEXT_FORMATS: dict[str, Callable[[Experiment], str]] = {

@@ -50,6 +50,8 @@ def render_list(heads: Sequence[Json]) -> list[Line]:
 def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
     summary = experiment.summary
     yield view.tally(summary), ""
+    if calls := view.model_calls(summary):
+        yield calls, ""
     if rows := view.score_rows(summary):
         shown = [view.SCORE_COLUMNS, *rows] if summary["checks"] else [row[:4] for row in (view.SCORE_COLUMNS, *rows)]
         header, *lines = columns(shown)

@@ -1,11 +1,12 @@
 """What every report is made from, and the wording that they share."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from potato_xdist.results import Json, Result
-from potato_xdist.scoring.summary import Change, Check, Comparison, Summary, WorstCase
+from potato_xdist.scoring.summary import CallTotals, Change, Check, Comparison, Summary, WorstCase
 from potato_xdist.scoring.verdict import fails_the_run
 from potato_xdist.text import counted
 
@@ -45,6 +46,25 @@ def tally(summary: Summary) -> str:
     retries = summary["retries"]
     retried = f"; {retries} {'retry' if retries == 1 else 'retries'}" if retries else ""
     return f"{counted(summary['cases'], 'eval case')}{': ' if outcomes else ''}{outcomes}{retried}"
+
+
+def model_calls(summary: Summary) -> str | None:
+    """What the run really spent, and what the cache saved."""
+    if not (calls := summary.get("model_calls")):
+        return None
+    made, reused = calls["made"], calls["reused"]
+    line = f"model calls: {made['calls']:,} made" + f" for {_dollars(made)} ({made['tokens']:,} tokens)" * bool(
+        made["calls"]
+    )
+    return line + f"; {reused['calls']:,} reused, which saved {_dollars(reused)}" * bool(reused["calls"])
+
+
+def _dollars(totals: CallTotals) -> str:
+    cost, unpriced = totals["cost"], totals["unpriced"]
+    if unpriced == totals["calls"]:
+        return "an unknown sum"
+    known = f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.{2 - math.floor(math.log10(cost))}f}"
+    return known + f" and {counted(unpriced, 'call')} of unknown cost" * bool(unpriced)
 
 
 def status(check: Check, summary: Summary) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from fractions import Fraction
+from itertools import count
 
 from potato_xdist import exact
 from potato_xdist.scoring import statistics
@@ -14,7 +15,9 @@ from potato_xdist.thresholds import Threshold, parse_rate
 
 
 def shown_beside(value: Fraction, admits: Callable[[Fraction], bool], digits: int = 3) -> str:
-    """The value to three decimals, or to as many as keep it on its own side of the bound."""
+    """The value to three decimals or three digits, or to as many as keep it on its own side of the bound."""
+    if 0 < abs(value) < 0.001:  # such as a cost
+        digits = next(each for each in count(digits) if abs(value) * 10**each >= 100 or round(value, each) == value)
     while admits(round(value, digits)) != admits(value):
         digits += 1
     whole, decimals = divmod(abs(round(value * 10**digits)), 10**digits)

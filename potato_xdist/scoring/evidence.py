@@ -10,7 +10,9 @@ from potato_xdist.scoring.missing import Missing, MissingScores
 from potato_xdist.scoring.samples import Sample, Scores
 from potato_xdist.table import RunData
 from potato_xdist.text import counted, listing
+from potato_xdist.thresholds import USAGE_KEYS
 
+NO_CALL_SEEN = "no model call was seen. If another process or gRPC makes them, report each with potato_eval.log_usage."
 _NAMED = 5  # cases in a message
 
 
@@ -34,6 +36,7 @@ class Evidence:
         self.finder = MissingScores(run)
         self.pairing = pairing
         self.unscored = unscored
+        self.spending = run.findings.spending
         self.notes: list[str] = []
         self._missing: dict[tuple[str, str | None], Missing] = {}
 
@@ -45,6 +48,8 @@ class Evidence:
     def subject(self, name: str, zero_is_worst: bool, is_count: bool = False) -> Subject:
         key, tag = self.scores.split(name)
         sample, missing = self.scores.sample(key, tag), self.missing(key, tag)
+        if key in USAGE_KEYS and self.spending.is_watched:
+            return Subject(key, tag, sample, False, self._doubts_of_usage(key, missing))
         has_zeros = self.unscored == "zero" and zero_is_worst and not is_count
         objections = []
         unscored = f"{_cases(missing.cases)} no score for {key!r}"
@@ -72,6 +77,13 @@ class Evidence:
             ]
         return Subject(key, tag, sample, has_zeros, objections)
 
+    def _doubts_of_usage(self, key: str, missing: Missing) -> list[str]:
+        """What is unknown is never taken for 0, nor left out, whatever --potato-unscored says."""
+        if self.spending.is_empty:
+            return [NO_CALL_SEEN]
+        unknown = f"{_cases(missing.cases)} an unknown {key}: {_names(missing.cases)}"
+        return [unknown, *self.spending.why_unknown[:_NAMED]] if missing.cases else []
+
     def require_scores(self, subject: Subject) -> None:
         if subject.sample.values:
             return
@@ -79,6 +91,8 @@ class Evidence:
         if key in keys and tag is not None:
             hint = _suggest(tag, self.scores.slices(key), "tags")
             raise NoValueError(f"No case tagged {tag!r} has a score for {key!r}. {hint}")
+        if key in USAGE_KEYS:
+            raise NoValueError(*[] if self.spending.is_watched else ["Add --potato-calls=watch to count model calls."])
         raise NoValueError(f"No case has a score for {key!r}. {_suggest(key, keys, 'keys')}")
 
     def pairs(self, subject: Subject, tests: int = 1) -> Pairs:

@@ -8,17 +8,18 @@ from potato_xdist.results import FAULTY
 from potato_xdist.scoring import worst_cases
 from potato_xdist.scoring.checks import check_pass_rate, check_threshold
 from potato_xdist.scoring.comparison import Pairing, no_shared_cases
-from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.evidence import NO_CALL_SEEN, Evidence
 from potato_xdist.scoring.keys import describe_key, disagreements
 from potato_xdist.scoring.regression import Judged, check_regressions
 from potato_xdist.scoring.samples import Scores
-from potato_xdist.scoring.summary import Check, Comparison, Summary
+from potato_xdist.scoring.summary import CallTotals, Check, Comparison, ModelCalls, Summary
 from potato_xdist.scoring.verdict import decide
 from potato_xdist.scoring.worst_cases import Candidate
 from potato_xdist.settings import Gate
 from potato_xdist.table import RunData
 from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import Direction, Threshold, parse_direction, parse_threshold
+from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold, parse_direction, parse_threshold
+from potato_xdist.usage import Tally
 
 _SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", "not run")
 
@@ -54,6 +55,11 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
     outcomes = Counter(scores.case_outcomes)
     problems = [] if scope == "checks" else [*findings.faults, *_case_problems(scores, outcomes, gate, scope)]
     notes = [*findings.notes, *dict.fromkeys(evidence.notes), *disagreements(scores)]
+    spending = findings.spending
+    notes += (f"some usage is unknown, as {why}" for why in spending.why_unknown[:5])
+    if spending.is_watched and spending.is_empty and outcomes["passed"] + outcomes["failed"] and scope != "part":
+        is_problem = spending.has_dollar_budget and scope != "checks"
+        (problems if is_problem else notes).append("the budget can't be kept, as " * is_problem + NO_CALL_SEEN)
     if pairing and not pairing.shares_cases:
         (notes if gate.no_gate or scope == "checks" else problems).append(no_shared_cases(pairing.baseline.name))
     chosen, rerun = worst_cases.describe(candidates, run)
@@ -62,6 +68,9 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
         cases=len(scores.case_outcomes),
         outcomes={outcome: outcomes[outcome] for outcome in _SHOWN_OUTCOMES if outcomes[outcome]},
         retries=findings.retries,
+        model_calls=None
+        if spending.is_empty
+        else ModelCalls(made=_totals(spending.made), reused=_totals(spending.reused)),
         keys=[describe_key(evidence, key, key in lower_is_better) for key in sorted(scores.table.scores)],
         checks=checks,
         enforced=not gate.no_gate,
@@ -82,6 +91,10 @@ def tests_lacking_scores(run: RunData, gate: Gate) -> set[str]:
     return {test for rule in gate.rules for test in evidence.missing(*evidence.scores.split(rule.subject)).tests}
 
 
+def _totals(tally: Tally) -> CallTotals:
+    return CallTotals(calls=tally.calls, tokens=tally.tokens, cost=tally.cost, unpriced=tally.unpriced)
+
+
 def _keys_where_lower_is_better(
     scores: Scores, thresholds: Sequence[Threshold], directions: Sequence[Direction]
 ) -> set[str]:
@@ -89,6 +102,7 @@ def _keys_where_lower_is_better(
     keys = {scores.split(each.subject)[0] for each in thresholds if each.is_upper and each.statistic != "count"}
     keys -= {scores.split(each.subject)[0] for each in thresholds if not each.is_upper}
     keys -= {scores.split(each.subject)[0] for each in directions}
+    keys.update(USAGE_KEYS)
     return keys | {scores.split(each.subject)[0] for each in directions if each.lower_is_better}
 
 

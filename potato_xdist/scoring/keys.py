@@ -9,6 +9,7 @@ from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.samples import Sample, Scores
 from potato_xdist.scoring.summary import Estimate, Histogram, KeySummary
 from potato_xdist.text import counted, listing
+from potato_xdist.thresholds import USAGE_KEYS
 
 MAX_TAGS = 100  # summarized for each key; a threshold may name any tag
 _BINS = 10
@@ -36,7 +37,7 @@ def disagreements(scores: Scores) -> Iterator[str]:
     if not scores.is_repeated:
         return
     cases = {case for case, outcomes in scores.trial_outcomes.items() if len(set(outcomes) - {"not run"}) > 1}
-    for key in scores.table.scores:
+    for key in scores.table.scores.keys() - USAGE_KEYS:
         sample = scores.sample(key)
         # Measurements such as latency always differ, and would hide the cases that flip.
         if len(set(sample.trial_values)) <= _BINS:

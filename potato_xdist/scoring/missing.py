@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from potato_xdist.results import function_of
 from potato_xdist.table import UNKNOWN_KEY, Column, RunData
+from potato_xdist.thresholds import USAGE_KEYS
 
 
 @dataclass
@@ -48,6 +49,8 @@ class MissingScores:
         """`in_baseline` has the ids that the baseline scored for this key."""
         table, missing = self._table, Missing()
         rows = table.scores.get(key, Column.empty()).rows
+        if key in USAGE_KEYS and self._findings.spending.is_watched:
+            return self._unknown_usage(set(rows), tag)
         if len(rows) == len(table.ids) and not table.parents and not self._findings.loops:
             return missing
         scored, in_baseline = set(rows), set(in_baseline)
@@ -83,6 +86,19 @@ class MissingScores:
         self._add_vanished(missing, lost, in_baseline, scored)
         return missing
 
+    def _unknown_usage(self, scored: set[int], tag: str | None) -> Missing:
+        """A test that ran has its usage on its own row or else on its subcases', unless that is unknown."""
+        table, missing = self._table, Missing()
+        known = {table.tests[row] for row in scored}
+        for row, test in enumerate(table.tests):
+            if test in known or (tag is not None and tag not in table.tags[row]):
+                continue
+            if table.is_excused_by_mark(row) or (table.outcomes[row] == "skipped" and row in table.not_applicable):
+                missing.by_mark.append(table.ids[row])
+            else:
+                (missing.not_run if table.outcomes[row] == "not run" else missing.cases).append(table.ids[row])
+        return missing
+
     def unfinished_loops(self) -> list[int]:
         """The rows of the tests that stopped before they had been through their subcases."""
         table = self._table
@@ -100,7 +116,7 @@ class MissingScores:
         Likewise those whose source logs some score, if no case did.
         """
         table = self._table
-        scored = set[int]().union(*(column.rows for column in table.scores.values()))
+        scored = set[int]().union(*(column.rows for key, column in table.scores.items() if key not in USAGE_KEYS))
         proven = {
             kind.function
             for row, (kind, outcome) in enumerate(zip(self._kinds, table.outcomes, strict=True))

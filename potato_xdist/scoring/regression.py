@@ -45,7 +45,7 @@ def check_regressions(directions: Sequence[Direction], evidence: Evidence) -> li
         try:
             evidence.pairs(rule.subject, len(tests))
         except NoValueError as error:
-            rule.why_not = error.args
+            rule.why_not = error.args or ["There is no score to compare."]
     return [_judge(rule, len(tests)) for rule in rules]
 
 

@@ -1,6 +1,6 @@
 """The shape of a verdict and its statistics, as records store it and reports show it."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 # "not gated" is a run that --potato-no-gate let through.
 Verdict = Literal["passed", "failed", "incomplete", "not gated"]
@@ -75,11 +75,24 @@ class WorstCase(TypedDict):
     baseline_outputs: str | None
 
 
+class CallTotals(TypedDict):
+    calls: int
+    tokens: int
+    cost: float  # in US dollars
+    unpriced: int  # calls that `cost` leaves out
+
+
+class ModelCalls(TypedDict):
+    made: CallTotals
+    reused: CallTotals
+
+
 class Summary(TypedDict):
     verdict: Verdict
     cases: int
     outcomes: dict[str, int]
     retries: int
+    model_calls: NotRequired[ModelCalls | None]
     keys: list[KeySummary]
     checks: list[Check]
     enforced: bool

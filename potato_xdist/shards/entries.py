@@ -71,6 +71,8 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     no_sync: bool = False
     presplit: bool = False
     repeat: int | None = None
+    watches_calls: bool = False
+    has_dollar_budget: bool = False
     rootdir: str = "."
     conditions: Conditions | None = None  # None in the shards of version 0.1
 

@@ -1,6 +1,6 @@
 """The lines that a test process writes as its tests run, and how they are read back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
 import msgspec
@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from potato_xdist.results import LOGGED, CaseKey, Ending, Feedback, Result
 from potato_xdist.shards.files import ENDING_SIZE, Shard, ShardWriter, Sink
+from potato_xdist.usage import Call, scores_of
 
 _PASSED = Ending()
 _NO_REASONS: Mapping[str, str] = {}
@@ -37,6 +38,7 @@ class Begin(_Line, tag="begin"):
     n: int  # ties together the lines of one attempt or one subcase
     case: CaseKey
     overlaps: bool = False
+    is_watched: bool = False  # its model calls are, so that it has usage even if it makes none
 
 
 class Open(_Line, tag="open"):
@@ -64,6 +66,11 @@ class NotApplicable(_Line, tag="not_applicable"):
     reason: str
 
 
+class Called(_Line, tag="call"):
+    n: int  # or 0, if it counts against no case
+    call: Call
+
+
 class Row(_Line, tag="row"):
     """The result of a subcase of the attempt `n`."""
 
@@ -87,13 +94,13 @@ class PlainTest(_Line, tag="test"):
 
 
 _encode = msgspec.json.Encoder().encode
-decode_line = msgspec.json.Decoder(Begin | Open | Value | Score | NotApplicable | Row | End | PlainTest).decode
+decode_line = msgspec.json.Decoder(Begin | Open | Value | Score | NotApplicable | Called | Row | End | PlainTest).decode
 
 
 class CaseLog:
     """What one attempt at a case, or one of its subcases, has logged so far. A test may hold a great many."""
 
-    __slots__ = ("case", "ending", "feedback", "not_applicable", "number", "parent", "spans", "subcases")
+    __slots__ = ("calls", "case", "ending", "feedback", "not_applicable", "number", "parent", "spans", "subcases")
 
     def __init__(self, number: int, case: CaseKey, parent: "CaseLog | None" = None) -> None:
         self.number = number
@@ -102,27 +109,47 @@ class CaseLog:
         self.spans = Spans()
         self.feedback: dict[str, Score] = {}
         self.not_applicable = _NO_REASONS
+        self.calls: list[Call] | None = None  # of the whole attempt, if they are counted
         self.ending = _PASSED
         self.subcases: dict[str, CaseLog] = parent.subcases if parent else {}  # all of the attempt's, by id
         if parent:
             self.subcases[case.id] = self
 
-    def add(self, line: Score | NotApplicable) -> None:
+    @classmethod
+    def begun_by(cls, line: Begin) -> "CaseLog":
+        log = cls(line.n, line.case)
+        log.calls = [] if line.is_watched else None
+        return log
+
+    def add(self, line: Score | NotApplicable | Called) -> None:
         if isinstance(line, Score):
             self.feedback[line.key] = line
+        elif isinstance(line, Called):
+            self.calls = self.calls or []
+            self.calls.append(line.call)
         else:
             self.not_applicable = {**self.not_applicable, line.key: line.reason}
 
     def closing_lines(self, duration: float) -> Iterator[Row | End]:
         is_a_case = not self.subcases or self.feedback or self.not_applicable or self.ending.outcome != "passed"
         share = 0.0 if is_a_case else duration / len(self.subcases)
+        has_usage = self.calls is not None and (self.calls or self.ending.outcome not in ("skipped", "not run"))
+        calls = self.calls or []
+        usage = scores_of(calls, 1 if is_a_case else len(self.subcases)) if has_usage else {}
         for subcase in self.subcases.values():
-            yield Row(self.number, *subcase._closed(share))
-        yield End(self.number, *self._closed(duration)) if is_a_case else End(self.number, Spans(), test=self.case.test)
+            yield Row(self.number, *subcase._closed(share, *(({}, ()) if is_a_case else (usage, calls))))
+            calls = calls if is_a_case else []  # the subcases share the usage, and the first lists the calls
+        if is_a_case:
+            yield End(self.number, *self._closed(duration, usage, calls))
+        else:
+            yield End(self.number, Spans(), test=self.case.test)
 
-    def _closed(self, duration: float) -> tuple[Spans, Result]:
+    def _closed(self, duration: float, usage: Mapping[str, float], calls: Sequence[Call]) -> tuple[Spans, Result]:
         feedback = [Feedback(each.key, each.score, comment=each.comment or "") for each in self.feedback.values()]
+        if usage:
+            feedback += (Feedback(key, score) for key, score in usage.items() if key not in self.feedback)
         result = Result.of(self.case, self.ending, feedback, duration)
+        result.calls = calls or ()
         spans, reasons, above = self.spans, self.not_applicable, self.parent
         result.parent = above.case.id if above else None
         while above:
@@ -138,10 +165,9 @@ class Journal:
         self._numbers = count(1)
         self.file = sink if isinstance(sink, ShardWriter) else None  # a relayed shard can't be read back
 
-    def begin(self, case: CaseKey, overlaps: bool = False) -> CaseLog:
-        log = CaseLog(next(self._numbers), case)
-        self._append(_encode(Begin(log.number, case, overlaps)))
-        return log
+    def begin(self, case: CaseKey, overlaps: bool = False, is_watched: bool = False) -> CaseLog:
+        self._append(_encode(line := Begin(next(self._numbers), case, overlaps, is_watched)))
+        return CaseLog.begun_by(line)
 
     def open_subcase(self, parent: CaseLog, case: CaseKey) -> CaseLog:
         number = next(self._numbers)
@@ -153,7 +179,7 @@ class Journal:
         line = _encode(Value(log.number, name, Raw(value)))
         setattr(log.spans, name, Span(self._append(line) + len(line) - len(value) - 1, len(value)))
 
-    def add(self, log: CaseLog, line: Score | NotApplicable) -> None:
+    def add(self, log: CaseLog, line: Score | NotApplicable | Called) -> None:
         __tracebackhide__ = True
         self._append(_encode(line))
         log.add(line)
@@ -161,6 +187,9 @@ class Journal:
     def end(self, log: CaseLog, duration: float) -> None:
         for line in log.closing_lines(duration):
             self._append(_encode(line))
+
+    def shared_call(self, call: Call) -> None:
+        self._append(_encode(Called(0, call)))
 
     def plain_test(self, test: str, outcome: str) -> None:
         self._append(_encode(PlainTest(test, outcome)))
@@ -170,12 +199,12 @@ def _start_of(kind: type[_Line]) -> bytes:
     return f'{{"t":"{kind.__struct_config__.tag}"'.encode()
 
 
-def closings(shard: Shard) -> Iterator[tuple[Row | End | PlainTest, int, int]]:
-    """The lines that close attempts, each with its offset and size.
+def closings(shard: Shard) -> Iterator[tuple[Row | End | PlainTest | Called, int, int]]:
+    """The lines that close attempts, and the model calls, each with its offset and size.
 
     After them come the ones that a kill kept from being written, with a size of 0.
     """
-    closing, beginning = (_start_of(End), _start_of(Row), _start_of(PlainTest)), _start_of(Begin)
+    closing, beginning = (_start_of(End), _start_of(Row), _start_of(PlainTest), _start_of(Called)), _start_of(Begin)
     offset = begun = 0
     ended: set[int] = set()
     for line in shard.lines():
@@ -204,13 +233,13 @@ def _replay(shard: Shard, ended: set[int]) -> list[CaseLog]:
         offset += len(line)
         entry = decode_line(line)
         if isinstance(entry, Begin) and entry.n not in ended:
-            log = logs[entry.n] = CaseLog(entry.n, entry.case)
+            log = logs[entry.n] = CaseLog.begun_by(entry)
             # Of several cases in flight, none can be blamed for the kill.
             log.ending = Ending("not run" if entry.overlaps else "crashed", "its process died while it ran")
         elif isinstance(entry, Open) and entry.parent in logs:
             logs[entry.n] = CaseLog(entry.n, entry.case, logs[entry.parent])
         elif isinstance(entry, Value) and entry.n in logs:
             setattr(logs[entry.n].spans, entry.name, Span(offset - ENDING_SIZE - len(entry.value), len(entry.value)))
-        elif isinstance(entry, Score | NotApplicable) and entry.n in logs:
+        elif isinstance(entry, Score | NotApplicable | Called) and entry.n in logs:
             logs[entry.n].add(entry)
     return [log for log in logs.values() if not log.parent]

@@ -48,6 +48,9 @@ class Run:
         self.no_sync = bool(planned) and all(job.head.no_sync for job in planned)
         if planned:
             self.findings.repeat, self.findings.rootdir = planned[0].head.repeat, planned[0].head.rootdir
+        self.findings.spending = spending = self._rows.spending
+        spending.is_watched = any(job.head.watches_calls for job in planned)
+        spending.has_dollar_budget = any(job.head.has_dollar_budget for job in planned)
         self._datasets = sorted({each for job in planned for each in job.plan.datasets.values()})
         if whole and planned:
             self._check_parts(planned)

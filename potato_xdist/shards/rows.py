@@ -14,8 +14,9 @@ from msgspec import Raw
 from potato_xdist.errors import InputError
 from potato_xdist.results import LOGGED, Result, combine_trials, worst
 from potato_xdist.shards.files import Shard
-from potato_xdist.shards.journal import End, PlainTest, Row, closings, decode_line
+from potato_xdist.shards.journal import Called, End, PlainTest, Row, closings, decode_line
 from potato_xdist.table import Table
+from potato_xdist.usage import Spending
 
 _READ_BEHIND = 3_000
 
@@ -24,6 +25,7 @@ class Rows:
     def __init__(self) -> None:
         self.table = Table()
         self.retries = 0
+        self.spending = Spending()
         self._shards: list[Shard] = []
         self._places = array("q")  # for each row: its shard, and its line's offset and size
         self._unwritten: list[Row | End] = []  # stand-ins for lines never written; their offset is an index here
@@ -55,6 +57,8 @@ class Rows:
                 self.add(entry, offset, size)
                 outcomes = self.table.outcomes[first:]
                 self._outcomes[test] = outcomes[0] if len(outcomes) == 1 else worst(outcomes)
+            elif isinstance(entry, Called):
+                self.spending.add(entry.call)
             elif isinstance(entry, PlainTest):
                 self._outcomes[entry.test] = entry.outcome
             else:

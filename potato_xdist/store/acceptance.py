@@ -6,8 +6,9 @@ from potato_xdist.codec import digest
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.results import Json
 from potato_xdist.store import baseline_file
-from potato_xdist.store.backends import Store, whole_file
+from potato_xdist.store.backends import Store
 from potato_xdist.store.record import Record
+from potato_xdist.whole_files import whole_file
 
 
 def accept(record: Record, store: Store, to: Path | None, reason: str | None) -> Path:

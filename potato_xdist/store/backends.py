@@ -1,11 +1,10 @@
 """Where records are kept: a folder of JSON files, or an SQLite table."""
 
 import io
-import os
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import IO
 from potato_xdist.errors import InputError, WriteError
 from potato_xdist.results import Json
 from potato_xdist.store.record import OUR_ID, Record, read_head, reading
+from potato_xdist.whole_files import whole_file
 
 _LOCK_SECONDS = 600
 
@@ -62,20 +62,6 @@ class Store(ABC):
 
     @abstractmethod
     def _write(self, head: Json, chunks: Iterable[bytes]) -> Record: ...
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with open(unfinished, "wb", buffering=1 << 20) as file:
-            yield file
-        unfinished.replace(path)
-    finally:
-        with suppress(OSError):
-            unfinished.unlink()
 
 
 class FileStore(Store):

@@ -158,7 +158,7 @@ class Record:
     @cached_property
     def findings(self) -> Findings:
         with reading(self.location):
-            return Findings(**self._contents[0].get("findings", {}))
+            return msgspec.convert(self._contents[0].get("findings", {}), Findings)
 
     @cached_property
     def table(self) -> Table:

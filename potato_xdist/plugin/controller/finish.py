@@ -8,7 +8,7 @@ import pytest
 from potato_xdist import finalize
 from potato_xdist.errors import InputError, PotatoError
 from potato_xdist.gc_pause import without_cycle_collection
-from potato_xdist.plugin.controller import timings
+from potato_xdist.plugin.controller import calls, timings
 from potato_xdist.plugin.controller.job import Job
 from potato_xdist.plugin.controller.monitor import Monitor
 from potato_xdist.plugin.messages import Plan
@@ -99,6 +99,8 @@ def _finalize(job: Job, scan: ShardScan, settings: Settings) -> Experiment:
     chain = resumed_chain(scan.jobs[job.id], scan, gaps)
     run = Run(SelectedJobs(job.head.run, {job.head.part: chain}, gaps), whole=False)
     run.findings.gaps += [gap for gap in job.gaps if not any(gap in known for known in run.findings.gaps)]
+    if job.head.watches_calls:
+        calls.tidy_up(settings, run.findings.spending, job.paid_answers, is_complete=not run.findings.gaps)
     if not settings.shard:
         return finalize.finalize(run, settings, job.baselines, [job.folder])
     experiment = finalize.finalize_part(run, settings)

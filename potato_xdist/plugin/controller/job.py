@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from potato_xdist import provenance
+from potato_xdist.allowances import parse_budget
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines
 from potato_xdist.plugin.channel import Peer
@@ -86,6 +87,9 @@ class Job:
         last = self._earlier[-1].files[CONTROLLER].path.parent if self._earlier else None
         self.folder = self.workspace.claim(self.id, last)
         self.head.follows = sorted(earlier_jobs(self.folder, self.head.run, self.head.part).union(self.head.resumes))
+        self.paid_answers = self.folder / f"answers-{(self.head.resumes or [self.id])[0]}"
+        self._keeps_answers = bool(settings.budget) or self.paid_answers.exists()
+        self.head.watches_calls = bool(settings.calls) or any(job.head.watches_calls for job in self._earlier)
         self._file = ShardWriter(self.path(CONTROLLER), self.head)
         remove_start_marks(start_marks)
         if plan:
@@ -110,6 +114,7 @@ class Job:
             no_sync=settings.no_sync,
             presplit=settings.presplit,
             repeat=settings.repeat,
+            has_dollar_budget=bool(settings.budget and not parse_budget(settings.budget).is_in_tokens),
             rootdir=escape_surrogates(relative_path(config.rootpath, config.invocation_params.dir)),
         )
 
@@ -131,10 +136,12 @@ class Job:
         return len({case.test for case in self.plan.cases}.difference(self.kept)) if self.plan else 0
 
     def ticket(self, peer: Peer, is_scheduled: bool) -> Ticket:
-        if not peer.shares_disk:
-            return Ticket(self.kept, is_scheduled=is_scheduled)
-        shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
-        return Ticket(self.kept, shard, str(self._write_log) if self._write_log else None, is_scheduled)
+        ticket = Ticket(self.kept, is_scheduled=is_scheduled, watches_calls=self.head.watches_calls)
+        if peer.shares_disk:
+            ticket.shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
+            ticket.write_log = str(self._write_log) if self._write_log else None
+            ticket.paid_answers = str(self.paid_answers) if self._keeps_answers else None
+        return ticket
 
     def add_notes(self, notes: list[str]) -> None:
         self.notes += (self._label + escape_surrogates(note) for note in notes)

@@ -27,7 +27,7 @@ class Monitor:
         elif is_failure:
             self.failures.append((report.nodeid, report.when))
         if report.when == "call":
-            self.seconds[report.nodeid] = report.duration
+            self.seconds[report.nodeid] = report.duration + getattr(report, "potato_saved_seconds", 0.0)
         elif report.when == "teardown" and (node := getattr(report, "node", None)):
             self._job.writers.add(node.gateway.id)
 

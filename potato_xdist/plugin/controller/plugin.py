@@ -18,6 +18,7 @@ from potato_xdist.settings import Settings
 from potato_xdist.text import escape_lines_for_terminal
 
 if TYPE_CHECKING:
+    from potato_xdist.calls.limits import Limits
     from potato_xdist.plugin.controller.job import Job
     from potato_xdist.plugin.controller.monitor import Monitor
     from potato_xdist.plugin.controller.pool import Pool
@@ -40,6 +41,7 @@ class ControllerPlugin:
         self._has_custom_scheduler = False
         self._has_scheduler = threading.Event()
         self._refusal: str | None = None
+        self._call_refusals: list[str] = []
         self._lock = threading.Lock()
         if template := config.stash.get(engine.TEMPLATE, None):
             from potato_xdist.plugin.controller import pool
@@ -57,6 +59,12 @@ class ControllerPlugin:
                     self._scheduler.give_work(peer.role)
                 case messages.WantsSlot() if self._scheduler:
                     self._scheduler.give_slot(peer.role)
+                case messages.WantsToCall(host, ticket):
+                    return messages.CallPermit(self._limits.admit(host, ticket))
+                case messages.RateLimited(host, ticket, seconds):
+                    self._limits.hold(host, ticket, seconds)
+                case messages.Spent(call):
+                    self._limits.spend(call)
                 case messages.Append(line):  # under --setup-only there is no job, and nothing is kept
                     return messages.Appended(self._job.relay(peer.role, line) if self._job else 0)
                 case messages.Gap(reason) if self._job:
@@ -73,6 +81,12 @@ class ControllerPlugin:
                 self._refusal = self._refusal or reason
             return messages.Refusal(reason)
         return None
+
+    @cached_property
+    def _limits(self) -> "Limits":
+        from potato_xdist.plugin.controller.calls import limits_of
+
+        return limits_of(self.settings, self._call_refusals.append)
 
     @cached_property
     def _timings(self) -> dict[str, float]:
@@ -200,6 +214,10 @@ class ControllerPlugin:
         elif not is_refused and (job or self.settings.wants_a_run):
             from potato_xdist.plugin.controller.finish import end_session
 
+            if self._call_refusals and session.exitstatus == pytest.ExitCode.INTERRUPTED:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED  # as in a serial run
+            if job:
+                job.gaps += self._call_refusals
             if job and self._pool:
                 job.add_notes(self._pool.notes(job.cases_to_run, self.settings.concurrency or 1))
             end_session(session, self.settings, job, self._monitor, self._collection_errors, self._launch.start_marks)

@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from potato_xdist.calls.callers import CALLER, BudgetSpent
 from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers, pytest_compat
 from potato_xdist.plugin.channel import Channel
@@ -193,7 +194,9 @@ class Runner:
 
         def call() -> Any:
             __tracebackhide__ = True
-            values = {**fixtures, markers.NAME: self._recorder.attempt(item).handle}
+            attempt = self._recorder.attempt(item)
+            CALLER.set(attempt.caller)
+            values = {**fixtures, markers.NAME: attempt.handle}
             values.update(
                 (name, value)
                 for name, value in parameters(item).items()
@@ -219,7 +222,9 @@ class Runner:
         item, error = body.item, body.error
         ending = outcomes.of_body(item, error, self._fixtures)
         self._failures += bool(ending and ending.outcome in FAULTY)
-        if self._failures >= self._maxfail or isinstance(error, pytest.exit.Exception | KeyboardInterrupt | WriteError):
+        if self._failures >= self._maxfail or isinstance(
+            error, pytest.exit.Exception | KeyboardInterrupt | WriteError | BudgetSpent
+        ):
             self._pool.is_paused = True
         attempt = self._recorder.open_attempt(item)
         if attempt:

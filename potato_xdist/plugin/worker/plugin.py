@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from potato_xdist.case import EvalCase
     from potato_xdist.plugin.forking.child import Fork
     from potato_xdist.plugin.messages import Ticket
+    from potato_xdist.plugin.worker.calls import CallsPlugin
     from potato_xdist.plugin.worker.hints import SchedulingHints
     from potato_xdist.plugin.worker.recorder import Recorder
 
@@ -28,10 +29,16 @@ class WorkerPlugin:
         self._channel = channel
         self._fork = fork
         self._skipped_modules: list[str] = []
+        self._calls = self._watch_calls() if self.settings.calls else None
         if isinstance(channel, WorkerChannel) and self.settings.concurrency:
             from potato_xdist.plugin.worker import debugging
 
             debugging.keep_as_in_a_serial_run(config)
+
+    def _watch_calls(self) -> "CallsPlugin":
+        from potato_xdist.plugin.worker.calls import CallsPlugin
+
+        return CallsPlugin(self.config, self._channel)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:  # noted here, as xdist passes on only one of the modules that a shared helper skips
@@ -77,7 +84,8 @@ class WorkerPlugin:
         if ticket.write_log and isinstance(channel, WorkerChannel):  # the controller's job keeps its own
             self.config.add_cleanup(WriteLog(ticket.write_log).watch(self.config.rootpath, self.settings.store))
         hints.selection.apply(items, kept=set(ticket.kept))
-        self.recorder = Recorder(session, hints.selection, ticket, channel)
+        calls = self._calls or (self._watch_calls() if ticket.watches_calls else None)
+        self.recorder = Recorder(session, hints.selection, ticket, channel, calls)
         self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")
         loop = None
         if ticket.is_scheduled and isinstance(channel, WorkerChannel):

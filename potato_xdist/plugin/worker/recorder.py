@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -22,6 +22,10 @@ from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import Journal
 from potato_xdist.text import escape_surrogates
+from potato_xdist.usage import Call
+
+if TYPE_CHECKING:
+    from potato_xdist.plugin.worker.calls import CallsPlugin
 
 _PASSED = Ending()
 
@@ -55,7 +59,14 @@ class _Relay:
 
 
 class Recorder:
-    def __init__(self, session: pytest.Session, selection: Selection, ticket: Ticket, channel: Channel) -> None:
+    def __init__(
+        self,
+        session: pytest.Session,
+        selection: Selection,
+        ticket: Ticket,
+        channel: Channel,
+        calls: "CallsPlugin | None",
+    ) -> None:
         folders = {session.startpath, *(path.parent for path in {item.path for item in session.items})}
         note_secrets(session.config.rootpath, folders, vars(session.config.option))
         self.selection = selection
@@ -71,6 +82,9 @@ class Recorder:
         self._is_worker = isinstance(channel, WorkerChannel)
         self._adds_properties = bool(getattr(session.config.option, "xmlpath", None))
         self.overlaps: Callable[[pytest.Item], bool] = lambda item: False
+        self._calls = calls
+        if calls:
+            calls.begin_job(ticket, self._add_shared_call)
 
     def running_case(self) -> EvalCase | None:
         attempt = self._progress and self._attempts.get(self._progress.item)
@@ -80,10 +94,18 @@ class Recorder:
         """The open attempt at an eval case, begun if need be."""
         with self._lock:
             if item not in self._attempts:
-                self._attempts[item] = Attempt(self._open_journal(), self.selection.cases[item], self.overlaps(item))
+                overlaps = self.overlaps(item)
+                attempt = Attempt(self._open_journal(), self.selection.cases[item], overlaps, bool(self._calls))
+                self._attempts[item], attempt.prices = attempt, self._channel.settings.price
+                if self._calls:
+                    self._calls.begin_case(item, attempt)
                 if item in self.selection.rows:
                     _hand_over(self.selection.rows[item], item, self._attempts[item].handle)
             return self._attempts[item]
+
+    def _add_shared_call(self, call: Call) -> None:
+        with self._lock:
+            self._open_journal().shared_call(call)
 
     def open_attempt(self, item: pytest.Item) -> Attempt | None:
         return self._attempts.get(item)
@@ -102,6 +124,8 @@ class Recorder:
             if markers.uses_our_fixture(item):
                 # pytest skips a fixture whose value is there already, which saves about what recording costs.
                 item.funcargs[markers.NAME] = handle
+        if self._calls:
+            self._calls.start_test(item)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -151,6 +175,8 @@ class Recorder:
 
     def _finish(self, progress: _Progress, outcome: str) -> None:
         item, self._progress = progress.item, None
+        if self._calls:
+            self._calls.end_test(item)
         try:
             if attempt := self._attempts.pop(item, None):
                 attempt.write_ending(progress.ending._replace(outcome=outcome), progress.seconds)

@@ -1,0 +1,101 @@
+"""Watching, caching and pacing model calls."""
+
+import re
+import sys
+from functools import partial
+from pathlib import Path
+
+from measure import Timed, against, peer, pytest, side_by_side
+from server import model_server
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+from model_server import ModelServer
+
+OPENAI = """import openai, pytest, time
+@pytest.fixture(scope="session")
+def client(): return openai.OpenAI(max_retries=0)
+def ask(client, text):
+    reply = client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": text}])
+    return reply.choices[0].message.content
+"""
+CASES = """@pytest.mark.parametrize("n", range(COUNT))
+def test_case(potato_eval, client, n):
+    potato_eval.log_outputs(answer := ask(client, f"wait 0 for question {n} of seed SEED"))
+    potato_eval.log_feedback("correct", answer == "ok")
+"""
+CASSETTES = """@pytest.mark.vcr
+@pytest.mark.parametrize("n", range(COUNT))
+def test_case(client, n):
+    assert ask(client, f"wait 0 for question {n} of seed SEED") == "ok"
+"""
+INSPECT = """from inspect_ai import Task, eval
+from inspect_ai.dataset import Sample
+from inspect_ai.scorer import match
+from inspect_ai.solver import generate
+samples = [Sample(input=f"wait 0 for question {n} of seed SEED", target="ok") for n in range(COUNT)]
+task = Task(dataset=samples, solver=generate(cache=True), scorer=match())
+(log,) = eval(task, model="openai/gpt-4o-mini", model_args={"responses_api": False}, display="none")
+print(log.results.completed_samples, "passed")
+"""
+ONE_LOOP = """def test_loop(potato_eval, client):
+    ask(client, "wait 0")
+    start = time.perf_counter()
+    for _ in range(1_000): ask(client, "wait 0 " + "word " * 200)
+    print("ms", time.perf_counter() - start)
+"""
+
+
+def _write(folder, name, source, count, seed):
+    (folder / name).write_text(source.replace("COUNT", str(count)).replace("SEED", str(seed)))
+
+
+def _ours():
+    return peer("openai", "genai-prices", "wrapt", with_ours=True)
+
+
+def watching(folder, seed):
+    """1,000 calls with 1 kB prompts through the OpenAI SDK to a loopback server, watched and not"""
+    (folder / "test_loop.py").write_text(OPENAI + ONE_LOOP)
+    python = _ours()
+    with model_server() as env:
+
+        def run(mode):
+            done = Timed(pytest(f"-s --potato-calls={mode}", python), folder, "1 passed", **env)
+            done.seconds = float(re.search(r"ms (\S+)", done.output)[1])
+            return done
+
+        off, watched = side_by_side(3, partial(run, "off"), partial(run, "watch"))
+    yield f"{off:.2f} ms and {watched:.2f} ms a call: {against('adds', watched - off, at_most=1, unit=' ms')}"
+
+
+def cached(folder, seed):
+    """1,000 cases of one call each, all from the cache, against Inspect's cache and pytest-recording's"""
+    for name, source in (("test_ours", OPENAI + CASES), ("test_vcr", OPENAI + CASSETTES), ("with_inspect", INSPECT)):
+        _write(folder, f"{name}.py", source, 1_000, seed)
+    pythons = _ours(), peer("pytest-recording", "openai"), peer("inspect-ai", "openai")
+    with model_server() as env:
+        run = partial(Timed, folder=folder, expect="1000 passed", INSPECT_CACHE_DIR=str(folder / "inspect"), **env)
+        # The round that warms the caches fills these too.
+        ours, vcr, inspect = side_by_side(
+            1,
+            lambda: run(pytest("test_ours.py --potato-calls=reuse --potato-experiment=d", pythons[0])),
+            lambda: run(pytest("test_vcr.py --record-mode=once", pythons[1])),
+            lambda: run([pythons[2], "with_inspect.py"]),
+        )
+    yield f"{ours:.2f} s; pytest-recording {vcr:.2f} s: {against('faster by', vcr / ours, at_least=2)}"
+    yield f"Inspect {inspect:.2f} s: {against('faster by', inspect / ours, at_least=2)}"
+
+
+def rate_limit(folder, seed):
+    """300 cases, 32 in flight, the SDK's retries off, against a server that takes 20 requests in any second"""
+    _write(folder, "test_ours.py", OPENAI + CASES, 300, seed)
+    python = _ours()
+    for option, refusals, time in (("--potato-rate=20/s", 1, 1.1), ("--potato-calls=watch", 20, 1.25)):
+        with ModelServer(rate=20, delay=0.25) as server:
+            whole = Timed(pytest(f"--potato-concurrency=32 {option}", python), folder, "300 passed", **server.env)
+        share = 100 * (1 - len(server.answered) / len(server.seen))
+        busy, ideal = server.accepted_at[-1] - server.accepted_at[0] + server.delay, 300 / 20 + server.delay
+        yield (
+            f"{option}: {against('429s', share, at_most=refusals, unit='%')}; from the first call to the last, "
+            f"{against('ratio', busy / ideal, at_most=time)}; {against('the whole process', whole.seconds / ideal)}"
+        )

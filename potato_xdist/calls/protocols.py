@@ -1,0 +1,155 @@
+"""Which requests are model calls, and what their answers say of usage, completeness and rate limits."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+import orjson
+
+from potato_xdist.results import Json
+
+
+class Protocol(NamedTuple):
+    """Named as `genai-prices` names them."""
+
+    provider: str
+    flavor: str
+
+
+CHAT, RESPONSES = Protocol("openai", "chat"), Protocol("openai", "responses")
+EMBEDDINGS, ANTHROPIC = Protocol("openai", "embeddings"), Protocol("anthropic", "default")
+GEMINI = Protocol("google", "default")
+
+# Each has an ending of the path, and a field of the body, since other services have /messages and /responses too.
+_PROTOCOLS = (
+    (r"/completions$", ("messages", "prompt"), CHAT),
+    (r"/responses$", ("input", "model", "prompt"), RESPONSES),
+    (r"/embeddings$", ("input",), EMBEDDINGS),
+    (r"/messages$|/anthropic/models/[^/]+:(stream)?[rR]awPredict$", ("max_tokens",), ANTHROPIC),
+    (r":(streamG|g)enerateContent$|:(embedContent|batchEmbedContents)$", ("contents", "content", "requests"), GEMINI),
+)
+_PATTERNS = [(re.compile(path), fields, protocol) for path, fields, protocol in _PROTOCOLS]
+# Calls that cost money, in protocols that we don't read: Bedrock, Ollama, Cohere, Vertex, images and audio.
+_OTHERS = re.compile(
+    r"/model/[^/]+/(invoke|converse)|/api/(chat|generate|embed(dings)?)$|/v[12]/(chat|embed|rerank)$"
+    r"|/models/[^/]+:predict|/images/(generations|edits)$|/audio/(speech|transcriptions|translations)$"
+)
+_MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)")
+_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_NO_QUOTA = re.compile(rb"insufficient_quota|billing_hard_limit|credit balance|spend_limit|usage limits|PerDay")
+
+
+def protocol_of(path: str, body: bytes) -> tuple[Protocol, Json] | None:
+    """For a POST: its protocol and its parsed body, if it is a call that we can read."""
+    for pattern, fields, protocol in _PATTERNS:
+        if pattern.search(path):
+            request = _parsed(body)
+            return (protocol, request) if any(field in request for field in fields) else None
+    return None
+
+
+def looks_like_a_call(path: str) -> bool:
+    """By its path alone, where the body is out of reach."""
+    is_unmistakable = "/v1" in path or "/chat/" in path or "/deployments/" in path
+    return is_other_call(path) or (is_unmistakable and any(pattern.search(path) for pattern, _, _ in _PATTERNS))
+
+
+def is_other_call(path: str) -> bool:
+    return bool(_OTHERS.search(path))
+
+
+def model_asked_for(path: str, request: Json) -> str:
+    in_path = _MODEL_IN_PATH.search(path)
+    return str(request.get("model") or (in_path[1] if in_path else ""))
+
+
+class Answer(NamedTuple):
+    model: str | None
+    usage: Json | None  # None if it gives none, or not the final one
+    is_whole: bool  # not an error, and not cut short
+    is_error: bool = False
+
+
+def events(stream: bytes) -> list[bytes]:
+    """A stream's whole events, each with its ending."""
+    ends = [match.end() for match in _EVENT_END.finditer(stream)]
+    return [stream[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def read_answer(protocol: Protocol, content: bytes, is_stream: bool) -> Answer:
+    parts = list(_data_of(content)) if is_stream else _documents(content)
+    # An Anthropic stream gives some of its usage first, and the rest last. Responses nests each state.
+    parts = [part.get("message") if part.get("type") == "message_start" else part for part in parts]
+    states = [part["response"] if isinstance(part.get("response"), dict) else part for part in parts if part]
+    model = None
+    usage: Json = {}
+    for state in states:
+        model = state.get("model") or state.get("modelVersion") or model
+        if isinstance(given := state.get("usage") or state.get("usageMetadata"), dict):
+            usage |= {name: value for name, value in given.items() if value is not None}
+    is_error = any(map(_is_error, states))
+    has_ended = any(map(_is_last, states)) if is_stream else bool(states) and not _is_pending(states[-1])
+    return Answer(model and str(model), (has_ended and usage) or None, has_ended and not is_error, is_error)
+
+
+def _documents(content: bytes) -> list[Any]:
+    """Gemini answers with a list where it is asked to stream, but not as events."""
+    with suppress(orjson.JSONDecodeError):
+        found = orjson.loads(content)
+        return [each for each in (found if isinstance(found, list) else [found]) if isinstance(each, dict)]
+    return []
+
+
+def _data_of(stream: bytes) -> Iterator[Json]:
+    for event in events(stream + b"\n\n"):
+        data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
+        if part := _parsed(data):
+            yield part
+
+
+def _parsed(data: bytes) -> Json:
+    return next(iter(_documents(data)), {})
+
+
+def _choices(state: Json) -> list[Json]:
+    choices = state.get("choices") or state.get("candidates")
+    return [each for each in choices if isinstance(each, dict)] if isinstance(choices, list) else []
+
+
+def _is_error(state: Json) -> bool:
+    in_a_choice = any(each.get("error") or each.get("finish_reason") == "error" for each in _choices(state))
+    has_failed = state.get("type") == "error" or state.get("object") == "error" or state.get("status") == "failed"
+    return bool(state.get("error") or has_failed or in_a_choice)
+
+
+def _is_pending(state: Json) -> bool:
+    return state.get("status") in ("queued", "in_progress")
+
+
+def _is_last(state: Json) -> bool:
+    """litellm closes an Anthropic stream before `message_stop`, so that is not what counts."""
+    is_blocked = "blockReason" in str(state.get("promptFeedback", ""))
+    is_finished = any(each.get("finish_reason") or each.get("finishReason") for each in _choices(state))
+    is_final = state.get("status") in ("completed", "incomplete") or state.get("type") == "message_delta"
+    return is_blocked or is_finished or is_final
+
+
+def is_out_of_quota(content: bytes) -> bool:
+    """Whether a 429 says that waiting won't help."""
+    return bool(_NO_QUOTA.search(content))
+
+
+def retry_after(headers: Mapping[str, str], content: bytes) -> float | None:
+    """The seconds that a 429 asks for: in a header, as a number or a date, or in Gemini's body."""
+    in_body = re.search(rb'"retryDelay":\s*"([\d.]+)s"', content)
+    given = [(headers.get("retry-after-ms"), 1000), (headers.get("retry-after"), 1), (in_body and in_body[1], 1)]
+    for text, per_second in given:
+        with suppress(TypeError, ValueError):
+            if (seconds := float(text) / per_second) >= 0:  # type: ignore[arg-type]
+                return seconds
+    with suppress(TypeError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    return None

@@ -1,0 +1,27 @@
+"""The controller's part in watching model calls: the job's limits, and the upkeep of the caches."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from potato_xdist.allowances import parse_budget, parse_request_rate
+from potato_xdist.calls.limits import Limits
+from potato_xdist.settings import Settings
+from potato_xdist.usage import Spending
+
+
+def limits_of(settings: Settings, on_stop: Callable[[str], None]) -> Limits:
+    """Each of N parts gets 1/N."""
+    parts = settings.shard[1] if settings.shard else 1
+    budget = parse_budget(settings.budget) if settings.budget else None
+    rate = parse_request_rate(settings.rate) / parts if settings.rate else None
+    return Limits(budget and budget._replace(amount=budget.amount / parts), rate, on_stop)
+
+
+def tidy_up(settings: Settings, spending: Spending, paid_answers: Path, is_complete: bool) -> None:
+    if is_complete:  # so there is nothing to resume
+        shutil.rmtree(paid_answers, ignore_errors=True)
+    if settings.calls in ("reuse", "refresh") and spending.made.calls:
+        from potato_xdist.calls.cache import Cache
+
+        Cache(Path(settings.store, "cache")).prune()

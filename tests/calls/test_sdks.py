@@ -1,0 +1,121 @@
+"""The real SDKs. These fail if one of them changes so that its calls become invisible."""
+
+from importlib.util import find_spec
+
+import model_server
+import pytest
+from suites import usage
+
+from potato_xdist.calls import protocols
+
+PACKAGES = ("openai", "anthropic", "google", "litellm", "langchain_anthropic", "pydantic_ai")
+pytestmark = pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the SDKs of the test extra")
+
+SUITE = """
+import asyncio, anthropic, litellm, openai
+from google import genai
+from langchain_anthropic import ChatAnthropic
+from langchain_openai import ChatOpenAI
+from pydantic_ai import Agent
+URL, KEY = os.environ["URL"], os.environ["OPENAI_API_KEY"]
+GPT, CLAUDE, GEMINI = "gpt-4o-mini", "claude-sonnet-4-5", "gemini-2.5-flash"
+HI = [{"role": "user", "content": "hi"}]
+CHAT, MESSAGE = dict(model=GPT, messages=HI), dict(model=CLAUDE, messages=HI, max_tokens=9)
+STREAM = dict(stream=True, stream_options={"include_usage": True})
+old = openai.OpenAI()  # made at import
+def google(): return genai.Client(api_key=KEY, http_options={"base_url": URL})
+def text(pieces):
+    return "".join(each.choices[0].delta.content or "" for each in pieces if each.choices)
+async def every(stream): return [each async for each in stream]
+async def later(call, then): return then(await call)
+async def gemini(client, is_stream):
+    if is_stream: return "".join(each.text or "" for each in await every(await client.aio.models.generate_content_stream(model=GEMINI, contents="hi")))
+    return (await client.aio.models.generate_content(model=GEMINI, contents="hi")).text
+def with_google(use):
+    with google() as client: return use(client.models)
+async def claude_stream():
+    async with anthropic.AsyncAnthropic().messages.stream(**MESSAGE) as stream: return await stream.get_final_text()
+async def streamed(call): return text(await every(await call))
+async def agent_stream(model):
+    async with Agent(model).run_stream("hi") as result: return await result.get_output()
+LITE = dict(model=f"anthropic/{CLAUDE}", messages=HI, api_base=URL)
+CALLS = {
+    "gpt-chat": lambda: old.chat.completions.create(**CHAT).choices[0].message.content,
+    "gpt-chat-stream": lambda: text(old.chat.completions.create(**CHAT, **STREAM)),
+    "gpt-chat-async": lambda: later(openai.AsyncOpenAI().chat.completions.create(**CHAT), lambda r: r.choices[0].message.content),
+    "gpt-chat-async-stream": lambda: streamed(openai.AsyncOpenAI().chat.completions.create(**CHAT, **STREAM)),
+    "gpt-responses": lambda: old.responses.create(model=GPT, input="hi").output_text,
+    "gpt-responses-stream": lambda: [*old.responses.create(model=GPT, input="hi", stream=True)][-1].response.output_text,
+    "embeddings": lambda: f"answer {old.embeddings.create(model='text-embedding-3-small', input='hi').data[0].embedding}",
+    "claude": lambda: anthropic.Anthropic().messages.create(**MESSAGE).content[0].text,
+    "claude-async-stream": claude_stream,
+    "gemini": lambda: with_google(lambda models: models.generate_content(model=GEMINI, contents="hi").text),
+    "gemini-stream": lambda: with_google(lambda models: [*models.generate_content_stream(model=GEMINI, contents="hi")][0].text),
+    "gemini-async": lambda: gemini(google(), False),
+    "gemini-async-stream": lambda: gemini(google(), True),
+    "gpt-litellm": lambda: litellm.completion(**CHAT).choices[0].message.content,
+    "claude-litellm-stream": lambda: text(litellm.completion(**LITE, stream=True)),
+    "claude-litellm-async": lambda: later(litellm.acompletion(**LITE), lambda r: r.choices[0].message.content),
+    "claude-litellm-async-stream": lambda: streamed(litellm.acompletion(**LITE, stream=True)),
+    "gpt-langchain": lambda: ChatOpenAI(model=GPT).invoke("hi").content,
+    "gpt-langchain-stream": lambda: "".join(each.content for each in ChatOpenAI(model=GPT, stream_usage=True).stream("hi")),
+    "claude-langchain-async": lambda: later(ChatAnthropic(model=CLAUDE).ainvoke("hi"), lambda r: r.content),
+    "gpt-pydantic-ai": lambda: later(Agent(f"openai-chat:{GPT}").run("hi"), lambda r: r.output),
+    "claude-pydantic-ai-stream": lambda: agent_stream(f"anthropic:{CLAUDE}"),
+}
+loop = asyncio.new_event_loop()
+@pytest.mark.parametrize("name", CALLS)
+def test_call(potato_eval, name):
+    answer = CALLS[name]()
+    potato_eval.log_outputs(answer := loop.run_until_complete(answer) if asyncio.iscoroutine(answer) else answer)
+    assert "answer" in answer
+"""  # noqa: E501
+# By each maker's published prices, for 600 new, 400 cached and 100 output tokens.
+COSTS = {"gpt": 0.00018, "claude": 0.00342, "gemini": 0.000442, "embeddings": 0.000022}
+
+
+def test_every_sdks_calls_are_counted_priced_and_replayed(project, server):
+    project.suite(SUITE).pytest("--potato-calls reuse").expect(0, "22 passed", "model calls: 22 made")
+    first, outputs = usage(project), [each["outputs"] for each in project.results().values()]
+    for name, scores in first.items():
+        cost = COSTS[name.partition("[")[2].rstrip("]").partition("-")[0]]
+        assert (name, scores["usage.calls"], scores["usage.tokens"], scores["usage.cost"]) == (name, 1, 1100, cost)
+    done = project.pytest("--potato-calls offline --potato-concurrency 2").expect(0, "0 made; 22 reused")
+    assert (len(server.seen), usage(project), "not forked" in done.out) == (22, first, False)
+    assert [each["outputs"] for each in project.results().values()] == outputs
+
+
+def test_the_servers_answers_have_the_fields_that_the_sdks_declare():
+    from anthropic.types import Usage
+    from google.genai.types import GenerateContentResponseUsageMetadata
+    from openai.types import CompletionUsage
+    from openai.types.responses import ResponseUsage
+
+    def has_only_declared_fields(model):
+        inner = [each for _, each in model if hasattr(each, "model_extra")]
+        return not model.model_extra and all(map(has_only_declared_fields, inner))
+
+    for kind, given in (
+        (CompletionUsage, model_server.CHAT_USAGE),
+        (ResponseUsage, model_server.RESPONSES_USAGE),
+        (Usage, model_server.ANTHROPIC_USAGE),
+        (GenerateContentResponseUsageMetadata, model_server.GEMINI_USAGE),
+    ):
+        assert has_only_declared_fields(kind.model_validate(given))
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{"retry-after": "2"}, {"retry-after": "0.5"}, {"retry-after-ms": "1500"}, {"retry-after": "soon"}, {}, "a date"],
+)
+def test_retry_after_is_read_as_the_openai_sdk_reads_it(headers):
+    import email.utils
+    import time
+
+    import httpx2
+    import openai
+
+    if headers == "a date":
+        headers = {"retry-after": email.utils.formatdate(time.time() + 30, usegmt=True)}
+    theirs = openai.OpenAI(api_key="none")._parse_retry_after_header(httpx2.Headers(headers))
+    assert protocols.retry_after(headers, b"") == (theirs and pytest.approx(theirs, abs=1))
