@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import calibration
+import calibration_of_groups
 import calls
 import overhead
 import scale
@@ -30,11 +31,14 @@ BENCHMARKS = {
         calls.rate_limit,
         scale.merge,
         scale.merge_with_baseline,
+        scale.variants,
         scale.subcases,
         scale.compare,
         scale.listing,
         scale.page,
         calibration.calibration,
+        calibration_of_groups.groups,
+        calibration_of_groups.predictions,
     )
 }
 
@@ -49,7 +53,7 @@ def main():
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
     for name in arguments.names or BENCHMARKS:
         print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
-        for seed in range(1 if name == "calibration" else arguments.seeds):
+        for seed in range(1 if BENCHMARKS[name].__module__.startswith("calibration") else arguments.seeds):
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "pytest.ini").write_text("[pytest]\n")
                 for line in BENCHMARKS[name](Path(folder), seed):

@@ -10,7 +10,7 @@ import time
 from measure import Timed, against, command, peer, pytest, side_by_side, text
 
 from potato_xdist.case import Attempt
-from potato_xdist.results import CaseKey, Ending
+from potato_xdist.results import CaseKey, Ending, Variant
 from potato_xdist.settings import Gate
 from potato_xdist.shards.entries import CONTROLLER, Head, OtherTests, OwnCases, OwnTests, PlanDigests, RunIdentity, Seal
 from potato_xdist.shards.files import ShardWriter
@@ -64,12 +64,13 @@ print(time.perf_counter() - start)
 """
 
 
-def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "similarity")):
+def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "similarity"), variants=1):
     """A run's shards, four files to a part, through the plugin's own writer: pytest would take far longer."""
     shutil.rmtree(folder / "eval_store/shards", ignore_errors=True)
     choose = random.Random(seed)
     outputs = [text(choose, size) for _ in range(100)]
     names = [f"evals/test_agent.py::test_answer[question-{n:07}]" for n in range(cases)]
+    of = {name: Variant(f"model={n % variants}", names[n // variants]) for n, name in enumerate(names) if variants > 1}
     run = RunIdentity(str(seed), "", "d", "ci", parts)
     selection = fingerprint(names)
     for part in range(parts):
@@ -85,7 +86,7 @@ def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "sim
             writer = ShardWriter(paths[role], head.for_worker(role))
             journal = Journal(writer)
             for name in own[number::3]:
-                attempt = Attempt(journal, CaseKey(name, name))
+                attempt = Attempt(journal, CaseKey(name, name, variant=of.get(name)))
                 attempt.handle.log_inputs({"question": name[-8:]})
                 attempt.handle.log_outputs(choose.choice(outputs))
                 for key in keys:
@@ -132,6 +133,20 @@ def merge(folder, seed):
     write_shards(folder, seed, 2_000, parts=64, size=1_000_000)
     merged()
     yield against("peak memory for 2,000 outputs of 1 MB", megabytes[-1], at_most=500, unit=" MB")
+
+
+def variants(folder, seed):
+    """merging 10 variants of 20,000 cases into a record and two reports, against 200,000 plain cases"""
+
+    def merged(name):
+        run = Timed(command("merge --report=r.html --report=r.md"), folder / name, "recorded experiment")
+        shutil.rmtree(folder / name / "eval_store/experiments")
+        return run
+
+    write_shards(folder / "plain", seed, 200_000, parts=4)
+    write_shards(folder / "variants", seed, 200_000, parts=4, variants=10)
+    plain, ours = side_by_side(1, lambda: merged("plain"), lambda: merged("variants"))
+    yield f"{ours:.1f} s and {plain:.1f} s: {against('ratio', ours / plain, at_most=1.5)}"
 
 
 def merge_with_baseline(folder, seed):

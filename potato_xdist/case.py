@@ -9,9 +9,10 @@ import orjson
 
 from potato_xdist import evaluators
 from potato_xdist.calls.callers import BudgetSpent, Caller
+from potato_xdist.classes import Prediction, prediction
 from potato_xdist.codec import as_score, as_text, plain, snapshot
 from potato_xdist.redaction import redact, without_secrets
-from potato_xdist.results import FAULTY, LOGGED, CaseKey, Ending
+from potato_xdist.results import FAULTY, LOGGED, CaseKey, Ending, Variant
 from potato_xdist.shards.journal import Called, CaseLog, Journal, NotApplicable, Score
 from potato_xdist.text import escape_surrogates, shorten
 from potato_xdist.usage import Call
@@ -122,7 +123,20 @@ class EvalCase:
     def log_feedback(self, key: str, score: Any, *, comment: object = None, replace: bool = False) -> None:
         """Score this case under `key`, with a bool or a finite number."""
         key = _name(key, "key")
-        number = as_score(key, score)
+        self._log_score(key, as_score(key, score), comment, replace)
+
+    def log_prediction(
+        self, key: str, predicted: object, expected: object, *, comment: object = None, replace: bool = False
+    ) -> None:
+        """Score 1 if the classes are equal, and keep both for precision, recall and F1. None predicts nothing."""
+        key = _name(key, "key")
+        if predicted is not None:
+            classes = prediction(predicted, expected)
+            self._log_score(key, float(classes.predicted == classes.expected), comment, replace, classes)
+
+    def _log_score(
+        self, key: str, number: float, comment: object, replace: bool, classes: Prediction | None = None
+    ) -> None:
         note = None if comment is None else without_secrets(as_text(plain(comment)))
         with self._lock():
             if (key in self._log.feedback or key in self._log.not_applicable) and not replace:
@@ -131,7 +145,7 @@ class EvalCase:
                     "or log each row of a loop on potato_eval.subcase(id)."
                 )
             self._attempt.use(self._log)
-            self._attempt.journal.add(self._log, Score(self._log.number, key, number, note))
+            self._attempt.journal.add(self._log, Score(self._log.number, key, number, note, classes))
 
     def not_applicable(self, key: str, reason: object = None) -> None:
         """Say that `key` doesn't apply to this case or its subcases, so that a gate misses no score here."""
@@ -167,7 +181,7 @@ class EvalCase:
         """Like `evaluate`. An evaluator that isn't async runs in a thread."""
         return self._log_judgements(await evaluators.call_async(evaluator, self._logged, key))
 
-    def subcase(self, id: object, *, tags: Iterable[str] = ()) -> "EvalCase":
+    def subcase(self, id: object, *, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
         """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
         name = _name(str(id), "subcase id")
         attempt, own = self._attempt, self._log.case
@@ -176,7 +190,12 @@ class EvalCase:
             case_id = f"{own.id}::{name}"
             if not (handle := attempt.subcases.get(case_id)):
                 added = [escape_surrogates(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
-                case = own._replace(id=case_id, tags=tuple(sorted({*own.tags, *added})))
+                case = own._replace(
+                    id=case_id,
+                    tags=tuple(sorted({*own.tags, *added})),
+                    group=own.group if group is None else _name(str(group), "group"),
+                    variant=own.variant and Variant(own.variant.name, f"{own.variant.input_id}::{name}"),
+                )
                 log = attempt.journal.open_subcase(self._log, case)
                 handle = attempt.subcases[case_id] = EvalCase(attempt, log, self)
             elif handle._parent is not self:

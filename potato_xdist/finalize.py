@@ -115,7 +115,9 @@ def present(run: RunData, head: Json, summary: Summary, pairing: Pairing | None,
         return list(takewhile(lambda each: each["id"] != head["id"], heads))
 
     results = (lambda: pairing.annotate(run.results())) if pairing else run.results
-    return Experiment(head, summary, results, history if head["dataset_name"] else list)
+    return Experiment(
+        head, summary, results, history if head["dataset_name"] else list, pairing.baseline.run if pairing else None
+    )
 
 
 def exit_code(summary: Summary, findings: Findings) -> int:
@@ -138,6 +140,8 @@ def _head(run: Run, settings: Settings, summary: Summary) -> Json:
         "metadata": {
             "source": "pytest",
             "git_sha": run.about.commit,
+            "has_uncommitted_changes": run.has_uncommitted_changes,
+            "labels": run.labels | settings.labels,
             "run_id": run.about.id or None,
             "parts": run.about.parts,
             "partial": summary["verdict"] == "incomplete",
@@ -145,8 +149,8 @@ def _head(run: Run, settings: Settings, summary: Summary) -> Json:
             "jobs": run.jobs,
             "scored": {key["key"]: key["scored"] for key in summary["keys"]},
             "checks_against_latest": {
-                check["name"]: all(each["passed"] for each in checks if each["name"] == check["name"])
-                for check in checks
+                rule: all(each["passed"] for each in checks if each.get("rule") == rule)
+                for rule in (check["rule"] for check in checks if "rule" in check)
             },
         },
         "aggregate_scores": {key["key"]: key["mean"] for key in summary["keys"]},

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct, field
 
+from potato_xdist.classes import Prediction
 from potato_xdist.exact import mean
 from potato_xdist.usage import Call
 
@@ -23,6 +24,11 @@ _TRIAL_SUFFIX = re.compile(r"\[trial\d+\]$|-trial\d+(?=\]$)")
 _ROW_DIGEST = re.compile(r"-[0-9a-f]{10}(?=[\]-])")
 
 
+class Variant(NamedTuple):
+    name: str  # as in model=large
+    input_id: str  # which the other variants' cases of the same input have too
+
+
 class CaseKey(NamedTuple):
     """One trial of an eval case, and the pytest item that runs it."""
 
@@ -30,6 +36,8 @@ class CaseKey(NamedTuple):
     id: str
     trial: int = 0
     tags: Sequence[str] = ()
+    group: str | None = None
+    variant: Variant | None = None
 
 
 class Ending(NamedTuple):
@@ -71,6 +79,10 @@ class Result(Struct, omit_defaults=True, gc=False):
     not_applicable: dict[str, str] | None = None  # the reason, by key
     parent: str | None = None  # of a subcase
     is_after_loop: bool = False
+    group: str | None = None
+    variant: str | None = None
+    input_id: str | None = None
+    predictions: dict[str, Prediction] | None = None
     calls: Sequence[Call] = ()
     # Logged values stay JSON until a report needs them. A shard keeps them on lines of their own.
     inputs: Raw = _NOT_LOADED
@@ -93,6 +105,9 @@ class Result(Struct, omit_defaults=True, gc=False):
             scores={each.key: each.score for each in feedback},
             feedback=feedback,
             is_after_loop=ending.is_after_loop,
+            group=case.group,
+            variant=case.variant.name if case.variant else None,
+            input_id=case.variant.input_id if case.variant else None,
         )
 
     @property

@@ -44,10 +44,12 @@ class Gate:
             changes[name] = list(dict.fromkeys([*getattr(self, name), *given.get(name, ())]))
         return replace(self, **changes)
 
+    @property
+    def needs_a_baseline(self) -> bool:
+        return any(isinstance(rule, Direction) or rule.statistic == "delta" for rule in self.rules)
+
     def validate(self) -> None:
-        if not self.baseline and (
-            self.no_regression or any(parse_threshold(text).statistic == "delta" for text in self.threshold)
-        ):
+        if self.needs_a_baseline and not self.baseline:
             raise UsageError(
                 "no-regression and delta() compare with a baseline, and none is given. "
                 "Add --potato-baseline=latest (--baseline for the command), or an experiment's id or path."
@@ -62,6 +64,7 @@ class Settings:
     store: str = "eval_store"
     storage: str = "file"
     suite: str = "ci"
+    label: Sequence[str] = ()
     report: Sequence[str] = ()
     step_summary: str = "scores"
     run_id: str | None = None
@@ -70,6 +73,7 @@ class Settings:
     resume: bool = False
     may_differ: Sequence[str] = ()
     repeat: int | None = None
+    by: str | None = None
     concurrency: int | None = None
     threads: bool = False
     durations: str | None = None
@@ -90,6 +94,10 @@ class Settings:
     def dataset(self) -> str | None:
         """The dataset to record under, if a record is wanted."""
         return None if self.no_sync else self.experiment
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {name.strip(): value.strip() for name, _, value in (each.partition("=") for each in self.label)}
 
     @property
     def wants_a_run(self) -> bool:
@@ -135,6 +143,11 @@ def _shard(text: str) -> list[int]:
     if not slash or parse_count(part) > parse_count(parts):
         raise UsageError("write I/N, where I counts from 1 to N")
     return [int(part), int(parts)]
+
+
+def _label(text: str) -> None:
+    if not re.fullmatch(r"[^=]{1,100}=.{0,1000}", text):
+        raise UsageError("write NAME=VALUE, in up to 100 and 1,000 characters")
 
 
 def _report(text: str) -> str:
@@ -186,6 +199,8 @@ OPTIONS = (
            "record the run as one experiment of DATASET", "record"),
     Option("no-sync", "", _switch, "true", "record no experiment; the gate still holds", "record"),
     Option("suite", "NAME", escape_surrogates, "nightly", "the record's name (default: ci)", "record"),
+    Option("label", "NAME=VALUE", _kept(_label), "prompt=v2", "describe the run in its record; repeatable",
+           "record", repeatable=True),
     Option("store", "FOLDER", str, "eval_store", "where records and shards go (default: ./eval_store)",
            "store", is_path=True),
     Option("storage", "file|sqlite", _one_of("file", "sqlite"), "sqlite", "how records are kept (default: file)",
@@ -205,6 +220,8 @@ OPTIONS = (
            "a variable, option, package or file (globs work) that may differ in a resumed job or between parts; "
            "repeatable", "parts", repeatable=True),
     Option("repeat", "N", parse_count, "5", "run N trials of each eval case", "job"),
+    Option("by", "PARAMETER", escape_surrogates, "model",
+           "compare this parameter's values side by side; every check must hold for each", "job"),
     Option("concurrency", "N", parse_count, "32", "keep up to N eval cases in flight, each in a worker", "job"),
     Option("threads", "", _switch, "true",
            "with --potato-concurrency: overlap thread-safe cases in one process, and not in workers", "job"),
@@ -250,8 +267,8 @@ def resolve(options: Sequence[Option], origins: Sequence[Origin]) -> dict[str, A
                 values += [text for text in given.get("threshold", ()) if parse_threshold(text).target not in replaced]
             elif option.name in ("no-regression", "may-differ"):
                 values += given.get(option.field, ())
-            elif option.name == "price":
-                values[:0] = given.get(option.field, ())  # the last for a model wins
+            elif option.name in ("price", "label"):
+                values[:0] = given.get(option.field, ())  # the last for a name wins
             given[option.field] = values if option.repeatable else values[0]
     return given
 

@@ -1,10 +1,11 @@
 """A whole run as scoring sees it: a compact table of its results, and what else is known of it."""
 
 from array import array
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from potato_xdist.classes import Prediction
 from potato_xdist.results import FAULTY, OUTCOMES, Result
 from potato_xdist.usage import Spending
 
@@ -24,6 +25,19 @@ class Column(NamedTuple):
         return cls(array("q"), array("d"))
 
 
+class Slice(NamedTuple):
+    """Some of a run's cases. A case of no variant belongs to each."""
+
+    tag: str | None = None
+    variant: str | None = None
+
+    def has_tag(self, tags: Collection[str]) -> bool:
+        return self.tag is None or self.tag in tags
+
+    def has_variant(self, variant: str | None) -> bool:
+        return self.variant is None or variant in (None, self.variant)
+
+
 class Table:
     """A row for each trial of each case, without the logged values. In columns, so that a million rows stay small."""
 
@@ -38,7 +52,20 @@ class Table:
         self.stopped: dict[int, bool] = {}  # did not pass, and no mark excuses it; true if after its subcases
         self.parents: dict[int, str] = {}
         self.not_applicable: dict[int, tuple[str, ...]] = {}
+        self.groups: dict[int, str] = {}
+        self.variants: dict[int, str] = {}
+        self.inputs: dict[int, str] = {}  # what a variant's case shares with the others'
+        self.predictions: dict[str, dict[int, Prediction]] = {}
+        self.variant_names: dict[str, str] = {}  # each by itself, so that the rows share one copy
         self._shared: dict[Any, Any] = {}
+
+    @classmethod
+    def of(cls, results: Iterable[Result]) -> "Table":
+        table = cls()
+        for result in results:
+            for trial in result.each_trial:
+                table.add(trial)
+        return table
 
     def add(self, result: Result) -> None:
         row, case, share = len(self.ids), result.id, self._shared.setdefault
@@ -56,10 +83,28 @@ class Table:
         if result.not_applicable:
             keys = tuple(result.not_applicable)
             self.not_applicable[row] = share(keys, keys)
+        if result.group:
+            self.groups[row] = share(result.group, result.group)
+        if result.variant and result.input_id:
+            self.variants[row] = self.variant_names.setdefault(result.variant, result.variant)
+            self.inputs[row] = share(result.input_id, result.input_id)
+        for key, cell in result.predictions.items() if result.predictions else ():
+            self.predictions.setdefault(key, {})[row] = share((Prediction, cell), cell)
         for key, score in result.scores.items():
             rows, values = self.scores.get(key) or self.scores.setdefault(key, Column.empty())
             rows.append(row)
             values.append(score)
+
+    def slice(self, text: str | None) -> Slice:
+        """From a tag, a variant, or both with a comma between."""
+        if text is None or text in self.variant_names:
+            return Slice(None, text)
+        for name in self.variant_names:
+            if (rest := text.removesuffix(name).rstrip()).endswith(",") and text.endswith(name):
+                return Slice(rest[:-1].rstrip(), name)
+            if text.startswith(f"{name},"):
+                return Slice(text[len(name) + 1 :].lstrip(), name)
+        return Slice(text)
 
     def is_excused_by_mark(self, row: int) -> bool:
         return self.outcomes[row] in ("skipped", "xfailed") and row not in self.stopped
@@ -77,7 +122,9 @@ class Table:
             return {moved[row]: value for row, value in by_row.items() if moved[row] >= 0}
 
         self.stopped, self.parents = renumbered(self.stopped), renumbered(self.parents)
-        self.not_applicable = renumbered(self.not_applicable)
+        self.not_applicable, self.groups = renumbered(self.not_applicable), renumbered(self.groups)
+        self.variants, self.inputs = renumbered(self.variants), renumbered(self.inputs)
+        self.predictions = {key: left for key, cells in self.predictions.items() if (left := renumbered(cells))}
         old_scores, self.scores = self.scores, {}
         for key, column in old_scores.items():
             for row, value in zip(*column, strict=True):
@@ -99,6 +146,7 @@ class Findings:
     # By test function, as its source shows: the keys that it logs, and whether it opens subcases.
     declared_keys: dict[str, list[str]] = field(default_factory=dict)
     loops: list[str] = field(default_factory=list)
+    variants: list[str] = field(default_factory=list)  # in the order of their parameter's values
     spending: Spending = field(default_factory=Spending)
     retries: int = 0
     repeat: int | None = None  # --potato-repeat, which the node ids depend on

@@ -13,7 +13,8 @@ _BOUND = r"(?s)(?P<name>.*?[^<>=!\s])\s*(?P<sign>>=|<=|=)\s*(?P<limit>[^<>=]*)"
 _NUMBER = r"(?a)[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2})?"
 _CALL = r"(?s)(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)"
 _STATISTIC = r"(mean|min|max|sum|count|median|delta)()|(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})"
-_STATISTICS = "mean, min, max, sum, count, median, pNN, pass@K, pass^K or delta"
+_STATISTICS = "mean, min, max, sum, count, median, pNN, pass@K, pass^K, delta, precision, recall or f1"
+METRICS = ("precision", "recall", "f1")  # of predictions. Until the keys are known, each stands like one.
 USAGE_KEYS = ("usage.cost", "usage.tokens", "usage.calls", "usage.seconds")  # of model calls; lower is better
 
 
@@ -76,7 +77,7 @@ def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:
     call = re.fullmatch(_CALL, name)
     known = call and re.fullmatch(_STATISTIC, call["function"])
     if not call or not known:
-        if call and not any_key:
+        if call and not any_key and call["function"] not in METRICS:
             raise UsageError(f"{call['function']} is not {_STATISTICS}. If {name} is a key, write mean({name})")
         if not any_key and (name.count("(") != name.count(")") or name.count("[") != name.count("]")):
             raise UsageError("a bracket is not closed")

@@ -66,3 +66,10 @@ def test_the_tool_agent_is_scored_over_http(examples):
     examples.pytest("examples/tool_agent").expect(0, "0 made; 15 reused")
     assert examples.record()["aggregate_scores"].items() >= {"trajectory": 0.8, "judge": 0.8}.items()
     assert examples.results()["test_agent[lima]"]["results"][1]["comment"] == "It says 4 °C"
+
+
+def test_the_three_routers_stand_side_by_side(examples):
+    examples.pytest("examples/three_routers").expect(0, "f1(team) by router", "recall(team:billing)[router=names]")
+    examples.pytest("examples/three_routers --potato-threshold 'f1(team)=0.9'").expect(
+        1, "FAILED: f1(team)[router=names]"
+    )

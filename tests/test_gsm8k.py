@@ -1,5 +1,6 @@
 """Replays 1,319 real cases. The figures are those of the data's own README."""
 
+import json
 import shutil
 
 import pytest
@@ -80,3 +81,23 @@ def test_with_cases_an_inserted_row_unpairs_no_other(project):
     change = project.record()["details"]["summary"]["comparison"]["keys"][0]
     assert (change["paired"], change["new"], change["gone"]) == (1319, 1, 0)
     assert len({record["dataset_version"] for record in project.records()}) == 2
+
+
+def test_four_models_side_by_side_in_one_run_and_in_four(project):
+    models = {"6b_finetuning": 286, "6b_verification": 515, "175b_finetuning": 458, "175b_verification": 742}
+    project.suite(f"""
+from potato_xdist import cases
+one = os.environ.get("MODEL")
+@pytest.mark.parametrize("model", [one] if one else {list(models)}, ids=one and [""])
+@cases({str(GSM8K)!r})
+def test_replay(potato_eval, case, model): potato_eval.log_feedback("correct", case[model]["is_correct"])
+""")
+    project.parts(3, f"{RECORD} --potato-by=model --potato-threshold correct=0.3")
+    merged = project.command("merge").expect(1, "THRESHOLD FAILED: correct[model=6b_finetuning] = 0.217 < 0.3")
+    together = project.record()["details"]["summary"]["variants"]
+    assert [each["mean"] for each in together["rows"][0]["scores"]] == [right / 1319 for right in models.values()]
+    assert merged.out.count("THRESHOLD FAILED") == 1
+    assert max(len(line) for line in merged.out.splitlines() if line.startswith(("6b", "175b"))) <= 80
+    for model in models:
+        project.pytest(f"{RECORD} --potato-label model={model}", MODEL=model).expect(0)
+    assert json.loads(project.command("compare ci-0002 ci-0003 ci-0004 ci-0005 --json").out)["variants"] == together

@@ -93,11 +93,13 @@ def _parser() -> argparse.ArgumentParser:
         "compare",
         commands.compare,
         ("gate", "store", "report"),
-        "Compare two recorded runs, case by case. Only the gate options given here can make it fail.",
+        "Compare recorded runs, case by case. Three or more stand side by side, as variants. "
+        "Only the gate options given here can make it fail.",
         "ci-0007 latest --no-regression=correct",
     )
     compare.add_argument("base", metavar="BASE", help=f"{_REF}: the newest green run of NEW's dataset")
     compare.add_argument("new", metavar="NEW", help=f"{_REF}: the newest run")
+    compare.add_argument("more", nargs="*", metavar="MORE", help="further runs")
 
     accept = command(
         "accept",

@@ -1,12 +1,13 @@
 """What each command does. `given` holds the options from its command line and the environment."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
 from potato_xdist import finalize
 from potato_xdist.cli.console import Progress, display
-from potato_xdist.errors import PASSED, PotatoError
+from potato_xdist.errors import PASSED, PotatoError, UsageError
 from potato_xdist.reports import data, terminal, view
 from potato_xdist.results import Json
 from potato_xdist.scoring.judge import Scope, judge
@@ -18,6 +19,7 @@ from potato_xdist.store import acceptance
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
+from potato_xdist.store.side_by_side import SideBySide
 from potato_xdist.table import Findings
 from potato_xdist.text import counted, escape_for_terminal, escape_surrogates
 
@@ -84,18 +86,33 @@ def show(arguments: Namespace, given: Json) -> int:
         else:
             experiment = finalize.present(record, record.head, record.summary, None, store)
         finalize.report(experiment, settings, gives_verdict=is_judging)
-    code = _conclude(arguments, experiment, record.findings)
+    code = _conclude(arguments, experiment, record.findings, [record])
     return code if is_judging or experiment.has_lost_a_report else PASSED
 
 
 def compare(arguments: Namespace, given: Json) -> int:
-    settings = Settings.of(given | {"baseline": arguments.base})
+    settings = Settings.of(given if arguments.more else given | {"baseline": arguments.base})
+    gate, store = settings.gate, open_store(settings.store, settings.storage)
     with Progress("comparing"):
-        record = find(open_store(settings.store, settings.storage), arguments.new)
-        experiment = _judge_again(record, arguments.new, settings, "checks", settings.gate.has_checks)
-        finalize.report(experiment, settings, gives_verdict=settings.gate.has_checks)
-    code = _conclude(arguments, experiment, record.findings)
-    return code if settings.gate.has_checks or experiment.has_lost_a_report else PASSED
+        if arguments.more:
+            if gate.needs_a_baseline:
+                raise UsageError("--no-regression and delta() compare two runs. Name two, or use thresholds.")
+            records = [find(store, each) for each in (arguments.base, arguments.new, *arguments.more)]
+            run = SideBySide(records)
+            summary = judge(run, gate if gate.has_checks else replace(gate, no_gate=True), scope="checks")
+            summary["rerun"], findings = None, run.findings
+            head = records[-1].head | {"id": ", ".join(each.id for each in records), "metadata": {}}
+            experiment = view.Experiment(head, summary, run.results)
+        else:
+            record = find(store, arguments.new)
+            experiment = _judge_again(record, arguments.new, settings, "checks", gate.has_checks)
+            findings, records = (
+                record.findings,
+                [each for each in (experiment.baseline, record) if isinstance(each, Record)],
+            )
+        finalize.report(experiment, settings, gives_verdict=gate.has_checks)
+    code = _conclude(arguments, experiment, findings, records)
+    return code if gate.has_checks or experiment.has_lost_a_report else PASSED
 
 
 def accept(arguments: Namespace, given: Json) -> int:
@@ -127,10 +144,13 @@ def _judge_again(record: Record, reference: str, settings: Settings, scope: Scop
     return finalize.present(record, record.head, summary, pairing, open_store(settings.store, settings.storage))
 
 
-def _conclude(arguments: Namespace, experiment: view.Experiment, findings: Findings) -> int:
+def _conclude(
+    arguments: Namespace, experiment: view.Experiment, findings: Findings, records: Sequence[Record] = ()
+) -> int:
     if arguments.json:
         print(data.json_report(experiment), end="")
     else:
-        title: list[terminal.Line] = [] if arguments.run is merge else [(escape_for_terminal(experiment.title), "bold")]
-        display([*title, *terminal.render(experiment)])
+        titles = (f"{each.dataset} {each.id}: {view.description(each.head)}" for each in records)
+        heading: list[terminal.Line] = [(escape_for_terminal(title), "bold") for title in titles]
+        display([*heading, *terminal.render(experiment)])
     return finalize.exit_code(experiment.summary, findings)

@@ -36,7 +36,7 @@ class Dataset:
         return digest(sorted(map(_content_digest, self.rows)))
 
 
-def load(source: Rows, folder: Path, id: str | None, tags: Sequence[str]) -> Dataset:
+def load(source: Rows, folder: Path, id: str | None, tags: Sequence[str], group: str | None = None) -> Dataset:
     """Raises UsageError, naming the file, the line and the remedy."""
     notes: list[str] = []
     if isinstance(source, str | os.PathLike):
@@ -54,6 +54,8 @@ def load(source: Rows, folder: Path, id: str | None, tags: Sequence[str]) -> Dat
             for row, cell in zip(rows, _column(rows, column), strict=True):
                 row.tags = (*row.tags, *_tags(cell))
         notes += _unify_tags(rows)
+        for row, cell in zip(rows, _column(rows, group), strict=True) if group else ():
+            row.group = None if cell is None else escape_surrogates(str(cell).strip()) or None
         has_ids = id and (id != DEFAULT_ID or DEFAULT_ID in map(column_name, _columns(rows)))
         ids = _given_ids(_column(rows, id), places, id) if id and has_ids else list(_content_ids(rows))
     except UsageError as error:

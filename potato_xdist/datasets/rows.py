@@ -14,6 +14,7 @@ def column_name(header: str) -> str:
 
 class Row(dict[str, Any]):
     tags: Sequence[str] = ()
+    group: str | None = None
 
     def __missing__(self, column: str) -> Any:
         __tracebackhide__ = True

@@ -16,22 +16,26 @@ ARGUMENT = "case"
 
 
 def cases(
-    source: datasets.Rows, id: str | None = datasets.DEFAULT_ID, tags: str | Sequence[str] | None = None
+    source: datasets.Rows,
+    id: str | None = datasets.DEFAULT_ID,
+    tags: str | Sequence[str] | None = None,
+    *,
+    group: str | None = None,
 ) -> pytest.MarkDecorator:
     """Make a test an eval, with one `case` for each row.
 
     `source` is a .jsonl, .json, .csv or .tsv file, relative to the test's file, or an iterable of mappings.
-    `id` and `tags` name columns. Without an id column, a row's id comes from its content.
+    `id`, `tags` and `group` name columns. Without an id column, a row's id comes from its content.
     """
     mark: pytest.MarkDecorator = getattr(pytest.mark, markers.NAME)
-    return mark(cases=Cases(source, id, [tags] if isinstance(tags, str) else tags or ()))
+    return mark(cases=Cases(source, id, [tags] if isinstance(tags, str) else tags or (), group))
 
 
 class Cases:
     """A dataset that is read when its first test is collected, and only then."""
 
-    def __init__(self, source: datasets.Rows, id: str | None, tags: Sequence[str]) -> None:
-        self._load = partial(datasets.load, source, id=id, tags=tags)
+    def __init__(self, source: datasets.Rows, id: str | None, tags: Sequence[str], group: str | None) -> None:
+        self._load = partial(datasets.load, source, id=id, tags=tags, group=group)
         self._loaded: dict[Path, datasets.Dataset] = {}
 
     def dataset(self, test_file: Path) -> datasets.Dataset:

@@ -12,7 +12,7 @@ from potato_xdist.text import escape_surrogates
 
 NAME = "potato_eval"  # of the marker and of the fixture
 TRIAL = "potato_trial"
-HELP = f"{NAME}(id=None, tags=(), repeat=None, concurrency=None): an eval case, whose scores potato-xdist gates."
+HELP = f"{NAME}(id=None, tags=(), group=None, repeat=None, concurrency=None): an eval case, whose scores are gated."
 
 
 def has_evals(items: list[pytest.Item]) -> bool:
@@ -52,16 +52,16 @@ def arguments(marks: Iterable[pytest.Mark], test: str) -> dict[str, Any]:
 def _argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
     if name in ("repeat", "concurrency"):
         return parse_count(str(value))
-    if name == "id":
+    if name in ("id", "group"):
         if not isinstance(value, str | int) or value == "":
-            raise UsageError("an id is a text, such as 'refund-policy'")
+            raise UsageError("give a text, such as 'refund-policy'")
         return escape_surrogates(str(value))
     if name == "tags":
         tags = value if isinstance(value, list | tuple | set | frozenset) else [value]
         return sorted({*merged.get("tags", ()), *(escape_surrogates(str(tag)) for tag in tags)})
     if name == "cases" and hasattr(value, "parametrize"):  # from @cases
         return value
-    raise UsageError("the arguments are id, tags, repeat and concurrency")
+    raise UsageError("the arguments are id, tags, group, repeat and concurrency")
 
 
 def add_cases(metafunc: pytest.Metafunc) -> None:

@@ -51,6 +51,11 @@ def planned_calls(metafunc: pytest.Metafunc) -> list[Any]:
     return metafunc._calls
 
 
+def id_pieces(item: Any) -> list[str]:
+    """What each `parametrize` added to a test's id."""
+    return list(item.callspec._idlist)
+
+
 def fixture_definitions(item: Any) -> dict[str, Any]:
     """Each fixture that a test needs, directly or not, with the `scope` and `func` of the definition that applies."""
     info = getattr(item, "_fixtureinfo", None)

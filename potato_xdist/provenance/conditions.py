@@ -23,3 +23,8 @@ class Conditions(msgspec.Struct, omit_defaults=True):
     named: list[str] = []
     may_differ: list[str] = []
     mixed: list[str] = []  # what was allowed to differ in this resume and in the ones before it
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the code differs from its commit."""
+        return bool(self.tree and {*self.edited, *self.essential}.difference(self.written))

@@ -6,6 +6,7 @@ import json
 from typing import IO
 from xml.etree import ElementTree
 
+from potato_xdist.classes import Prediction
 from potato_xdist.codec import as_text
 from potato_xdist.reports import view
 from potato_xdist.results import LOGGED
@@ -29,8 +30,12 @@ def json_report(experiment: view.Experiment) -> str:
 
 
 def write_csv(experiment: view.Experiment, file: IO[bytes]) -> None:
-    keys = [key["key"] for key in experiment.summary["keys"]]
+    summary = experiment.summary
+    keys = [key["key"] for key in summary["keys"]]
     before, after = ["id", "outcome", "tags", "duration"], [*LOGGED, "comments", "error"]
+    has_variants, classified = bool(summary.get("variants")), _keys_with_classes(experiment)
+    before += ["variant", "input"] * has_variants
+    after[:0] = [f"{role}:{key}" for key in classified for role in Prediction._fields]
     file.write(codecs.BOM_UTF8)  # or Excel takes the file for a legacy code page
     writer = csv.writer(codecs.getwriter("utf-8")(file), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_cell, [*before, *(f"score:{key}" if key in before + after else key for key in keys), *after]))
@@ -38,7 +43,15 @@ def write_csv(experiment: view.Experiment, file: IO[bytes]) -> None:
         comments = "\n".join(f"{each.key}: {each.comment}" for each in result.feedback if each.comment)
         about = map(_cell, [result.id, result.outcome, ", ".join(result.tags)])
         texts = map(_cell, [*(as_text(result.logged(name)) for name in LOGGED), comments, result.error or ""])
-        writer.writerow([*about, result.duration, *map(result.scores.get, keys), *texts])
+        variant = map(_cell, [result.variant or "", result.input_id or ""] * has_variants)
+        classes = [_cell(name) for key in classified for name in (result.predictions or {}).get(key, ("", ""))]
+        writer.writerow([*about, result.duration, *variant, *map(result.scores.get, keys), *classes, *texts])
+
+
+def _keys_with_classes(experiment: view.Experiment) -> list[str]:
+    if not experiment.summary.get("predictions"):
+        return []
+    return sorted({key for result in experiment.results() for key in result.predictions or ()})
 
 
 def _cell(text: str) -> str:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from potato_xdist.reports import view
+from potato_xdist.reports import variants, view
 from potato_xdist.scoring.summary import Summary
 from potato_xdist.text import escape_for_terminal, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}
 _MAX_ROWS = 200
+_CLASSES, _CLASSES_ACROSS = 30, 12
 _CUT = "\n\n*Cut here, to fit the size limit.*\n"
 _UNSAFE_IN_A_SPAN = re.compile(r"[`|]|<\S|\]\(")
 _PUNCTUATION = re.compile(r"[^\w\s,.=-]|_", re.ASCII)
@@ -38,6 +39,12 @@ def _table(header: Sequence[str], rows: Sequence[Iterable[str]]) -> Iterator[str
         yield f"\nand {len(rows) - _MAX_ROWS} more"
 
 
+def _named_table(rows: list[list[str]]) -> Iterator[str]:
+    """Its header and its first column are users' text."""
+    header, *body = rows
+    return _table([_code(name, 100) for name in header], [[_code(name, 100), *cells] for name, *cells in body])
+
+
 def _without_quotes(summary: Summary) -> Summary:
     """In a gap or a problem, whatever is quoted from the user's program follows the first line."""
     bare = summary.copy()
@@ -61,6 +68,13 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
             [_code(key), *cells, f"**{result}**" if result == "FAILED" else result] for key, *cells, result in rows
         ]
         yield from _table(view.SCORE_COLUMNS, marked)
+    if side_by_side := summary.get("variants"):
+        yield "\n### Variants"
+        yield from _named_table(variants.wide(side_by_side))
+    for predictions in summary.get("predictions", ()):
+        yield f"\n### Classes of {_code(predictions['key'])}"
+        yield from _named_table(variants.by_class(predictions, _CLASSES, quotes))
+        yield from _named_table(variants.confusion(predictions, _CLASSES_ACROSS, quotes))
     if comparison := summary["comparison"]:
         yield f"\n### Against {_code(comparison['baseline'])}"
         changes = [[_code(key), *cells] for key, *cells in view.change_rows(comparison)]
@@ -76,7 +90,8 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
                 "baseline output": culprit["baseline_outputs"],
             }
             yield from (f"  - {label}: {_code(text)}" for label, text in shown.items() if text and quotes)
-        yield f"\nRerun them: {_code(summary['rerun'] or '', 20_000)}"
+        if summary["rerun"]:
+            yield f"\nRerun them: {_code(summary['rerun'], 20_000)}"
     if notes := view.notes(summary):
         yield "\n### Notes\n"
         yield from (f"- {_code(note)}" for note in notes)

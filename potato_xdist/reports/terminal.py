@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from potato_xdist.reports import view
+from potato_xdist.reports import variants, view
 from potato_xdist.results import Json
 from potato_xdist.scoring.summary import Summary
 from potato_xdist.scoring.verdict import is_red
@@ -13,6 +13,8 @@ Line = tuple[str, Literal["", "bold", "red", "green", "yellow"]]
 
 _CULPRITS = 5
 _QUOTED = 160
+_CLASSES = 10
+_NAME_WIDTH = 24  # which keeps a table of variants within 80 columns
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -32,17 +34,20 @@ def render_list(heads: Sequence[Json]) -> list[Line]:
             head["id"],
             head["created_at"][:16].replace("T", " "),
             head["dataset_name"],
+            str(head.get("name") or ""),
             str(head.get("verdict", "")),
             str(head.get("example_count", "")),
-            str(head["metadata"].get("git_sha") or "")[:8],
+            view.commit(head),
             listing([f"{key} {view.number(mean)}" for key, mean in head["aggregate_scores"].items()], 4),
+            view.labels(head),
         ]
         for head in heads
     ]
     header, *lines = map(
-        escape_for_terminal, columns([["id", "created", "dataset", "verdict", "cases", "commit", "means"], *rows])
+        escape_for_terminal,
+        columns([["id", "created", "dataset", "suite", "verdict", "cases", "commit", "means", "labels"], *rows]),
     )
-    reds = (is_red(row[3]) for row in rows)
+    reds = (is_red(row[4]) for row in rows)
     body: list[Line] = [(line, "red" if red else "") for line, red in zip(lines, reds, strict=True)]
     return [(header, "bold"), *body]
 
@@ -58,11 +63,15 @@ def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
         yield header, "bold"
         for row, line in zip(rows, lines, strict=True):
             yield line, "red" if row[-1] == "FAILED" else "yellow" if row[-1] == "missed" else ""
+    if side_by_side := summary.get("variants"):
+        for rows in variants.narrow(side_by_side):
+            yield from _table(_with_short_names(rows))
+    else:  # with variants, their F1 is above, and a table of classes for each is left to the reports
+        for predictions in summary.get("predictions", ()):
+            yield from _table(_with_short_names(variants.by_class(predictions, _CLASSES)))
     if comparison := summary["comparison"]:
         yield f"against {comparison['baseline']}:", ""
-        header, *lines = columns([view.CHANGE_COLUMNS, *view.change_rows(comparison)])
-        yield header, "bold"
-        yield from ((line, "") for line in lines)
+        yield from _table([view.CHANGE_COLUMNS, *view.change_rows(comparison)])
     yield from _culprits(summary)
     yield from ((f"note: {note}", "yellow") for note in view.notes(summary))
     for headline, *explanation in view.failures(summary):
@@ -73,6 +82,20 @@ def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
         f"{subject}: {summary['verdict'].upper()}",
         "red" if is_red(summary["verdict"]) else "green",
     )
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[Line]:
+    header, *lines = columns(rows)
+    yield header, "bold"
+    yield from ((line, "") for line in lines)
+
+
+def _with_short_names(rows: list[list[str]]) -> list[list[str]]:
+    """Models' names differ mostly at their ends."""
+    return [
+        [name if len(name) <= _NAME_WIDTH else f"{name[:7]}...{name[10 - _NAME_WIDTH :]}", *cells]
+        for name, *cells in rows
+    ]
 
 
 def _culprits(summary: Summary) -> Iterator[Line]:
@@ -87,4 +110,5 @@ def _culprits(summary: Summary) -> Iterator[Line]:
         for label, text in quotes.items():
             if text:
                 yield f"    {label}: {text if len(text) <= _QUOTED else text[:_QUOTED] + '...'}", ""
-    yield f"  rerun: {summary['rerun']}", ""
+    if summary["rerun"]:
+        yield f"  rerun: {summary['rerun']}", ""

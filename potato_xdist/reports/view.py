@@ -8,6 +8,7 @@ from functools import cached_property
 from potato_xdist.results import Json, Result
 from potato_xdist.scoring.summary import CallTotals, Change, Check, Comparison, Summary, WorstCase
 from potato_xdist.scoring.verdict import fails_the_run
+from potato_xdist.table import RunData
 from potato_xdist.text import counted
 
 
@@ -19,6 +20,7 @@ class Experiment:
     summary: Summary
     results: Callable[[], Iterator[Result]]
     history: Callable[[], list[Json]] = list  # the heads of this dataset's earlier records, oldest first
+    baseline: RunData | None = None
     remarks: list[str] = field(default_factory=list)  # about this command, such as where the record went
     has_lost_a_report: bool = False
 
@@ -29,6 +31,22 @@ class Experiment:
     @cached_property
     def gated_keys(self) -> set[str | None]:
         return {check["key"] for check in self.summary["checks"]}
+
+
+def description(head: Json) -> str:
+    """A run's suite, commit and labels."""
+    return ", ".join(
+        filter(None, [f"suite {head.get('name') or 'ci'}", commit(head) and f"commit {commit(head)}", labels(head)])
+    )
+
+
+def commit(head: Json) -> str:
+    metadata = head["metadata"]
+    return str(metadata.get("git_sha") or "")[:8] + "+edits" * bool(metadata.get("has_uncommitted_changes"))
+
+
+def labels(head: Json) -> str:
+    return " ".join(f"{name}={value}" for name, value in head["metadata"].get("labels", {}).items())
 
 
 def number(value: float | None, sign: str = "") -> str:

@@ -42,7 +42,9 @@ def check_threshold(threshold: Threshold, evidence: Evidence) -> Check:
     return Check(
         name=name,
         key=subject.key,
-        is_mean=threshold.statistic == "mean" and subject.sample is evidence.scores.sample(subject.key),
+        is_mean=threshold.statistic == "mean"
+        and not subject.metric
+        and subject.sample is evidence.scores.sample(subject.key),
         requirement=f"{'<=' if threshold.is_upper else '>='} {threshold.shown_limit}",
         actual=None if value is None else float(value),
         shown=shown,
@@ -57,6 +59,10 @@ def _measure(threshold: Threshold, subject: Subject, evidence: Evidence) -> Frac
     if threshold.statistic != "count" or subject.key not in evidence.scores.table.scores:
         evidence.require_scores(subject)
     values = sample.trial_values if threshold.counts_every_trial else sample.values
+    if subject.metric and threshold.statistic != "delta":
+        if threshold.statistic != "mean":
+            raise NoValueError(f"{threshold.subject} is one figure for the whole run. Bound it directly, or its delta.")
+        return sample.confusion.value(subject.metric)
     match threshold.statistic:
         case "mean":
             return sample.mean
@@ -91,39 +97,50 @@ def _pass_k(threshold: Threshold, sample: Sample) -> Fraction:
     return sum((cases * estimate(k, *tally) for tally, cases in tallies.items()), Fraction(0)) / len(sample.trials)
 
 
-def check_pass_rate(minimum: str, evidence: Evidence) -> Check:
-    """A case that a mark or `not_applicable` let skip counts on neither side."""
-    table, ignores = evidence.scores.table, evidence.unscored == "ignore"
+def check_pass_rates(minimum: str, evidence: Evidence) -> list[Check]:
+    """One for each variant. A case that a mark or `not_applicable` let skip counts on neither side."""
+    table = evidence.scores.table
     skips = [row for row in table.stopped if table.outcomes[row] in ("skipped", "xfailed")]
-    excused = {row for row in skips if ignores or row in table.not_applicable}
+    excused = {row for row in skips if evidence.unscored == "ignore" or row in table.not_applicable}
     misses = table.stopped.keys() - excused
     # Or the many good turns of a conversation would outvote its failure.
     failed_tests = {table.tests[row] for row in misses if row not in table.parents}
     misses.update(row for row in table.parents if table.tests[row] in failed_tests and table.outcomes[row] == "passed")
-    if evidence.scores.is_repeated:
+    counting: dict[str | None, list[int]] = defaultdict(list)
+    for row, outcome in enumerate(table.outcomes):
+        if outcome == "passed" or row in misses:
+            counting[table.variants.get(row)].append(row)
+    shared = counting.pop(None, [])
+    named = {f"{PASS_RATE}[{name}]": counting[name] + shared for name in evidence.variants if name in counting}
+    return [
+        _check_pass_rate(name, minimum, rows, misses.intersection(rows), evidence)
+        for name, rows in (named or {PASS_RATE: shared}).items()
+    ]
+
+
+def _check_pass_rate(name: str, minimum: str, rows: list[int], misses: set[int], evidence: Evidence) -> Check:
+    table, ignores = evidence.scores.table, evidence.unscored == "ignore"
+    rate = 1 - Fraction(len(misses), len(rows)) if rows else None
+    if rows and evidence.scores.is_repeated:
         trials = defaultdict(list)
-        for row, outcome in enumerate(table.outcomes):
-            if outcome == "passed" or row in misses:
-                trials[table.ids[row]].append(float(row not in misses))
-        rate = exact.mean([*map(exact.mean, trials.values())]) if trials else None
-    else:
-        passes = table.outcomes.count("passed") - sum(table.outcomes[row] == "passed" for row in misses)
-        rate = Fraction(passes, passes + len(misses)) if passes or misses else None
+        for row in rows:
+            trials[table.ids[row]].append(float(row not in misses))
+        rate = exact.mean([*map(exact.mean, trials.values())])
     limit = parse_rate(minimum)
     shown = "n/a" if rate is None else shown_beside(rate, lambda value: value >= limit)
     is_met = rate is not None and rate >= limit
     loops = [] if ignores else [table.ids[row] for row in evidence.finder.unfinished_loops() if row in misses]
-    message = [f"THRESHOLD FAILED: {PASS_RATE} = {shown} {'leaves out cases' if is_met else f'< {minimum}'}"]
+    message = [f"THRESHOLD FAILED: {name} = {shown} {'leaves out cases' if is_met else f'< {minimum}'}"]
     if loops:
         message += unfinished_loops(loops)
-    if not is_met and len(skips) > len(excused):
+    if not is_met and (skips := sum(table.outcomes[row] in ("skipped", "xfailed") for row in misses)):
         message.append(
-            f"A skip or xfail at run time counts as not passing ({len(skips) - len(excused)} did). "
+            f"A skip or xfail at run time counts as not passing ({skips} did). "
             "Use a skipif mark, or call potato_eval.not_applicable(key) first."
         )
     passed = is_met and not loops
     return Check(
-        name=PASS_RATE,
+        name=name,
         key=None,
         is_mean=False,
         requirement=f">= {minimum}",

@@ -4,9 +4,12 @@ import difflib
 from collections.abc import Collection
 from typing import NamedTuple
 
+from potato_xdist.classes import MAX_CLASSES
 from potato_xdist.scoring import statistics
-from potato_xdist.scoring.comparison import Pairing, Pairs
+from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.scoring.confusion import Metric
 from potato_xdist.scoring.missing import Missing, MissingScores
+from potato_xdist.scoring.pairs import Pairs
 from potato_xdist.scoring.samples import Sample, Scores
 from potato_xdist.table import RunData
 from potato_xdist.text import counted, listing
@@ -28,6 +31,10 @@ class Subject(NamedTuple):
     sample: Sample
     has_zeros: bool  # missing scores count as 0, here and in the baseline
     objections: list[str]  # why the check fails whatever its value
+    metric: Metric | None = None
+
+    def paired_with(self, pairing: Pairing) -> Pairs:
+        return pairing.pairs(self.sample, self.tag, self.has_zeros, self.metric)
 
 
 class Evidence:
@@ -37,6 +44,8 @@ class Evidence:
         self.pairing = pairing
         self.unscored = unscored
         self.spending = run.findings.spending
+        names = run.table.variant_names
+        self.variants = [*dict.fromkeys([*filter(names.__contains__, run.findings.variants), *sorted(names)])]
         self.notes: list[str] = []
         self._missing: dict[tuple[str, str | None], Missing] = {}
 
@@ -46,22 +55,23 @@ class Evidence:
         return self._missing[key, tag]
 
     def subject(self, name: str, zero_is_worst: bool, is_count: bool = False) -> Subject:
-        key, tag = self.scores.split(name)
+        key, tag, metric = self.scores.resolve(name)
         sample, missing = self.scores.sample(key, tag), self.missing(key, tag)
         if key in USAGE_KEYS and self.spending.is_watched:
             return Subject(key, tag, sample, False, self._doubts_of_usage(key, missing))
-        has_zeros = self.unscored == "zero" and zero_is_worst and not is_count
+        has_zeros = self.unscored == "zero" and zero_is_worst and not is_count and not metric
         objections = []
         unscored = f"{_cases(missing.cases)} no score for {key!r}"
         if self.unscored == "ignore":
             if left_out := [*missing.cases, *missing.loops, *missing.vanished]:
                 self.notes.append(f"{_cases(left_out)} no score for {key!r}: left out (--potato-unscored=ignore)")
-            return Subject(key, tag, sample, False, [])
+            return Subject(key, tag, sample, False, [], metric)
         if missing.cases and self.unscored == "zero" and (has_zeros or is_count):
             self.notes.append(f"{unscored}: {'counted as 0' if has_zeros else 'left out of the count'}")
             sample = sample.with_zeros(missing.cases if has_zeros else ())
         elif missing.cases:
             choices = "ignore (a 0 would help here)" if self.unscored == "zero" else "zero"
+            choices = "ignore (a 0 has no class)" if metric else choices
             objections += [
                 f"{unscored}: {_names(missing.cases)}",
                 f"Score them, call potato_eval.not_applicable({key!r}), or set --potato-unscored={choices}. "
@@ -75,7 +85,7 @@ class Evidence:
                 f"run: {_names(missing.vanished)}",
                 f"If you removed them, {self.pairing.baseline.remedy}",
             ]
-        return Subject(key, tag, sample, has_zeros, objections)
+        return Subject(key, tag, sample, has_zeros, objections, metric)
 
     def _doubts_of_usage(self, key: str, missing: Missing) -> list[str]:
         """What is unknown is never taken for 0, nor left out, whatever --potato-unscored says."""
@@ -86,10 +96,13 @@ class Evidence:
 
     def require_scores(self, subject: Subject) -> None:
         if subject.sample.values:
-            return
-        key, tag, keys = subject.key, subject.tag, self.scores.table.scores
+            return _require_predictions(subject.sample, subject.metric) if subject.metric else None
+        key, (tag, variant), keys = subject.key, self.scores.table.slice(subject.tag), self.scores.table.scores
+        if key in keys and variant and (tag is None or tag in self.scores.slices(key)):
+            raise NoValueError(f"No case of {subject.tag} has a score for {key!r}.")
         if key in keys and tag is not None:
-            hint = _suggest(tag, self.scores.slices(key), "tags")
+            hint = _suggest(tag, [*self.scores.slices(key), *self.variants], "tags")
+            hint += " To pick a variant, add --potato-by." * ("=" in tag and not self.variants)
             raise NoValueError(f"No case tagged {tag!r} has a score for {key!r}. {hint}")
         if key in USAGE_KEYS:
             raise NoValueError(*[] if self.spending.is_watched else ["Add --potato-calls=watch to count model calls."])
@@ -101,7 +114,7 @@ class Evidence:
         if not self.pairing:
             raise NoValueError("There is no baseline.")
         baseline = self.pairing.baseline
-        pairs = self.pairing.pairs(subject.key, subject.tag, subject.sample, subject.has_zeros)
+        pairs = subject.paired_with(self.pairing)
         paired, needed = len(pairs.ids), statistics.fewest_pairs(tests)
         if modules := self.pairing.skipped_modules(subject.key):
             raise NoValueError(
@@ -110,16 +123,31 @@ class Evidence:
             )
         if paired < pairs.new:
             raise NoValueError(
-                f"Only {paired} of {paired + pairs.new} cases have a score for {subject.key!r} in {baseline.name}, "
-                "and half of them must.",
+                f"Only {paired} of {paired + pairs.new} cases have a {'prediction' if subject.metric else 'score'} "
+                f"for {subject.key!r} in {baseline.name}, and half of them must.",
                 f"If the suite has changed, {baseline.remedy}",
             )
-        if paired < needed:
+        if pairs.independent < needed:
+            size = counted(pairs.independent, "group" if pairs.groups else "pair")
             raise NoValueError(
-                f"With {counted(paired, 'pair')} of cases, no drop could be significant: that takes {needed}.",
+                f"With {size} of cases, no drop could be significant: that takes {needed}.",
                 "Add cases, or use a threshold. To try out a few tests, add --potato-no-gate.",
             )
         return pairs
+
+
+def _require_predictions(sample: Sample, metric: Metric) -> None:
+    key, classes = sample.key, sample.confusion.classes
+    if plain := [case for case, trials in sample.trials.items() if len(sample.predictions.get(case, ())) < len(trials)]:
+        raise NoValueError(
+            f"{_cases(plain)} a score for {key!r}, but no prediction: {_names(plain)}",
+            f"Log it with potato_eval.log_prediction({key!r}, predicted, expected).",
+        )
+    if len(classes) > MAX_CLASSES:
+        raise NoValueError(f"{key!r} has over {MAX_CLASSES:,} classes. Map each answer to a class before you log it.")
+    if metric.only is not None and metric.only not in classes:
+        expected = [name for name in classes if sample.confusion.expected[name]]
+        raise NoValueError(f"{key!r} has no class {metric.only!r}. The classes are: {listing(expected, 30)}.")
 
 
 def unfinished_loops(cases: list[str]) -> list[str]:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from potato_xdist.results import FAULTY
-from potato_xdist.scoring import worst_cases
-from potato_xdist.scoring.checks import check_pass_rate, check_threshold
+from potato_xdist.scoring import variants, worst_cases
+from potato_xdist.scoring.checks import check_pass_rates, check_threshold
 from potato_xdist.scoring.comparison import Pairing, no_shared_cases
 from potato_xdist.scoring.evidence import NO_CALL_SEEN, Evidence
 from potato_xdist.scoring.keys import describe_key, disagreements
+from potato_xdist.scoring.predictions import describe_predictions
 from potato_xdist.scoring.regression import Judged, check_regressions
 from potato_xdist.scoring.samples import Scores
 from potato_xdist.scoring.summary import CallTotals, Check, Comparison, ModelCalls, Summary
@@ -31,27 +32,41 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
     evidence, findings = Evidence(run, gate.unscored, pairing), run.findings
     scores = evidence.scores
     applied = Gate() if scope == "part" else gate
-    thresholds = [*map(parse_threshold, applied.threshold)]
-    directions = [*dict.fromkeys(map(parse_direction, applied.no_regression))]
-    lower_is_better = _keys_where_lower_is_better(scores, thresholds, directions)
+    # Each check, with the rule that it is one variant of.
+    thresholds = [
+        (each, rule)
+        for rule in map(parse_threshold, applied.threshold)
+        for each in variants.thresholds_for_each(rule, evidence)
+    ]
+    directions = {
+        each: rule
+        for rule in map(parse_direction, applied.no_regression)
+        for each in variants.directions_for_each(rule, evidence)
+    }
+    limits = [each for each, _ in thresholds]
+    lower_is_better = _keys_where_lower_is_better(scores, limits, [*directions])
 
-    bounds = [check_threshold(each, evidence) for each in thresholds]
-    rules = check_regressions(directions, evidence)
+    bounds = [check_threshold(each, evidence) for each in limits]
+    rules = check_regressions([*directions], evidence)
     checks = [*bounds, *(rule.check for rule in rules)]
-    candidates = [*_regressed(scores, directions, rules), *_beyond_bounds(evidence, thresholds, bounds)]
+    typed = [*(rule.name for _, rule in thresholds), *(rule.name for rule in directions.values())]
+    for check, name in zip(checks, typed, strict=True):
+        check["rule"] = name
+    candidates = [*_regressed(scores, [*directions], rules), *_beyond_bounds(evidence, limits, bounds)]
     candidates += worst_cases.failed(scores)
     for check in checks:
         if check["key"] and not check["passed"]:
             candidates += worst_cases.unscored(evidence.missing(check["key"]), check["key"])
     if applied.min_pass_rate:
-        checks.append(check_pass_rate(applied.min_pass_rate, evidence))
+        checks += check_pass_rates(applied.min_pass_rate, evidence)
 
     comparison = _compare(scores, pairing, rules, lower_is_better) if pairing else None
     if pairing and comparison and not candidates:
         for change in comparison["keys"]:
-            is_lower = scores.split(change["key"])[0] in lower_is_better
+            is_lower = scores.resolve(change["key"]).key in lower_is_better
             candidates += worst_cases.regressed(scores, pairing, change["key"], is_lower)
 
+    predictions = [*describe_predictions(evidence)]
     outcomes = Counter(scores.case_outcomes)
     problems = [] if scope == "checks" else [*findings.faults, *_case_problems(scores, outcomes, gate, scope)]
     notes = [*findings.notes, *dict.fromkeys(evidence.notes), *disagreements(scores)]
@@ -72,6 +87,8 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
         if spending.is_empty
         else ModelCalls(made=_totals(spending.made), reused=_totals(spending.reused)),
         keys=[describe_key(evidence, key, key in lower_is_better) for key in sorted(scores.table.scores)],
+        variants=variants.side_by_side(evidence, lower_is_better),
+        predictions=predictions,
         checks=checks,
         enforced=not gate.no_gate,
         gaps=[*findings.collection_errors, *findings.gaps],
@@ -88,7 +105,7 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
 def tests_lacking_scores(run: RunData, gate: Gate) -> set[str]:
     """The tests that the gate misses a score from."""
     evidence = Evidence(run, gate.unscored, None)
-    return {test for rule in gate.rules for test in evidence.missing(*evidence.scores.split(rule.subject)).tests}
+    return {test for rule in gate.rules for test in evidence.missing(*evidence.scores.resolve(rule.subject)[:2]).tests}
 
 
 def _totals(tally: Tally) -> CallTotals:
@@ -99,11 +116,11 @@ def _keys_where_lower_is_better(
     scores: Scores, thresholds: Sequence[Threshold], directions: Sequence[Direction]
 ) -> set[str]:
     """A no-regression rule says so, or else bounds from above alone do."""
-    keys = {scores.split(each.subject)[0] for each in thresholds if each.is_upper and each.statistic != "count"}
-    keys -= {scores.split(each.subject)[0] for each in thresholds if not each.is_upper}
-    keys -= {scores.split(each.subject)[0] for each in directions}
+    keys = {scores.resolve(each.subject).key for each in thresholds if each.is_upper and each.statistic != "count"}
+    keys -= {scores.resolve(each.subject).key for each in thresholds if not each.is_upper}
+    keys -= {scores.resolve(each.subject).key for each in directions}
     keys.update(USAGE_KEYS)
-    return keys | {scores.split(each.subject)[0] for each in directions if each.lower_is_better}
+    return keys | {scores.resolve(each.subject).key for each in directions if each.lower_is_better}
 
 
 def _regressed(scores: Scores, directions: Sequence[Direction], rules: Sequence[Judged]) -> Iterator[Candidate]:
@@ -126,7 +143,7 @@ def _beyond_bounds(evidence: Evidence, thresholds: Sequence[Threshold], checks: 
 def _compare(scores: Scores, pairing: Pairing, rules: Sequence[Judged], lower_is_better: set[str]) -> Comparison:
     changes = {rule.change["key"]: rule.change for rule in rules if rule.change}
     for key in (scores.table.scores.keys() | pairing.scores.table.scores.keys()) - changes.keys():
-        changes[key] = pairing.pairs(key, None, scores.sample(key)).describe(key, key in lower_is_better)
+        changes[key] = pairing.pairs(scores.sample(key)).describe(key, key in lower_is_better)
         changes[key]["caution"] = None  # nothing rests on this key's test
     return Comparison(
         baseline=pairing.baseline.name,

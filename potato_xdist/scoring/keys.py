@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from potato_xdist import exact
 from potato_xdist.scoring import statistics
+from potato_xdist.scoring.confusion import Metric
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.samples import Sample, Scores
 from potato_xdist.scoring.summary import Estimate, Histogram, KeySummary
@@ -22,14 +23,14 @@ def describe_key(evidence: Evidence, key: str, lower_is_better: bool) -> KeySumm
     unscored = {*missing.cases, *missing.loops, *missing.by_mark, *missing.not_applicable, *missing.not_run}
     return KeySummary(
         key=key,
-        **_estimate(sample),
+        **estimate(sample),
         expected=len(sample.values) + (len(unscored.difference(sample.ids)) if unscored else 0),
         excused_by_mark=len(set(missing.by_mark)),
         not_applicable=len(set(missing.not_applicable)),
         is_binary=is_binary,
         lower_is_better=lower_is_better,
         histogram=_histogram(sample.values, is_binary),
-        tags={tag: _estimate(slices[tag]) for tag in sorted(largest)},
+        tags={tag: estimate(slices[tag]) for tag in sorted(largest)},
     )
 
 
@@ -46,11 +47,12 @@ def disagreements(scores: Scores) -> Iterator[str]:
         yield f"trials disagree in {counted(len(cases), 'case')}: {listing(sorted(cases))}"
 
 
-def _estimate(sample: Sample) -> Estimate:
+def estimate(sample: Sample, metric: Metric | None = None) -> Estimate:
+    if metric:
+        return Estimate(mean=float(sample.confusion.value(metric)), interval=None, scored=len(sample.predictions))
     mean, ceiling = float(sample.mean), statistics.ceiling_of(sample.trial_values)
-    return Estimate(
-        mean=mean, interval=statistics.mean_interval(sample.values, mean, ceiling), scored=len(sample.values)
-    )
+    interval = statistics.mean_interval(sample.values, mean, ceiling, sample.scores.groups_of(sample.ids))
+    return Estimate(mean=mean, interval=interval, scored=len(sample.values))
 
 
 def _histogram(values: exact.Values, is_binary: bool) -> Histogram:

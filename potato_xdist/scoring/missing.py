@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from potato_xdist.results import function_of
-from potato_xdist.table import UNKNOWN_KEY, Column, RunData
+from potato_xdist.table import UNKNOWN_KEY, Column, RunData, Slice
 from potato_xdist.thresholds import USAGE_KEYS
 
 
@@ -22,6 +22,10 @@ class Missing:
     not_applicable: list[str] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)  # which leave the run incomplete as it is
     tests: set[str] = field(default_factory=set)  # the pytest items behind the first three
+
+    @property
+    def is_unexcused(self) -> bool:
+        return bool(self.cases or self.loops or self.vanished or self.not_run)
 
 
 class _Kind(NamedTuple):
@@ -38,22 +42,48 @@ class _Case(NamedTuple):
     kind: _Kind
     tags: tuple[str, ...]
     row: int | None  # a test that only held subcases has none
+    variant: str | None
 
 
 class MissingScores:
     def __init__(self, run: RunData) -> None:
         self._table = run.table
         self._findings = run.findings
+        self._searched: dict[str, tuple[list[tuple[_Case, bool]], dict[_Case, list[str]]]] = {}
 
     def find(self, key: str, tag: str | None = None, in_baseline: Collection[str] = ()) -> Missing:
-        """`in_baseline` has the ids that the baseline scored for this key."""
-        table, missing = self._table, Missing()
+        """`in_baseline` has the ids that the baseline scored for this key, and is the same in each call."""
+        table, missing, wanted = self._table, Missing(), self._table.slice(tag)
         rows = table.scores.get(key, Column.empty()).rows
-        if key in USAGE_KEYS and self._findings.spending.is_watched:
-            return self._unknown_usage(set(rows), tag)
         if len(rows) == len(table.ids) and not table.parents and not self._findings.loops:
             return missing
-        scored, in_baseline = set(rows), set(in_baseline)
+        if key in USAGE_KEYS and self._findings.spending.is_watched:
+            return self._unknown_usage(set(rows), wanted)
+        if key not in self._searched:
+            self._searched[key] = self._search(key, set(rows), set(in_baseline))
+        unscored, lost = self._searched[key]
+        for case, is_open_loop in unscored:
+            # Nobody knows the tags of the rows that a loop never reached.
+            if not wanted.has_variant(case.variant) or not (is_open_loop or wanted.has_tag(case.tags)):
+                continue
+            if case.row is not None and key in table.not_applicable.get(case.row, ()):
+                missing.not_applicable.append(case.id)
+            elif case.row is not None and table.is_excused_by_mark(case.row):
+                missing.by_mark.append(case.id)
+            elif case.row is not None and table.outcomes[case.row] == "not run":
+                missing.not_run.append(case.id)
+            else:
+                (missing.loops if is_open_loop else missing.cases).append(case.id)
+                missing.tests.add(case.test)
+        if lost := {case: subcases for case, subcases in lost.items() if wanted.has_variant(case.variant)}:
+            self._add_vanished(missing, lost, set(in_baseline), set(rows))
+        return missing
+
+    def _search(
+        self, key: str, scored: set[int], in_baseline: set[str]
+    ) -> tuple[list[tuple[_Case, bool]], dict[_Case, list[str]]]:
+        """Each case that lacks the score and whether it is a loop left open; and the subcases that are gone."""
+        table, unscored = self._table, []
         giving = {case.kind for case in self._cases() if case.row in scored or case.id in in_baseline}
         lost = self._lost_subcases(in_baseline)
         giving.update(_Kind(case.kind.function, case.kind.depth + 1) for case in lost)
@@ -71,27 +101,16 @@ class MissingScores:
             is_cut_short = row in table.stopped and not table.stopped[row]
             is_open_loop = not kind.depth and depth > 0 and (is_cut_short or not (kind.has_subcases or has_score))
             needs_one = not has_score and (kind in giving if kind.has_subcases else kind.depth <= depth)
-            # Nobody knows the tags of the rows that a loop never reached.
-            if not is_open_loop and not (needs_one and (tag is None or tag in case.tags)):
-                continue
-            if row is not None and key in table.not_applicable.get(row, ()):
-                missing.not_applicable.append(case.id)
-            elif row is not None and table.is_excused_by_mark(row):
-                missing.by_mark.append(case.id)
-            elif row is not None and table.outcomes[row] == "not run":
-                missing.not_run.append(case.id)
-            else:
-                (missing.loops if is_open_loop else missing.cases).append(case.id)
-                missing.tests.add(case.test)
-        self._add_vanished(missing, lost, in_baseline, scored)
-        return missing
+            if is_open_loop or needs_one:
+                unscored.append((case, is_open_loop))
+        return unscored, lost
 
-    def _unknown_usage(self, scored: set[int], tag: str | None) -> Missing:
+    def _unknown_usage(self, scored: set[int], wanted: Slice) -> Missing:
         """A test that ran has its usage on its own row or else on its subcases', unless that is unknown."""
         table, missing = self._table, Missing()
         known = {table.tests[row] for row in scored}
         for row, test in enumerate(table.tests):
-            if test in known or (tag is not None and tag not in table.tags[row]):
+            if test in known or not (wanted.has_tag(table.tags[row]) and wanted.has_variant(table.variants.get(row))):
                 continue
             if table.is_excused_by_mark(row) or (table.outcomes[row] == "skipped" and row in table.not_applicable):
                 missing.by_mark.append(table.ids[row])
@@ -158,7 +177,8 @@ class MissingScores:
 
     def _cases(self) -> Iterator[_Case]:
         table = self._table
-        yield from map(_Case, table.ids, table.tests, self._kinds, table.tags, range(len(table.ids)))
+        rows = range(len(table.ids))
+        yield from map(_Case, table.ids, table.tests, self._kinds, table.tags, rows, map(table.variants.get, rows))
         yield from self._holders
 
     @cached_property
@@ -168,7 +188,14 @@ class MissingScores:
         for own in zip(table.ids, table.trials, strict=True) if firsts else ():
             firsts.pop(own, None)
         return [
-            _Case(parent, table.tests[row], _Kind(self._kinds[row].function, 0, True), table.tags[row], None)
+            _Case(
+                parent,
+                table.tests[row],
+                _Kind(self._kinds[row].function, 0, True),
+                table.tags[row],
+                None,
+                table.variants.get(row),
+            )
             for (parent, _), row in firsts.items()
         ]
 

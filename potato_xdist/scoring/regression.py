@@ -50,9 +50,8 @@ def check_regressions(directions: Sequence[Direction], evidence: Evidence) -> li
 
 
 def _tests(rule: _Rule, pairing: Pairing | None) -> Iterator[_Test]:
-    key, tag, sample, has_zeros, _ = rule.subject
     for each in filter(None, (pairing, pairing and pairing.accepted)):
-        if (pairs := each.pairs(key, tag, sample, has_zeros)).ids:
+        if (pairs := rule.subject.paired_with(each)).ids:
             yield _Test(each, pairs.describe(*rule.direction))
 
 

@@ -7,22 +7,26 @@ from fractions import Fraction
 from functools import cached_property
 
 from potato_xdist import exact
+from potato_xdist.classes import Prediction
 from potato_xdist.results import worst
+from potato_xdist.scoring.confusion import Confusion
+from potato_xdist.scoring.subjects import Named, resolve
 from potato_xdist.table import Column, Table
 
 
 class Sample:
     """The scores of one key. `zeros` names the cases that count as 0, once for each such trial."""
 
-    def __init__(self, scores: "Scores", column: Column, zeros: Sequence[str] = ()) -> None:
-        self._scores = scores
+    def __init__(self, scores: "Scores", key: str, column: Column, zeros: Sequence[str] = ()) -> None:
+        self.key = key
+        self.scores = scores
         self._column = column
         self._zeros = zeros
         self.trial_values = column.values + array("d", [0.0] * len(zeros)) if zeros else column.values
 
     @property
     def _trial_ids(self) -> list[str]:
-        return [*map(self._scores.table.ids.__getitem__, self._column.rows), *self._zeros]
+        return [*map(self.scores.table.ids.__getitem__, self._column.rows), *self._zeros]
 
     @cached_property
     def trials(self) -> dict[str, list[float]]:
@@ -33,12 +37,12 @@ class Sample:
 
     @property
     def ids(self) -> list[str]:
-        return list(self.trials) if self._scores.is_repeated else self._trial_ids
+        return list(self.trials) if self.scores.is_repeated else self._trial_ids
 
     @cached_property
     def values(self) -> exact.Values:
         """One for each case, in the order of `ids`: the mean of its trials."""
-        if self._scores.is_repeated:
+        if self.scores.is_repeated:
             return [exact.mean(trials) for trials in self.trials.values()]
         return self.trial_values
 
@@ -46,28 +50,71 @@ class Sample:
     def mean(self) -> Fraction:
         return exact.mean(self.values)
 
+    @cached_property
+    def predictions(self) -> dict[str, list[Prediction]]:
+        """Those of each case's trials."""
+        table, grouped = self.scores.table, defaultdict(list)
+        cells = table.predictions.get(self.key, {})
+        for row in filter(cells.__contains__, self._column.rows):
+            grouped[table.ids[row]].append(cells[row])
+        return dict(grouped)
+
+    @cached_property
+    def confusion(self) -> Confusion:
+        return Confusion(self.predictions.values())
+
+    @cached_property
+    def variants(self) -> set[str | None]:
+        return set(map(self.scores.table.variants.get, self._column.rows))
+
+    @cached_property
+    def by_variant(self) -> dict[str, "Sample"]:
+        table = self.scores.table
+        columns = {name: Column.empty() for name in table.variant_names}
+        for row, value in zip(*self._column, strict=True):
+            for rows, values in (columns[table.variants[row]],) if row in table.variants else columns.values():
+                rows.append(row)
+                values.append(value)
+        return {name: Sample(self.scores, self.key, column) for name, column in columns.items()}
+
     def with_zeros(self, cases: Sequence[str]) -> "Sample":
-        return Sample(self._scores, self._column, cases) if cases else self
+        return Sample(self.scores, self.key, self._column, cases) if cases else self
 
 
 class Scores:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.is_repeated = any(table.trials)
-        self._samples = {key: Sample(self, column) for key, column in table.scores.items()}
+        self._samples = {key: Sample(self, key, column) for key, column in table.scores.items()}
         self._slices: dict[str, dict[str, Sample]] = {}
 
-    def split(self, subject: str) -> tuple[str, str | None]:
-        """KEY or KEY[TAG] as a key and a tag. A logged key may itself hold brackets."""
-        if subject in self.table.scores or not subject.endswith("]"):
-            return subject, None
-        cuts = [index for index, char in enumerate(subject) if char == "[" and index]
-        cut = next((index for index in reversed(cuts) if subject[:index] in self.table.scores), cuts[0] if cuts else 0)
-        return (subject[:cut], subject[cut + 1 : -1]) if cut else (subject, None)
+    def resolve(self, subject: str) -> Named:
+        return resolve(subject, self.table.scores)
 
     def sample(self, key: str, tag: str | None = None) -> Sample:
+        tag, variant = self.table.slice(tag)
         found = self._samples.get(key) if tag is None else self.slices(key).get(tag)
-        return found or Sample(self, Column.empty())
+        return (found.by_variant[variant] if variant else found) if found else Sample(self, key, Column.empty())
+
+    def groups_of(self, ids: Sequence[str]) -> list[str] | None:
+        """Each case's group, or None if no two of them share one."""
+        if not self._groups:
+            return None
+        groups = [*map(self._groups.get, ids, ids)]
+        return groups if len(set(groups)) < len(groups) else None
+
+    def inputs_of(self, ids: Sequence[str]) -> list[str]:
+        return [*map(self._inputs.get, ids, ids)]
+
+    @cached_property
+    def _inputs(self) -> dict[str, str]:
+        return dict(zip(map(self.table.ids.__getitem__, self.table.inputs), self.table.inputs.values(), strict=True))
+
+    @cached_property
+    def _groups(self) -> dict[str, str]:
+        """The variants of one input are a group by themselves."""
+        given = {self.table.ids[row]: group for row, group in self.table.groups.items()}
+        return self._inputs | given if given else self._inputs
 
     def slices(self, key: str) -> dict[str, Sample]:
         if key not in self._slices:
@@ -77,7 +124,7 @@ class Scores:
                     for tag in self.table.tags[row]:
                         columns[tag].rows.append(row)
                         columns[tag].values.append(value)
-            self._slices[key] = {tag: Sample(self, column) for tag, column in columns.items()}
+            self._slices[key] = {tag: Sample(self, key, column) for tag, column in columns.items()}
         return self._slices[key]
 
     @cached_property

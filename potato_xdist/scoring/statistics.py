@@ -1,11 +1,13 @@
 """Intervals, percentiles and paired tests. No result depends on the order of the values."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
 from itertools import count
 from statistics import NormalDist
+from typing import Any
 
 from potato_xdist.exact import Values, exact, is_binary
 
@@ -13,6 +15,8 @@ ALPHA = 0.05
 Z = NormalDist().inv_cdf(0.975)
 _MAX_ENUMERATED = 16  # changed pairs; 65,536 sign patterns
 _TINY = 1e-300
+
+Groups = Sequence[str] | None  # each value's, where values aren't independent
 
 
 def wilson_interval(successes: int, n: int) -> list[float]:
@@ -34,20 +38,47 @@ def ceiling_of(*samples: Values) -> float | None:
     return float(10.0 ** math.ceil(math.log10(high))) if high > _TINY else 1.0
 
 
-def mean_interval(values: Values, mean: float, ceiling: float | None) -> list[float] | None:
+def mean_interval(values: Values, mean: float, ceiling: float | None, groups: Groups = None) -> list[float] | None:
     if not ceiling:
+        values = one_for_each_group(values, mean, groups)
         return t_interval(values, mean, _skewness(values, mean))
-    if is_binary(values):
+    if is_binary(values) and not groups:
         return wilson_interval(values.count(1.0), len(values))
     # Agresti and Coull's, for any scores in a range: a few cases at each end stand for extremes not yet seen.
-    return _padded_interval(values, mean, {0.0: Z**2 / 2, ceiling: Z**2 / 2})
+    return _padded_interval(values, mean, {0.0: Z**2 / 2, ceiling: Z**2 / 2}, groups)
 
 
-def change_interval(differences: Values, mean: float, ceiling: float | None) -> list[float] | None:
+def change_interval(
+    differences: Values, mean: float, ceiling: float | None, groups: Groups = None
+) -> list[float] | None:
     if not ceiling:
-        return t_interval(differences, mean)
+        return t_interval(one_for_each_group(differences, mean, groups), mean)
     # Agresti and Min's, likewise: half a case for each of the four ways in which two extremes can pair.
-    return _padded_interval(differences, mean, {-ceiling: 0.5, 0.0: 1.0, ceiling: 0.5})
+    return _padded_interval(differences, mean, {-ceiling: 0.5, 0.0: 1.0, ceiling: 0.5}, groups)
+
+
+def one_for_each_group(values: Sequence[Any], centre: float, groups: Groups) -> Sequence[Any]:
+    """Values with the same mean. Around that mean, their standard error is the cluster-robust one."""
+    if not groups:
+        return values
+    members = defaultdict(list)
+    for group, value in zip(groups, values, strict=True):
+        members[group].append(value - centre)
+    # A gain and a loss of a third may not quite cancel.
+    rounding = 1e-13 * float(max(max(values) - centre, centre - min(values)))
+    totals = (total if abs(total) > rounding else 0.0 for total in map(math.fsum, members.values()))
+    return [centre + total * len(members) / len(values) for total in totals]
+
+
+def _worth_of_a_case(values: Values, mean: float, groups: Groups) -> float:
+    """In independent cases, as Korn and Graubard reckon it."""
+    if not groups:
+        return 1.0
+    grouped = one_for_each_group(values, mean, groups)
+    if len(grouped) < 2 or min(values) == max(values):
+        return len(grouped) / len(values)
+    between = standard_error(grouped, mean) * _t_critical(len(grouped) - 1) / Z
+    return min(1.0, standard_error(values, mean) / (between or _TINY)) ** 2
 
 
 def t_interval(values: Values, mean: float, skewness: float = 0.0) -> list[float] | None:
@@ -67,11 +98,12 @@ def _skewness(values: Values, mean: float) -> float:
     return math.fsum(((value - mean) / spread) ** 3 for value in values) * n / (n - 1) / (n - 2) if spread else 0.0
 
 
-def _padded_interval(values: Values, mean: float, padding: dict[float, float]) -> list[float]:
+def _padded_interval(values: Values, mean: float, padding: dict[float, float], groups: Groups) -> list[float]:
     """Wald's interval, with made-up cases added. `padding` has how many of each value, and spans the range."""
-    n = len(values) + sum(padding.values())
-    centre = (mean * len(values) + sum(value * times for value, times in padding.items())) / n
-    squares = math.fsum((value - centre) ** 2 for value in values)
+    worth = _worth_of_a_case(values, mean, groups)
+    n = worth * len(values) + sum(padding.values())
+    centre = (mean * worth * len(values) + sum(value * times for value, times in padding.items())) / n
+    squares = worth * math.fsum((value - centre) ** 2 for value in values)
     half = Z * math.sqrt(squares + sum(times * (value - centre) ** 2 for value, times in padding.items())) / n
     return [max(min(padding), centre - half), min(max(padding), centre + half)]
 

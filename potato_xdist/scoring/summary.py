@@ -31,8 +31,9 @@ class KeySummary(Estimate):
 
 
 class Check(TypedDict):
-    name: str  # the left side, as typed
-    key: str | None
+    name: str  # the left side, as typed, with any variant
+    rule: NotRequired[str]  # without it
+    key: str | None  # None for a pass rate
     is_mean: bool  # of the whole key
     requirement: str
     actual: float | None
@@ -87,6 +88,40 @@ class ModelCalls(TypedDict):
     reused: CallTotals
 
 
+class VariantScore(Estimate):
+    """With its difference from the first variant, over the inputs that both scored."""
+
+    paired: int
+    change: float | None
+    change_interval: list[float] | None
+
+
+class VariantRow(TypedDict):
+    key: str
+    lower_is_better: bool
+    scores: list[VariantScore | None]
+
+
+class Variants(TypedDict):
+    names: list[str]  # as in model=large
+    rows: list[VariantRow]
+
+
+class ClassScores(TypedDict):
+    name: str
+    precision: float
+    recall: float
+    f1: float
+    expected: float  # in so many cases; a trial is a share of one
+
+
+class Predictions(TypedDict):
+    key: str  # with any variant
+    average: ClassScores
+    classes: list[ClassScores]
+    confusion: list[tuple[int, int, float]]  # the places of the expected and the predicted class, and how many cases
+
+
 class Summary(TypedDict):
     verdict: Verdict
     cases: int
@@ -94,6 +129,8 @@ class Summary(TypedDict):
     retries: int
     model_calls: NotRequired[ModelCalls | None]
     keys: list[KeySummary]
+    variants: NotRequired[Variants | None]
+    predictions: NotRequired[list[Predictions]]
     checks: list[Check]
     enforced: bool
     gaps: list[str]  # why the run is incomplete

@@ -1,6 +1,6 @@
 """The one place that decides whether a run is green."""
 
-from potato_xdist.scoring.summary import PASS_RATE, Check, Summary, Verdict
+from potato_xdist.scoring.summary import Check, Summary, Verdict
 
 
 def decide(summary: Summary) -> Verdict:
@@ -17,7 +17,7 @@ def is_red(verdict: str | None) -> bool:
 
 def fails_the_run(check: Check, summary: Summary) -> bool:
     """--potato-no-gate doesn't excuse failed tests, so a pass rate holds without the gate too."""
-    is_pass_rate = check["key"] is None and check["name"] == PASS_RATE and check["actual"] is not None
+    is_pass_rate = check["key"] is None and check["actual"] is not None
     return not check["passed"] and (summary["enforced"] or is_pass_rate)
 
 

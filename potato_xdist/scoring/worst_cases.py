@@ -42,8 +42,8 @@ def unscored(missing: Missing, key: str) -> Iterator[Candidate]:
 
 
 def regressed(scores: Scores, pairing: Pairing, subject: str, lower_is_better: bool) -> Iterator[Candidate]:
-    key, tag = scores.split(subject)
-    pairs = pairing.pairs(key, tag, scores.sample(key, tag))
+    key, tag, _ = scores.resolve(subject)
+    pairs = pairing.pairs(scores.sample(key, tag), tag)
     ranked = zip(pairs.gains(lower_is_better), pairs.ids, pairs.after, pairs.before, strict=True)
     for gain, case, after, before in heapq.nsmallest(PER_REASON, ranked):
         if gain < 0:
@@ -54,7 +54,7 @@ def lowest(
     scores: Scores, subject: str, lower_is_better: bool, limit: float | None, by_trial: bool
 ) -> Iterator[Candidate]:
     """The cases furthest on the wrong side. Where a `limit` applies to single scores, only those beyond it."""
-    key, tag = scores.split(subject)
+    key, tag, _ = scores.resolve(subject)
     sample, sign = scores.sample(key, tag), -1 if lower_is_better else 1
     values = [*map(max, sample.trials.values())] if by_trial and scores.is_repeated else sample.values
     ranked = zip((sign * float(value) for value in values), sample.ids, strict=True)

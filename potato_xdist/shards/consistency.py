@@ -28,6 +28,8 @@ def check_parts(jobs: Sequence[StoredJob], all_present: bool) -> list[str]:
         )
     plans = [job.plan for job in jobs]
     same_selection = len({plan.selection for plan in plans}) == 1
+    if same_selection:
+        _require_same(jobs, "variants", lambda job: job.plan.variants, "Give every job the same --potato-by")
     if same_selection and len({plan.parameters for plan in plans}) == 1 < len({plan.bindings for plan in plans}):
         raise InputError(
             "the jobs gave the same test ids to different parameters, as when positional ids (case0, case1) number "

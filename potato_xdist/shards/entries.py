@@ -50,6 +50,7 @@ class PlanDigests(Struct, frozen=True):
     bindings: str  # those values, each with its test
     timings: str
     datasets: dict[str, str]  # by test function
+    variants: tuple[str, ...] = ()
 
 
 class Head(Struct, kw_only=True, omit_defaults=True):
@@ -73,6 +74,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     repeat: int | None = None
     watches_calls: bool = False
     has_dollar_budget: bool = False
+    labels: dict[str, str] = {}
     rootdir: str = "."
     conditions: Conditions | None = None  # None in the shards of version 0.1
 

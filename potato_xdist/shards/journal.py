@@ -6,6 +6,7 @@ from itertools import count
 import msgspec
 from msgspec import Raw, Struct
 
+from potato_xdist.classes import Prediction
 from potato_xdist.results import LOGGED, CaseKey, Ending, Feedback, Result
 from potato_xdist.shards.files import ENDING_SIZE, Shard, ShardWriter, Sink
 from potato_xdist.usage import Call, scores_of
@@ -58,6 +59,7 @@ class Score(_Line, tag="score"):
     key: str
     score: float
     comment: str | None
+    prediction: Prediction | None = None
 
 
 class NotApplicable(_Line, tag="not_applicable"):
@@ -150,6 +152,7 @@ class CaseLog:
             feedback += (Feedback(key, score) for key, score in usage.items() if key not in self.feedback)
         result = Result.of(self.case, self.ending, feedback, duration)
         result.calls = calls or ()
+        result.predictions = {key: each.prediction for key, each in self.feedback.items() if each.prediction} or None
         spans, reasons, above = self.spans, self.not_applicable, self.parent
         result.parent = above.case.id if above else None
         while above:

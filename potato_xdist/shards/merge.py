@@ -48,6 +48,9 @@ class Run:
         self.no_sync = bool(planned) and all(job.head.no_sync for job in planned)
         if planned:
             self.findings.repeat, self.findings.rootdir = planned[0].head.repeat, planned[0].head.rootdir
+        self.findings.variants = [*dict.fromkeys(name for job in planned for name in job.plan.variants)]
+        self.labels = _labels([job for chain in selected.parts.values() for job in chain])
+        self.has_uncommitted_changes = any(job.head.conditions.is_edited for job in planned if job.head.conditions)
         self.findings.spending = spending = self._rows.spending
         spending.is_watched = any(job.head.watches_calls for job in planned)
         spending.has_dollar_budget = any(job.head.has_dollar_budget for job in planned)
@@ -181,6 +184,12 @@ class Run:
             raise InputError(
                 f"different tests share the case id {listing(sorted(shared))}. Give each case and subcase its own id."
             )
+
+
+def _labels(jobs: Sequence[StoredJob]) -> dict[str, str]:
+    """Where jobs differ, a label has all of their values."""
+    given = dict.fromkeys(label for job in jobs for label in job.head.labels.items())
+    return {name: ", ".join(value for other, value in given if other == name) for name, _ in given}
 
 
 def _read_seal(controller: Shard) -> Seal | None:

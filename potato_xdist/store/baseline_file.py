@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
+from potato_xdist.classes import Prediction
+from potato_xdist.codec import digest
 from potato_xdist.results import CaseKey, Ending, Feedback, Json, Result, combine_trials
 from potato_xdist.scoring.missing import MissingScores
 from potato_xdist.table import RunData
@@ -19,6 +21,7 @@ _Score = float | None  # None where the case should have had one
 class _Case(Struct, omit_defaults=True):
     id: str
     scores: dict[str, _Score | list[_Score]]  # a list has one for each trial
+    predictions: dict[str, list[Prediction]] = {}  # of the trials that have a score
     file: str | None = None  # where the id doesn't tell it
 
 
@@ -26,6 +29,7 @@ def encode(head: Json, run: RunData) -> Iterator[bytes]:
     finder = MissingScores(run)
     missing = {key: Counter(finder.find(key).cases) for key in sorted(run.table.scores)}
     yield msgspec.json.format(msgspec.json.encode({MARK: FORMAT, **head}), indent=2)[:-2] + b',\n  "cases": ['
+    expected = {cell.expected for cells in run.table.predictions.values() for cell in cells.values()}
     separator = b"\n    "
     for result in run.results():
         case = _Case(result.id, {})
@@ -33,6 +37,11 @@ def encode(head: Json, run: RunData) -> Iterator[bytes]:
             scores: list[_Score] = [each.scores[key] for each in result.each_trial if key in each.scores]
             if scores := scores + [None] * times[result.id]:
                 case.scores[key] = scores if len(scores) > 1 else scores[0]
+        for trial in result.each_trial:
+            for key, (predicted, wanted) in sorted((trial.predictions or {}).items()):
+                # A class that no case expects is the model's own text.
+                shown = predicted if predicted in expected else f"#{digest(predicted)[:10]}"
+                case.predictions.setdefault(key, []).append(Prediction(shown, wanted))
         if not result.id.startswith((file := result.test.partition("::")[0]) + "::"):
             case.file = file
         if case.scores:
@@ -50,13 +59,15 @@ def decode(document: Json) -> list[Result]:
 def _result(case: _Case, keys: set[str]) -> Result:
     by_key = {key: scores if isinstance(scores, list) else [scores] for key, scores in case.scores.items()}
     test = f"{case.file}::{case.id}" if case.file else case.id
-    trials = []
+    trials, predictions = [], {key: iter(cells) for key, cells in case.predictions.items()}
     for trial in range(max([1, *map(len, by_key.values())])):
         scores = {key: each[trial] for key, each in by_key.items() if trial < len(each)}
         feedback = [Feedback(key, score) for key, score in scores.items() if score is not None]
         ending = Ending("passed" if len(feedback) == len(scores) else "errored")
         result = Result.of(CaseKey(test, case.id, trial), ending, feedback)
         result.not_applicable = dict.fromkeys(keys - scores.keys(), "") or None
+        scored = {key: next(predictions[key], None) for key in result.scores.keys() & predictions.keys()}
+        result.predictions = {key: cell for key, cell in scored.items() if cell} or None
         result.load({})
         trials.append(result)
     return combine_trials(trials)

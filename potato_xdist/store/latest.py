@@ -32,7 +32,7 @@ class Coverage:
     def __init__(self, run: RunData, subjects: Collection[str]) -> None:
         self._run = run
         self._scores = Scores(run.table)
-        self._keys = {self._scores.split(each)[0] for each in subjects} or set(run.table.scores)
+        self._keys = {self._scores.resolve(each).key for each in subjects} or set(run.table.scores)
 
     def fullest(self, records: Sequence[Record]) -> Record:
         """The newest of those that cover the most. `records` are newest first."""

@@ -127,6 +127,10 @@ class Record:
         return self.metadata.get("jobs") or [self.id]
 
     @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.metadata.get("labels", {}))
+
+    @property
     def checks_against_latest(self) -> dict[str, bool]:
         """Whether each passed, if the run's baseline was `latest`."""
         return dict(self.metadata.get("checks_against_latest", {}))
@@ -162,12 +166,8 @@ class Record:
 
     @cached_property
     def table(self) -> Table:
-        table = Table()
         with reading(self.location):
-            for result in self.results():
-                for trial in result.each_trial:
-                    table.add(trial)
-        return table
+            return Table.of(self.results())
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         loaded = self._contents[1]

@@ -114,6 +114,7 @@ class Job:
             no_sync=settings.no_sync,
             presplit=settings.presplit,
             repeat=settings.repeat,
+            labels=settings.labels,
             has_dollar_budget=bool(settings.budget and not parse_budget(settings.budget).is_in_tokens),
             rootdir=escape_surrogates(relative_path(config.rootpath, config.invocation_params.dir)),
         )

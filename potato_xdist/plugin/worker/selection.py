@@ -15,7 +15,7 @@ from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.plugin.worker import source
+from potato_xdist.plugin.worker import source, variants
 from potato_xdist.portable import FolderInIds
 from potato_xdist.provenance.imports import own_code
 from potato_xdist.results import CaseKey, Json, function_of, without_trial
@@ -66,6 +66,11 @@ class Selection:
                 self.arguments[item] = shared[key]
                 self.cases[item] = self._identify(item)
         self._refuse_collisions()
+        self.variants: list[str] = []
+        if settings.by:
+            names = {item: case.test for item, case in self.cases.items()}
+            found, self.variants = variants.find(settings.by, names, is_gated=not settings.gate.no_gate)
+            self.cases.update({item: self.cases[item]._replace(variant=variant) for item, variant in found.items()})
         self.seconds = self._estimate(timings)
         self.own = self._part() if settings.shard and not settings.presplit else list(items)
 
@@ -97,6 +102,7 @@ class Selection:
                 bindings=fingerprint(name + value for name, value in bindings),
                 timings=digest(timed) if timed and not self.settings.presplit else "",
                 datasets={function: dataset.version for function, dataset in datasets.items()},
+                variants=tuple(self.variants),
             ),
         )
 
@@ -130,13 +136,14 @@ class Selection:
             case = without_trial(name) if markers.TRIAL in values else name
         elif _PYTEST_REPEAT_STEP in values:
             case = f"{case}[{values[_PYTEST_REPEAT_STEP] + 1}]"
-        tags = arguments.get("tags", ())
+        tags, group = arguments.get("tags", ()), arguments.get("group")
         if "cases" in arguments:
             if not isinstance(row := values.get("case"), Row):
                 raise UsageError(f"{name}: @cases needs a pytest function or class. In unittest, loop over subcases.")
             self.rows[item] = row
             tags = sorted({*tags, *row.tags}) if row.tags else tags
-        return CaseKey(name, case, values.get(markers.TRIAL, 0), tags)
+            group = row.group or group
+        return CaseKey(name, case, values.get(markers.TRIAL, 0), tags, group)
 
     def _refuse_collisions(self) -> None:
         if len(set(self.names.values())) < len(self.whole):

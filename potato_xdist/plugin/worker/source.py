@@ -15,8 +15,9 @@ from potato_xdist.provenance.imports import is_own
 from potato_xdist.table import UNKNOWN_KEY
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_OURS_ALONE = frozenset({"log_feedback", "log_prediction"})
 # The methods that log a score, and the position of their `key`.
-_KEY_POSITIONS = {"log_feedback": 0, "evaluate": 1, "aevaluate": 1}
+_KEY_POSITIONS = {"log_feedback": 0, "log_prediction": 0, "evaluate": 1, "aevaluate": 1}
 
 
 def declared_keys(item: pytest.Item) -> list[str]:
@@ -28,7 +29,7 @@ def declared_keys(item: pytest.Item) -> list[str]:
         given = [*call.args[position : position + 1], *(each.value for each in call.keywords if each.arg == "key")]
         if given and isinstance(given[0], ast.Constant) and isinstance(given[0].value, str):
             keys.add(given[0].value)
-        elif name == "log_feedback" or markers.NAME in ast.unparse(call.func):  # other things have an `evaluate`
+        elif name in _OURS_ALONE or markers.NAME in ast.unparse(call.func):  # other things have an `evaluate`
             keys.add(UNKNOWN_KEY)
     if isinstance(item, pytest.Function):
         fixtures = [each.func for each in pytest_compat.fixture_definitions(item).values()]
@@ -65,7 +66,7 @@ def _logs_scores(functions: list[object], owner: type | None) -> bool:
         if type(function) is FunctionType and function not in seen and is_own(function.__code__.co_filename):
             seen.add(function)
             names = set(_names_in(function.__code__))
-            if "log_feedback" in names or (markers.NAME in function.__code__.co_varnames and names & {*_KEY_POSITIONS}):
+            if names & _OURS_ALONE or (markers.NAME in function.__code__.co_varnames and names & {*_KEY_POSITIONS}):
                 return True
             functions += _helpers(function, owner)
     return False

@@ -10,7 +10,7 @@ import jinja2
 import orjson
 from markupsafe import Markup
 
-from potato_xdist.reports import view
+from potato_xdist.reports import variants, view
 from potato_xdist.reports.html.cases import listed_cases
 from potato_xdist.scoring.verdict import is_red
 from potato_xdist.text import printable
@@ -46,6 +46,7 @@ def render(experiment: view.Experiment) -> str:
         experiment=experiment,
         summary=summary,
         view=view,
+        variants=variants,
         charts=[(key, list(_trend(runs, key["key"]))) for key in summary["keys"][:_MAX_CHARTS]],
         tags=sorted({tag for key in summary["keys"] for tag in key["tags"]}),
         omissions=omissions,

@@ -1,0 +1,92 @@
+"""The tables of variants and of classes, as rows of text."""
+
+from collections.abc import Iterator
+
+from potato_xdist.reports.view import interval, number
+from potato_xdist.scoring.summary import ClassScores, Predictions, VariantRow, Variants, VariantScore
+
+_COSTS = {"usage.cost": "$ a case", "usage.seconds": "seconds", "usage.tokens": "tokens", "usage.calls": "calls"}
+
+Rows = list[list[str]]
+
+
+def names(variants: Variants) -> list[str]:
+    return [name.partition("=")[2] for name in variants["names"]]
+
+
+def parameter(variants: Variants) -> str:
+    return variants["names"][0].partition("=")[0]
+
+
+def wide(variants: Variants) -> Rows:
+    """A header, and for each key a row of means and one of differences. Each variant is a column."""
+    rows, first = [[parameter(variants), *names(variants)]], names(variants)[0]
+    for row in variants["rows"]:
+        rows.append([row["key"], *(_bracketed(*_mean(score)) for score in row["scores"])])
+        if any(changes := [_bracketed(*_change(score)) for score in row["scores"]]):
+            rows.append([f"{row['key']} vs {first}", *changes])
+    return rows
+
+
+def narrow(variants: Variants) -> Iterator[Rows]:
+    """For a terminal: a table for each key, and one for the costs. Each variant is a row."""
+    costs: list[VariantRow] = []
+    for row in variants["rows"]:
+        if row["key"] in _COSTS:
+            costs.append(row)
+            continue
+        cells = [
+            [name, *_mean(each), *_change(each)] for name, each in zip(names(variants), row["scores"], strict=True)
+        ]
+        yield [[f"{row['key']} by {parameter(variants)}", "value", "95% interval", "vs first", "95% interval"], *cells]
+    if costs:
+        columns = [[_COSTS[row["key"]], *(_mean(score)[0] for score in row["scores"])] for row in costs]
+        yield [*map(list, zip([f"usage by {parameter(variants)}", *names(variants)], *columns, strict=True))]
+
+
+def _mean(score: VariantScore | None) -> tuple[str, str]:
+    return (number(score["mean"]), interval(score["interval"]) * bool(score["interval"])) if score else ("n/a", "")
+
+
+def _change(score: VariantScore | None) -> tuple[str, str]:
+    if not score or score["change"] is None:
+        return "", ""
+    return number(score["change"], "+"), interval(score["change_interval"], "+") * bool(score["change_interval"])
+
+
+def _bracketed(value: str, bounds: str) -> str:
+    return f"{value} ({bounds})" if bounds else value
+
+
+def by_class(predictions: Predictions, limit: int, quotes: bool = True) -> Rows:
+    """A header, the average, and then the commonest classes."""
+    shown = _commonest(predictions, limit, quotes)
+    rows = [[f"{predictions['key']} by class", "precision", "recall", "f1", "cases"]]
+    for each in (predictions["average"], *shown):
+        name = "(average)" if each is predictions["average"] else each["name"]
+        rows.append([name, *map(number, (each["precision"], each["recall"], each["f1"])), _cases(each["expected"])])
+    if left := len(predictions["classes"]) - len(shown):
+        rows.append([f"({left} more)", "", "", "", ""])
+    return rows
+
+
+def confusion(predictions: Predictions, limit: int, quotes: bool = True) -> Rows:
+    """A row for each expected class, and a column for each predicted one."""
+    shown = [each["name"] for each in _commonest(predictions, limit, quotes)]
+    places = [shown.index(each["name"]) if each["name"] in shown else len(shown) for each in predictions["classes"]]
+    shown += ["(other)"] * (len(shown) < len(places))
+    counts = [[0.0] * len(shown) for _ in shown]
+    for expected, predicted, cases in predictions["confusion"]:
+        counts[places[expected]][places[predicted]] += cases
+    rows = [[name, *map(_cases, row)] for name, row in zip(shown, counts, strict=True) if any(row)]
+    return [["expected ↓ predicted →", *shown], *rows]
+
+
+def _commonest(predictions: Predictions, limit: int, quotes: bool) -> list[ClassScores]:
+    """A class that no case expects is a model's own text, so it counts as a quote."""
+    allowed = [each for each in predictions["classes"] if quotes or each["expected"]]
+    return sorted(sorted(allowed, key=lambda each: -each["expected"])[:limit], key=lambda each: each["name"])
+
+
+def _cases(count: float) -> str:
+    return f"{count:.1f}".removesuffix(".0")

@@ -1,0 +1,139 @@
+"""The cases that two runs, or two variants, both scored, and how their scores differ."""
+
+import math
+from array import array
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from functools import cached_property
+from itertools import compress
+from operator import neg, sub
+from typing import Any
+
+from potato_xdist import exact
+from potato_xdist.scoring import statistics
+from potato_xdist.scoring.confusion import Confusion, Metric
+from potato_xdist.scoring.samples import Sample
+from potato_xdist.scoring.summary import Change
+from potato_xdist.text import counted
+
+USEFUL_DROP = 0.05  # of 0/1 scores; of others, that share of the baseline's mean
+
+
+class Pairs:
+    def __init__(self, old: Sample, old_names: Iterable[str], new: Sample, new_names: Sequence[str]) -> None:
+        """Cases pair by these names, which are in the order of each sample's ids."""
+        earlier = dict(zip(old_names, self._values_of(old), strict=True))
+        matches = [*map(earlier.get, new_names)]
+        chosen = [each is not None for each in matches]
+        self.ids = [*compress(new.ids, chosen)]
+        self.before: Any = _packed([*compress(matches, chosen)])
+        self.after: Any = self._values_of(new)
+        if len(self.ids) < len(chosen):
+            self.after = _packed([*compress(self.after, chosen)])
+        self.groups = new.scores.groups_of(self.ids)
+        self.new = len(chosen) - len(self.ids)
+        self.gone = len(earlier) - len(self.ids)
+
+    def _values_of(self, sample: Sample) -> Sequence[Any]:
+        return sample.values
+
+    @property
+    def independent(self) -> int:
+        """How many pairs count in a test."""
+        return len(set(self.groups)) if self.groups else len(self.ids)
+
+    @cached_property
+    def differences(self) -> Sequence[float]:
+        return array("d", map(sub, map(float, self.after), map(float, self.before)))
+
+    @cached_property
+    def means(self) -> tuple[Fraction, Fraction]:
+        return exact.mean(self.before), exact.mean(self.after)
+
+    @property
+    def delta(self) -> Fraction:
+        return self.means[1] - self.means[0]
+
+    @property
+    def interval(self) -> list[float] | None:
+        return statistics.change_interval(self.differences, float(self.delta), self._ceiling, self.groups)
+
+    @property
+    def _ceiling(self) -> float | None:
+        return statistics.ceiling_of(self.before, self.after)
+
+    @property
+    def _is_binary(self) -> bool:
+        return exact.is_binary(self.before) and exact.is_binary(self.after)
+
+    def gains(self, lower_is_better: bool) -> Sequence[float]:
+        return array("d", map(neg, self.differences)) if lower_is_better else self.differences
+
+    def describe(self, key: str, lower_is_better: bool) -> Change:
+        gains, n = self.gains(lower_is_better), len(self.ids)
+        change = Change(
+            key=key,
+            paired=n,
+            before=None,
+            after=None,
+            change=None,
+            interval=None,
+            p_value=None,
+            regressed=sum(gain < 0 for gain in gains),
+            improved=sum(gain > 0 for gain in gains),
+            new=self.new,
+            gone=self.gone,
+            caution=None,
+        )
+        if not n:
+            return change
+        change["before"], change["after"] = map(float, self.means)
+        change["change"], change["interval"] = float(self.delta), self.interval
+        gains = statistics.one_for_each_group(gains, 0.0, self.groups)
+        change["p_value"] = statistics.drop_p_value(gains)
+        is_binary = self._is_binary
+        smallest = statistics.detectable_drop(gains, is_binary)
+        if math.inf > smallest > USEFUL_DROP * (1 if is_binary else abs(self.means[0])):
+            size = counted(len(gains), "group" if self.groups else "pair")
+            change["caution"] = f"{key}: with {size}, a drop of under {smallest:.2g} is lost in the noise"
+        return change
+
+
+class PredictionPairs(Pairs):
+    """A case's difference is its share in the change of a metric.
+
+    The shares come from the slopes halfway between the two runs. Swapping a case's predictions leaves those as they
+    are and flips its sign, so the test for scores holds here too.
+    """
+
+    metric: Metric
+    _ceiling, _is_binary = 1.0, True
+
+    def _values_of(self, sample: Sample) -> Sequence[Any]:
+        return [*map(sample.predictions.get, sample.ids)]
+
+    @cached_property
+    def differences(self) -> Sequence[float]:
+        slopes, size = Confusion([*self.before, *self.after]).slopes(self.metric), 2 * len(self.ids)
+        before, after = (
+            (math.fsum(map(slopes.__getitem__, trials)) / len(trials) for trials in side)
+            for side in (self.before, self.after)
+        )
+        return array("d", (size * share for share in map(sub, after, before)))
+
+    @cached_property
+    def means(self) -> tuple[Fraction, Fraction]:
+        return Confusion(self.before).value(self.metric), Confusion(self.after).value(self.metric)
+
+
+def pair(old: Sample, old_names: Iterable[str], new: Sample, new_names: Sequence[str], metric: Metric | None) -> Pairs:
+    if not metric:
+        return Pairs(old, old_names, new, new_names)
+    pairs = PredictionPairs(old, old_names, new, new_names)
+    pairs.metric = metric
+    return pairs
+
+
+def _packed(values: list[Any]) -> Sequence[Any]:
+    """Floats take a quarter of the room in an array. The means of trials stay fractions."""
+    return array("d", values) if values and type(values[0]) is float else values

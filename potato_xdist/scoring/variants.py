@@ -1,0 +1,69 @@
+"""Makes each check one for each variant, and sets the variants side by side."""
+
+from collections.abc import Iterator
+
+from potato_xdist.classes import MAX_CLASSES
+from potato_xdist.scoring.confusion import Metric
+from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.keys import estimate
+from potato_xdist.scoring.pairs import pair
+from potato_xdist.scoring.subjects import Named
+from potato_xdist.scoring.summary import VariantRow, Variants, VariantScore
+from potato_xdist.thresholds import Direction, Threshold
+
+
+def variants_of(named: Named, evidence: Evidence) -> dict[str, Named]:
+    """The subject in each variant that has such a score, or should have. None, if it picks its own variant."""
+    scores = evidence.scores
+    if not evidence.variants or scores.table.slice(named.tag).variant:
+        return {}
+    scoring, found = scores.sample(named.key, named.tag).variants, {}
+    for variant in evidence.variants:
+        own = named.in_variant(variant)
+        if variant in scoring or evidence.missing(own.key, own.tag).is_unexcused:
+            found[variant] = own
+    return found
+
+
+def _subjects(subject: str, evidence: Evidence) -> list[str]:
+    return [*map(str, variants_of(evidence.scores.resolve(subject), evidence).values())] or [subject]
+
+
+def thresholds_for_each(threshold: Threshold, evidence: Evidence) -> Iterator[Threshold]:
+    before, _, after = threshold.name.rpartition(threshold.subject)
+    for subject in _subjects(threshold.subject, evidence):
+        yield threshold._replace(name=before + subject + after, subject=subject)
+
+
+def directions_for_each(direction: Direction, evidence: Evidence) -> Iterator[Direction]:
+    return (direction._replace(subject=subject) for subject in _subjects(direction.subject, evidence))
+
+
+def side_by_side(evidence: Evidence, lower_is_better: set[str]) -> Variants | None:
+    scores, rows = evidence.scores, []
+    for key in sorted(scores.table.scores) if evidence.variants else ():
+        subjects = [Named(key)]
+        if key in scores.table.predictions and len(scores.sample(key).confusion.classes) <= MAX_CLASSES:
+            subjects.append(Named(key, None, Metric("f1")))
+        if scoring := scores.sample(key).variants:
+            for named in subjects:
+                cells = [*_cells(named, [each if each in scoring else None for each in evidence.variants], evidence)]
+                rows.append(VariantRow(key=str(named), lower_is_better=key in lower_is_better, scores=cells))
+    return Variants(names=evidence.variants, rows=rows) if rows else None
+
+
+def _cells(named: Named, variants: list[str | None], evidence: Evidence) -> Iterator[VariantScore | None]:
+    scores = evidence.scores
+    first = scores.sample(named.key, variants[0]) if variants[0] else None
+    inputs = scores.inputs_of(first.ids) if first else []
+    for variant in variants:
+        if not variant:
+            yield None
+            continue
+        sample = scores.sample(named.key, variant)
+        own = VariantScore(**estimate(sample, named.metric), paired=0, change=None, change_interval=None)
+        if first and sample is not first:
+            pairs = pair(first, inputs, sample, scores.inputs_of(sample.ids), named.metric)
+            if pairs.ids:
+                own.update({"paired": len(pairs.ids), "change": float(pairs.delta), "change_interval": pairs.interval})
+        yield own

@@ -1,0 +1,45 @@
+"""Several records as one run, of which they are the variants."""
+
+import heapq
+from collections.abc import Collection, Iterator, Sequence
+
+from potato_xdist.errors import UsageError
+from potato_xdist.results import Result
+from potato_xdist.store.record import Record
+from potato_xdist.table import Findings, Table
+
+
+class SideBySide:
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._records = dict(zip(_names(records), records, strict=True))
+        self.findings = findings = Findings(variants=list(self._records))
+        for name, record in self._records.items():
+            own = record.findings
+            findings.gaps += (f"{name}: {gap}" for gap in (*own.collection_errors, *own.gaps))
+            findings.declared_keys |= own.declared_keys
+            findings.loops = sorted({*findings.loops, *own.loops})
+        self.table = Table.of(self.results())
+
+    def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
+        merged = heapq.merge(*map(self._results_of, self._records), key=lambda result: result.input_id or "")
+        return (result for result in merged if only is None or result.id in only)
+
+    def _results_of(self, name: str) -> Iterator[Result]:
+        for result in self._records[name].results():
+            result.baseline, shared = None, result.id
+            for each in (result, *result.trials):
+                each.id, each.variant, each.input_id = f"{shared} [{name}]", name, shared
+                each.parent = each.parent and f"{each.parent} [{name}]"
+            yield result
+
+
+def _names(records: Sequence[Record]) -> list[str]:
+    """By a label that tells them all apart, or else by id, or else by path."""
+    for label in records[0].labels:
+        values = [each.labels.get(label) for each in records]
+        if all(values) and len(set(values)) == len(records):
+            return [f"{label}={value}" for value in values]
+    for names in ([each.id for each in records], [each.location for each in records]):
+        if len(set(names)) == len(records):
+            return [f"run={name}" for name in names]
+    raise UsageError("a run is named twice. Name each once.")
