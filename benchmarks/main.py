@@ -11,6 +11,7 @@ import calibration_of_groups
 import calls
 import overhead
 import scale
+import stopping
 import waiting
 
 BENCHMARKS = {
@@ -39,6 +40,8 @@ BENCHMARKS = {
         calibration.calibration,
         calibration_of_groups.groups,
         calibration_of_groups.predictions,
+        stopping.wrong_stops,
+        stopping.savings,
     )
 }
 
@@ -53,7 +56,9 @@ def main():
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
     for name in arguments.names or BENCHMARKS:
         print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
-        for seed in range(1 if BENCHMARKS[name].__module__.startswith("calibration") else arguments.seeds):
+        for seed in range(
+            1 if BENCHMARKS[name].__module__.startswith(("calibration", "stopping")) else arguments.seeds
+        ):
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "pytest.ini").write_text("[pytest]\n")
                 for line in BENCHMARKS[name](Path(folder), seed):

@@ -145,11 +145,12 @@ def _head(run: Run, settings: Settings, summary: Summary) -> Json:
             "run_id": run.about.id or None,
             "parts": run.about.parts,
             "partial": summary["verdict"] == "incomplete",
+            "sample": summary.get("sample"),
             "results_key": run.key,
             "jobs": run.jobs,
             "scored": {key["key"]: key["scored"] for key in summary["keys"]},
             "checks_against_latest": {
-                rule: all(each["passed"] for each in checks if each.get("rule") == rule)
+                rule: all(each["passed"] for each in checks if each.get("rule") == rule and not each.get("is_open"))
                 for rule in (check["rule"] for check in checks if "rule" in check)
             },
         },

@@ -76,6 +76,7 @@ class Settings:
     by: str | None = None
     concurrency: int | None = None
     threads: bool = False
+    early_stop: bool = False
     durations: str | None = None
     calls: str | None = None
     budget: str | None = None
@@ -225,6 +226,8 @@ OPTIONS = (
     Option("concurrency", "N", parse_count, "32", "keep up to N eval cases in flight, each in a worker", "job"),
     Option("threads", "", _switch, "true",
            "with --potato-concurrency: overlap thread-safe cases in one process, and not in workers", "job"),
+    Option("early-stop", "", _switch, "true",
+           "run the eval cases in a random order, and stop once the gate's verdict is settled", "job"),
     Option("durations", "PATH", str, ".test_durations",
            "timings to balance by: an experiment record or pytest-split's file", "job", is_path=True),
     Option("calls", "watch|reuse|refresh|offline|off", _one_of("watch", "reuse", "refresh", "offline", "off"), "reuse",

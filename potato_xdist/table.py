@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from potato_xdist.classes import Prediction
 from potato_xdist.results import FAULTY, OUTCOMES, Result
+from potato_xdist.sampling import Sampling
 from potato_xdist.usage import Spending
 
 UNKNOWN_KEY = ""  # among a function's declared keys: it logs one that its source doesn't spell out
@@ -148,6 +149,7 @@ class Findings:
     loops: list[str] = field(default_factory=list)
     variants: list[str] = field(default_factory=list)  # in the order of their parameter's values
     spending: Spending = field(default_factory=Spending)
+    sampling: Sampling | None = None  # if it stopped early, and left cases unrun
     retries: int = 0
     repeat: int | None = None  # --potato-repeat, which the node ids depend on
     rootdir: str = "."  # which node ids start from, as seen from where pytest was started

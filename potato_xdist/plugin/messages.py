@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from potato_xdist.calls.limits import Permit
-from potato_xdist.results import CaseKey
+from potato_xdist.results import CaseKey, Result
+from potato_xdist.sampling import Sampling
 from potato_xdist.shards.entries import Functions, Head, PlanDigests
 from potato_xdist.usage import Call
 
@@ -42,6 +43,7 @@ class Plan(Struct):
     import_paths: list[str] = []  # outside the rootdir
     skipped_modules: list[str] = []
     hints: dict[str, SchedulingHint] = {}
+    sampling: Sampling | None = None
     obstacles: list[str] = []  # to --potato-threads, as lines to show before the first test
 
     @property
@@ -62,6 +64,7 @@ class Collected(_Message):
 class Welcome(_Message):
     timings: dict[str, float]
     wants_plan: bool  # one plan is enough, as every process collects the same
+    seed: str | None = None  # of the order, if the run may stop early
 
 
 class Selected(_Message):
@@ -139,8 +142,20 @@ class Spent(_Message):
     call: Call
 
 
-Request = Collected | Selected | Refusal | Append | Gap | WantsWork | WantsSlot | WantsToCall | RateLimited | Spent
-Reply = Welcome | Ticket | Refusal | Appended | Work | CallPermit | None
+class Ended(_Message):
+    """One test's scores, in a run that may stop early. The reply is `Progress`."""
+
+    results: list[Result]
+
+
+class Progress(_Message):
+    is_settled: bool
+
+
+Request = (
+    Collected | Selected | Refusal | Append | Gap | WantsWork | WantsSlot | WantsToCall | RateLimited | Spent | Ended
+)
+Reply = Welcome | Ticket | Refusal | Appended | Work | CallPermit | Progress | None
 
 
 # These use `json`, as msgspec's own encoder refuses the lone surrogates that paths and node ids can hold.

@@ -73,6 +73,8 @@ def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings
             settings.gate.validate()
         if settings.presplit and not settings.shard:
             raise UsageError("--potato-presplit needs the job's number too. Example: --potato-shard=1/3")
+        if settings.early_stop and settings.shard:
+            raise UsageError("--potato-early-stop needs all of a run's scores in one job. Drop it or --potato-shard.")
         if settings.calls and not all(map(find_spec, ("genai_prices", "wrapt"))):
             raise UsageError(
                 'watching model calls needs an extra. In a clone of potato-xdist, run: pip install ".[calls]"'

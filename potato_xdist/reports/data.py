@@ -62,10 +62,11 @@ def _cell(text: str) -> str:
 def junit_report(experiment: view.Experiment) -> str:
     summary = experiment.summary
     tests = [
-        (f"{check['name']} {check['requirement']}", check["message"], view.status(check, summary) == "missed")
+        (f"{check['name']} {check['requirement']}", check["message"], view.status(check, summary) != "FAILED")
         for check in summary["checks"]
     ]
-    tests.append(("the run is complete and its tests passed", [*summary["gaps"], *summary["problems"]], False))
+    whole = "the sample's" if summary.get("sample") else "the run is complete and its"
+    tests.append((f"{whole} tests passed", [*summary["gaps"], *summary["problems"]], False))
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root, "testsuite", name=printable(experiment.title), tests=str(len(tests)), errors="0"

@@ -55,7 +55,7 @@ def _without_quotes(summary: Summary) -> Summary:
 
 def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     summary = experiment.summary
-    yield f"## {_ICONS.get(summary['verdict'], '❌')} {summary['verdict'].upper()}: {_code(experiment.title)}"
+    yield f"## {_ICONS.get(summary['verdict'], '❌')} {view.verdict(summary)}: {_code(experiment.title)}"
     yield f"\n{view.tally(summary)}\n"
     if calls := view.model_calls(summary):
         yield calls.replace("$", r"\$") + "\n"  # GitHub takes what stands between two for a formula

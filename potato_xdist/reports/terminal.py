@@ -36,7 +36,9 @@ def render_list(heads: Sequence[Json]) -> list[Line]:
             head["dataset_name"],
             str(head.get("name") or ""),
             str(head.get("verdict", "")),
-            str(head.get("example_count", "")),
+            "{ran} of {of}".format(**sample)
+            if (sample := head["metadata"].get("sample"))
+            else str(head.get("example_count", "")),
             view.commit(head),
             listing([f"{key} {view.number(mean)}" for key, mean in head["aggregate_scores"].items()], 4),
             view.labels(head),
@@ -79,7 +81,7 @@ def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
         yield from ((f"  {line}", "") for line in explanation)
     yield from ((remark, "") for remark in experiment.remarks)
     yield (
-        f"{subject}: {summary['verdict'].upper()}",
+        f"{subject}: {view.verdict(summary)}",
         "red" if is_red(summary["verdict"]) else "green",
     )
 

@@ -66,6 +66,25 @@ def tally(summary: Summary) -> str:
     return f"{counted(summary['cases'], 'eval case')}{': ' if outcomes else ''}{outcomes}{retried}"
 
 
+def verdict(summary: Summary) -> str:
+    sample = summary.get("sample")
+    return summary["verdict"].upper() + (f", on a sample of {sample['ran']} of {sample['of']} cases" if sample else "")
+
+
+def _sample_note(summary: Summary) -> Iterator[str]:
+    if not (sample := summary.get("sample")):
+        return
+    left, saving = sample["of"] - sample["ran"], ""
+    if (calls := summary.get("model_calls")) and (made := calls["made"])["calls"]:
+        times = left / max(sample["ran"], 1)
+        saving = f", which saved about {made['calls'] * times:,.0f} model calls"
+        saving += "" if made["unpriced"] else f" and {_dollars({**made, 'cost': made['cost'] * times})}"
+    yield (
+        f"stopped early{saving}. The figures are a sample's, and the assertions of the {left} other cases weren't "
+        "checked. To finish: --potato-resume, without --potato-early-stop."
+    )
+
+
 def model_calls(summary: Summary) -> str | None:
     """What the run really spent, and what the cache saved."""
     if not (calls := summary.get("model_calls")):
@@ -86,6 +105,8 @@ def _dollars(totals: CallTotals) -> str:
 
 
 def status(check: Check, summary: Summary) -> str:
+    if check.get("is_open"):
+        return "open"
     return "ok" if check["passed"] else "FAILED" if fails_the_run(check, summary) else "missed"
 
 
@@ -99,7 +120,7 @@ def failures(summary: Summary) -> list[list[str]]:
 
 
 def notes(summary: Summary) -> list[str]:
-    found = list(summary["notes"])
+    found = [*_sample_note(summary), *summary["notes"]]
     for key in summary["keys"]:
         counts = {"not applicable": key["not_applicable"], "excused by a mark": key["excused_by_mark"]}
         if excused := [f"{counted(count, 'case')} {why}" for why, count in counts.items() if count]:

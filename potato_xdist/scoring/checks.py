@@ -1,6 +1,6 @@
 """Judges each threshold, and the pass rate."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from fractions import Fraction
 from itertools import count
@@ -8,10 +8,11 @@ from itertools import count
 from potato_xdist import exact
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject, unfinished_loops
+from potato_xdist.scoring.pass_rates import PassRate
 from potato_xdist.scoring.samples import Sample
-from potato_xdist.scoring.summary import PASS_RATE, Check
+from potato_xdist.scoring.summary import Check
 from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import Threshold, parse_rate
+from potato_xdist.thresholds import Threshold
 
 
 def shown_beside(value: Fraction, admits: Callable[[Fraction], bool], digits: int = 3) -> str:
@@ -97,54 +98,25 @@ def _pass_k(threshold: Threshold, sample: Sample) -> Fraction:
     return sum((cases * estimate(k, *tally) for tally, cases in tallies.items()), Fraction(0)) / len(sample.trials)
 
 
-def check_pass_rates(minimum: str, evidence: Evidence) -> list[Check]:
-    """One for each variant. A case that a mark or `not_applicable` let skip counts on neither side."""
-    table = evidence.scores.table
-    skips = [row for row in table.stopped if table.outcomes[row] in ("skipped", "xfailed")]
-    excused = {row for row in skips if evidence.unscored == "ignore" or row in table.not_applicable}
-    misses = table.stopped.keys() - excused
-    # Or the many good turns of a conversation would outvote its failure.
-    failed_tests = {table.tests[row] for row in misses if row not in table.parents}
-    misses.update(row for row in table.parents if table.tests[row] in failed_tests and table.outcomes[row] == "passed")
-    counting: dict[str | None, list[int]] = defaultdict(list)
-    for row, outcome in enumerate(table.outcomes):
-        if outcome == "passed" or row in misses:
-            counting[table.variants.get(row)].append(row)
-    shared = counting.pop(None, [])
-    named = {f"{PASS_RATE}[{name}]": counting[name] + shared for name in evidence.variants if name in counting}
-    return [
-        _check_pass_rate(name, minimum, rows, misses.intersection(rows), evidence)
-        for name, rows in (named or {PASS_RATE: shared}).items()
-    ]
-
-
-def _check_pass_rate(name: str, minimum: str, rows: list[int], misses: set[int], evidence: Evidence) -> Check:
-    table, ignores = evidence.scores.table, evidence.unscored == "ignore"
-    rate = 1 - Fraction(len(misses), len(rows)) if rows else None
-    if rows and evidence.scores.is_repeated:
-        trials = defaultdict(list)
-        for row in rows:
-            trials[table.ids[row]].append(float(row not in misses))
-        rate = exact.mean([*map(exact.mean, trials.values())])
-    limit = parse_rate(minimum)
-    shown = "n/a" if rate is None else shown_beside(rate, lambda value: value >= limit)
-    is_met = rate is not None and rate >= limit
-    loops = [] if ignores else [table.ids[row] for row in evidence.finder.unfinished_loops() if row in misses]
-    message = [f"THRESHOLD FAILED: {name} = {shown} {'leaves out cases' if is_met else f'< {minimum}'}"]
-    if loops:
-        message += unfinished_loops(loops)
-    if not is_met and (skips := sum(table.outcomes[row] in ("skipped", "xfailed") for row in misses)):
+def check_pass_rate(rate: PassRate) -> Check:
+    value, name = rate.value, rate.name
+    shown = "n/a" if value is None else shown_beside(value, lambda value: value >= rate.limit)
+    is_met = value is not None and value >= rate.limit
+    message = [f"THRESHOLD FAILED: {name} = {shown} {'leaves out cases' if is_met else f'< {rate.minimum}'}"]
+    if rate.loops:
+        message += unfinished_loops(rate.loops)
+    if not is_met and rate.skips:
         message.append(
-            f"A skip or xfail at run time counts as not passing ({skips} did). "
+            f"A skip or xfail at run time counts as not passing ({rate.skips} did). "
             "Use a skipif mark, or call potato_eval.not_applicable(key) first."
         )
-    passed = is_met and not loops
+    passed = is_met and not rate.loops
     return Check(
         name=name,
         key=None,
         is_mean=False,
-        requirement=f">= {minimum}",
-        actual=None if rate is None else float(rate),
+        requirement=f">= {rate.minimum}",
+        actual=None if value is None else float(value),
         shown=shown,
         passed=passed,
         message=[] if passed else message,

@@ -6,20 +6,21 @@ from typing import Literal
 
 from potato_xdist.results import FAULTY
 from potato_xdist.scoring import variants, worst_cases
-from potato_xdist.scoring.checks import check_pass_rates, check_threshold
+from potato_xdist.scoring.checks import check_pass_rate, check_threshold
 from potato_xdist.scoring.comparison import Pairing, no_shared_cases
 from potato_xdist.scoring.evidence import NO_CALL_SEEN, Evidence
 from potato_xdist.scoring.keys import describe_key, disagreements
 from potato_xdist.scoring.predictions import describe_predictions
 from potato_xdist.scoring.regression import Judged, check_regressions
 from potato_xdist.scoring.samples import Scores
-from potato_xdist.scoring.summary import CallTotals, Check, Comparison, ModelCalls, Summary
+from potato_xdist.scoring.settling import Standing, settle
+from potato_xdist.scoring.summary import CallTotals, Check, Comparison, ModelCalls, Sampled, Summary
 from potato_xdist.scoring.verdict import decide
 from potato_xdist.scoring.worst_cases import Candidate
 from potato_xdist.settings import Gate
 from potato_xdist.table import RunData
 from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold, parse_direction, parse_threshold
+from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold
 from potato_xdist.usage import Tally
 
 _SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", "not run")
@@ -31,36 +32,22 @@ Scope = Literal["run", "recorded run", "part", "checks"]
 def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope = "run") -> Summary:
     evidence, findings = Evidence(run, gate.unscored, pairing), run.findings
     scores = evidence.scores
-    applied = Gate() if scope == "part" else gate
-    # Each check, with the rule that it is one variant of.
-    thresholds = [
-        (each, rule)
-        for rule in map(parse_threshold, applied.threshold)
-        for each in variants.thresholds_for_each(rule, evidence)
-    ]
-    directions = {
-        each: rule
-        for rule in map(parse_direction, applied.no_regression)
-        for each in variants.directions_for_each(rule, evidence)
-    }
-    limits = [each for each, _ in thresholds]
-    lower_is_better = _keys_where_lower_is_better(scores, limits, [*directions])
+    rules = variants.Rules.of(Gate() if scope == "part" else gate, evidence)
+    lower_is_better = _keys_where_lower_is_better(scores, rules.thresholds, rules.directions)
 
-    bounds = [check_threshold(each, evidence) for each in limits]
-    rules = check_regressions([*directions], evidence)
-    checks = [*bounds, *(rule.check for rule in rules)]
-    typed = [*(rule.name for _, rule in thresholds), *(rule.name for rule in directions.values())]
-    for check, name in zip(checks, typed, strict=True):
-        check["rule"] = name
-    candidates = [*_regressed(scores, [*directions], rules), *_beyond_bounds(evidence, limits, bounds)]
+    bounds = [check_threshold(each, evidence) for each in rules.thresholds]
+    drops = check_regressions(rules.directions, evidence)
+    checks = [*bounds, *(each.check for each in drops), *map(check_pass_rate, rules.pass_rates)]
+    for check, name in zip(checks, rules.names, strict=True):
+        check["rule"] = rules.typed.get(name, name)
+    unsettled = _apply_standings(checks, settle(rules, evidence, findings.sampling)) if findings.sampling else []
+    candidates = [*_regressed(scores, rules.directions, drops), *_beyond_bounds(evidence, rules.thresholds, bounds)]
     candidates += worst_cases.failed(scores)
     for check in checks:
         if check["key"] and not check["passed"]:
             candidates += worst_cases.unscored(evidence.missing(check["key"]), check["key"])
-    if applied.min_pass_rate:
-        checks += check_pass_rates(applied.min_pass_rate, evidence)
 
-    comparison = _compare(scores, pairing, rules, lower_is_better) if pairing else None
+    comparison = _compare(scores, pairing, drops, lower_is_better) if pairing else None
     if pairing and comparison and not candidates:
         for change in comparison["keys"]:
             is_lower = scores.resolve(change["key"]).key in lower_is_better
@@ -83,6 +70,7 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
         cases=len(scores.case_outcomes),
         outcomes={outcome: outcomes[outcome] for outcome in _SHOWN_OUTCOMES if outcomes[outcome]},
         retries=findings.retries,
+        sample=Sampled(ran=outcomes.total() - outcomes["not run"], of=outcomes.total()) if findings.sampling else None,
         model_calls=None
         if spending.is_empty
         else ModelCalls(made=_totals(spending.made), reused=_totals(spending.reused)),
@@ -91,7 +79,7 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
         predictions=predictions,
         checks=checks,
         enforced=not gate.no_gate,
-        gaps=[*findings.collection_errors, *findings.gaps],
+        gaps=[*findings.collection_errors, *findings.gaps, *([] if gate.no_gate else unsettled)],
         problems=problems,
         notes=notes,
         comparison=comparison,
@@ -106,6 +94,24 @@ def tests_lacking_scores(run: RunData, gate: Gate) -> set[str]:
     """The tests that the gate misses a score from."""
     evidence = Evidence(run, gate.unscored, None)
     return {test for rule in gate.rules for test in evidence.missing(*evidence.scores.resolve(rule.subject)[:2]).tests}
+
+
+def _apply_standings(checks: Sequence[Check], standings: Sequence[Standing]) -> list[str]:
+    """In a sample, a check is what the whole run would make of it. Returns the gap, if that leaves no verdict."""
+    for check, standing in zip(checks, standings, strict=True):
+        if standing == "met":
+            check["passed"], check["message"] = True, []
+        elif standing == "missed" and check["passed"]:
+            check["passed"] = False
+            check["message"] = [f"THRESHOLD FAILED: {check['name']}: the sample shows that the whole run would miss it"]
+        elif standing in ("open", "other"):
+            check["passed"], check["is_open"], check["message"] = False, True, ["not settled by the sample"]
+    names = [check["name"] for check in checks if check.get("is_open")]
+    if names and all(check["passed"] or check.get("is_open") for check in checks):
+        return [
+            f"the run stopped early, and its sample doesn't settle {listing(names)}. Finish it with --potato-resume."
+        ]
+    return []
 
 
 def _totals(tally: Tally) -> CallTotals:
@@ -131,7 +137,7 @@ def _regressed(scores: Scores, directions: Sequence[Direction], rules: Sequence[
 
 def _beyond_bounds(evidence: Evidence, thresholds: Sequence[Threshold], checks: Sequence[Check]) -> Iterator[Candidate]:
     for each, check in zip(thresholds, checks, strict=True):
-        if check["passed"] or each.statistic == "count":
+        if check["passed"] or check.get("is_open") or each.statistic == "count":
             continue
         if each.statistic != "delta":
             limit = None if each.statistic == "sum" else float(each.limit)

@@ -13,7 +13,7 @@ from potato_xdist.exact import Values, exact, is_binary
 
 ALPHA = 0.05
 Z = NormalDist().inv_cdf(0.975)
-_MAX_ENUMERATED = 16  # changed pairs; 65,536 sign patterns
+MAX_ENUMERATED = 16  # changed pairs; 65,536 sign patterns
 _TINY = 1e-300
 
 Groups = Sequence[str] | None  # each value's, where values aren't independent
@@ -133,7 +133,7 @@ def drop_p_value(differences: Sequence[float]) -> float:
         drops = sum(change < 0 for change in changes)
         gains = len(changes) - drops
         return _incomplete_beta(drops, gains + 1, 0.5, 0.5) if drops else 1.0
-    if len(changes) <= _MAX_ENUMERATED:  # with so few, the t-test raises false alarms
+    if len(changes) <= MAX_ENUMERATED:  # with so few, the t-test raises false alarms
         flipped = [0.0]
         for change in changes:
             flipped += [each + change for each in flipped]

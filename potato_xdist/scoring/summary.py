@@ -4,7 +4,6 @@ from typing import Literal, NotRequired, TypedDict
 
 # "not gated" is a run that --potato-no-gate let through.
 Verdict = Literal["passed", "failed", "incomplete", "not gated"]
-PASS_RATE = "pass rate"  # the name of its check
 
 
 class Estimate(TypedDict):
@@ -39,6 +38,7 @@ class Check(TypedDict):
     actual: float | None
     shown: str  # never rounded across the bound
     passed: bool
+    is_open: NotRequired[bool]  # the run stopped early, before this one was settled
     message: list[str]  # why not
 
 
@@ -122,11 +122,17 @@ class Predictions(TypedDict):
     confusion: list[tuple[int, int, float]]  # the places of the expected and the predicted class, and how many cases
 
 
+class Sampled(TypedDict):
+    ran: int  # eval cases
+    of: int
+
+
 class Summary(TypedDict):
     verdict: Verdict
     cases: int
     outcomes: dict[str, int]
     retries: int
+    sample: NotRequired[Sampled | None]
     model_calls: NotRequired[ModelCalls | None]
     keys: list[KeySummary]
     variants: NotRequired[Variants | None]

@@ -1,14 +1,17 @@
 """Makes each check one for each variant, and sets the variants side by side."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from potato_xdist.classes import MAX_CLASSES
 from potato_xdist.scoring.confusion import Metric
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.keys import estimate
 from potato_xdist.scoring.pairs import pair
+from potato_xdist.scoring.pass_rates import PassRate, pass_rates
 from potato_xdist.scoring.subjects import Named
 from potato_xdist.scoring.summary import VariantRow, Variants, VariantScore
+from potato_xdist.settings import Gate
 from potato_xdist.thresholds import Direction, Threshold
 
 
@@ -29,14 +32,31 @@ def _subjects(subject: str, evidence: Evidence) -> list[str]:
     return [*map(str, variants_of(evidence.scores.resolve(subject), evidence).values())] or [subject]
 
 
-def thresholds_for_each(threshold: Threshold, evidence: Evidence) -> Iterator[Threshold]:
-    before, _, after = threshold.name.rpartition(threshold.subject)
-    for subject in _subjects(threshold.subject, evidence):
-        yield threshold._replace(name=before + subject + after, subject=subject)
+class Rules(NamedTuple):
+    """A gate's checks, with one for each variant."""
 
+    thresholds: list[Threshold]
+    directions: list[Direction]
+    pass_rates: list[PassRate]
+    typed: dict[str, str]  # the name of the rule behind each
 
-def directions_for_each(direction: Direction, evidence: Evidence) -> Iterator[Direction]:
-    return (direction._replace(subject=subject) for subject in _subjects(direction.subject, evidence))
+    @classmethod
+    def of(cls, gate: Gate, evidence: Evidence) -> "Rules":
+        rules = cls([], [], [*pass_rates(gate.min_pass_rate, evidence)] if gate.min_pass_rate else [], {})
+        for rule in gate.rules:
+            for subject in _subjects(rule.subject, evidence):
+                if isinstance(rule, Threshold):
+                    before, _, after = rule.name.rpartition(rule.subject)
+                    rules.thresholds.append(rule._replace(name=(name := before + subject + after), subject=subject))
+                    rules.typed[name] = rule.name
+                elif (direction := rule._replace(subject=subject)) not in rules.directions:
+                    rules.directions.append(direction)
+                    rules.typed[direction.name] = rule.name
+        return rules
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for kind in (self.thresholds, self.directions, self.pass_rates) for each in kind]
 
 
 def side_by_side(evidence: Evidence, lower_is_better: set[str]) -> Variants | None:

@@ -18,7 +18,7 @@ def is_red(verdict: str | None) -> bool:
 def fails_the_run(check: Check, summary: Summary) -> bool:
     """--potato-no-gate doesn't excuse failed tests, so a pass rate holds without the gate too."""
     is_pass_rate = check["key"] is None and check["actual"] is not None
-    return not check["passed"] and (summary["enforced"] or is_pass_rate)
+    return not check["passed"] and not check.get("is_open") and (summary["enforced"] or is_pass_rate)
 
 
 def add_problem(summary: Summary, problem: str) -> None:

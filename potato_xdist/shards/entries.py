@@ -7,6 +7,7 @@ from msgspec import Struct, field, to_builtins
 from potato_xdist.codec import digest
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.results import CaseKey
+from potato_xdist.sampling import Sampling
 from potato_xdist.settings import Gate
 
 CONTROLLER = "job"  # the role of the file that describes a job; the other roles are its test processes
@@ -145,3 +146,4 @@ class Seal(Entry, tag="seal"):
     files: list[SealedFile] = []
     notes: list[str] = []
     gaps: list[str] = []
+    sampling: Sampling | None = None  # if it stopped early

@@ -143,6 +143,11 @@ class Run:
             findings.declared_keys |= entry.declared_keys
             findings.loops[:] = sorted({*findings.loops, *entry.loops})
         seen = set(outcomes.values())
+        if seal.sampling and "not run" in seen and not seal.stopped:
+            sampled = set(self.table.tests[first_row:]).difference(seal.sampling.whole)
+            if all(test in sampled for test, outcome in outcomes.items() if outcome == "not run"):
+                findings.sampling = seal.sampling
+                seen.remove("not run")
         errors = seal.collection_errors
         findings.collection_errors += [error for error in errors if error not in findings.collection_errors]
         findings.skipped_modules[:] = sorted({*findings.skipped_modules, *seal.skipped_modules})

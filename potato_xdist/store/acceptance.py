@@ -13,8 +13,7 @@ from potato_xdist.whole_files import whole_file
 
 def accept(record: Record, store: Store, to: Path | None, reason: str | None) -> Path:
     """Returns the file that it wrote."""
-    if record.verdict == "incomplete":
-        raise InputError(f"{record.id} is an incomplete run. Finish it with --potato-resume, or name another.")
+    record.require_whole()
     if not record.table.scores:
         raise InputError(f"{record.id} has no scores. Name another run; `potato-xdist list` shows them.")
     head: Json = {name: record.head.get(name) for name in ("id", "dataset_name", "name", "created_at")}

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 
-from potato_xdist.errors import InputError, UsageError
+from potato_xdist.errors import UsageError
 from potato_xdist.portable import command_line, relative_path
 from potato_xdist.results import without_row_digest
 from potato_xdist.scoring.comparison import Baseline, Pairing, no_shared_cases
@@ -58,8 +58,7 @@ class Baselines:
         if is_path(self._reference) and not os.path.isfile(self._reference):
             raise UsageError(f"the baseline {self._reference} does not exist. To make it, {self._way_to_start()}")
         record = find(self._store, self._reference)
-        if record.verdict == "incomplete":
-            raise InputError(f"the baseline {record.id} is of an incomplete run. Choose a complete one.")
+        record.require_whole()
         return record
 
     def _latest(self, jobs: Collection[str]) -> list[Record]:

@@ -21,7 +21,7 @@ def eligible(records: Sequence[Record], checks: Collection[str]) -> Iterator[Rec
         faced = {name: passed for name, passed in record.checks_against_latest.items() if name in checks}
         if record.verdict == "failed":
             missed |= {name: max(record.size, missed.get(name, 0)) for name, passed in faced.items() if not passed}
-        elif record.verdict == "passed" and missed.keys() <= faced.keys():
+        elif record.verdict == "passed" and not record.is_sample and missed.keys() <= faced.keys():
             missed = {name: size for name, size in missed.items() if size > record.size}
             yield record
 

@@ -127,6 +127,18 @@ class Record:
         return self.metadata.get("jobs") or [self.id]
 
     @property
+    def is_sample(self) -> bool:
+        return bool(self.metadata.get("sample"))
+
+    def require_whole(self) -> None:
+        """As a baseline must be."""
+        if self.verdict == "incomplete" or self.is_sample:
+            what = "stopped early, so it is only a sample" if self.is_sample else "is of an incomplete run"
+            raise InputError(
+                f"{self.id} {what}, and can't be a baseline. Finish it with --potato-resume, or name another."
+            )
+
+    @property
     def labels(self) -> dict[str, str]:
         return dict(self.metadata.get("labels", {}))
 

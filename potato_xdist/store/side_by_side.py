@@ -16,6 +16,7 @@ class SideBySide:
         for name, record in self._records.items():
             own = record.findings
             findings.gaps += (f"{name}: {gap}" for gap in (*own.collection_errors, *own.gaps))
+            findings.gaps += [f"{name} stopped early, so it is only a sample"] * record.is_sample
             findings.declared_keys |= own.declared_keys
             findings.loops = sorted({*findings.loops, *own.loops})
         self.table = Table.of(self.results())

@@ -49,7 +49,10 @@ def end_session(
         is_unrecorded = experiment.summary["verdict"] == "incomplete" or (
             settings.dataset and not experiment.head["id"]
         )
-        job.workspace.release(job.folder, is_needed=bool(is_unrecorded and experiment.summary["cases"]))
+        job.workspace.release(
+            job.folder,
+            is_needed=bool((is_unrecorded and experiment.summary["cases"]) or experiment.summary.get("sample")),
+        )
     except PotatoError as error:
         if not settings.shard:
             finalize.report_refusal(error, settings)

@@ -15,6 +15,7 @@ from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines
 from potato_xdist.plugin.channel import Peer
 from potato_xdist.plugin.controller import conditions
+from potato_xdist.plugin.controller.early_stop import EarlyStop
 from potato_xdist.plugin.controller.resume import find_resumed
 from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.controller.workspace import Workspace
@@ -83,6 +84,12 @@ class Job:
         self._earlier = resumed.chain if resumed else []
         self.head.resumes = [job.id for job in self._earlier]
         self.baselines = self._find_baselines(settings, plan) if plan and not settings.shard else None
+
+        self.early_stop = None
+        if plan and plan.sampling:
+            self.early_stop = EarlyStop(plan, plan.sampling, settings.gate, self.baselines)
+            if resumed:
+                self.early_stop.keep(resumed.run.results(), set(self.kept))
 
         last = self._earlier[-1].files[CONTROLLER].path.parent if self._earlier else None
         self.folder = self.workspace.claim(self.id, last)
@@ -188,6 +195,10 @@ class Job:
         for role in sorted((self.writers | written.keys()) - {CONTROLLER}):
             size = written[role].size if role in written else 0
             seal.files.append(SealedFile(self.id, role, self.path(role).name, size))
+        if self.early_stop and self.early_stop.is_settled:
+            seal.sampling = self.early_stop.sampling
+        elif self.early_stop and not seal.stopped:
+            self.notes.append(f"the run didn't stop early, as {self.early_stop.why_not}")
         seal.notes, seal.gaps = self.notes, self.gaps
         self._write(seal)
         for file in (self._file, *self._relayed.values()):

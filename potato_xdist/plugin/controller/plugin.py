@@ -42,6 +42,7 @@ class ControllerPlugin:
         self._has_scheduler = threading.Event()
         self._refusal: str | None = None
         self._call_refusals: list[str] = []
+        self._notes: list[str] = []
         self._lock = threading.Lock()
         if template := config.stash.get(engine.TEMPLATE, None):
             from potato_xdist.plugin.controller import pool
@@ -65,6 +66,11 @@ class ControllerPlugin:
                     self._limits.hold(host, ticket, seconds)
                 case messages.Spent(call):
                     self._limits.spend(call)
+                case messages.Ended(results):
+                    is_settled = bool(self._job and self._job.early_stop and self._job.early_stop.add(results))
+                    if is_settled and self._scheduler:
+                        self._scheduler.drop_waiting_cases()
+                    return messages.Progress(is_settled)
                 case messages.Append(line):  # under --setup-only there is no job, and nothing is kept
                     return messages.Appended(self._job.relay(peer.role, line) if self._job else 0)
                 case messages.Gap(reason) if self._job:
@@ -99,7 +105,21 @@ class ControllerPlugin:
             if request.doubt and self._pool and self._scheduler:
                 self._pool.template.doubt = request.doubt
                 self._scheduler.unfit.add(peer.role)
-            return Welcome(self._timings, wants_plan=not self._job and not is_dry(self.config))
+            if self.settings.early_stop and not isinstance(peer, LocalChannel):
+                self._has_scheduler.wait()
+            return Welcome(self._timings, wants_plan=not self._job and not is_dry(self.config), seed=self._seed)
+
+    @cached_property
+    def _seed(self) -> str | None:
+        """Of the order, if the run may stop early."""
+        if not self.settings.early_stop:
+            return None
+        from potato_xdist.plugin.controller.early_stop import obstacle
+        from potato_xdist.plugin.controller.start_mark import identify_run
+
+        if why := obstacle(self.config, self.settings.gate, self._has_custom_scheduler):
+            self._notes.append(f"the run didn't stop early, as {why}")
+        return None if why else identify_run(self.config.rootpath, self.settings).id
 
     def _admit(self, peer: Peer, plan: "Plan | None") -> "Ticket":
         from potato_xdist.plugin.messages import Ticket
@@ -123,7 +143,9 @@ class ControllerPlugin:
         self._job = job = Job(self.config, self.settings, plan, self._launch.start_marks)
         if plan.obstacles and (reporter := self.config.pluginmanager.get_plugin("terminalreporter")):
             reporter.write_line(escape_lines_for_terminal("\n".join(["", *plan.obstacles])), yellow=True)
-        is_wanted = plan.is_limited or self.settings.durations or self.config.getoption("dist", "no") == "load"
+        is_wanted = (
+            plan.is_limited or plan.sampling or self.settings.durations or self.config.getoption("dist", "no") == "load"
+        )
         if is_serial:
             self._watch(job)
             job.add_notes(engine.notes_on_a_serial_run(self.config, self.settings, plan.hints.values()))
@@ -218,6 +240,7 @@ class ControllerPlugin:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED  # as in a serial run
             if job:
                 job.gaps += self._call_refusals
+                job.add_notes(self._notes)
             if job and self._pool:
                 job.add_notes(self._pool.notes(job.cases_to_run, self.settings.concurrency or 1))
             end_session(session, self.settings, job, self._monitor, self._collection_errors, self._launch.start_marks)

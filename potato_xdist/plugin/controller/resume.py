@@ -21,6 +21,7 @@ _START_OVER = "Run without --potato-resume to start over."
 class Resumed(NamedTuple):
     chain: list[StoredJob]
     kept: list[str]
+    run: Run
 
 
 def find_resumed(root: Path, head: Head, survey: Survey, notes: list[str]) -> Resumed | None:
@@ -52,7 +53,7 @@ def find_resumed(root: Path, head: Head, survey: Survey, notes: list[str]) -> Re
     run = Run(SelectedJobs(head.run, {head.part: chain}), whole=False)
     if damage := damage + run.damage:
         raise UsageError(f"can't resume: {damage[0]} {_START_OVER}")
-    return Resumed(chain, _finished_tests(run, head.gate))
+    return Resumed(chain, _finished_tests(run, head.gate), run)
 
 
 def _finished_tests(run: Run, gate: Gate) -> list[str]:

@@ -51,6 +51,10 @@ class Scheduler:
         """More workers will come for the eval cases."""
         self._is_widened = True
 
+    def drop_waiting_cases(self) -> None:
+        with self._lock:
+            self._cases = deque(unit for unit in self._cases if unit.has_plain_tests)
+
     @property
     def waiting_cases(self) -> int:
         """How many more workers would find a unit of eval cases."""

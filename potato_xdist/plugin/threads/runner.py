@@ -78,6 +78,13 @@ class Runner:
         self._positions.update((item, position) for position, item in enumerate(items, len(self._order)))
         self._order += items
 
+    def stop_starting(self) -> set[pytest.Item]:
+        """Returns the cases that have begun, and that pytest has yet to reach."""
+        self._pool.discard()
+        for item in self._keys.keys() - self._batch - self._bodies.keys():
+            del self._keys[item]
+        return {item for item, body in self._bodies.items() if body.started is not None}
+
     def _stop(self) -> None:
         """On execnet's thread, which must take no lock: a body that holds one may be waiting for its reply."""
         self._is_stopped = self._pool.is_paused = True

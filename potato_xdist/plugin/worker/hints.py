@@ -9,10 +9,8 @@ import pytest
 from potato_xdist.plugin.messages import Plan, SchedulingHint
 from potato_xdist.plugin.threads.batches import BatchKey, batch_key, wide_fixtures
 from potato_xdist.plugin.threads.obstacles import Obstacles
-from potato_xdist.plugin.worker.selection import Selection, xdist_group
+from potato_xdist.plugin.worker.selection import Selection, has_a_fixed_place, xdist_group
 from potato_xdist.text import counted
-
-_ORDERING_MARKS = frozenset({"order", "run", "dependency", "incremental"})
 
 
 class SchedulingHints:
@@ -21,7 +19,7 @@ class SchedulingHints:
         self.batch_keys: dict[pytest.Item, BatchKey] = {}  # of the cases that can run in threads
         self._held_back = 0
         self._obstacles: Counter[str] = Counter()
-        self._is_needed = bool(selection.seconds or selection.settings.concurrency) or any(
+        self._is_needed = bool(selection.seconds or selection.settings.concurrency or selection.sampling) or any(
             "concurrency" in each for each in selection.arguments.values()
         )
 
@@ -45,8 +43,8 @@ class SchedulingHints:
                     self.batch_keys[item] = batch_key(item, limit)
             # Unasked, only eval cases change places: ordinary tests more often lean on their order.
             may_move = bool(selection.settings.durations) or item in selection.cases
-            may_move = may_move and _ORDERING_MARKS.isdisjoint(mark.name for mark in item.iter_markers())
-            key = (self.batch_keys.get(item) or wide_fixtures(item), may_move)
+            may_move = may_move and not selection.sampling and not has_a_fixed_place(item)
+            key = (self.batch_keys.get(item) or wide_fixtures(item), may_move, selection.rounds.get(item))
             fixture_group, last = fixture_group + (key != last), key
             seconds = selection.seconds.get(item, 1.0)
             yield (

@@ -87,7 +87,7 @@ class WorkerPlugin:
         calls = self._calls or (self._watch_calls() if ticket.watches_calls else None)
         self.recorder = Recorder(session, hints.selection, ticket, channel, calls)
         self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")
-        loop = None
+        loop = runner = None
         if ticket.is_scheduled and isinstance(channel, WorkerChannel):
             self.config.pluginmanager.register(loop := WorkLoop(session, channel), "potato_xdist.loop")
         if self.settings.threads and hints.by_item and hints.batch_keys:
@@ -97,6 +97,12 @@ class WorkerPlugin:
                 hints.longest_first(items)
             runner = Runner(session, items, hints.batch_keys, self.recorder, channel, loop)
             self.config.pluginmanager.register(runner, "potato_xdist.threads")
+        if hints.selection.sampling:
+            from potato_xdist.plugin.worker.sampling import SamplingPlugin
+
+            sampling = SamplingPlugin(session, channel, runner.stop_starting if runner else tuple)
+            self.recorder.on_end = sampling.attempt_ended
+            self.config.pluginmanager.register(sampling, "potato_xdist.sampling")
 
     def _join(self, items: list[pytest.Item]) -> tuple["SchedulingHints", "Ticket"]:
         from potato_xdist.plugin.messages import Collected, Selected, Ticket, Welcome
@@ -105,6 +111,10 @@ class WorkerPlugin:
 
         welcome = self._channel.ask(Collected(self._fork.doubt() if self._fork else None), Welcome)
         selection = Selection(self.config, self.settings, items, self.before_splitting, welcome.timings)
+        if welcome.seed:
+            from potato_xdist.plugin.worker.sampling import shuffle
+
+            shuffle(selection, welcome.seed)
         hints, plan = SchedulingHints(selection), None
         if welcome.wants_plan:
             plan = selection.plan()

@@ -20,7 +20,7 @@ from potato_xdist.plugin.worker.selection import Selection, parameters
 from potato_xdist.provenance.variables import note_secrets
 from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
-from potato_xdist.shards.journal import Journal
+from potato_xdist.shards.journal import CaseLog, Journal
 from potato_xdist.text import escape_surrogates
 from potato_xdist.usage import Call
 
@@ -82,6 +82,7 @@ class Recorder:
         self._is_worker = isinstance(channel, WorkerChannel)
         self._adds_properties = bool(getattr(session.config.option, "xmlpath", None))
         self.overlaps: Callable[[pytest.Item], bool] = lambda item: False
+        self.on_end: Callable[[CaseLog], None] = lambda log: None
         self._calls = calls
         if calls:
             calls.begin_job(ticket, self._add_shared_call)
@@ -180,6 +181,7 @@ class Recorder:
         try:
             if attempt := self._attempts.pop(item, None):
                 attempt.write_ending(progress.ending._replace(outcome=outcome), progress.seconds)
+                self.on_end(attempt.log)
                 attempt.release()
             elif item in self.selection.names and item not in self.selection.cases:
                 with self._lock:

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import pytest
@@ -19,12 +19,14 @@ from potato_xdist.plugin.worker import source, variants
 from potato_xdist.portable import FolderInIds
 from potato_xdist.provenance.imports import own_code
 from potato_xdist.results import CaseKey, Json, function_of, without_trial
+from potato_xdist.sampling import Sampling
 from potato_xdist.settings import Settings
 from potato_xdist.shards.entries import Functions, PlanDigests
 from potato_xdist.shards.partition import assign, fingerprint
 from potato_xdist.text import escape_surrogates, listing
 
 _PYTEST_OVERHEAD = 0.001  # seconds, the least that any test takes
+_ORDERING_MARKS = frozenset({"order", "run", "dependency", "incremental"})
 _PYTEST_REPEAT_STEP = "__pytest_repeat_step_number"
 
 
@@ -35,6 +37,10 @@ def parameters(item: pytest.Item) -> dict[str, Any]:
 def xdist_group(item: pytest.Item) -> str:
     marks = item.iter_markers("xdist_group")
     return "_".join(sorted({str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks}))
+
+
+def has_a_fixed_place(item: pytest.Item) -> bool:
+    return not _ORDERING_MARKS.isdisjoint(mark.name for mark in item.iter_markers())
 
 
 class Selection:
@@ -73,6 +79,9 @@ class Selection:
             self.cases.update({item: self.cases[item]._replace(variant=variant) for item, variant in found.items()})
         self.seconds = self._estimate(timings)
         self.own = self._part() if settings.shard and not settings.presplit else list(items)
+        # These are set if the run may stop early.
+        self.sampling: Sampling | None = None
+        self.rounds: dict[pytest.Item, int] = {}
 
     def plan(self) -> Plan:
         tests = [self.names[item] for item in self.own]
@@ -91,7 +100,8 @@ class Selection:
             notes=[note for dataset in datasets.values() for note in dataset.notes],
             tests=tests,
             cases=[self.cases[item] for item in self.own if item in self.cases],
-            functions=self._functions(),
+            functions=self.functions,
+            sampling=self.sampling,
             others=sorted(set(self.names.values()).difference(tests)) if lists_others else [],
             aliases={item.nodeid: name for item, name in self.names.items() if name != item.nodeid},
             digests=PlanDigests(
@@ -106,7 +116,8 @@ class Selection:
             ),
         )
 
-    def _functions(self) -> Functions:
+    @cached_property
+    def functions(self) -> Functions:
         items = {function_of(self.names[item]): item for item in self.own if item in self.cases}
         keys = {function: found for function, item in items.items() if (found := source.declared_keys(item))}
         return Functions(keys, [function for function, item in items.items() if source.opens_subcases(item)])
@@ -117,7 +128,7 @@ class Selection:
         if len(chosen) < len(items):
             wanted = set(chosen)
             self.config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
-            items[:] = chosen
+        items[:] = chosen
 
     def _name(self, item: pytest.Item) -> str:
         """The node id, less what differs from job to job."""

@@ -1,0 +1,85 @@
+"""For --potato-early-stop: gathers the results as they come, and says when the gate's verdict is settled."""
+
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
+
+import pytest
+
+from potato_xdist.plugin.messages import Plan
+from potato_xdist.results import Ending, Result
+from potato_xdist.sampling import Sampling
+from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.settling import settle
+from potato_xdist.scoring.variants import Rules
+from potato_xdist.settings import Gate
+from potato_xdist.store.baselines import Baselines
+from potato_xdist.table import Findings, Table
+from potato_xdist.text import listing
+
+
+def obstacle(config: pytest.Config, gate: Gate, has_custom_scheduler: bool) -> str | None:
+    """Why every case must run."""
+    if not gate.has_checks or gate.no_gate:
+        return "there is no gate to settle"
+    if (dist := config.getoption("dist", "no")) in ("loadfile", "loadscope"):
+        return f"--dist {dist} keeps tests together, so their order can't be random"
+    return "a custom xdist scheduler chooses the order" if has_custom_scheduler else None
+
+
+class EarlyStop:
+    """It is the run so far, as scoring sees one."""
+
+    def __init__(self, plan: Plan, sampling: Sampling, gate: Gate, baselines: Baselines | None) -> None:
+        self.sampling = sampling
+        self.is_settled = False
+        self.why_not = "no check was far enough from its bound"
+        self.table = Table()
+        self.findings = Findings(
+            declared_keys=plan.functions.declared_keys,
+            loops=plan.functions.loops,
+            skipped_modules=plan.skipped_modules,
+            variants=list(plan.digests.variants),
+        )
+        self._results = {case.test: [Result.of(case, Ending("not run"))] for case in plan.cases}
+        self._gate, self._baselines = gate, baselines
+        self._baseline: Baseline | None = None
+        self._ended = self._next_look = 0
+        self._lock = threading.Lock()
+
+    def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
+        return iter(())
+
+    def keep(self, results: Iterable[Result], tests: Collection[str]) -> None:
+        """Those of a resumed run."""
+        self._results |= {test: [] for test in tests if test in self._results}
+        for trial in (trial for result in results for trial in result.each_trial if trial.test in tests):
+            trial.load({})
+            self._results[trial.test].append(trial)
+
+    def add(self, results: list[Result]) -> bool:
+        """Takes one test's results, and returns whether the verdict is settled."""
+        with self._lock:
+            self._results[results[0].test] = results
+            self._ended += 1
+            if not self.is_settled and self._ended >= self._next_look:
+                # Each look goes over the whole run, so they come in steps of about 5%.
+                self._next_look = self._ended + max(len(self._results) // 200, self._ended // 20)
+                self.is_settled = self._look()
+            return self.is_settled
+
+    def _look(self) -> bool:
+        self.table = Table.of(chain.from_iterable(self._results.values()))
+        if self._baselines and not self._baseline:
+            if not self.table.scores:  # by which `latest` is chosen
+                return False
+            self._baseline = self._baselines.pair(self).baseline
+        evidence = Evidence(self, self._gate.unscored, self._baseline and Pairing(self, self._baseline))
+        rules = Rules.of(self._gate, evidence)
+        standings = settle(rules, evidence, self.sampling)
+        if other := [name for name, each in zip(rules.names, standings, strict=True) if each == "other"]:
+            self.why_not = f"a sample can't settle {listing(other)}: it takes a mean of one score from 0 to 1 a test"
+        elif "as judged" in standings:
+            self.why_not = "some cases lack a score"
+        return "missed" in standings or set(standings) == {"met"}

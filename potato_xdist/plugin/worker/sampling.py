@@ -1,0 +1,90 @@
+"""For --potato-early-stop: puts the eval cases in their seeded order, and tells the controller how each ended."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Generator, Hashable
+from typing import Any
+
+import pytest
+
+from potato_xdist.plugin.channel import Channel, LocalChannel
+from potato_xdist.plugin.messages import Ended, Progress
+from potato_xdist.plugin.threads.batches import wide_fixtures
+from potato_xdist.plugin.worker.selection import Selection, has_a_fixed_place, xdist_group
+from potato_xdist.results import CaseKey, Result, function_of
+from potato_xdist.sampling import Sampling
+from potato_xdist.shards.journal import CaseLog
+from potato_xdist.table import UNKNOWN_KEY
+
+_FIRST_ROUND = 64  # tests
+_GROWTH = 0.4  # each round's size, as a share of those before it
+
+
+def shuffle(selection: Selection, seed: str) -> None:
+    """Tests that can't be sampled go first. The others go in rounds, within which those that share fixtures meet."""
+    sampling, cases = Sampling(seed), selection.cases
+    whole = _run_whole(selection, sampling)
+    sampled = [item for item in selection.own if item in cases and cases[item].id not in whole]
+    kinds: dict[Hashable, int] = {}
+    fixtures = {item: kinds.setdefault(wide_fixtures(item), len(kinds)) for item in sampled}
+    sampled.sort(key=lambda item: (_place(sampling, cases[item]), cases[item].trial))
+    order = [item for item in selection.own if item not in fixtures]
+    sampling.whole = [cases[item].test for item in order if item in cases]
+    start = number = 0
+    while start < len(sampled):
+        end, number = start + max(_FIRST_ROUND, int(start * _GROWTH)), number + 1
+        # Back and forth, so that a round begins with the fixtures that the last one ended with.
+        order += sorted(sampled[start:end], key=fixtures.__getitem__, reverse=not number % 2)
+        selection.rounds |= dict.fromkeys(sampled[start:end], number)
+        start = end
+    selection.own, selection.sampling = order, sampling
+
+
+def _place(sampling: Sampling, case: CaseKey) -> tuple[str, str]:
+    return sampling.place(case.variant.input_id if case.variant else case.id, case.id)
+
+
+def _run_whole(selection: Selection, sampling: Sampling) -> set[str]:
+    """The ids of loops, whose weight is unknown, and of tests that must keep their place or their worker.
+
+    Where helpers log a function's scores, one of its cases shows whether it is a loop.
+    """
+    functions, whole, unknown = selection.functions, set(), defaultdict(list)
+    loops = set(functions.loops)
+    for item, case in selection.cases.items():
+        function = function_of(case.test)
+        if function in loops or has_a_fixed_place(item) or xdist_group(item):
+            whole.add(case.id)
+        elif UNKNOWN_KEY in functions.declared_keys.get(function, ()):
+            unknown[function].append(case.id)
+    return whole | {min(ids, key=lambda case: sampling.place(f"first {case}", case)) for ids in unknown.values()}
+
+
+class SamplingPlugin:
+    def __init__(
+        self, session: pytest.Session, channel: Channel, stop_threads: Callable[[], Collection[pytest.Item]]
+    ) -> None:
+        """`stop_threads` returns the cases that have begun."""
+        self._stop_threads = stop_threads
+        self._session = session
+        self._channel = channel
+        self._results: list[Result] = []
+        self._is_stopped = False
+
+    def attempt_ended(self, log: CaseLog) -> None:
+        self._results = [line.result for line in log.closing_lines(0.0) if line.result]
+        for result in self._results:
+            result.feedback, result.calls = [], ()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, nextitem: pytest.Item | None) -> Generator[None, Any, Any]:
+        """Only a test's last attempt counts."""
+        done = yield
+        results, self._results = self._results, []
+        if results and not isinstance(self._channel, LocalChannel):  # where the scheduler does the stopping
+            self._channel.tell(Ended(results))
+        elif results and not self._is_stopped and self._channel.ask(Ended(results), Progress).is_settled and nextitem:
+            # pytest has kept fixtures for the next test, so that one runs, and tears them down.
+            self._is_stopped, items, begun = True, self._session.items, self._stop_threads()
+            rest = items.index(nextitem) + 1
+            items[rest:] = [item for item in items[rest:] if item in begun]
+        return done

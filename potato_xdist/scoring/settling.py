@@ -1,0 +1,180 @@
+"""Which checks a run's first cases settle. Each check becomes a claim that some total over all cases is 0 or more.
+
+A case that doesn't apply adds 0 to it, so nobody needs to know how many do.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
+from statistics import NormalDist
+from typing import Literal, NamedTuple
+
+from potato_xdist.sampling import Sampling
+from potato_xdist.scoring import statistics
+from potato_xdist.scoring.betting import Claim
+from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject
+from potato_xdist.scoring.pass_rates import PassRate
+from potato_xdist.scoring.variants import Rules
+from potato_xdist.table import Table
+from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold
+
+RISK = 0.001  # that the verdict differs from the full run's
+
+# "as judged" lacks scores, which fails it as ever. "other" is of a kind that no sample settles.
+Standing = Literal["met", "missed", "open", "as judged", "other"]
+
+
+class _Claims(NamedTuple):
+    missed_by: list[Claim]  # if any is false
+    met_by: list[list[Claim]]  # if each list has one that is true
+    short_of_that: Standing = "open"
+
+
+class _Order:
+    def __init__(self, table: Table, sampling: Sampling) -> None:
+        self._table = table
+        whole = set(sampling.whole)
+        self._rows = {table.ids[row]: row for row, test in enumerate(table.tests) if test not in whole}
+        places = sorted(sampling.place(table.inputs.get(row, case), case) for case, row in self._rows.items())
+        self._ids = [case for _, case in places]
+        self.unrun = {case for case, outcome in zip(table.ids, table.outcomes, strict=True) if outcome == "not run"}
+        self.has_loops = any(table.tests[row] not in whole for row in table.parents)
+        self.has_begun = self.unrun <= self._rows.keys()
+
+    def of(self, tag: str | None) -> list[str]:
+        table, wanted, rows = self._table, self._table.slice(tag), self._rows
+        return [
+            case
+            for case in self._ids
+            if wanted.has_tag(table.tags[rows[case]]) and wanted.has_variant(table.variants.get(rows[case]))
+        ]
+
+    def claim(self, terms: Mapping[str, float], tag: str | None, low: float, high: float, known: float = 0.0) -> Claim:
+        """Cases count in the seeded order, up to the first that hasn't ended: slow ones often score worse."""
+        cases = self.of(tag)
+        first = [terms.get(case, 0.0) for case in takewhile(lambda case: case not in self.unrun, cases)]
+        known += math.fsum(term for case, term in terms.items() if case not in self._rows)
+        return Claim(first, len(cases), min(low, 0.0), max(high, 0.0), known)
+
+
+def settle(rules: Rules, evidence: Evidence, sampling: Sampling) -> list[Standing]:
+    """The standing of each check, in the order of `rules`."""
+    order = _Order(evidence.scores.table, sampling)
+    tests = len(rules.directions) * len([*_pairings(evidence)])
+    checks = [
+        *(_of_threshold(each, evidence, order) for each in rules.thresholds),
+        *(_of_direction(each, evidence, order, tests) for each in rules.directions),
+        *(_of_pass_rate(each, order) for each in rules.pass_rates),
+    ]
+    if order.has_loops or not order.has_begun:
+        return ["other" if order.has_loops else "open"] * len(checks)
+    # Any one claim can turn a run red, so they share the risk. To turn it green, the one that is false must pass.
+    risk_of_each = RISK / max(1, sum(len(each.missed_by) for each in checks))
+    return [_standing(each, risk_of_each) for each in checks]
+
+
+def _standing(check: _Claims, risk: float) -> Standing:
+    def first(claims: list[Claim], risk: float) -> float:
+        times = (claim.refuted_after(risk) for claim in claims)
+        return min((time for time in times if time is not None), default=math.inf)
+
+    missed = first(check.missed_by, risk)
+    met = max(
+        (first([each.opposite for each in any_of], RISK / len(any_of)) for any_of in check.met_by), default=math.inf
+    )
+    return check.short_of_that if missed == met == math.inf else "missed" if missed <= met else "met"
+
+
+def _pairings(evidence: Evidence) -> Iterator[Pairing]:
+    return filter(None, (evidence.pairing, evidence.pairing and evidence.pairing.accepted))
+
+
+def _is_from_0_to_1(key: str, evidence: Evidence) -> bool:
+    """Costs and times may well be, but nothing bounds them."""
+    runs = [evidence.scores, *(each.scores for each in _pairings(evidence))]
+    values = [each for scores in runs if (each := scores.sample(key).trial_values)]
+    return key not in USAGE_KEYS and all(0 <= min(each) <= max(each) <= 1 for each in values)
+
+
+def _unless_it_lacks_scores(subject: Subject, missed_by: list[Claim], met_by: list[list[Claim]]) -> _Claims:
+    return _Claims(missed_by, [], "as judged") if subject.objections else _Claims(missed_by, met_by)
+
+
+def _of_threshold(threshold: Threshold, evidence: Evidence, order: _Order) -> _Claims:
+    subject = evidence.subject(threshold.subject, not threshold.is_upper)
+    if threshold.statistic not in ("mean", "delta") or subject.metric or not _is_from_0_to_1(subject.key, evidence):
+        return _Claims([], [], "other")
+    limit, sample, tag = float(threshold.limit), subject.sample, subject.tag
+    if threshold.statistic == "mean" and sample.values:
+        terms = {case: value - limit for case, value in zip(sample.ids, map(float, sample.values), strict=True)}
+        claims = [order.claim(terms, tag, -limit, 1 - limit)]
+        if evidence.pairing and 0 <= limit <= 1:
+            claims.append(_beside_the_baseline(terms, limit, subject, evidence.pairing, order))
+    elif threshold.statistic == "delta" and _has_enough_pairs(subject, evidence, order):
+        pairs = evidence.pairs(subject)
+        factor, offset = (1 + limit / 100, 0.0) if threshold.is_relative else (1.0, limit)
+        changes = (
+            float(now) - factor * float(then) - offset for then, now in zip(pairs.before, pairs.after, strict=True)
+        )
+        bounds = min(0, -factor) - offset, 1 + max(0, -factor) - offset
+        claims = [order.claim(dict(zip(pairs.ids, changes, strict=True)), tag, *bounds)]
+    else:
+        return _Claims([], [])
+    claims = [claim.opposite for claim in claims] if threshold.is_upper else claims
+    return _unless_it_lacks_scores(subject, claims, [claims])
+
+
+def _beside_the_baseline(
+    terms: Mapping[str, float], limit: float, subject: Subject, pairing: Pairing, order: _Order
+) -> Claim:
+    """The baseline's total is known, so only the changes from it are left to sample. Most are 0."""
+    old = dict(zip(pairing.scored_ids(subject.key), map(float, pairing.scores.sample(subject.key).values), strict=True))
+    expected = {case: old[case] - limit for case in order.of(subject.tag) if case in old}
+    changes = {**terms, **{case: terms.get(case, 0.0) - term for case, term in expected.items()}}
+    return order.claim(changes, subject.tag, -1.0, 1.0, math.fsum(expected.values()))
+
+
+def _has_enough_pairs(subject: Subject, evidence: Evidence, order: _Order, tests: int = 1) -> bool:
+    """Even if every case that is left turns out to have a score."""
+    try:
+        pairs = evidence.pairs(subject, tests)
+    except NoValueError:
+        return False
+    left = order.unrun.intersection(order.of(subject.tag))
+    paired = len(left.intersection(evidence.pairing.scored_ids(subject.key))) if evidence.pairing else 0
+    return len(pairs.ids) + paired >= pairs.new + len(left) - paired
+
+
+def _of_direction(direction: Direction, evidence: Evidence, order: _Order, tests: int) -> _Claims:
+    subject = evidence.subject(direction.subject, not direction.lower_is_better)
+    if subject.metric or not _is_from_0_to_1(subject.key, evidence):
+        return _Claims([], [], "other")
+    if not _has_enough_pairs(subject, evidence, order, tests):
+        return _Claims([], [])
+    cases = [*dict.fromkeys([*subject.sample.ids, *order.of(subject.tag)])]
+    margin = always_significant([*Counter(evidence.scores.groups_of(cases) or cases).values()], tests)
+    gains = []
+    for pairs in map(subject.paired_with, _pairings(evidence)):
+        terms = dict(zip(pairs.ids, pairs.gains(direction.lower_is_better), strict=True))
+        gains.append(order.claim(terms, subject.tag, -1.0, 1.0))
+    return _unless_it_lacks_scores(
+        subject, [each._replace(known=each.known + margin) for each in gains], [[each] for each in gains]
+    )
+
+
+def always_significant(group_sizes: list[int], tests: int) -> float:
+    """A total drop that the regression test finds, however it is spread over the cases."""
+    level, squares = statistics.ALPHA / tests, sorted((size**2 for size in group_sizes), reverse=True)
+    by_normal = 1.05 * NormalDist().inv_cdf(1 - level) * math.sqrt(sum(squares)) + 2 * max(group_sizes)
+    by_hoeffding = math.sqrt(2 * sum(squares[: statistics.MAX_ENUMERATED]) * -math.log(level))
+    return max(by_normal, by_hoeffding)
+
+
+def _of_pass_rate(rate: PassRate, order: _Order) -> _Claims:
+    limit = float(rate.limit)
+    claim = order.claim(
+        {case: float(share) - limit for case, share in rate.by_case.items()}, rate.variant, -limit, 1 - limit
+    )
+    return _Claims([claim], [], "as judged") if rate.loops else _Claims([claim], [[claim]])

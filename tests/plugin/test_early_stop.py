@@ -1,0 +1,119 @@
+"""--potato-early-stop, through real runs."""
+
+import pytest
+from harness import comparable
+
+RECORD, EARLY = "--potato-experiment=d", "--potato-early-stop"
+# The first 90% of the cases are right, so that file order would mislead.
+SUITE = """
+@pytest.mark.parametrize("n", range(300))
+def test_case(potato_eval, n):
+    note(n)
+    is_right = n < int(os.environ.get("GOOD", 270))
+    time.sleep(float(os.environ.get("WAIT", 0)) * (1 if is_right else 3))
+    potato_eval.log_feedback("correct", is_right)
+    potato_eval.log_feedback("steps", n % 7)
+def test_plain(): note("plain")
+"""
+
+
+def gate(limit):
+    return f"{RECORD} --potato-threshold correct={limit}"
+
+
+@pytest.mark.parametrize(
+    "how",
+    ["", "-n 2", "--potato-concurrency 4", *(f"--potato-concurrency 4 --potato-threads {n}" for n in ("", "-n 2"))],
+)
+def test_a_run_stops_once_it_is_settled_and_a_resume_completes_it(project, how):
+    project.env = {"WAIT": "0.002"}
+    project.suite(SUITE).pytest(f"{gate(0.5)} {EARLY} {how}").expect(0, "PASSED, on a sample of", "weren't checked")
+    ran, sample = project.calls(), project.record()["metadata"]["sample"]
+    assert ("plain" in ran, sample) == (True, {"ran": len(ran) - 1, "of": 300})
+    assert sample["ran"] <= 160
+    project.pytest(f"{gate(0.5)} --potato-resume").expect(0, "300 passed")
+    assert (len(project.calls()), project.record()["aggregate_scores"]["correct"]) == (301, 0.9)
+
+
+def test_a_miss_stops_it_red_and_a_threshold_at_the_mean_gets_the_full_verdict(project):
+    project.suite(SUITE).pytest(f"{gate(0.9)} {EARLY}", GOOD=150).expect(1, "THRESHOLD FAILED", "FAILED, on a sample")
+    project.pytest(f"{gate(0.9)} {EARLY}").expect(0, "didn't stop early")
+    project.pytest(gate(0.9)).expect(0)
+    assert comparable(project.records()[1]) == comparable(project.records()[2])
+    project.pytest(f"{gate(0.901)} {EARLY}").expect(1, "THRESHOLD FAILED")
+
+
+def test_a_check_of_another_kind_lets_it_stop_red_but_not_green(project):
+    other = f"{EARLY} --potato-threshold 'steps>=1'"
+    project.suite(SUITE).pytest(f"{gate(0.5)} {other}").expect(0, "a sample can't settle steps", "300 passed")
+    done = project.pytest(f"{gate(0.5)} {other} --potato-report=r.xml", GOOD=0).expect(1, "on a sample", " open")
+    assert (done.out.count("THRESHOLD FAILED"), (project.path / "r.xml").read_text().count("<failure")) == (1, 1)
+
+
+def test_a_sample_is_never_a_baseline_and_settles_only_what_it_can(project):
+    project.suite(SUITE).pytest(f"{gate(0.5)} {EARLY} --potato-report=r.md --potato-report=r.html").expect(0)
+    assert all("on a sample of" in (project.path / name).read_text() for name in ("r.md", "r.html"))
+    project.pytest(f"{RECORD} --potato-baseline=latest").expect(4, "no baseline")
+    project.pytest("--potato-baseline=ci-0001").expect(4, "only a sample")
+    project.command("accept latest").expect(3, "only a sample")
+    project.command("list").expect(0, " of 300")
+    project.command("show latest --threshold correct=0.4").expect(0)
+    project.command("show latest --threshold correct=0.8").expect(1, "doesn't settle correct")
+
+
+@pytest.mark.parametrize(
+    ("check", "good", "code"),
+    [
+        ("--potato-no-regression correct", 100, 1),
+        ("--potato-threshold 'delta(correct)>=-0.2'", 270, 0),
+        ("--potato-threshold 'delta(correct)>=-10%'", 100, 1),
+    ],
+)
+def test_checks_against_a_baseline_are_settled(project, check, good, code):
+    project.suite(SUITE).pytest(RECORD).expect(0)
+    project.pytest(f"{RECORD} {EARLY} --potato-baseline=latest {check}", GOOD=good).expect(code, "on a sample")
+
+
+def test_variants_tags_trials_and_a_pass_rate_are_settled_together(project):
+    project.suite("""
+mark = pytest.mark.potato_eval
+@pytest.mark.parametrize("model", ["a", "b"])
+@pytest.mark.parametrize("n", [pytest.param(n, marks=mark(tags=["odd"] * (n % 2))) for n in range(200)])
+def test_case(potato_eval, model, n):
+    if n % 10 == 3: return potato_eval.not_applicable("correct")
+    potato_eval.log_feedback("correct", model != os.environ.get("BAD") or n % 2 == 0)
+    assert n % 20
+""")
+    options = (
+        f"{EARLY} --potato-by model --potato-repeat 2 --potato-min-pass-rate 0.5 --potato-threshold correct[odd]=0.5"
+    )
+    project.pytest(options).expect(0, "on a sample")
+    project.pytest(options, BAD="b").expect(1, "on a sample", "FAILED: correct[odd, model=b]")
+
+
+@pytest.mark.parametrize(
+    "call", ["rows(potato_eval)", "[potato_eval.subcase(n).log_feedback('correct', 0) for n in range(999)]"]
+)
+def test_a_loop_runs_whole_as_its_weight_is_unknown(project, call):
+    helper = "def rows(case):\n    for n in range(999): case.subcase(n).log_feedback('correct', 0)"
+    project.suite(f"{SUITE}{helper}\ndef test_loop(potato_eval): {call}")
+    project.pytest(f"{gate(0.5)} {EARLY}").expect(1, "THRESHOLD FAILED", "on a sample")
+
+
+def test_missing_scores_and_failures_are_red_as_ever(project):
+    project.suite(SUITE.replace("    note(n)", "    if n % 5 == 0: return"))
+    project.pytest(f"{gate(0.5)} {EARLY}").expect(1, "have no score")
+    project.pytest(f"{gate(0.4)} {EARLY} --potato-unscored=zero").expect(0, "on a sample")
+    project.suite(SUITE + "def test_other(): assert 0").pytest(f"{gate(0.5)} {EARLY}").expect(1, "1 test failed")
+
+
+def test_wide_fixtures_are_set_up_once_a_round(project):
+    fixture = "@pytest.fixture(scope='module', autouse=True)\ndef wide(): note('wide')\n"
+    project.suite(fixture + SUITE).suite(fixture + SUITE, "test_more.py").pytest(f"{gate(0.9)} {EARLY}").expect(0)
+    assert project.calls().count("wide") <= 12
+
+
+def test_where_it_cannot_stop_it_says_why(project):
+    project.suite(SUITE).pytest(EARLY).expect(0, "there is no gate to settle")
+    project.pytest(f"{gate(0.5)} {EARLY} -n 2 --dist loadfile").expect(0, "300 passed", "their order can't be random")
+    project.pytest(f"{gate(0.5)} {EARLY} --potato-shard=1/2").expect(4, "in one job")
