@@ -64,6 +64,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
         if launch.refuses(stop.code, "sys.exit()"):
             return pytest.ExitCode.TESTS_FAILED
         raise
+    except KeyboardInterrupt:  # as pytest cleans up, when it no longer catches one itself
+        if not launch.is_guarded:
+            raise
+        return pytest.ExitCode.INTERRUPTED
     finally:
         launch.release()
 

@@ -105,3 +105,8 @@ def test_a_forked_child_and_the_caller_of_pytest_main_exit_as_they_like(project)
     arguments = ["-p", "potato_xdist", "--potato-threshold=correct=0.9"]
     code = f"import os, pytest; pytest.main({arguments}); print(end='', flush=True); os._exit(0)"
     finish(project.spawn([sys.executable, "-c", code])).expect(0, "10 passed", "THRESHOLD FAILED")
+
+
+def test_ctrl_c_after_the_verdict_shows_no_traceback(project):
+    project.write("conftest.py", "def pytest_unconfigure(): raise KeyboardInterrupt")
+    project.suite(TEN).pytest().expect(2, "verdict: PASSED")

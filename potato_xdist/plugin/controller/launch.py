@@ -54,6 +54,10 @@ class Launch:
             self.start_marks += leave_start_mark(self._root, settings)
         return self
 
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self._guarded_pid)
+
     def guard_exit(self) -> None:
         """From now on, this process exits with 0 only if the run has passed."""
         if self._guarded_pid:
