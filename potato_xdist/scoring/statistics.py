@@ -1,7 +1,7 @@
 """Intervals, percentiles and paired tests. No result depends on the order of the values."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
@@ -41,7 +41,7 @@ def ceiling_of(*samples: Values) -> float | None:
 def mean_interval(values: Values, mean: float, ceiling: float | None, groups: Groups = None) -> list[float] | None:
     if not ceiling:
         values = one_for_each_group(values, mean, groups)
-        return t_interval(values, mean, _skewness(values, mean))
+        return t_interval(values, mean, _skewness(values, mean), _widening(groups))
     if is_binary(values) and not groups:
         return wilson_interval(values.count(1.0), len(values))
     # Agresti and Coull's, for any scores in a range: a few cases at each end stand for extremes not yet seen.
@@ -52,7 +52,7 @@ def change_interval(
     differences: Values, mean: float, ceiling: float | None, groups: Groups = None
 ) -> list[float] | None:
     if not ceiling:
-        return t_interval(one_for_each_group(differences, mean, groups), mean)
+        return t_interval(one_for_each_group(differences, mean, groups), mean, widening=_widening(groups))
     # Agresti and Min's, likewise: half a case for each of the four ways in which two extremes can pair.
     return _padded_interval(differences, mean, {-ceiling: 0.5, 0.0: 1.0, ceiling: 0.5}, groups)
 
@@ -70,18 +70,36 @@ def one_for_each_group(values: Sequence[Any], centre: float, groups: Groups) -> 
     return [centre + total * len(members) / len(values) for total in totals]
 
 
-def _worth_of_a_case(values: Values, mean: float, groups: Groups) -> float:
+def _usual_size(groups: Sequence[str]) -> float:
+    """Of the group that a case is in."""
+    return sum(size**2 for size in Counter(groups).values()) / len(groups)
+
+
+def _widening(groups: Groups) -> float:
+    """Groups of unequal sizes tell as much as fewer equal ones. Satterthwaite's rule says how many."""
+    sizes = Counter(groups or ()).values()
+    if len(sizes) < 2:
+        return 1.0
+    fewer = max(2, round(sum(size**2 for size in sizes) ** 2 / sum(size**4 for size in sizes)))
+    now, usual = (_t_critical(count - 1) * math.sqrt(count / (count - 1)) for count in (fewer, len(sizes)))
+    return now / usual
+
+
+def _worth_of_a_case(values: Values, mean: float, ceiling: float, groups: Groups) -> float:
     """In independent cases, as Korn and Graubard reckon it."""
     if not groups:
         return 1.0
-    grouped = one_for_each_group(values, mean, groups)
-    if len(grouped) < 2 or min(values) == max(values):
-        return len(grouped) / len(values)
-    between = standard_error(grouped, mean) * _t_critical(len(grouped) - 1) / Z
-    return min(1.0, standard_error(values, mean) / (between or _TINY)) ** 2
+    grouped, size = one_for_each_group(values, mean, groups), _usual_size(groups)
+    if len(grouped) < 2:
+        return 1 / size
+    between, within = (standard_error(each, mean) ** 2 * len(values) ** 2 for each in (grouped, values))
+    # A made-up group that fails as one: where failures are rare, those that were seen may all have come singly.
+    unseen = size * ceiling**2 / 2
+    allowance = (_t_critical(len(grouped) - 1) / Z) ** 2
+    return min(1.0, (within + unseen) / (between + size * unseen) / allowance)
 
 
-def t_interval(values: Values, mean: float, skewness: float = 0.0) -> list[float] | None:
+def t_interval(values: Values, mean: float, skewness: float = 0.0, widening: float = 1.0) -> list[float] | None:
     """Student's, with Willink's correction for skewed values, such as latencies. Equal values show no spread."""
     if min(values) == max(values):
         return None
@@ -89,7 +107,7 @@ def t_interval(values: Values, mean: float, skewness: float = 0.0) -> list[float
     ends = [critical, -critical]
     if abs(lean) > 1e-6:
         ends = [(math.cbrt(1 + 6 * lean * (end - lean)) - 1) / (2 * lean) for end in ends]
-    return [mean - end * standard_error(values, mean) for end in ends]
+    return [mean - end * widening * standard_error(values, mean) for end in ends]
 
 
 def _skewness(values: Values, mean: float) -> float:
@@ -100,7 +118,7 @@ def _skewness(values: Values, mean: float) -> float:
 
 def _padded_interval(values: Values, mean: float, padding: dict[float, float], groups: Groups) -> list[float]:
     """Wald's interval, with made-up cases added. `padding` has how many of each value, and spans the range."""
-    worth = _worth_of_a_case(values, mean, groups)
+    worth = _worth_of_a_case(values, mean, max(padding), groups)
     n = worth * len(values) + sum(padding.values())
     centre = (mean * worth * len(values) + sum(value * times for value, times in padding.items())) / n
     squares = worth * math.fsum((value - centre) ** 2 for value in values)
