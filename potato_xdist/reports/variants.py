@@ -30,18 +30,27 @@ def wide(variants: Variants) -> Rows:
 
 def narrow(variants: Variants) -> Iterator[Rows]:
     """For a terminal: a table for each key, and one for the costs. Each variant is a row."""
-    costs: list[VariantRow] = []
-    for row in variants["rows"]:
-        if row["key"] in _COSTS:
-            costs.append(row)
-            continue
-        cells = [
-            [name, *_mean(each), *_change(each)] for name, each in zip(names(variants), row["scores"], strict=True)
-        ]
-        yield [[f"{row['key']} by {parameter(variants)}", "value", "95% interval", "vs first", "95% interval"], *cells]
-    if costs:
-        columns = [[_COSTS[row["key"]], *(_mean(score)[0] for score in row["scores"])] for row in costs]
-        yield [*map(list, zip([f"usage by {parameter(variants)}", *names(variants)], *columns, strict=True))]
+    for row in scored(variants):
+        yield of_key(variants, row)
+    if rows := costs(variants):
+        yield rows
+
+
+def scored(variants: Variants) -> list[VariantRow]:
+    return [row for row in variants["rows"] if row["key"] not in _COSTS]
+
+
+def of_key(variants: Variants, row: VariantRow) -> Rows:
+    cells = [[name, *_mean(each), *_change(each)] for name, each in zip(names(variants), row["scores"], strict=True)]
+    return [[f"{row['key']} by {parameter(variants)}", "value", "95% interval", "vs first", "95% interval"], *cells]
+
+
+def costs(variants: Variants) -> Rows:
+    """No rows, unless calls were watched."""
+    rows = [row for row in variants["rows"] if row["key"] in _COSTS]
+    columns = [[_COSTS[row["key"]], *(_mean(score)[0] for score in row["scores"])] for row in rows]
+    first = [f"usage by {parameter(variants)}", *names(variants)]
+    return [*map(list, zip(first, *columns, strict=True))] if rows else []
 
 
 def _mean(score: VariantScore | None) -> tuple[str, str]:

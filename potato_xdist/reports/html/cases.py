@@ -20,7 +20,10 @@ def listed_cases(experiment: Experiment) -> tuple[list[Json], list[str]]:
     culprits = {culprit["id"]: rank for rank, culprit in enumerate(summary["culprits"])}
     keys_of: dict[str, set[str]] = defaultdict(set)
     urgent, others = _Shelf(summary["cases"]), _Shelf(summary["cases"])
+    kept = _inputs_to_keep(experiment)
     for seen, result in enumerate(experiment.results()):
+        if kept is not None and (result.input_id or result.id) not in kept:
+            continue
         scores, baseline = result.scores, result.baseline if summary["comparison"] else None
         keys_of[function_of(result.test)].update(scores)
         before = baseline.scores if baseline else {}
@@ -53,6 +56,19 @@ def listed_cases(experiment: Experiment) -> tuple[list[Json], list[str]]:
     return cases, omissions
 
 
+def _inputs_to_keep(experiment: Experiment) -> set[str] | None:
+    """With too many cases, the inputs whose variants are all listed."""
+    summary = experiment.summary
+    if not (variants := summary.get("variants")) or summary["cases"] <= MAX_CASES:
+        return None
+    culprits = {culprit["id"] for culprit in summary["culprits"]}
+    ranked = sorted(
+        (each.id not in culprits, each.outcome not in FAULTY and bool(each.scores), each.input_id or each.id)
+        for each in experiment.results()
+    )
+    return {*[*dict.fromkeys(name for *_, name in ranked)][: MAX_CASES // len(variants["names"])]}
+
+
 class _Shelf:
     """Cases that share one budget for their texts."""
 
@@ -77,6 +93,9 @@ class _Shelf:
             {
                 "id": result.id,
                 "test": result.test,
+                "row": result.input_id or result.id,
+                "variant": result.variant,
+                "classes": {key: [*pair] for key, pair in (result.predictions or {}).items()},
                 "outcome": result.outcome,
                 "tags": result.tags,
                 "duration": result.duration,

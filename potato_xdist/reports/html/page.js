@@ -1,9 +1,11 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const { keys, cases } = JSON.parse(byId("data").textContent);
+const { keys, cases, variants } = JSON.parse(byId("data").textContent);
 const PAGE = 50;
 const MAX_DIFF_CELLS = 4e6;
-const state = { flag: "", column: null, descending: false, limit: PAGE, shown: cases, step: null };
+const siblings = Map.groupBy(cases, (item) => item.row);
+const rows = [...siblings.values()].map(([first]) => first);
+const state = { flag: "", column: null, descending: false, limit: PAGE, shown: rows, step: null };
 
 // Users' text only ever enters the page as a text node.
 function element(tag, properties, ...children) {
@@ -23,7 +25,7 @@ function score(item, { key, lower }) {
   return element("span", { className }, `${number(before)} → ${number(now)}`);
 }
 
-const columns = [
+const plainColumns = [
   { name: "case", value: (item) => item.id, cell: (item) => element("th", { scope: "row" }, element("button", {}, item.id)) },
   { name: "outcome", value: (item) => item.outcome, cell: (item) => element("td", {}, pill(item.outcome)) },
   ...keys.slice(0, byId("list").dataset.columns).map((key) => ({
@@ -39,13 +41,33 @@ const columns = [
   },
 ];
 
-let ordered = cases;
+const listed = (scores) => Object.entries(scores).map(([key, value]) => `${key} ${number(value)}`).join(", ");
+const answer = (item) =>
+  item ? [pill(item.outcome), ` ${listed(item.scores)}`, element("p", { className: "muted" }, (item.texts.error ?? item.texts.outputs ?? "").slice(0, 200))] : [];
+const variantColumns = variants.map((name, index) => {
+  const of = (item) => siblings.get(item.row).find((each) => each.variant === name);
+  const cell = (item) => {
+    if (!item.variant) return index ? null : element("td", { className: "answer", colSpan: variants.length }, ...answer(item));
+    const onclick = (event) => (event.stopPropagation(), open(siblings.get(item.row), siblings.get(item.row).indexOf(of(item))));
+    return element("td", { className: "answer", onclick }, ...answer(of(item)));
+  };
+  return { name, value: (item) => Object.values(of(item)?.scores ?? {})[0], cell };
+});
+const inputColumn = { name: "input", value: (item) => item.row, cell: (item) => element("th", { scope: "row" }, element("button", {}, item.row)) };
+const columns = variants.length ? [inputColumn, ...variantColumns] : plainColumns;
+for (const items of siblings.values()) {
+  const stances = items.map((item) => JSON.stringify([item.outcome, item.classes, keys.map(({ key }) => key.startsWith("usage.") || own(item.scores, key))]));
+  if (new Set(stances).size > 1) items[0].flags.push("disagree");
+}
+const inRow = (item, test) => siblings.get(item.row).some(test);
+
+let ordered = rows;
 function sortBy(column) {
   state.descending = state.column === column && !state.descending;
   state.column = column;
   const sign = state.descending ? -1 : 1;
-  const missing = cases.filter((item) => column.value(item) === undefined);
-  const pairs = cases.map((item) => [column.value(item), item]).filter(([value]) => value !== undefined);
+  const missing = rows.filter((item) => column.value(item) === undefined);
+  const pairs = rows.map((item) => [column.value(item), item]).filter(([value]) => value !== undefined);
   pairs.sort(([a], [b]) => (a < b ? -sign : a > b ? sign : 0));
   ordered = pairs.map(([, item]) => item).concat(missing);
   for (const { header } of columns) header.removeAttribute("aria-sort");
@@ -58,7 +80,9 @@ function filter() {
   const matches = (item) => [item.id, ...item.tags, ...Object.values(item.texts)].some((text) => query.test(text));
   const tag = tags[byId("tag").selectedIndex - 1];
   state.shown = ordered.filter(
-    (item) => (!state.flag || item.flags.includes(state.flag)) && (tag === undefined || item.tags.includes(tag)) && matches(item),
+    (row) =>
+      inRow(row, (item) => !state.flag || item.flags.includes(state.flag)) &&
+      inRow(row, (item) => (tag === undefined || item.tags.includes(tag)) && matches(item)),
   );
   state.limit = PAGE;
   draw();
@@ -112,11 +136,11 @@ function open(list, index) {
   const { texts } = item;
   const scored = keys.filter(({ key }) => Object.hasOwn(item.scores, key));
   const [before, after] = texts.baseline === undefined ? [] : diff(texts.baseline, texts.outputs ?? "");
-  const listed = (scores) => Object.entries(scores).map(([key, value]) => `${key} ${number(value)}`).join(", ");
   const trials = item.trials.map(([trial, outcome, scores]) => [trial, pill(outcome), listed(scores), texts[`trial:${trial}`]]);
   const parts = [
     element("p", { className: "pills" }, pill(item.outcome), ...item.tags.map((tag) => pill(tag, "tag"))),
     scored.length ? table(["key", "score", "comment"], scored.map((key) => [key.key, score(item, key), texts[`comment:${key.key}`]])) : null,
+    ...Object.entries(item.classes).map(([key, [predicted, expected]]) => block(key, `predicted ${predicted}, expected ${expected}`)),
     block("Error", texts.error),
     block("Input", texts.inputs),
     before
@@ -134,8 +158,8 @@ for (const column of columns) {
   column.header = element("th", { scope: "col" }, element("button", { onclick: () => sortBy(column) }, column.name));
   byId("list").tHead.rows[0].append(column.header);
 }
-for (const flag of ["", "failed", "unscored", "regressed", "improved"]) {
-  const count = flag ? cases.filter((item) => item.flags.includes(flag)).length : cases.length;
+for (const flag of ["", "failed", "unscored", "regressed", "improved", ...(variants.length ? ["disagree"] : [])]) {
+  const count = flag ? rows.filter((row) => inRow(row, (item) => item.flags.includes(flag))).length : rows.length;
   const button = element("button", { disabled: !count }, `${flag || "all"} ${count.toLocaleString("en")}`);
   button.setAttribute("aria-pressed", !flag);
   button.onclick = () => {
