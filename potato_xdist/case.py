@@ -120,10 +120,20 @@ class EvalCase:
     def log_reference_outputs(self, reference_outputs: object) -> None:
         self._log_value("reference_outputs", reference_outputs)
 
-    def log_feedback(self, key: str, score: Any, *, comment: object = None, replace: bool = False) -> None:
-        """Score this case under `key`, with a bool or a finite number."""
+    def log_feedback(
+        self,
+        key: str,
+        score: Any,
+        *,
+        comment: object = None,
+        replace: bool = False,
+        lower_is_better: bool | None = None,
+    ) -> None:
+        """Score this case under `key`, with a bool or a finite number. `lower_is_better` gives the key's direction."""
         key = _name(key, "key")
-        self._log_score(key, as_score(key, score), comment, replace)
+        if not isinstance(lower_is_better, bool | None):
+            raise TypeError(f"lower_is_better is True or False, not {shorten(repr(lower_is_better), 80)}")
+        self._log_score(key, as_score(key, score), comment, replace, lower_is_better=lower_is_better)
 
     def log_prediction(
         self, key: str, predicted: object, expected: object, *, comment: object = None, replace: bool = False
@@ -135,7 +145,13 @@ class EvalCase:
             self._log_score(key, float(classes.predicted == classes.expected), comment, replace, classes)
 
     def _log_score(
-        self, key: str, number: float, comment: object, replace: bool, classes: Prediction | None = None
+        self,
+        key: str,
+        number: float,
+        comment: object,
+        replace: bool,
+        classes: Prediction | None = None,
+        lower_is_better: bool | None = None,
     ) -> None:
         note = None if comment is None else without_secrets(as_text(plain(comment)))
         with self._lock():
@@ -145,7 +161,7 @@ class EvalCase:
                     "or log each row of a loop on potato_eval.subcase(id)."
                 )
             self._attempt.use(self._log)
-            self._attempt.journal.add(self._log, Score(self._log.number, key, number, note, classes))
+            self._attempt.journal.add(self._log, Score(self._log.number, key, number, note, classes, lower_is_better))
 
     def not_applicable(self, key: str, reason: object = None) -> None:
         """Say that `key` doesn't apply to this case or its subcases, so that a gate misses no score here."""

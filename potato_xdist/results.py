@@ -1,7 +1,7 @@
 """What one eval case came to, as shards and records store it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,6 +22,10 @@ NULL = Raw(b"null")
 _NOT_LOADED = Raw(b"null")  # as a default it is left out of the JSON, while NULL is written
 _TRIAL_SUFFIX = re.compile(r"\[trial\d+\]$|-trial\d+(?=\]$)")
 _ROW_DIGEST = re.compile(r"-[0-9a-f]{10}(?=[\]-])")
+_ERROR_TYPE = re.compile(r"[A-Za-z_]\w{0,99}(?=: |$)")
+_MEASURE = re.compile(
+    r"(?<![a-z])(cost|price|usd|latency|duration|time|second|sec|ms|token|distance|loss|error)s?(?![a-z])"
+)
 
 
 class Variant(NamedTuple):
@@ -47,6 +51,9 @@ class Ending(NamedTuple):
     # Of a skipped or xfailed case, this is None only where a mark excuses it.
     error: str | None = None
     is_after_loop: bool = False  # it failed only once all of its subcases were done
+    place: str | None = None
+    traceback: str | None = None
+    reason: str | None = None  # of the mark that excuses it
 
 
 class Feedback(Struct, gc=False):
@@ -76,6 +83,10 @@ class Result(Struct, omit_defaults=True, gc=False):
     error: str | None
     scores: dict[str, float]
     feedback: list[Feedback] = field(name="results")
+    place: str | None = None  # of the error, in the project's code, as in tests/test_x.py:12
+    traceback: str | None = None
+    reason: str | None = None  # why a mark skipped or xfailed it; any other skip has its reason in `error`
+    lower_is_better: dict[str, bool] | None = None  # for the keys that were logged with a direction
     not_applicable: dict[str, str] | None = None  # the reason, by key
     parent: str | None = None  # of a subcase
     is_after_loop: bool = False
@@ -102,6 +113,9 @@ class Result(Struct, omit_defaults=True, gc=False):
             outcome=ending.outcome,
             duration=round(duration, 6),
             error=ending.error,
+            place=ending.place,
+            traceback=ending.traceback,
+            reason=ending.reason,
             scores={each.key: each.score for each in feedback},
             feedback=feedback,
             is_after_loop=ending.is_after_loop,
@@ -146,12 +160,40 @@ def without_row_digest(case: str) -> str:
     return _ROW_DIGEST.sub("", case)
 
 
+def error_type(outcome: str, error: str | None) -> str:
+    """The exception's class, or else the outcome. It holds none of the error's message, which may be private."""
+    return match[0] if (match := _ERROR_TYPE.match(error or "")) else outcome
+
+
+def looks_like_a_score(key: str, low: float, high: float) -> bool:
+    """Whether values in this range are marks from 0 to 1. A cost or a latency may lie there too."""
+    return low >= 0 and (high == 0 or 0.1 <= high <= 1) and not _MEASURE.search(key.lower())
+
+
+def worst_first(trials: Sequence[Result], lower_is_better: Mapping[str, bool] = {}) -> list[Result]:
+    """By outcome, and then by the keys of which it is known which way is better."""
+    merits = [0.0] * len(trials)
+    for key in sorted({key for trial in trials for key in trial.scores}):
+        values = [trial.scores[key] for trial in trials if key in trial.scores]
+        low, high = min(values), max(values)
+        logged = (trial.lower_is_better.get(key) for trial in trials if trial.lower_is_better)
+        is_lower = lower_is_better.get(key, next((each for each in logged if each is not None), None))
+        if is_lower is None and not looks_like_a_score(key, low, high):
+            continue
+        for index, trial in enumerate(trials):
+            if key in trial.scores:
+                share = (trial.scores[key] - low) / max(high - low, 1.0)
+                merits[index] += 1 + (1 - share if is_lower else share)
+    order = sorted(range(len(trials)), key=lambda index: (OUTCOMES.index(trials[index].outcome), merits[index]))
+    return [trials[index] for index in order]
+
+
 def combine_trials(trials: list[Result]) -> Result:
     """One result for a repeated case. It shows its worst trial, with the scores averaged over all of them."""
     if len(trials) == 1:
         return trials[0]
     trials.sort(key=lambda trial: trial.trial)
-    shown = min(trials, key=lambda trial: OUTCOMES.index(trial.outcome))
+    shown = worst_first(trials)[0]
     keys = dict.fromkeys(key for trial in trials for key in trial.scores)
     scores = {key: float(mean([trial.scores[key] for trial in trials if key in trial.scores])) for key in keys}
     comments = {each.key: each.comment for each in shown.feedback}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from potato_xdist.classes import Prediction
-from potato_xdist.results import FAULTY, OUTCOMES, Result
+from potato_xdist.results import FAULTY, OUTCOMES, Result, error_type
 from potato_xdist.sampling import Sampling
 from potato_xdist.usage import Spending
 
@@ -51,6 +51,7 @@ class Table:
         self.scores: dict[str, Column] = {}
         # These hold only the rows that they apply to.
         self.stopped: dict[int, bool] = {}  # did not pass, and no mark excuses it; true if after its subcases
+        self.errors: dict[int, tuple[str, str | None]] = {}  # the type and the place
         self.parents: dict[int, str] = {}
         self.not_applicable: dict[int, tuple[str, ...]] = {}
         self.groups: dict[int, str] = {}
@@ -58,6 +59,7 @@ class Table:
         self.inputs: dict[int, str] = {}  # what a variant's case shares with the others'
         self.predictions: dict[str, dict[int, Prediction]] = {}
         self.variant_names: dict[str, str] = {}  # each by itself, so that the rows share one copy
+        self.directions: dict[str, dict[bool, str]] = {}  # by key and `lower_is_better`: a case that logged it so
         self._shared: dict[Any, Any] = {}
 
     @classmethod
@@ -81,6 +83,12 @@ class Table:
             self.parents[row] = share(result.parent, result.parent)
         if result.outcome in FAULTY or (result.error and result.outcome != "not run"):
             self.stopped[row] = result.is_after_loop
+        if result.outcome in FAULTY:
+            error = (error_type(result.outcome, result.error), result.place)
+            self.errors[row] = share(("error", error), error)
+        for key, is_lower in result.lower_is_better.items() if result.lower_is_better else ():
+            cases = self.directions.setdefault(key, {})
+            cases[is_lower] = min(case, cases.get(is_lower, case))
         if result.not_applicable:
             keys = tuple(result.not_applicable)
             self.not_applicable[row] = share(keys, keys)
@@ -124,6 +132,7 @@ class Table:
 
         self.stopped, self.parents = renumbered(self.stopped), renumbered(self.parents)
         self.not_applicable, self.groups = renumbered(self.not_applicable), renumbered(self.groups)
+        self.errors = renumbered(self.errors)
         self.variants, self.inputs = renumbered(self.variants), renumbered(self.inputs)
         self.predictions = {key: left for key, cells in self.predictions.items() if (left := renumbered(cells))}
         old_scores, self.scores = self.scores, {}

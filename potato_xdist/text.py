@@ -38,5 +38,17 @@ def listing(names: Collection[str], limit: int = 10) -> str:
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
+def number(value: float | None, sign: str = "", digits: int = 3) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:{sign}.{digits}{'f' if not value or 1e-3 <= abs(value) < 1e12 else 'g'}}"
+
+
+def apart(first: float | None, second: float | None, sign: str = "") -> tuple[str, str]:
+    """Two numbers, with as many digits as it takes to tell them apart."""
+    shown = ((number(first, sign, digits), number(second, sign, digits)) for digits in range(3, 21))
+    return next((pair for pair in shown if pair[0] != pair[1]), (number(first, sign), number(second, sign)))
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -99,7 +99,8 @@ def compare(arguments: Namespace, given: Json) -> int:
                 raise UsageError("--no-regression and delta() compare two runs. Name two, or use thresholds.")
             records = [find(store, each) for each in (arguments.base, arguments.new, *arguments.more)]
             run = SideBySide(records)
-            summary = judge(run, gate if gate.has_checks else replace(gate, no_gate=True), scope="checks")
+            gate = gate if gate.has_checks else replace(gate, no_gate=True)
+            summary = judge(run, gate, None, "checks", [each.gate for each in reversed(records)])
             summary["rerun"], findings = None, run.findings
             head = records[-1].head | {"id": ", ".join(each.id for each in records), "metadata": {}}
             experiment = view.Experiment(head, summary, run.results)
@@ -140,7 +141,8 @@ def _judge_again(record: Record, reference: str, settings: Settings, scope: Scop
     called = record.id if reference == "latest" else reference
     baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes, called)
     pairing = baselines.pair(record) if baselines else None
-    summary = judge(record, settings.gate if is_gated else replace(settings.gate, no_gate=True), pairing, scope)
+    gate = settings.gate if is_gated else replace(settings.gate, no_gate=True)
+    summary = judge(record, gate, pairing, scope, [record.gate])
     return finalize.present(record, record.head, summary, pairing, open_store(settings.store, settings.storage))
 
 

@@ -1,15 +1,31 @@
 """What every report is made from, and the wording that they share."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from potato_xdist.results import Json, Result
-from potato_xdist.scoring.summary import CallTotals, Change, Check, Comparison, Summary, WorstCase
+from potato_xdist.results import FAULTY, Json, Result, error_type, looks_like_a_score
+from potato_xdist.scoring.summary import (
+    Better,
+    CallTotals,
+    Change,
+    Check,
+    Comparison,
+    ErrorGroup,
+    KeySummary,
+    Summary,
+    WorstCase,
+)
 from potato_xdist.scoring.verdict import fails_the_run
 from potato_xdist.table import RunData
+from potato_xdist.text import apart as apart
 from potato_xdist.text import counted
+from potato_xdist.text import number as number
+
+# What varies in a piece of advice that several checks give.
+_OCCASION = re.compile(r"^If [^,]*, |(?<=^Score them, call ).*?(?=, or set)")
 
 
 @dataclass
@@ -49,14 +65,19 @@ def labels(head: Json) -> str:
     return " ".join(f"{name}={value}" for name, value in head["metadata"].get("labels", {}).items())
 
 
-def number(value: float | None, sign: str = "") -> str:
-    if value is None:
-        return "n/a"
-    return f"{value:{sign}.3f}" if not value or 1e-3 <= abs(value) < 1e12 else f"{value:{sign}.3g}"
-
-
 def interval(bounds: Sequence[float] | None, sign: str = "") -> str:
-    return f"{number(bounds[0], sign)} to {number(bounds[1], sign)}" if bounds else "n/a"
+    return " to ".join(apart(bounds[0], bounds[1], sign)) if bounds else "n/a"
+
+
+def direction(key: KeySummary) -> Better:
+    """Which way is better. An older record says only where lower is."""
+    if "direction" in key:
+        return key["direction"]
+    if key["lower_is_better"]:
+        return "lower"
+    bars = key["histogram"]
+    is_tiny = key["mean"] > 0 and not key["is_binary"] and not any(bars["counts"][1:])
+    return "higher" if looks_like_a_score(key["key"], bars["low"], bars["high"]) and not is_tiny else None
 
 
 def tally(summary: Summary) -> str:
@@ -111,12 +132,24 @@ def status(check: Check, summary: Summary) -> str:
 
 
 def failures(summary: Summary) -> list[list[str]]:
-    """Each reason why the run is red: a headline, then any explanation."""
+    """Each reason why the run is red: a headline, then any explanation that no earlier one gave."""
+    found, said = [], set[str]()
+    for headline, *lines in (check["message"] for check in summary["checks"] if status(check, summary) == "FAILED"):
+        found.append([headline, *(line for line in lines if _OCCASION.sub("", line) not in said)])
+        said.update(_OCCASION.sub("", line) for line in lines)
     return [
-        *(check["message"] for check in summary["checks"] if status(check, summary) == "FAILED"),
+        *found,
         *(f"INCOMPLETE: {gap}".split("\n") for gap in summary["gaps"]),
         *(f"FAILED: {problem}".split("\n") for problem in summary["problems"]),
     ]
+
+
+def error_heading(group: ErrorGroup) -> str:
+    """Without the error's message, which may be private."""
+    others = f" and {counted(group['other_places'], 'other place')}" * bool(group["other_places"])
+    return f"{group['type']} in {counted(group['cases'], 'case')}" + f", at {group['place']}{others}" * bool(
+        group["place"]
+    )
 
 
 def notes(summary: Summary) -> list[str]:
@@ -149,11 +182,12 @@ def score_rows(summary: Summary) -> list[list[str]]:
     for check in left:
         has_zeros = check["name"] == check["key"] and not check["is_mean"] and check["actual"] is not None
         name = check["name"] + " (missing as 0)" * has_zeros
-        rows.append([name, check["shown"], "", "", check["requirement"], status(check, summary)])
+        is_p_value = check["requirement"].startswith("p ") and check["actual"] is not None
+        rows.append([name, "p = " * is_p_value + check["shown"], "", "", check["requirement"], status(check, summary)])
     return rows
 
 
-CHANGE_COLUMNS = ("key", "baseline", "change", "95% interval", "p", "regressed", "improved", "new", "gone")
+CHANGE_COLUMNS = ("key", "baseline", "change", "95% interval", "p", "regressed", "improved", "new", "gone", "unscored")
 
 
 def change_rows(comparison: Comparison) -> list[list[str]]:
@@ -162,13 +196,24 @@ def change_rows(comparison: Comparison) -> list[list[str]]:
 
 def _change_row(change: Change) -> list[str]:
     p_value = "n/a" if change["p_value"] is None else f"{change['p_value']:.4g}"
-    counts = (change["regressed"], change["improved"], change["new"], change["gone"])
+    counts = [change["regressed"], change["improved"], change["new"], change["gone"], change.get("unscored", 0)]
+    cells = [p_value, *map(str, counts)]
+    if not change.get("direction", "higher"):
+        cells[:3] = "n/a", f"{counts[0]} down", f"{counts[1]} up"
     shift = [number(change["change"], "+"), interval(change["interval"], "+")]
-    return [change["key"], number(change["before"]), *shift, p_value, *map(str, counts)]
+    return [change["key"], number(change["before"]), *shift, *cells]
 
 
 def reason(culprit: WorstCase) -> str:
     """What is wrong with a case, in a few words."""
     if culprit["reason"] == "regressed":
-        return f"{culprit['key']} went from {culprit['before']:g} to {culprit['score']:g}"
-    return f"{culprit['key']} = {culprit['score']:g}" if culprit["key"] else culprit["reason"]
+        before, now = f"{culprit['before']:g}", f"{culprit['score']:g}"
+        shown = (before, now) if before != now else apart(culprit["before"], culprit["score"])
+        return f"{culprit['key']} went from {' to '.join(shown)}"
+    if culprit["key"]:
+        return f"{culprit['key']} = {culprit['score']:g}"
+    outcome = culprit["reason"]
+    if outcome not in FAULTY:
+        return outcome
+    kind, place = error_type(outcome, culprit["error"]), culprit.get("place")
+    return outcome + f" with {kind}" * (kind != outcome) + f" at {place}" * bool(place)

@@ -10,6 +10,7 @@ from potato_xdist.scoring.confusion import Metric
 from potato_xdist.scoring.missing import MissingScores
 from potato_xdist.scoring.pairs import Pairs, pair
 from potato_xdist.scoring.samples import Sample, Scores
+from potato_xdist.settings import Gate
 from potato_xdist.table import RunData
 from potato_xdist.text import counted, listing
 
@@ -20,6 +21,7 @@ class Baseline(NamedTuple):
     remedy: str = ""  # how to make the run being judged the baseline
     notes: Sequence[str] = ()
     accepted: "Baseline | None" = None  # an older run, which keeps small drops from adding up
+    gate: Gate | None = None  # that it was judged by
 
 
 class Pairing:
@@ -44,8 +46,10 @@ class Pairing:
             if zeros:
                 old = old.with_zeros(MissingScores(self.baseline.run).find(key).cases)
             pairs = self._pairs[sample, zeros, metric] = pair(old, self._ids_here(old), sample, sample.ids, metric)
-            if tag is not None:  # a slice pairs by this run's tags, as an older run may have had none
-                pairs.gone = len(set(self._ids_here(self.scores.sample(key, tag))).difference(sample.ids))
+            if pairs.gone:  # a slice pairs by this run's tags, as an older run may have had none
+                lost = set(self._ids_here(old if tag is None else self.scores.sample(key, tag))).difference(sample.ids)
+                pairs.gone = len(lost.difference(self._run.table.ids)) if lost else 0
+                pairs.unscored = len(lost.difference(sample.scores.sample(key).ids)) - pairs.gone if lost else 0
         return self._pairs[sample, zeros, metric]
 
     def skipped_modules(self, key: str) -> list[str]:
@@ -61,8 +65,10 @@ class Pairing:
         changed, results = [*self._edited.values()], _Cursor(self._run.results())
         for old in self.baseline.run.results():
             new = old.inputs != NULL and results.find(old.id)
-            if new and new.inputs not in (NULL, old.inputs) and parsed(new.inputs) != parsed(old.inputs):
-                changed.append(new.id)
+            # Of the first trials, as a case shows its worst one, and trials may differ in their inputs.
+            was, now = old.each_trial[0].inputs, new.each_trial[0].inputs if new else NULL
+            if was != NULL and now not in (NULL, was) and parsed(now) != parsed(was):
+                changed.append(old.id)
         return sorted(changed)
 
     @property

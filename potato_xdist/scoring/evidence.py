@@ -16,7 +16,7 @@ from potato_xdist.text import counted, listing
 from potato_xdist.thresholds import USAGE_KEYS
 
 NO_CALL_SEEN = "no model call was seen. If another process or gRPC makes them, report each with potato_eval.log_usage."
-_NAMED = 5  # cases in a message
+_NAMED = 5  # reasons in a message
 
 
 class NoValueError(Exception):
@@ -54,11 +54,17 @@ class Evidence:
             self._missing[key, tag] = self.finder.find(key, tag, self.pairing.scored_ids(key) if self.pairing else ())
         return self._missing[key, tag]
 
+    def logged_as_lower(self, key: str) -> bool | None:
+        """The key's direction as this run logged it, or else the baseline. None if its cases disagree."""
+        ways = self.scores.table.directions.get(key) or (self.pairing and self.pairing.scores.table.directions.get(key))
+        return min(ways) if ways and len(ways) == 1 else None
+
     def subject(self, name: str, zero_is_worst: bool, is_count: bool = False) -> Subject:
         key, tag, metric = self.scores.resolve(name)
         sample, missing = self.scores.sample(key, tag), self.missing(key, tag)
         if key in USAGE_KEYS and self.spending.is_watched:
             return Subject(key, tag, sample, False, self._doubts_of_usage(key, missing))
+        zero_is_worst = zero_is_worst and (bool(metric) or not self.logged_as_lower(key))
         has_zeros = self.unscored == "zero" and zero_is_worst and not is_count and not metric
         objections = []
         unscored = f"{_cases(missing.cases)} no score for {key!r}"
@@ -163,7 +169,7 @@ def _cases(cases: list[str]) -> str:
 
 
 def _names(cases: list[str]) -> str:
-    return listing(sorted(set(cases)), _NAMED)
+    return listing(sorted(set(cases)), 3)
 
 
 def _suggest(name: str, known: Collection[str], what: str) -> str:

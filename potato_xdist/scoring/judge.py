@@ -8,19 +8,21 @@ from potato_xdist.results import FAULTY
 from potato_xdist.scoring import variants, worst_cases
 from potato_xdist.scoring.checks import check_pass_rate, check_threshold
 from potato_xdist.scoring.comparison import Pairing, no_shared_cases
+from potato_xdist.scoring.directions import contradictions, directions_of
+from potato_xdist.scoring.errors import group_errors
 from potato_xdist.scoring.evidence import NO_CALL_SEEN, Evidence
 from potato_xdist.scoring.keys import describe_key, disagreements
 from potato_xdist.scoring.predictions import describe_predictions
 from potato_xdist.scoring.regression import Judged, check_regressions
 from potato_xdist.scoring.samples import Scores
 from potato_xdist.scoring.settling import Standing, settle
-from potato_xdist.scoring.summary import CallTotals, Check, Comparison, ModelCalls, Sampled, Summary
+from potato_xdist.scoring.summary import Better, CallTotals, Check, Comparison, ModelCalls, Sampled, Summary
 from potato_xdist.scoring.verdict import decide
 from potato_xdist.scoring.worst_cases import Candidate
 from potato_xdist.settings import Gate
 from potato_xdist.table import RunData
 from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold
+from potato_xdist.thresholds import Direction, Threshold
 from potato_xdist.usage import Tally
 
 _SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", "not run")
@@ -29,11 +31,16 @@ _SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed
 Scope = Literal["run", "recorded run", "part", "checks"]
 
 
-def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope = "run") -> Summary:
+def judge(
+    run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope = "run", earlier_gates: Sequence[Gate] = ()
+) -> Summary:
+    """`earlier_gates`, by which a record was first judged, only tell which way is better."""
     evidence, findings = Evidence(run, gate.unscored, pairing), run.findings
     scores = evidence.scores
     rules = variants.Rules.of(Gate() if scope == "part" else gate, evidence)
-    lower_is_better = _keys_where_lower_is_better(scores, rules.thresholds, rules.directions)
+    of_baseline = [pairing.baseline.gate] if pairing and pairing.baseline.gate else []
+    directions = directions_of(evidence, [gate, *earlier_gates, *of_baseline])
+    lower_is_better = {key for key, direction in directions.items() if direction == "lower"}
 
     bounds = [check_threshold(each, evidence) for each in rules.thresholds]
     drops = check_regressions(rules.directions, evidence)
@@ -47,16 +54,18 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
         if check["key"] and not check["passed"]:
             candidates += worst_cases.unscored(evidence.missing(check["key"]), check["key"])
 
-    comparison = _compare(scores, pairing, drops, lower_is_better) if pairing else None
+    comparison = _compare(scores, pairing, drops, directions) if pairing else None
     if pairing and comparison and not candidates:
         for change in comparison["keys"]:
-            is_lower = scores.resolve(change["key"]).key in lower_is_better
-            candidates += worst_cases.regressed(scores, pairing, change["key"], is_lower)
+            if direction := change["direction"]:
+                candidates += worst_cases.regressed(scores, pairing, change["key"], direction == "lower")
 
     predictions = [*describe_predictions(evidence)]
     outcomes = Counter(scores.case_outcomes)
     problems = [] if scope == "checks" else [*findings.faults, *_case_problems(scores, outcomes, gate, scope)]
     notes = [*findings.notes, *dict.fromkeys(evidence.notes), *disagreements(scores)]
+    for message, is_relied_on in contradictions(evidence, rules.directions):
+        (problems if is_relied_on and not gate.no_gate else notes).append(message)
     spending = findings.spending
     notes += (f"some usage is unknown, as {why}" for why in spending.why_unknown[:5])
     if spending.is_watched and spending.is_empty and outcomes["passed"] + outcomes["failed"] and scope != "part":
@@ -74,7 +83,7 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
         model_calls=None
         if spending.is_empty
         else ModelCalls(made=_totals(spending.made), reused=_totals(spending.reused)),
-        keys=[describe_key(evidence, key, key in lower_is_better) for key in sorted(scores.table.scores)],
+        keys=[describe_key(evidence, key, directions[key]) for key in sorted(scores.table.scores)],
         variants=variants.side_by_side(evidence, lower_is_better),
         predictions=predictions,
         checks=checks,
@@ -83,6 +92,7 @@ def judge(run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope
         problems=problems,
         notes=notes,
         comparison=comparison,
+        errors=group_errors(run),
         culprits=chosen,
         rerun=rerun,
     )
@@ -118,17 +128,6 @@ def _totals(tally: Tally) -> CallTotals:
     return CallTotals(calls=tally.calls, tokens=tally.tokens, cost=tally.cost, unpriced=tally.unpriced)
 
 
-def _keys_where_lower_is_better(
-    scores: Scores, thresholds: Sequence[Threshold], directions: Sequence[Direction]
-) -> set[str]:
-    """A no-regression rule says so, or else bounds from above alone do."""
-    keys = {scores.resolve(each.subject).key for each in thresholds if each.is_upper and each.statistic != "count"}
-    keys -= {scores.resolve(each.subject).key for each in thresholds if not each.is_upper}
-    keys -= {scores.resolve(each.subject).key for each in directions}
-    keys.update(USAGE_KEYS)
-    return keys | {scores.resolve(each.subject).key for each in directions if each.lower_is_better}
-
-
 def _regressed(scores: Scores, directions: Sequence[Direction], rules: Sequence[Judged]) -> Iterator[Candidate]:
     for direction, rule in zip(directions, rules, strict=True):
         if rule.dropped_from:
@@ -146,10 +145,11 @@ def _beyond_bounds(evidence: Evidence, thresholds: Sequence[Threshold], checks: 
             yield from worst_cases.regressed(evidence.scores, evidence.pairing, each.subject, each.is_upper)
 
 
-def _compare(scores: Scores, pairing: Pairing, rules: Sequence[Judged], lower_is_better: set[str]) -> Comparison:
+def _compare(scores: Scores, pairing: Pairing, rules: Sequence[Judged], directions: dict[str, Better]) -> Comparison:
     changes = {rule.change["key"]: rule.change for rule in rules if rule.change}
     for key in (scores.table.scores.keys() | pairing.scores.table.scores.keys()) - changes.keys():
-        changes[key] = pairing.pairs(scores.sample(key)).describe(key, key in lower_is_better)
+        changes[key] = pairing.pairs(scores.sample(key)).describe(key, directions[key] == "lower")
+        changes[key]["direction"] = directions[key]
         changes[key]["caution"] = None  # nothing rests on this key's test
     return Comparison(
         baseline=pairing.baseline.name,
@@ -163,7 +163,7 @@ def _case_problems(scores: Scores, outcomes: Counter[str], gate: Gate, scope: Sc
     table = scores.table
     failed = sorted({table.ids[row] for row in table.stopped if table.outcomes[row] in FAULTY})
     if failed and not gate.min_pass_rate:
-        yield f"{counted(len(failed), 'eval case')} did not pass: {listing(failed)}"
+        yield f"{counted(len(failed), 'eval case')} did not pass: {listing(failed, 3)}"
     is_relied_on = scope == "recorded run" or (scope == "run" and gate.has_checks)
     if outcomes.keys() == {"skipped"} and is_relied_on and not gate.no_gate:
         yield "every eval case was skipped, so nothing was evaluated. Run pytest with -rs to see why."

@@ -1,14 +1,17 @@
 """Describes each key: its mean, its interval, its distribution and its tags."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from potato_xdist import exact
+from potato_xdist.results import looks_like_a_score
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.confusion import Metric
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.samples import Sample, Scores
-from potato_xdist.scoring.summary import Estimate, Histogram, KeySummary
+from potato_xdist.scoring.summary import Better, Estimate, Histogram, KeySummary, TagSummary
 from potato_xdist.text import counted, listing
 from potato_xdist.thresholds import USAGE_KEYS
 
@@ -16,10 +19,11 @@ MAX_TAGS = 100  # summarized for each key; a threshold may name any tag
 _BINS = 10
 
 
-def describe_key(evidence: Evidence, key: str, lower_is_better: bool) -> KeySummary:
+def describe_key(evidence: Evidence, key: str, direction: Better) -> KeySummary:
     sample, slices, missing = evidence.scores.sample(key), evidence.scores.slices(key), evidence.missing(key)
     is_binary = exact.is_binary(sample.values)
-    largest = sorted(slices, key=lambda tag: (-len(slices[tag].values), tag))[:MAX_TAGS]
+    changes = _changes_by_tag(evidence, sample, slices)
+    kept = _telling_tags(slices, changes, direction)
     unscored = {*missing.cases, *missing.loops, *missing.by_mark, *missing.not_applicable, *missing.not_run}
     return KeySummary(
         key=key,
@@ -28,10 +32,35 @@ def describe_key(evidence: Evidence, key: str, lower_is_better: bool) -> KeySumm
         excused_by_mark=len(set(missing.by_mark)),
         not_applicable=len(set(missing.not_applicable)),
         is_binary=is_binary,
-        lower_is_better=lower_is_better,
-        histogram=_histogram(sample.values, is_binary),
-        tags={tag: estimate(slices[tag]) for tag in sorted(largest)},
+        lower_is_better=direction == "lower",
+        direction=direction,
+        histogram=_histogram(key, sample.values, is_binary),
+        tags={tag: TagSummary(**estimate(slices[tag]), change=changes.get(tag)) for tag in sorted(kept)},
+        tags_left_out=len(slices) - len(kept),
     )
+
+
+def _changes_by_tag(evidence: Evidence, sample: Sample, slices: dict[str, Sample]) -> dict[str, float]:
+    if not slices or not evidence.pairing:
+        return {}
+    pairs = evidence.pairing.pairs(sample)
+    by_case = dict(zip(pairs.ids, pairs.differences, strict=True))
+    paired = ((tag, [by_case[case] for case in each.ids if case in by_case]) for tag, each in slices.items())
+    return {tag: math.fsum(changes) / len(changes) for tag, changes in paired if changes}
+
+
+def _telling_tags(slices: dict[str, Sample], changes: dict[str, float], direction: Better) -> list[str]:
+    """In turns: the worst means, the worst changes, and the largest tags. Without a direction, both ends."""
+    tags = sorted(slices, key=lambda tag: (-len(slices[tag].values), tag))
+    if len(tags) <= MAX_TAGS:
+        return tags
+    means = {tag: float(slices[tag].mean) for tag in tags}
+    orders = [
+        sorted(tags, key=lambda tag: figures.get(tag, 0.0), reverse=is_lower)
+        for figures in filter(None, (means, changes))
+        for is_lower in ([direction == "lower"] if direction else [False, True])
+    ]
+    return [*dict.fromkeys(chain.from_iterable(zip(*orders, tags, strict=True)))][:MAX_TAGS]
 
 
 def disagreements(scores: Scores) -> Iterator[str]:
@@ -44,7 +73,7 @@ def disagreements(scores: Scores) -> Iterator[str]:
         if len(set(sample.trial_values)) <= _BINS:
             cases.update(case for case, values in sample.trials.items() if len(set(values)) > 1)
     if cases:
-        yield f"trials disagree in {counted(len(cases), 'case')}: {listing(sorted(cases))}"
+        yield f"trials disagree in {counted(len(cases), 'case')}: {listing(sorted(cases), 3)}"
 
 
 def estimate(sample: Sample, metric: Metric | None = None) -> Estimate:
@@ -55,11 +84,11 @@ def estimate(sample: Sample, metric: Metric | None = None) -> Estimate:
     return Estimate(mean=mean, interval=interval, scored=len(sample.values))
 
 
-def _histogram(values: exact.Values, is_binary: bool) -> Histogram:
+def _histogram(key: str, values: exact.Values, is_binary: bool) -> Histogram:
     if is_binary:
         return Histogram(low=0.0, high=1.0, counts=[values.count(0.0), values.count(1.0)])
     low, high = float(min(values)), float(max(values))
-    if low >= 0 and high <= 1:
+    if looks_like_a_score(key, low, high):
         low, high = 0.0, 1.0
     width = high - low or 1.0
     bins = Counter(int((value - low) / width * _BINS) for value in values)

@@ -33,6 +33,7 @@ class Pairs:
         self.groups = new.scores.groups_of(self.ids)
         self.new = len(chosen) - len(self.ids)
         self.gone = len(earlier) - len(self.ids)
+        self.unscored = 0
 
     def _values_of(self, sample: Sample) -> Sequence[Any]:
         return sample.values
@@ -83,6 +84,8 @@ class Pairs:
             improved=sum(gain > 0 for gain in gains),
             new=self.new,
             gone=self.gone,
+            unscored=self.unscored,
+            direction="lower" if lower_is_better else "higher",
             caution=None,
         )
         if not n:
@@ -90,7 +93,9 @@ class Pairs:
         change["before"], change["after"] = map(float, self.means)
         change["change"], change["interval"] = float(self.delta), self.interval
         gains = statistics.one_for_each_group(gains, 0.0, self.groups)
-        change["p_value"] = statistics.drop_p_value(gains)
+        change["p_value"] = p_value = statistics.drop_p_value(gains)
+        if p_value <= statistics.ALPHA:  # the drop was large enough to see
+            return change
         is_binary = self._is_binary
         smallest = statistics.detectable_drop(gains, is_binary)
         if math.inf > smallest > USEFUL_DROP * (1 if is_binary else abs(self.means[0])):

@@ -8,6 +8,7 @@ from potato_xdist.scoring import statistics
 from potato_xdist.scoring.comparison import Pairing
 from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject
 from potato_xdist.scoring.summary import Change, Check
+from potato_xdist.text import apart
 from potato_xdist.thresholds import Direction
 
 
@@ -69,8 +70,9 @@ def _judge(rule: _Rule, tests: int) -> Judged:
     if drop:
         change, baseline = drop.change, drop.pairing.baseline
         since = "" if drop is rule.tests[0] else f" since the accepted run {baseline.name}"
+        before, after = apart(change["before"], change["after"])
         headline = (
-            f"went from {change['before']:.3f} to {change['after']:.3f}{since}: {change['regressed']} regressed, "
+            f"went from {before} to {after}{since}: {change['regressed']} regressed, "
             f"{change['improved']} improved, p = {shown}{f' (adjusted for {tests} tests)' * (tests > 1)}"
         )
         why = [f"If the drop is intended, {baseline.remedy}"]

@@ -5,6 +5,8 @@ from typing import Literal, NotRequired, TypedDict
 # "not gated" is a run that --potato-no-gate let through.
 Verdict = Literal["passed", "failed", "incomplete", "not gated"]
 
+Better = Literal["higher", "lower"] | None  # which way is better, if that is known
+
 
 class Estimate(TypedDict):
     mean: float
@@ -18,6 +20,10 @@ class Histogram(TypedDict):
     counts: list[int]
 
 
+class TagSummary(Estimate):
+    change: NotRequired[float | None]  # from the baseline, over the cases that both runs scored
+
+
 class KeySummary(Estimate):
     key: str
     expected: int  # the cases that might have had this score
@@ -25,8 +31,10 @@ class KeySummary(Estimate):
     not_applicable: int
     is_binary: bool
     lower_is_better: bool
+    direction: NotRequired[Better]
     histogram: Histogram
-    tags: dict[str, Estimate]
+    tags: dict[str, TagSummary]
+    tags_left_out: NotRequired[int]
 
 
 class Check(TypedDict):
@@ -54,6 +62,8 @@ class Change(TypedDict):
     improved: int
     new: int
     gone: int
+    unscored: NotRequired[int]  # cases that are still here, and have lost their score
+    direction: NotRequired[Better]  # if None, `regressed` went down and `improved` went up
     caution: str | None
 
 
@@ -71,9 +81,19 @@ class WorstCase(TypedDict):
     score: float | None
     before: float | None
     error: str | None
+    place: NotRequired[str | None]
     inputs: str
     outputs: str
     baseline_outputs: str | None
+
+
+class ErrorGroup(TypedDict):
+    type: str  # the exception's class, or else the outcome
+    cases: int
+    place: str | None  # the commonest
+    other_places: int
+    example: str  # a case that raised it there
+    error: str | None  # the example's
 
 
 class CallTotals(TypedDict):
@@ -143,5 +163,6 @@ class Summary(TypedDict):
     problems: list[str]  # why else it is red, beyond its checks
     notes: list[str]
     comparison: Comparison | None
+    errors: NotRequired[list[ErrorGroup]]
     culprits: list[WorstCase]
     rerun: str | None  # a command for the worst cases

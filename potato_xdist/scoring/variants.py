@@ -44,6 +44,9 @@ class Rules(NamedTuple):
     def of(cls, gate: Gate, evidence: Evidence) -> "Rules":
         rules = cls([], [], [*pass_rates(gate.min_pass_rate, evidence)] if gate.min_pass_rate else [], {})
         for rule in gate.rules:
+            named = evidence.scores.resolve(rule.subject)
+            if isinstance(rule, Direction) and not named.metric and evidence.logged_as_lower(named.key):
+                rule = rule._replace(lower_is_better=True)
             for subject in _subjects(rule.subject, evidence):
                 if isinstance(rule, Threshold):
                     before, _, after = rule.name.rpartition(rule.subject)

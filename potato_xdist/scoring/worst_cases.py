@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from potato_xdist.codec import as_text
@@ -27,6 +27,7 @@ class Candidate(NamedTuple):
     score: float | None = None
     before: float | None = None
     pairing: Pairing | None = None
+    lower_is_better: bool = False
 
 
 def failed(scores: Scores) -> Iterator[Candidate]:
@@ -47,7 +48,7 @@ def regressed(scores: Scores, pairing: Pairing, subject: str, lower_is_better: b
     ranked = zip(pairs.gains(lower_is_better), pairs.ids, pairs.after, pairs.before, strict=True)
     for gain, case, after, before in heapq.nsmallest(PER_REASON, ranked):
         if gain < 0:
-            yield Candidate(case, "regressed", key, float(after), float(before), pairing)
+            yield Candidate(case, "regressed", key, float(after), float(before), pairing, lower_is_better)
 
 
 def lowest(
@@ -60,15 +61,12 @@ def lowest(
     ranked = zip((sign * float(value) for value in values), sample.ids, strict=True)
     for value, case in heapq.nsmallest(PER_REASON, ranked):
         if limit is None or value < sign * limit:
-            yield Candidate(case, "worst", key, sign * value)
+            yield Candidate(case, "worst", key, sign * value, lower_is_better=lower_is_better)
 
 
 def describe(candidates: Sequence[Candidate], run: RunData) -> tuple[list[WorstCase], str | None]:
     """The first candidates with what they logged, and a command that runs them again."""
-    chosen: dict[str, Candidate] = {}
-    for each in candidates:
-        if len(chosen) < 3 * PER_REASON:
-            chosen.setdefault(each.id, each)
+    chosen = {each.id: each for each in _in_turns(candidates)[: 3 * PER_REASON]}
     results = {each.id: each for each in run.results(chosen)} if chosen else {}
     if not results:
         return [], None
@@ -83,14 +81,36 @@ def describe(candidates: Sequence[Candidate], run: RunData) -> tuple[list[WorstC
     return cases, command_line(["pytest", "--potato-no-gate", "--potato-no-sync", *repeat, *paths])
 
 
+def _in_turns(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Each case once, and the worst for each reason before the second worst for any."""
+    by_reason: dict[tuple[str, str | None], list[Candidate]] = {}
+    seen: set[str] = set()
+    # An error says more than a low score does.
+    for each in sorted(candidates, key=lambda each: each.reason not in ("crashed", "errored")):
+        if each.id not in seen:
+            seen.add(each.id)
+            by_reason.setdefault((each.reason, each.key), []).append(each)
+    return [*filter(None, chain.from_iterable(zip_longest(*by_reason.values())))]
+
+
+def _extreme_trial(result: Result, key: str | None, highest: bool) -> Result:
+    scored = [trial for trial in result.trials if key in trial.scores]
+    return (max if highest else min)(scored, key=lambda trial: trial.scores[key]) if key and scored else result
+
+
 def _worst_case(candidate: Candidate, result: Result, earlier: Result | None) -> WorstCase:
+    """It quotes the trial that scored worst, beside the baseline's best."""
+    stopped = next((trial for trial in (result, *result.trials) if trial.error), result)
+    result = _extreme_trial(result, candidate.key, highest=candidate.lower_is_better)
+    earlier = earlier and _extreme_trial(earlier, candidate.key, highest=not candidate.lower_is_better)
     return WorstCase(
         id=candidate.id,
         reason=candidate.reason,
         key=candidate.key,
         score=candidate.score,
         before=candidate.before,
-        error=next(filter(None, (trial.error for trial in (result, *result.trials))), None),
+        error=stopped.error,
+        place=stopped.place,
         inputs=_quote(result, "inputs"),
         outputs=_quote(result, "outputs"),
         baseline_outputs=_quote(earlier, "outputs") or None if earlier else None,

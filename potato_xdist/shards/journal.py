@@ -60,6 +60,7 @@ class Score(_Line, tag="score"):
     score: float
     comment: str | None
     prediction: Prediction | None = None
+    lower_is_better: bool | None = None
 
 
 class NotApplicable(_Line, tag="not_applicable"):
@@ -153,6 +154,9 @@ class CaseLog:
         result = Result.of(self.case, self.ending, feedback, duration)
         result.calls = calls or ()
         result.predictions = {key: each.prediction for key, each in self.feedback.items() if each.prediction} or None
+        result.lower_is_better = {
+            key: each.lower_is_better for key, each in self.feedback.items() if each.lower_is_better is not None
+        } or None
         spans, reasons, above = self.spans, self.not_applicable, self.parent
         result.parent = above.case.id if above else None
         while above:

@@ -28,6 +28,8 @@ class _Case(Struct, omit_defaults=True):
 def encode(head: Json, run: RunData) -> Iterator[bytes]:
     finder = MissingScores(run)
     missing = {key: Counter(finder.find(key).cases) for key in sorted(run.table.scores)}
+    if logged := {key: min(ways) for key, ways in sorted(run.table.directions.items()) if len(ways) == 1}:
+        head = head | {"lower_is_better": logged}
     yield msgspec.json.format(msgspec.json.encode({MARK: FORMAT, **head}), indent=2)[:-2] + b',\n  "cases": ['
     expected = {cell.expected for cells in run.table.predictions.values() for cell in cells.values()}
     separator = b"\n    "
@@ -53,10 +55,11 @@ def encode(head: Json, run: RunData) -> Iterator[bytes]:
 def decode(document: Json) -> list[Result]:
     cases = msgspec.convert(document["cases"], list[_Case])
     keys = {key for case in cases for key in case.scores}
-    return [_result(case, keys) for case in cases]
+    directions = msgspec.convert(document.get("lower_is_better", {}), dict[str, bool])
+    return [_result(case, keys, directions) for case in cases]
 
 
-def _result(case: _Case, keys: set[str]) -> Result:
+def _result(case: _Case, keys: set[str], directions: dict[str, bool]) -> Result:
     by_key = {key: scores if isinstance(scores, list) else [scores] for key, scores in case.scores.items()}
     test = f"{case.file}::{case.id}" if case.file else case.id
     trials, predictions = [], {key: iter(cells) for key, cells in case.predictions.items()}
@@ -68,6 +71,7 @@ def _result(case: _Case, keys: set[str]) -> Result:
         result.not_applicable = dict.fromkeys(keys - scores.keys(), "") or None
         scored = {key: next(predictions[key], None) for key in result.scores.keys() & predictions.keys()}
         result.predictions = {key: cell for key, cell in scored.items() if cell} or None
+        result.lower_is_better = directions or None
         result.load({})
         trials.append(result)
     return combine_trials(trials)

@@ -52,7 +52,7 @@ class Baselines:
         history = self._newest_first[self._newest_first.index(chosen) :][::-1]
         if len(history) > 1 and self._settings.gate.no_regression:
             anchor = Baseline(history[0].id, latest.FirstScores(history, run.table.ids), remedy)
-        return Pairing(run, Baseline(self._name(chosen), chosen, remedy, notes, anchor))
+        return Pairing(run, Baseline(self._name(chosen), chosen, remedy, notes, anchor, chosen.gate))
 
     def _named(self) -> Record:
         if is_path(self._reference) and not os.path.isfile(self._reference):

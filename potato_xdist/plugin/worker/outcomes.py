@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 
 from potato_xdist.plugin import pytest_compat
-from potato_xdist.plugin.worker import source
+from potato_xdist.plugin.worker import source, tracebacks
 from potato_xdist.redaction import redact
-from potato_xdist.results import Ending
+from potato_xdist.results import FAULTY, Ending
 
 _EXPLANATION = re.compile(r"(^|\n)assert .*", re.DOTALL)
 _EXCUSING_MARKS = frozenset({"skip", "skipif", "xfail"})
@@ -31,7 +31,7 @@ class Outcomes:
         else:
             outcome = "xfailed" if hasattr(report, "wasxfail") else "skipped"
             if self._is_excused(item, outcome, error, is_assertion):
-                return Ending(outcome)
+                return Ending(outcome, reason=redact(_reason(report)) or None)
         if not error:
             return Ending(outcome, redact(report.longreprtext) or outcome)
         return _ending(outcome, error, item, getattr(item, "funcargs", None) or {})
@@ -46,6 +46,12 @@ class Outcomes:
             return pytest_compat.is_raised_by_a_mark(error)
         is_named = any(mark.kwargs.get("raises") for mark in marks)
         return outcome == "xfailed" and (is_assertion or is_named)
+
+
+def _reason(report: pytest.TestReport) -> str:
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2].removeprefix("Skipped").removeprefix(": ")
+    return str(getattr(report, "wasxfail", "")).removeprefix("reason: ")
 
 
 def _excusing(marks: Iterable[pytest.Mark]) -> list[pytest.Mark]:
@@ -66,7 +72,11 @@ def of_body(item: pytest.Item, error: BaseException | None, fixtures: Mapping[st
 
 
 def _ending(outcome: str, error: BaseException, item: pytest.Item, fixtures: Mapping[str, Any]) -> Ending:
-    return Ending(outcome, _describe(error, item, fixtures), source.is_after_loop(error, item))
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    private = {name: value for name, value in fixtures.items() if name not in (*parameters, "potato_eval", "request")}
+    place, traceback = tracebacks.locate(error, item.config.rootpath)
+    traceback = redact(traceback, private) if traceback and outcome in FAULTY else None
+    return Ending(outcome, redact(_describe(error), private), source.is_after_loop(error, item), place, traceback)
 
 
 def _is_assertion(error: BaseException | None) -> bool:
@@ -77,7 +87,7 @@ def _is_assertion(error: BaseException | None) -> bool:
     return error is None or isinstance(error, AssertionError)
 
 
-def _describe(error: BaseException, item: pytest.Item, funcargs: Mapping[str, Any]) -> str:
+def _describe(error: BaseException) -> str:
     """The exception in a few lines, without the values that pytest's assertion rewriting would quote."""
     try:
         message = str(error)
@@ -87,7 +97,4 @@ def _describe(error: BaseException, item: pytest.Item, funcargs: Mapping[str, An
         statement = pytest.ExceptionInfo.from_exception(error).traceback[-1]
         line = str(statement.statement).strip() if statement.frame.code.fullsource else ""
         message = "\n".join(filter(None, [_EXPLANATION.sub("", message), line]))
-    values = getattr(getattr(item, "callspec", None), "params", {})
-    fixtures = {name: value for name, value in funcargs.items() if name not in values}
-    fixtures = {name: value for name, value in fixtures.items() if name not in ("potato_eval", "request")}
-    return redact(f"{type(error).__name__}: {message}" if message else type(error).__name__, fixtures)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
