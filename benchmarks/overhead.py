@@ -1,5 +1,7 @@
 """What the plugin adds to pytest's own time."""
 
+import csv
+import gzip
 import json
 import random
 from functools import partial
@@ -93,11 +95,53 @@ def edit_distance(folder, seed):
     yield f"{ours:.2f} s and {potato:.2f} s: {against('faster by', potato / ours, at_least=20)}"
 
 
-def collection(folder, seed):
-    """collecting 50,000 rows with @cases, against a plain parametrize with the plugin off"""
-    write_rows(folder, seed, 50_000, size=200)
-    plain = suite(folder, "plain", f"{ROWS}{EACH_ROW}def test_case(case): pass")
-    ours = suite(folder, "ours", "from potato_xdist import cases\n@cases('rows.jsonl')\ndef test_case(case): pass")
-    run = partial(Timed, folder=folder, expect="50000")
-    floor, cases = side_by_side(5, lambda: run(pytest(f"{plain} --co {OFF}")), lambda: run(pytest(f"{ours} --co")))
-    yield f"{cases:.2f} s and {floor:.2f} s: {against('ratio', cases / floor, at_most=1.2)}"
+# For each format, how a plain suite would read it.
+READERS = {
+    "jsonl": "import json\nROWS = [json.loads(line) for line in open(PATH)]",
+    "jsonl.gz": "import gzip, json\nROWS = [json.loads(line) for line in gzip.open(PATH, 'rt')]",
+    "json": "import json\nROWS = json.load(open(PATH))",
+    "csv": "import csv\nROWS = list(csv.DictReader(open(PATH, newline='')))",
+    "tsv": "import csv\nROWS = list(csv.DictReader(open(PATH, newline=''), delimiter='\\t'))",
+    "yaml": "import yaml\nROWS = yaml.load(open(PATH), yaml.CSafeLoader)",
+    "xlsx": "import openpyxl\nnames, *rest = openpyxl.load_workbook(PATH, read_only=True).active.values\n"
+    "ROWS = [dict(zip(names, row)) for row in rest]",
+    "folder": "import glob, json\nROWS = [json.load(open(path)) for path in sorted(glob.glob(PATH + '/*.json'))]",
+}
+
+
+def write_formats(folder):
+    """rows.jsonl in each other format."""
+    import openpyxl
+    import yaml
+
+    lines = (folder / "rows.jsonl").read_bytes()
+    rows = [json.loads(line) for line in lines.splitlines()]
+    table = [list(rows[0]), *(list(row.values()) for row in rows)]
+    (folder / "rows.jsonl.gz").write_bytes(gzip.compress(lines, 1))
+    (folder / "rows.json").write_text(json.dumps(rows))
+    (folder / "rows.yaml").write_text(yaml.dump(rows, Dumper=yaml.CSafeDumper))
+    for suffix, separator in (("csv", ","), ("tsv", "\t")):
+        with open(folder / f"rows.{suffix}", "w", newline="") as file:
+            csv.writer(file, delimiter=separator).writerows(table)
+    book = openpyxl.Workbook()
+    for row in table:
+        book.active.append(row)
+    book.save(folder / "rows.xlsx")
+    (folder / "rows.folder").mkdir(exist_ok=True)
+    for row in rows:
+        (folder / "rows.folder" / f"{row['id']}.json").write_text(json.dumps(row))
+
+
+def collection(folder, seed, count=50_000):
+    """collecting 50,000 rows of each format with @cases, against a plain parametrize with the plugin off"""
+    write_rows(folder, seed, count, size=200)
+    write_formats(folder)
+    run = partial(Timed, folder=folder, expect=str(count))
+    for format, reader in READERS.items():
+        name, path, test = format.replace(".", "_"), f"rows.{format}", "def test_case(case): pass"
+        plain = suite(folder, f"plain_{name}", f"import pytest\nPATH = {path!r}\n{reader}\n{EACH_ROW}{test}")
+        ours = suite(folder, f"ours_{name}", f"from potato_xdist import cases\n@cases({path!r})\n{test}")
+        floor, cases = side_by_side(
+            2, partial(run, pytest(f"{plain} --co {OFF}")), partial(run, pytest(f"{ours} --co"))
+        )
+        yield f"{format}: {cases:.2f} s and {floor:.2f} s: {against('ratio', cases / floor, at_most=1.2)}"

@@ -189,13 +189,16 @@ class EvalCase:
         else:
             attempt.add_call(call)
 
-    def evaluate(self, evaluator: Any, key: str | None = None) -> Any:
-        """Call an evaluator on what was logged, and log and return its score (a dict, if it gives a list)."""
-        return self._log_judgements(evaluators.call(evaluator, self._logged, key))
+    def evaluate(self, evaluator: Any, key: str | None = None, *, optional: bool = False) -> Any:
+        """Call an evaluator on what was logged, and log and return its score (a dict, if it gives a list).
 
-    async def aevaluate(self, evaluator: Any, key: str | None = None) -> Any:
+        With `optional`, a score of None means that its key is not applicable to this case.
+        """
+        return self._log_judgements(evaluators.call(evaluator, self._logged, key, optional))
+
+    async def aevaluate(self, evaluator: Any, key: str | None = None, *, optional: bool = False) -> Any:
         """Like `evaluate`. An evaluator that isn't async runs in a thread."""
-        return self._log_judgements(await evaluators.call_async(evaluator, self._logged, key))
+        return self._log_judgements(await evaluators.call_async(evaluator, self._logged, key, optional))
 
     def subcase(self, id: object, *, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
         """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
@@ -232,9 +235,14 @@ class EvalCase:
                 return orjson.loads(file.read_back(span.offset, span.size))
             return value
 
-    def _log_judgements(self, answer: evaluators.Answer) -> float | dict[str, float]:
+    def _log_judgements(self, answer: evaluators.Answer) -> Any:
         for key, score, comment in answer.judgements:
-            self.log_feedback(key, score, comment=comment)
+            if score is None:
+                self.not_applicable(key, comment)
+            else:
+                self.log_feedback(key, score, comment=comment)
+        if answer.error:
+            raise answer.error
         return {each.key: each.score for each in answer.judgements} if answer.is_list else answer.judgements[0].score
 
     def _log_value(self, name: str, value: object) -> None:

@@ -5,8 +5,9 @@ import hashlib
 import math
 import numbers
 import re
+import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
@@ -141,17 +142,32 @@ class _Copy:
 
     def compound(self, value: Any, depth: int) -> Any:
         if type(value) is dict or isinstance(value, Mapping):
-            return self.mapping(value, depth)
+            return self.mapping(value.items(), depth)
         if isinstance(value, list | tuple | deque):
             return self.items(value, depth)
+        if pandas := sys.modules.get("pandas"):
+            if isinstance(value, pandas.DataFrame | pandas.Series):
+                return self.table(value, depth)
+            if value is pandas.NA or value is pandas.NaT:
+                return None
         simpler = _simpler(value)
         if isinstance(simpler, dict):
-            return self.mapping(simpler, depth)
+            return self.mapping(simpler.items(), depth)
         return self.of(simpler, depth + 1)
 
-    def mapping(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+    def table(self, value: Any, depth: int) -> Any:
+        """A DataFrame's rows or a Series' values: a list, or a mapping if the index has labels."""
+        cells = value.astype(object).where(value.notna(), None)
+        if value.ndim == 2:
+            names = list(self.mapping(((name, None) for name in value.columns), depth))  # they may repeat
+            cells = (dict(zip(names, row, strict=False)) for row in cells.itertuples(index=False, name=None))
+        if value.index.dtype.kind == "i" and value.index.name is None:
+            return self.items(cells, depth)
+        return self.mapping(zip(map(str, value.index), cells, strict=False), depth)
+
+    def mapping(self, pairs: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
         copy = {}
-        for key, item in value.items():
+        for key, item in pairs:
             if self.room < 0:
                 copy["..."] = _TOO_BIG
                 break
@@ -186,7 +202,10 @@ def _simpler(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, Decimal | UUID | PurePath):
         return str(value)
-    if hasattr(kind, "model_dump"):  # pydantic, and so the OpenAI SDK
+    if hasattr(kind, "__pydantic_serializer__") and hasattr(kind, "model_dump"):
+        with suppress(TypeError):  # a subclass's own model_dump may take no options
+            return value.model_dump(warnings=False)  # the OpenAI SDK fills fields with other types than it declares
+    if hasattr(kind, "model_dump"):
         return value.model_dump()
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

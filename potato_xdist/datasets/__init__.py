@@ -4,16 +4,17 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from potato_xdist.codec import digest, plain
-from potato_xdist.datasets.files import read_file
+from potato_xdist.datasets import files
 from potato_xdist.datasets.rows import Row, column_name
 from potato_xdist.errors import UsageError
+from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.text import escape_surrogates, listing
 
 DEFAULT_ID = "id"
@@ -22,6 +23,7 @@ Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 _NOT_FOR_K = re.compile(r"[^\w.+:/-]+")  # what pytest's -k can't spell
 _TAG_SEPARATOR = re.compile(r"[,;|]")
 _LONGEST_ID = 100
+Columns = str | Sequence[str]  # one name stands for its cell, and a list for a dict of cells
 
 
 @dataclass
@@ -29,6 +31,22 @@ class Dataset:
     rows: list[Row]
     ids: list[str]
     notes: list[str]
+    inputs: Columns | None = None
+    reference: Columns | None = None
+
+    def logged(self, row: Row) -> tuple[Any, Any]:
+        """A row's inputs, and its reference or None."""
+        if self.inputs is None and self.reference is None:
+            return (row["inputs"], row["reference_outputs"]) if row.is_potato_example else (row, None)
+        if self.inputs is not None:
+            inputs = _pick(row, self.inputs)
+        elif row.is_potato_example:
+            inputs = row["inputs"]
+        else:
+            inputs = row.hiding([key for name in _as_list(self.reference) for key in _spellings(row, name)[:1]])
+        if self.reference is None:
+            return inputs, row["reference_outputs"] if row.is_potato_example else None
+        return inputs, _pick(row, self.reference)
 
     @cached_property
     def version(self) -> str:
@@ -36,18 +54,36 @@ class Dataset:
         return digest(sorted(map(_content_digest, self.rows)))
 
 
-def load(source: Rows, folder: Path, id: str | None, tags: Sequence[str], group: str | None = None) -> Dataset:
+def load(
+    source: Rows,
+    folder: Path,
+    id: str | None,
+    tags: Sequence[str],
+    group: str | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    inputs: Columns | None = None,
+    reference: Columns | None = None,
+) -> Dataset:
     """Raises UsageError, naming the file, the line and the remedy."""
     notes: list[str] = []
-    if isinstance(source, str | os.PathLike):
-        name, placed = os.fspath(source), read_file(folder / source, notes)
-    else:
-        name, placed = "the rows given to @cases", _from_mappings(source)
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    name = "the rows given to @cases" if path is None else path
+    is_many = path is not None and files.is_many(folder, path)
     try:
+        if columns is not None:
+            _check_columns(columns, path is not None and not is_many and files.is_table(Path(path)))
+        if path is None:
+            placed = _from_mappings(source)
+        else:
+            placed = files.read_many(folder, path, notes) if is_many else files.read_file(folder / path, columns, notes)
         places, rows = [], []
-        for place, row in placed:
-            places.append(place)
-            rows.append(row)
+        with without_cycle_collection():
+            for place, row in placed:
+                places.append(place)
+                rows.append(row)
+        if is_many and not rows:
+            raise UsageError("there is no JSON or YAML file. The path is relative to the test's file.")
         if not rows:
             raise UsageError("there are no rows. Add at least one case.")
         for column in tags:
@@ -56,14 +92,31 @@ def load(source: Rows, folder: Path, id: str | None, tags: Sequence[str], group:
         notes += _unify_tags(rows)
         for row, cell in zip(rows, _column(rows, group), strict=True) if group else ():
             row.group = None if cell is None else escape_surrogates(str(cell).strip()) or None
-        has_ids = id and (id != DEFAULT_ID or DEFAULT_ID in map(column_name, _columns(rows)))
-        ids = _given_ids(_column(rows, id), places, id) if id and has_ids else list(_content_ids(rows))
+        for column in [*_as_list(inputs), *_as_list(reference)]:
+            if not _spellings(_columns(rows), column):
+                raise _no_column(rows, column)
+        if is_many and id == DEFAULT_ID:
+            ids = _given_ids([*map(files.without_suffix, places)], places, id)
+        elif id and (id != DEFAULT_ID or _spellings(_columns(rows), id)):
+            ids = _given_ids(_column(rows, id), places, id)
+        else:
+            ids = list(_content_ids(rows))
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
-    return Dataset(rows, ids, [escape_surrogates(f"{name}: {note}") for note in notes])
+    return Dataset(rows, ids, [escape_surrogates(f"{name}: {note}") for note in notes], inputs, reference)
+
+
+def _check_columns(columns: Any, is_table: bool) -> None:
+    if not is_table:
+        raise UsageError("columns= is only for a CSV, TSV or xlsx file. Remove it.")
+    is_list = isinstance(columns, list | tuple) and columns
+    if not is_list or not all(isinstance(name, str) and name.strip() for name in columns):
+        raise UsageError('columns= takes a name for each column, as in columns=["question", "answer"].')
 
 
 def _from_mappings(source: Any) -> Iterator[tuple[str, Row]]:
+    if hasattr(source, "itertuples"):  # a DataFrame, whose members are its columns' names
+        source = source.to_dict("records")
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise UsageError(f"a {type(source).__name__} is neither a file's path nor an iterable of mappings.")
     for number, row in enumerate(source, 1):
@@ -76,23 +129,47 @@ def _columns(rows: list[Row]) -> list[str]:
     return sorted(map(str, set().union(*rows)))
 
 
+def _spellings(keys: Collection[Any], name: str) -> list[Any]:
+    return [name] if name in [*keys] else [key for key in keys if column_name(str(key)) == column_name(name)]
+
+
+def _as_list(columns: Columns | None) -> Sequence[str]:
+    return [columns] if isinstance(columns, str) else columns or ()
+
+
+def _pick(row: Row, columns: Columns) -> Any:
+    cells = {key: _or_none(row[key]) for name in _as_list(columns) for key in _spellings(row, name)[:1]}
+    return next(iter(cells.values()), None) if isinstance(columns, str) else cells or None
+
+
+def _or_none(cell: Any) -> Any:
+    """pandas writes a blank cell as NaN, NA or NaT."""
+    is_blank = cell != cell if isinstance(cell, float) else type(cell).__name__ in ("NAType", "NaTType")
+    return None if is_blank else cell
+
+
+def _no_column(rows: list[Row], name: str) -> UsageError:
+    return UsageError(f"there is no column {name!r}. The columns are: {listing(_columns(rows), 30)}.")
+
+
 def _column(rows: list[Row], name: str) -> list[Any]:
-    columns = _columns(rows)
-    if spellings := [name] if name in columns else [each for each in columns if column_name(each) == column_name(name)]:
-        return [dict.get(row, spellings[0]) for row in rows]
+    if spellings := _spellings(_columns(rows), name):
+        return [_or_none(dict.get(row, spellings[0])) for row in rows]
     nested: list[dict[str, Any]] = [
         row["metadata"] if row.is_potato_example and isinstance(row.get("metadata"), dict) else {} for row in rows
     ]
     if any(name in metadata for metadata in nested):
         return [metadata.get(name) for metadata in nested]
-    raise UsageError(f"there is no column {name!r}. The columns are: {listing(columns, 30)}.")
+    raise _no_column(rows, name)
 
 
 def _tags(cell: Any) -> Iterator[str]:
     if isinstance(cell, str):
         cell = _TAG_SEPARATOR.split(cell)
+    elif hasattr(cell, "tolist"):  # Parquet's lists reach pandas as arrays
+        cell = cell.tolist()
     tags = cell if isinstance(cell, list | tuple | set) else [cell]
-    return filter(None, (escape_surrogates(str(tag).strip()) for tag in tags if tag is not None))
+    return filter(None, (escape_surrogates(str(tag).strip()) for tag in tags if _or_none(tag) is not None))
 
 
 def _unify_tags(rows: list[Row]) -> list[str]:
@@ -112,7 +189,10 @@ def _given_ids(cells: list[Any], places: list[str], column: str) -> list[str]:
         if not text:
             raise UsageError(f"{place} has no {column!r}. Give it one, or pass id=None to name rows by their content.")
         if text in seen:
-            raise UsageError(f"{place} repeats the id {text[:_LONGEST_ID]!r} of {seen[text]}. Give each row its own.")
+            raise UsageError(
+                f"{place} repeats the id {text[:_LONGEST_ID]!r} of {seen[text]}. "
+                "Give each row its own, or pass id=None to name rows by their content."
+            )
         seen[text] = place
     spelled = [_NOT_FOR_K.sub("_", text)[:_LONGEST_ID] for text in seen]
     uses = Counter(spelled)
@@ -137,6 +217,6 @@ def _content_ids(rows: list[Row]) -> Iterator[str]:
 
 def _content_digest(row: Row) -> str:
     try:
-        return digest(row)
+        return digest(row.content())
     except TypeError:  # something that JSON can't hold
-        return digest(plain(row))
+        return digest(plain(row.content()))

@@ -1,6 +1,6 @@
 """What a test gets as its `case`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 from potato_xdist.text import listing
@@ -15,10 +15,16 @@ def column_name(header: str) -> str:
 class Row(dict[str, Any]):
     tags: Sequence[str] = ()
     group: str | None = None
+    hidden: Mapping[str, Any] = {}  # columns that only a lookup by name finds
 
     def __missing__(self, column: str) -> Any:
         __tracebackhide__ = True
+        if column in self.hidden:
+            return self.hidden[column]
         raise KeyError(f"there is no column {column!r}. The columns are: {listing([*map(str, self)], 30)}")
+
+    def get(self, column: str, default: Any = None, /) -> Any:
+        return self[column] if column in self or column in self.hidden else default
 
     @property
     def is_potato_example(self) -> bool:
@@ -29,19 +35,52 @@ class Row(dict[str, Any]):
         """A copy, so that one test's changes to its row reach no other model, trial or retry."""
         return type(self)(_copy(dict(self), {}))
 
+    def hiding(self, columns: Collection[str]) -> Self:
+        """A copy that doesn't show these columns when it is printed or put in a prompt."""
+        row = type(self)({column: cell for column, cell in self.items() if column not in columns})
+        row.hidden = type(self)({**self.hidden, **{column: self[column] for column in columns}})
+        return row
+
+    def content(self) -> dict[str, Any]:
+        """What ids and digests are made from."""
+        return self
+
 
 class TableRow(Row):
-    """Its keys are in lower case, and match whatever their letter case and outer spaces."""
+    """Its keys are spelled as in the header, and match whatever their letter case and outer spaces."""
+
+    def _spelling(self, column: Any) -> Any:
+        if not isinstance(column, str) or dict.__contains__(self, column):
+            return column
+        name = column_name(column)
+        return next((key for key in self if isinstance(key, str) and column_name(key) == name), column)
 
     def __missing__(self, column: str) -> Any:
         __tracebackhide__ = True
-        return self[column_name(column)] if column in self else super().__missing__(column)
+        return self[self._spelling(column)] if column in self else super().__missing__(column)
 
     def __contains__(self, column: object) -> bool:
-        return super().__contains__(column) or (isinstance(column, str) and super().__contains__(column_name(column)))
+        return super().__contains__(self._spelling(column))
 
-    def get(self, column: str, default: Any = None, /) -> Any:
-        return self[column] if column in self else default  # noqa: SIM401
+    def __setitem__(self, column: str, cell: Any) -> None:
+        super().__setitem__(self._spelling(column), cell)
+
+    def __delitem__(self, column: str) -> None:
+        super().__delitem__(self._spelling(column))
+
+    def pop(self, column: str, /, *default: Any) -> Any:
+        return super().pop(self._spelling(column), *default)
+
+    def setdefault(self, column: str, default: Any = None, /) -> Any:
+        return super().setdefault(self._spelling(column), default)
+
+    @property
+    def is_potato_example(self) -> bool:
+        return all(field in self for field in _POTATO_FIELDS)
+
+    def content(self) -> dict[str, Any]:
+        """In lower case, as ids in stored baselines were made."""
+        return dict(zip(map(column_name, self), self.values(), strict=True))
 
 
 def _copy(value: Any, copies: dict[int, Any]) -> Any:

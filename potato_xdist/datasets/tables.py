@@ -1,42 +1,47 @@
-"""CSV and TSV as people save them: finds the separator and the header, and refuses what it can't be sure of."""
+"""Tables as people save them: finds the separator and the header, and refuses what it can't be sure of."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from potato_xdist.datasets import limits
+from potato_xdist.datasets.headers import header_evidence
 from potato_xdist.datasets.rows import Row, TableRow, column_name
 from potato_xdist.errors import UsageError
+from potato_xdist.text import shorten
 
 _SEPARATORS = ",\t;|"
 _SAMPLE = 200  # rows that decide the separator
 _MAX_TITLE_ROWS = 10
 _ONE_WORD = re.compile(r"\s*[\w-]+\s*")
+_TOTAL = re.compile(
+    r"(grand |sub)?(totals?|totale|sum|summe|gesamt|average|mean|итого|合計|合计|总计)\s*:?", re.IGNORECASE
+)
 
 
-class _Reading:
-    """The file's rows that aren't blank, by one guess at its dialect."""
+class _Table:
+    """The rows that aren't blank."""
 
-    def __init__(self, text: str, separator: str, limit: int | None = None, **dialect: Any) -> None:
-        self.separator = separator
+    def __init__(self, separator: str = "") -> None:
+        self.separator = separator  # none in a workbook
         self.rows: list[list[str]] = []
         self.lines: list[int] = []  # where each row starts
         self.follows_a_blank: set[int] = set()
         self.error: str | None = None
-        reader = csv.reader(_lines(text), delimiter=separator, strict=True, **dialect)
-        line = 1
-        try:
-            for cells in islice(reader, limit):
-                if any(map(str.strip, cells)):
-                    self.lines.append(line)
-                    self.rows.append(cells)
-                else:
-                    self.follows_a_blank.add(len(self.rows))
-                line = reader.line_num + 1
-        except csv.Error as error:
-            self.error = f'line {line} has a broken quote ({error}). Close it, and write "" for a quote inside a cell.'
+
+    def add(self, line: int, cells: list[str]) -> None:
+        if any(map(str.strip, cells)):
+            self.lines.append(line)
+            self.rows.append(cells)
+        else:
+            self.follows_a_blank.add(len(self.rows))
+
+    def is_even(self, index: int) -> bool:
+        """Whether each row from `index` on is as wide as the first."""
+        return not self.error and len({*map(len, self.rows[index:])}) == 1
 
     def header_index(self) -> int | None:
         """The first row of several cells, unless a blank row parts it, as a title, from a wider one."""
@@ -82,6 +87,25 @@ class _Reading:
         return fitting, -index, width
 
 
+def _parse(text: str, separator: str, limit: int | None = None, **dialect: Any) -> _Table:
+    """The table by one guess at its dialect."""
+    table = _Table(separator)
+    reader = csv.reader(_lines(text), delimiter=separator, strict=True, **dialect)
+    line = 1
+    try:
+        for cells in islice(reader, limit):
+            table.add(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        table.error = f'line {line} has a broken quote ({error}). Close it, and write "" for a quote inside a cell.'
+    if table.error and separator != "\t" and '" ' in text:  # perhaps only a space after a closing quote
+        edge, lead = f"[^{separator}\n]", " *" if dialect.get("skipinitialspace") else ""
+        trimmed = re.sub(f'(?<!{edge})({lead}"[^"]*+(?:""[^"]*+)*+") *(?!{edge})', r"\1", text)
+        if trimmed != text:
+            return _parse(trimmed, separator, limit, **dialect)
+    return table
+
+
 def _lines(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
@@ -95,57 +119,137 @@ def _extent(cells: list[str]) -> int:
     return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
 
 
-def _locate(text: str) -> tuple[_Reading, int]:
+def _locate(text: str, notes: list[str]) -> tuple[_Table, int]:
     """The whole file by its likeliest dialect, and which row is its header."""
-    samples = [_Reading(text, separator, _SAMPLE) for separator in _SEPARATORS]
-    best = max(samples, key=_Reading.fit)
+    samples = [_parse(text, separator, _SAMPLE) for separator in _SEPARATORS]
+    best = max(samples, key=_Table.fit)
     index = best.header_index() if any(best.fit()) else None
     if index is None:
-        readings = (_Reading(text, separator) for separator in _SEPARATORS)
+        readings = (_parse(text, separator) for separator in _SEPARATORS)
         table = next((each for each in readings if all(_extent(row) == 1 for row in each.rows)), best)
-        return (table, table.lone_header_index()) if table is not best else (_Reading(text, ","), 0)
+        return (table, table.lone_header_index()) if table is not best else (_parse(text, ","), 0)
+    return _whole(text, best, index, notes), index
+
+
+def _whole(text: str, sample: _Table, index: int, notes: list[str]) -> _Table:
     # Typed by hand as "a, b": where the header has a space after each separator, it is part of the separator.
-    is_spaced = all(cell.startswith(" ") for cell in best.rows[index][1:] if cell)
-    table = _Reading(text, best.separator, skipinitialspace=is_spaced)
-    if table.error and best.separator == "\t":  # many TSV files don't quote at all
-        table = _Reading(text, "\t", quoting=csv.QUOTE_NONE)
-    return table, index
+    first = sample.rows[index] if sample.rows else []
+    is_spaced = len(first) > 1 and all(cell.startswith(" ") for cell in first[1:] if cell)
+    table = _parse(text, sample.separator, skipinitialspace=is_spaced)
+    if sample.separator != "\t" or '"' not in text:
+        return table
+    # Many TSV files don't quote at all. There, a cell that starts with a quote would swallow the rows below it.
+    unquoted = _parse(text, "\t", quoting=csv.QUOTE_NONE)
+    if table.error:
+        return unquoted
+    if len(first) > 1 and unquoted.is_even(index) and len(unquoted.rows[index]) == len(first):
+        if not table.is_even(index):
+            return unquoted
+        if len(unquoted.rows) > len(table.rows):
+            notes.append("each line is a whole row, so quotes were read as text. If a cell spans lines, use CSV")
+            return unquoted
+    return table
 
 
-def read_table(text: str, notes: list[str]) -> Iterator[tuple[str, Row]]:
+def _by_width(text: str, width: int, notes: list[str]) -> _Table:
+    """A table without a header, by the separator that gives its rows this many cells."""
+    samples = [_parse(text, separator, _SAMPLE) for separator in _SEPARATORS]
+    samples.append(_parse(text, "\t", _SAMPLE, quoting=csv.QUOTE_NONE))
+
+    def fit(sample: _Table) -> tuple[int, bool, tuple[int, int, int]]:
+        fitting = sum(_extent(row) <= width <= len(row) for row in sample.rows)
+        return fitting, width > 1 and sample.separator == "\t", sample.fit()  # a tab is the least likely to be text
+
+    return _whole(text, max(samples, key=fit), 0, notes)
+
+
+def read_table(text: str, columns: Sequence[str] | None, notes: list[str]) -> Iterator[tuple[str, Row]]:
     usual_limit = csv.field_size_limit(2**31 - 1)
     try:
-        table, index = _locate(text)
+        table, index = (_by_width(text, len(columns), notes), 0) if columns else _locate(text, notes)
     finally:
         csv.field_size_limit(usual_limit)
     if table.error:
         raise UsageError(table.error)
+    return _rows(table, index, columns, notes)
+
+
+def read_sheet(
+    cells: Iterable[list[str]], columns: Sequence[str] | None, notes: list[str]
+) -> Iterator[tuple[str, Row]]:
+    table = _Table()
+    for line, row in enumerate(cells, 1):
+        table.add(line, row[: _extent(row)])
+    # A sheet stores no empty cells at the end of a row, and its table may not start in column A.
+    margin = min((next(n for n, cell in enumerate(row) if cell.strip()) for row in table.rows), default=0)
+    width = max([*(len(row) - margin for row in table.rows), len(columns or ())])
+    limits.check_size(width * len(table.rows) * 8, "with its empty cells, the sheet")
+    table.rows = [row[margin:] + [""] * (width + margin - len(row)) for row in table.rows]
+    index = 0 if columns else table.lone_header_index() if width == 1 else table.header_index() or 0
+    return _rows(table, index, columns, notes)
+
+
+def _rows(table: _Table, index: int, columns: Sequence[str] | None, notes: list[str]) -> Iterator[tuple[str, Row]]:
     if not table.rows:
         return
-    header, header_line = table.rows[index], table.lines[index]
-    if index:
-        notes.append(f"the header is on line {header_line}, and what is above it was read as a title")
-    names = [*map(column_name, header[: _extent(header)])]
-    for name, times in Counter(filter(None, names)).items():
-        if times > 1:
-            raise UsageError(f"line {header_line} repeats the header {name!r}. Give each column its own.")
-    body = table.rows[index + 1 :]
-    for position, name in enumerate(names):
-        # pandas leaves the first header blank, over its row numbers.
-        if not name and any(cell.strip() for row in body for cell in row[position : position + 1]):
-            if position:
-                raise UsageError(f"line {header_line} has no header for column {position + 1}. Name that column.")
-            names[0] = "#"
-
-    for line, cells in zip(table.lines[index + 1 :], body, strict=True):
-        if len(cells) != len(names) and not _extent(cells) <= len(names) <= len(cells):
+    if columns:
+        header, start = list(columns), _first_data_row(table, columns, notes)
+        names, source = _names(header, [], "columns="), "columns="
+    else:
+        header, start, line = table.rows[index], index + 1, table.lines[index]
+        evidence = header_evidence(header, table.rows[start : start + _SAMPLE])
+        if evidence is not None and evidence <= 0:
             raise UsageError(
-                f"line {line} has {len(cells)} cells, but the header on line {header_line} has {len(names)}. "
+                f"line {line} looks like a case and not a header: {shorten(repr(header), 120)}. "
+                "Name the columns with columns=[...]. If it is the header, give its names there."
+            )
+        if index:
+            notes.append(f"the header is on line {line}, and what is above it was read as a title")
+        names, source = _names(header, table.rows[start:], f"line {line}"), f"the header on line {line}"
+
+    has_gaps = "" in names
+    for line, cells in zip(table.lines[start:], table.rows[start:], strict=True):
+        if len(cells) != len(names) and not _extent(cells) <= len(names) <= len(cells):
+            remedy = (
                 f"Add what is missing, quote any cell that holds {table.separator!r}, "
                 "and put a blank line after any title."
+            )
+            raise UsageError(
+                f"line {line} has {len(cells)} cells, but {source} has {len(names)}. "
+                + (remedy if table.separator and not columns else "Name each column.")
             )
         if cells == header:
             raise UsageError(f"line {line} repeats the header. Remove it.")
         row = TableRow(zip(names, cells, strict=False))
-        row.pop("", None)
+        if has_gaps:
+            del row[""]
         yield f"line {line}", row
+    if _TOTAL.fullmatch(label := next(filter(None, map(str.strip, table.rows[-1])))) and len(table.rows) > start + 1:
+        notes.append(f"line {table.lines[-1]} starts with {label!r}, and was read as a case. If it is none, remove it")
+
+
+def _first_data_row(table: _Table, columns: Sequence[str], notes: list[str]) -> int:
+    """With columns=, that is the first row, unless the file has this very header."""
+    wanted = [*map(column_name, columns)]
+    for index, row in enumerate(table.rows[: _MAX_TITLE_ROWS + 1]):
+        if [*map(column_name, row[: _extent(row)])] == wanted:
+            if index:
+                notes.append(f"the header is on line {table.lines[index]}, and what is above it was read as a title")
+            return index + 1
+    if (header_evidence(table.rows[0], table.rows[1:_SAMPLE]) or 0) > 1:
+        notes.append(f"line {table.lines[0]} looks like a header, but was read as a case. If it is one, drop columns=")
+    return 0
+
+
+def _names(header: list[str], body: list[list[str]], place: str) -> list[str]:
+    names = [cell.strip() for cell in header[: _extent(header)]]
+    for name, times in Counter(map(column_name, filter(None, names))).items():
+        if times > 1:
+            raise UsageError(f"{place} repeats the header {name!r}. Give each column its own.")
+    for position, name in enumerate(names):
+        # pandas leaves the first header blank, over its row numbers.
+        if not name and any(cell.strip() for row in body for cell in row[position : position + 1]):
+            if position:
+                raise UsageError(f"{place} has no header for column {position + 1}. Name that column.")
+            names[0] = "#"
+    return names

@@ -1,6 +1,6 @@
 """`@cases`: a test for each row of a dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -21,21 +21,29 @@ def cases(
     tags: str | Sequence[str] | None = None,
     *,
     group: str | None = None,
+    columns: Sequence[str] | None = None,
+    inputs: datasets.Columns | None = None,
+    reference: datasets.Columns | None = None,
 ) -> pytest.MarkDecorator:
     """Make a test an eval, with one `case` for each row.
 
-    `source` is a .jsonl, .json, .csv or .tsv file, relative to the test's file, or an iterable of mappings.
+    `source` is a JSONL, JSON, YAML, CSV, TSV or xlsx file, or a folder or glob with a file for each case, relative to
+    the test's file. Or it is an iterable of mappings.
     `id`, `tags` and `group` name columns. Without an id column, a row's id comes from its content.
+    `inputs` and `reference` name the column, or columns, to log as such.
+    `columns` names the columns of a table that has no header.
     """
     mark: pytest.MarkDecorator = getattr(pytest.mark, markers.NAME)
-    return mark(cases=Cases(source, id, [tags] if isinstance(tags, str) else tags or (), group))
+    tags = [tags] if isinstance(tags, str) else tags or ()
+    load = partial(datasets.load, source, id=id, tags=tags, group=group)
+    return mark(cases=Cases(partial(load, columns=columns, inputs=inputs, reference=reference)))
 
 
 class Cases:
     """A dataset that is read when its first test is collected, and only then."""
 
-    def __init__(self, source: datasets.Rows, id: str | None, tags: Sequence[str], group: str | None) -> None:
-        self._load = partial(datasets.load, source, id=id, tags=tags, group=group)
+    def __init__(self, load: Callable[[Path], datasets.Dataset]) -> None:
+        self._load = load
         self._loaded: dict[Path, datasets.Dataset] = {}
 
     def dataset(self, test_file: Path) -> datasets.Dataset:

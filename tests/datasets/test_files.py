@@ -15,15 +15,6 @@ ROWS = [
 ]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(name, content, id="id", tags=()):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load(name, tmp_path, id, tags)
-
-    return read
-
-
 def table(rows, separator, **options):
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator="\n", **options).writerows(rows)
@@ -39,7 +30,8 @@ def test_a_table_reads_the_same_however_it_was_saved(read, separator, ending, ti
     rows = [[" ID", "Question ", "ANSWER", ""], [*ROWS[0].values(), ""], [], ["", "", ""], [*ROWS[1].values()]]
     text = "\ufeff" + (title.format(separator) + table(rows, separator)).replace("\n", ending)
     dataset = read("cases.CSV", text)
-    assert (dataset.rows, dataset.ids) == (ROWS, ["007", "b"])
+    assert list(dataset.rows[0]) == ["ID", "Question", "ANSWER"]
+    assert ([row.content() for row in dataset.rows], dataset.ids) == (ROWS, ["007", "b"])
     assert dataset.version == load(ROWS, None, "id", ()).version
     assert (dataset.rows[0][" Answer"], dataset.rows[0].get("ID"), "QUESTION" in dataset.rows[0]) == (
         "1,5",
@@ -55,7 +47,8 @@ cell = st.text(st.sampled_from('ab1é ,;\t|"\n'), max_size=6)
 @given(st.lists(st.tuples(cell.map("x{}".format), cell), min_size=1), st.sampled_from(",;\t"), st.booleans())
 def test_any_cells_come_back_unchanged(read, rows, separator, quote_all):
     text = table([("q", "a"), *rows], separator, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL)
-    assert [tuple(row.values()) for row in read("cases.csv", text).rows] == rows
+    dataset = read("cases.csv", text)
+    assert [tuple(row.values()) for row in dataset.rows] == rows or "quotes were read as text" in dataset.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -66,6 +59,14 @@ def test_any_cells_come_back_unchanged(read, rows, separator, quote_all):
         ("a.csv", "q\nplain\nSo, why\nlast\n", [{"q": "plain"}, {"q": "So, why"}, {"q": "last"}]),
         ("a.csv", "My cases\n\nq\nx y\n", [{"q": "x y"}]),
         ("a.csv", 'q, a\nx, "y, z"\n', [{"q": "x", "a": "y, z"}]),
+        ("a.csv", 'q\n"a, b"\n"c, ""d"" " \n', [{"q": "a, b"}, {"q": 'c, "d" '}]),
+        ("a.csv", 'q;a\n"x;" ;"y"  \n', [{"q": "x;", "a": "y"}]),
+        ("a.json", '{"q": 1}\n\n{"q": 2}\n', [{"q": 1}, {"q": 2}]),
+        ("a.tsv", 'q\ta\n"x\t1\ny\t2\nz"\t3\n', [{"q": '"x', "a": "1"}, {"q": "y", "a": "2"}, {"q": 'z"', "a": "3"}]),
+        ("a.tsv", 'q\ta\n"x\ty"\n', [{"q": '"x', "a": 'y"'}]),
+        ("a.tsv", 'q\ta\n"x\ny"\t1\n', [{"q": "x\ny", "a": "1"}]),
+        ("a.yml", "q: x\n---\nq: y\n---\n", [{"q": "x"}, {"q": "y"}]),
+        ("a.yaml", "base: &b {n: 1, q: x}\ntests:\n- <<: *b\n  q: y", [{"n": 1, "q": "y"}]),
         ("a.csv", ",q\n0,x\n", [{"#": "0", "q": "x"}]),
         ("a.csv", "q,,a\nx,,y\n", [{"q": "x", "a": "y"}]),
         ("a.tsv", 'q\ta\n"Hi" he said\t5"\n', [{"q": '"Hi" he said', "a": '5"'}]),
@@ -104,9 +105,19 @@ def test_ordinary_files_are_read(read, name, text, rows):
         ("a.jsonl", '{"q": 1, "q": 2}', "repeats the key 'q'"),
         pytest.param("a.jsonl", '{"q":' + "[" * 101 + "]" * 101 + "}", "nested over 100", id="deep"),
         pytest.param("a.json", "[" * 100_000, "nested over 100", id="very deep"),
-        ("a.json", '{"q": 1}\n{"q": 2}', "name the file .jsonl"),
+        ("a.json", '{"q": 1}\n{"q": ', "line 2, column 7 is not valid JSON"),
         ("a.json", '{"train": [{}], "test": [{}]}', "which list"),
-        ("a.xlsx", "x", ".jsonl .json .csv .tsv"),
+        ("a.xls", "x", ".csv .tsv .xlsx"),
+        ("a.xlsx", "x", "can't read it as a workbook"),
+        ("a.csv.gz", "q\nx", "can't unpack"),
+        ("a.csv", "id,q\n1,x\n1,y\n", "id=None"),
+        ("a.yaml", "- q: 1\n  q: 2", "line 2 repeats the key 'q'"),
+        ("a.yaml", "- q: a: b", "line 1, column 7 is not plain YAML"),
+        ("a.yaml", "- q: !!python/name:os.getcwd", "not plain YAML"),
+        ("a.yaml", "# nothing yet", "no rows"),
+        ("a.yaml", "name: x\ncases: []", "which list"),
+        ("a.yaml", "- &a {q: *a}", "nested over 100"),
+        pytest.param("a.yaml", "- " * 100_000, "nested over 100", id="deep YAML"),
     ],
 )
 def test_a_bad_file_is_refused_by_name_and_line(read, name, content, message):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from potato_xdist.case import Attempt, EvalCase
+from potato_xdist.datasets import Dataset
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers
@@ -101,7 +102,8 @@ class Recorder:
                 if self._calls:
                     self._calls.begin_case(item, attempt)
                 if item in self.selection.rows:
-                    _hand_over(self.selection.rows[item], item, self._attempts[item].handle)
+                    dataset = self.selection.arguments[item]["cases"].dataset(item.path)
+                    _hand_over(dataset, self.selection.rows[item], item, self._attempts[item].handle)
             return self._attempts[item]
 
     def _add_shared_call(self, call: Call) -> None:
@@ -203,12 +205,13 @@ class Recorder:
         self._channel.tell(Gap(escape_surrogates(str(error))))
 
 
-def _hand_over(row: Row, item: pytest.Item, handle: EvalCase) -> None:
+def _hand_over(dataset: Dataset, row: Row, item: pytest.Item, handle: EvalCase) -> None:
     """Give a test its own copy of its row, and log that until the test logs something else."""
     row = parameters(item)["case"] = row.fresh()
-    handle.log_inputs(row["inputs"] if row.is_potato_example else row)
-    if row.is_potato_example and row["reference_outputs"] is not None:
-        handle.log_reference_outputs(row["reference_outputs"])
+    inputs, reference = dataset.logged(row)
+    handle.log_inputs(inputs)
+    if reference is not None:
+        handle.log_reference_outputs(reference)
 
 
 def _offer_to_unittest(item: Any, handle: EvalCase) -> None:

@@ -3,31 +3,13 @@ import collections
 import functools
 import json
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
 from potato_xdist import EvaluatorError
-from potato_xdist.case import Attempt
 from potato_xdist.codec import snapshot
-from potato_xdist.results import CaseKey
-from potato_xdist.shards.entries import Head, RunIdentity
-from potato_xdist.shards.files import Shard, ShardWriter
-from potato_xdist.shards.journal import Journal
-
-
-@pytest.fixture
-def case(tmp_path):
-    head = Head(job="j", role="main", run=RunIdentity("local", "", None, "ci", 1), part=1, attempt=1)
-    writer = ShardWriter(tmp_path / "shard.jsonl", head)
-    handle = Attempt(Journal(writer), CaseKey("t", "t")).handle
-    handle.log_inputs("question")
-    handle.log_outputs("kitten")
-    handle.log_reference_outputs("kitty")
-    handle.stored = lambda: {
-        each["key"]: (each["score"], each["comment"]) for each in Shard.open(writer.path).entries("score")
-    }
-    yield handle
-    writer.close()
+from potato_xdist.datasets.rows import TableRow
 
 
 def test_plain_functions_get_the_values_that_they_name(case):
@@ -123,7 +105,7 @@ async def is_async(outputs):
         (lambda outputs: None, "returned no score"),
         (lambda outputs: [], "returned no score"),
         (lambda outputs: {"key": "k", "score": None, "comment": "refused"}, "returned no score: refused"),
-        (lambda outputs: [{"key": "k", "score": 1}, {"key": "j", "score": "good"}], "'j' is 'good'"),
+        (lambda outputs: [{"key": "j", "score": "good"}], "'j' is 'good'"),
         (lambda outputs: {"key": "k", "score": 0, "error": "timed out"}, "timed out"),
         (lambda answer: 1, "takes 'answer'"),
         (lambda outputs: 1, "pass key="),
@@ -154,3 +136,97 @@ def test_sdk_responses_are_logged_as_structured_json():
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "hi"}}
     response = ChatCompletion(id="1", created=0, model="m", object="chat.completion", choices=[choice])
     assert json.loads(snapshot([response]))[0]["choices"][0]["message"]["content"] == "hi"
+
+
+def test_a_parsed_completion_is_logged_without_a_warning(recwarn):
+    from openai.lib._parsing import parse_chat_completion
+    from openai.types.chat import ChatCompletion
+    from pydantic import BaseModel
+
+    class City(BaseModel):
+        name: str
+
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": '{"name": "Oslo"}'}}
+    response = ChatCompletion(id="1", created=0, model="m", object="chat.completion", choices=[choice])
+    parsed = parse_chat_completion(response_format=City, input_tools=[], chat_completion=response)
+    recwarn.clear()
+    assert json.loads(snapshot(parsed))["choices"][0]["message"]["parsed"] == {"name": "Oslo"}
+    assert not recwarn.list
+
+
+@pytest.mark.parametrize("reference", ["4", 4, 4.0, {"sum": "4"}, ["4"]])
+def test_a_judge_is_not_shown_the_reference_in_its_inputs(case, reference):
+    case.log_inputs(TableRow(a="0", b="4", Answer="4 "))
+    case.log_reference_outputs(reference)
+    case.evaluate(lambda inputs: {"score": inputs["answer"] == "4 ", "comment": f"{inputs}"}, key="judge")
+    assert case.stored() == {"judge": (1, "{'a': '0', 'b': '4'}")}
+
+
+def test_bound_arguments_are_kept(case):
+    from autoevals import ExactMatch
+
+    def judge(inputs, output, **rest):
+        return {"score": 1, "comment": f"{inputs} {rest}"}
+
+    case.evaluate(functools.partial(judge, inputs="mine", input="too"))
+    assert case.stored() == {"judge": (1, "mine {'input': 'too'}")}
+    assert case.evaluate(ExactMatch.partial(expected="kitten")()) == 1
+
+
+def same(one, other):
+    return one == other
+
+
+def prompt(outputs, reference):
+    return outputs if reference is None else f"{outputs} {reference}"
+
+
+def test_a_missing_reference_is_an_error_only_where_it_is_needed(blank):
+    import autoevals
+    from openevals.llm import create_llm_as_judge
+
+    def compares(outputs, reference=None):
+        return same(outputs, reference)
+
+    def copes(outputs, reference=None):
+        return len(prompt(outputs, reference))
+
+    blank.log_outputs("{}")
+    for needy in (
+        compares,
+        lambda output, expected=None: output == expected,
+        autoevals.ExactMatch(),
+        autoevals.Factuality(),
+    ):
+        with pytest.raises(EvaluatorError, match="log_reference_outputs"):
+            blank.evaluate(needy, key="k")
+    assert blank.evaluate(copes) == 2
+    assert blank.evaluate(autoevals.ValidJSON()) == 1
+
+    message = SimpleNamespace(content='{"score": true, "reasoning": "fine"}')
+    completions = SimpleNamespace(create=lambda **request: SimpleNamespace(choices=[SimpleNamespace(message=message)]))
+    client = SimpleNamespace(chat=SimpleNamespace(completions=completions))
+    assert blank.evaluate(create_llm_as_judge(prompt="Is {outputs} short?", judge=client, model="m")) == 1
+    with pytest.raises(EvaluatorError, match="reference_outputs"):
+        blank.evaluate(create_llm_as_judge(prompt="{outputs} {reference_outputs}", judge=client, model="m"), key="k")
+
+
+def test_one_missing_score_in_a_list_loses_no_other(case):
+    with pytest.raises(EvaluatorError, match="'j:1' may not apply, pass optional=True"):
+        case.evaluate(lambda outputs: [1, None, 0], key="j")
+    assert case.stored() == {"j:0": (1, None), "j:2": (0, None)}
+    assert case.evaluate(lambda outputs: [None, 1], key="o", optional=True) == {"o:0": None, "o:1": 1}
+    for broken in ({"score": None, "error": "timed out"}, {"scor": 1}):
+        with pytest.raises(EvaluatorError):
+            case.evaluate(lambda outputs, answer=broken: answer, key="b", optional=True)
+
+
+def test_an_optional_score_is_not_missed_by_the_gate(project):
+    project.suite("""
+    @pytest.mark.parametrize("score", [1, None])
+    def test_it(potato_eval, score):
+        potato_eval.log_outputs(score)
+        potato_eval.evaluate(lambda outputs: outputs, key="k", optional="STRICT" not in os.environ)
+    """)
+    project.pytest("--potato-threshold k=1").expect(0)
+    project.pytest("--potato-threshold k=1", STRICT=1).expect(1, "returned no score")

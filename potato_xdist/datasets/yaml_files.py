@@ -1,0 +1,87 @@
+"""YAML, loaded safely, where only what JSON would write as a number, a bool or null is one."""
+
+import re
+from typing import Any, ClassVar
+
+import yaml
+
+from potato_xdist.codec import MAX_DEPTH
+from potato_xdist.datasets import limits
+from potato_xdist.errors import UsageError
+
+_TAG = "tag:yaml.org,2002:"
+_NODE_SIZE = 32  # charged for each value, so that aliases of empty lists are bounded too
+_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(_SafeLoader):  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {}  # PyYAML's own read no as False, 007 as 7, 12:30 as 750
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.depth = self.size = 0
+        self.has_anchors = "&" in text and "*" in text
+        self.checked: set[yaml.Node] = set()
+
+    # Called around each node while parsing. The C parser would overflow its stack on deep nesting.
+    def descend_resolver(self, parent: Any, index: Any) -> None:
+        self.depth += 1
+        if self.depth > MAX_DEPTH + 1:
+            raise RecursionError
+
+    def ascend_resolver(self) -> None:
+        self.depth -= 1
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        if self.has_anchors:
+            self.size += _expanded(node, {})[0]
+            limits.check_size(self.size, "with its aliases expanded, the file")
+        return super().construct_document(node)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Refuse a repeated key, before `<<` adds the keys that may be overridden."""
+        if node not in self.checked:
+            if self.has_anchors:
+                self.checked.add(node)
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode) and key.tag != f"{_TAG}merge":
+                    if key.value in seen:
+                        raise UsageError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}. Remove one.")
+                    seen.add(key.value)
+        super().flatten_mapping(node)
+
+
+for _name, _pattern, _starts in [
+    ("null", "~|null|Null|NULL|", ["~", "n", "N", ""]),
+    ("bool", "true|True|TRUE|false|False|FALSE", "tTfF"),
+    ("int", "0|-?[1-9][0-9]*", "-0123456789"),
+    ("float", r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)|-?\.inf|\.nan", "-.0123456789"),
+    ("merge", "<<", "<"),
+]:
+    _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), list(_starts))
+
+
+def _expanded(node: yaml.Node, known: dict[yaml.Node, tuple[int, int]]) -> tuple[int, int]:
+    """Its size and depth with each alias written out. One that holds itself ends in RecursionError."""
+    if isinstance(node, yaml.ScalarNode):
+        return _NODE_SIZE + len(node.value), 0
+    if node not in known:
+        members = node.value if isinstance(node, yaml.SequenceNode) else [each for pair in node.value for each in pair]
+        sizes, depths = zip((_NODE_SIZE, 0), *(_expanded(member, known) for member in members), strict=True)
+        if max(depths) >= MAX_DEPTH:
+            raise RecursionError
+        known[node] = sum(sizes), max(depths) + 1
+    return known[node]
+
+
+def documents(text: str) -> list[Any]:
+    try:
+        return [each for each in yaml.load_all(text, _Loader) if each is not None]
+    except RecursionError:
+        raise UsageError(f"the data is nested over {MAX_DEPTH} deep. Flatten it.") from None
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:  # the last three: `!!int x` and its like
+        mark = getattr(error, "problem_mark", None)
+        place = f"line {mark.line + 1}, column {mark.column + 1}" if mark else "the file"
+        problem = getattr(error, "problem", None) or error
+        raise UsageError(f"{place} is not plain YAML ({problem}). Fix it, or put the value in quotes.") from None
