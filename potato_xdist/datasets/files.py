@@ -1,7 +1,9 @@
 """Reads a dataset's file, or its folder of files, into rows, each with its place."""
 
+import glob
 import gzip
 import json
+import os
 import re
 import zlib
 from collections import Counter
@@ -65,17 +67,14 @@ def read_many(folder: Path, source: str, notes: list[str]) -> Placed:
     parts = Path(source).parts
     fixed = len(parts) if (folder / source).is_dir() else next(n for n, p in enumerate(parts) if _WILDCARD.search(p))
     root, pattern = folder.joinpath(*parts[:fixed]), "/".join(parts[fixed:]) or "**"
-    try:
-        found = [*root.glob(f"{pattern}/*" if pattern.rpartition("/")[2] == "**" else pattern)]
-    except ValueError as error:
-        raise UsageError(f"{error}. Write it like cases/**/*.yaml.") from None
-    others, start = [], len(root.parts)
-    for place, path in sorted(("/".join(path.parts[start:]), path) for path in found):
-        if place.startswith(".") or "/." in place or path.is_dir():
+    others, has_cases = [], False
+    # Plain strings, as making a Path costs more than reading a small file.
+    for place in sorted({each.replace(os.sep, "/") for each in glob.iglob(pattern, root_dir=root, recursive=True)}):
+        path = f"{root}/{place}"
+        if (suffix := _suffix(place)) not in _DOCUMENTS:
+            others += [] if os.path.isdir(path) else [place]
             continue
-        if (suffix := _suffix(path)) not in _DOCUMENTS:
-            others.append(place)
-            continue
+        has_cases = True
         try:
             documents = [_json(_text(path), 1, "Fix it.")] if suffix == ".json" else _yaml(_text(path))
         except UsageError as error:
@@ -83,7 +82,7 @@ def read_many(folder: Path, source: str, notes: list[str]) -> Placed:
         if len(documents) != 1 or not isinstance(documents[0], dict):
             raise UsageError(f"{place} is not one case. Put one object in each file, or give @cases this file alone.")
         yield place, Row(documents[0])
-    if others and len(others) == sum(not path.is_dir() for path in found):
+    if others and not has_cases:
         raise UsageError(f"only JSON and YAML files can each be a case, and these are not: {listing(others, 5)}.")
     if others:
         notes.append(f"these are not JSON or YAML files, and were not read: {listing(others, 5)}")
@@ -93,8 +92,8 @@ def without_suffix(place: str) -> str:
     return re.sub(r"\.\w+(\.gz)?$", "", place, flags=re.IGNORECASE)
 
 
-def _suffix(path: Path) -> str:
-    return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).suffix.lower()
+def _suffix(path: Path | str) -> str:
+    return os.path.splitext(str(path).lower().removesuffix(".gz"))[1]
 
 
 @contextmanager
@@ -105,17 +104,18 @@ def _extra(name: str) -> Iterator[None]:
         raise UsageError(f'reading it needs {error.name}. Run: pip install "potato-xdist[{name}]"') from None
 
 
-def _bytes(path: Path) -> bytes:
+def _bytes(path: Path | str) -> bytes:
     try:
-        limits.check_size(path.stat().st_size)
-        data = path.read_bytes()
+        limits.check_size(os.path.getsize(path))
+        with open(path, "rb", buffering=0) as packed:
+            data = packed.read()
     except OSError as error:
         raise UsageError(f"can't read {path}: {error.strerror}. The path is relative to the test's file.") from None
     if data.startswith(b"version https://git-lfs."):
         raise UsageError(
             "this is a Git LFS pointer, and not the data. Run `git lfs pull`, or check out with lfs: true."
         )
-    if path.suffix.lower() != ".gz":
+    if not str(path).lower().endswith(".gz"):
         return data
     unpacked = bytearray()
     try:
@@ -128,7 +128,7 @@ def _bytes(path: Path) -> bytes:
     return bytes(unpacked)
 
 
-def _text(path: Path) -> str:
+def _text(path: Path | str) -> str:
     try:
         text = _bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:

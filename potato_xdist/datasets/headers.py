@@ -48,11 +48,15 @@ def _vote(cell: str, column: list[str]) -> int:
         return _SURE
     if all(map(_NUMBER.fullmatch, column)):
         return 1
-    if len(cell) == 1 and all(len(each) == 1 and each.isupper() == cell.isupper() for each in column):
-        return -1
+    if all(len(each) == 1 for each in column):
+        return -1 if len(cell) == 1 and cell.isupper() == column[0].isupper() else int(len(column) > 2)
+    if cell in ("A", "B", "C", "D"):  # above the choices of a question
+        return 1
     sentences = sum(map(_is_a_sentence, column))
+    if sentences == len(column) and len(cell) * 2 < min(map(len, column)) and not cell.endswith(_SENTENCE_ENDS):
+        return 1
     if not _is_a_sentence(cell):
-        return int(sentences == len(column) and len(cell) * 2 < min(map(len, column)))
+        return 0
     if not sentences:
         return 1
     # A survey's question above its answers, or a long name above whole sentences.

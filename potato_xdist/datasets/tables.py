@@ -156,9 +156,11 @@ def _by_width(text: str, width: int, notes: list[str]) -> _Table:
     samples = [_parse(text, separator, _SAMPLE) for separator in _SEPARATORS]
     samples.append(_parse(text, "\t", _SAMPLE, quoting=csv.QUOTE_NONE))
 
-    def fit(sample: _Table) -> tuple[int, bool, tuple[int, int, int]]:
+    def fit(sample: _Table) -> tuple[float, bool, bool, int, tuple[int, int, int]]:
         fitting = sum(_extent(row) <= width <= len(row) for row in sample.rows)
-        return fitting, width > 1 and sample.separator == "\t", sample.fit()  # a tab is the least likely to be text
+        is_tab = width > 1 and sample.separator == "\t"  # the least likely to be part of a text
+        stray_quotes = sum(cell.count('"') for row in sample.rows for cell in row)
+        return fitting / (len(sample.rows) or 1), not sample.error, is_tab, -stray_quotes, sample.fit()
 
     return _whole(text, max(samples, key=fit), 0, notes)
 

@@ -84,6 +84,11 @@ def test_an_odd_header_is_still_a_header(read, text):
     assert len(read("a.csv", text).rows) == 2
 
 
+def test_columns_find_the_separator_of_cells_that_span_lines(read):
+    rows = read("a.csv", 'x;"a, b\nc, d\ne, f"\n', columns=["q", "a"]).rows
+    assert rows == [{"q": "x", "a": "a, b\nc, d\ne, f"}]
+
+
 def test_columns_never_make_a_header_a_case_in_silence(read):
     assert read("a.csv", "0,1\n5,6\n", columns=["0", "1"]).rows == [{"0": "5", "1": "6"}]
     assert "looks like a header" in read("a.csv", "question,answer\nx,y\n", columns=["q", "a"]).notes[0]
