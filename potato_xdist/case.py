@@ -75,7 +75,8 @@ class Attempt:
 
     def write_ending(self, ending: Ending, duration: float) -> None:
         """It may be written again, if pytest's verdict adds to that of the test's body."""
-        if self.caller:
+        if self.caller and self.watcher:
+            self.watcher.overlapping.discard(self.caller)
             self.caller.finish()
             if refusal := self.caller.refusal:  # whatever the test made of it
                 ending = Ending("not run" if isinstance(refusal, BudgetSpent) else "errored", redact(str(refusal)))

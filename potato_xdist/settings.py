@@ -98,7 +98,10 @@ class Settings:
 
     @property
     def labels(self) -> dict[str, str]:
-        return {name.strip(): value.strip() for name, _, value in (each.partition("=") for each in self.label)}
+        from potato_xdist.redaction import without_secrets
+
+        given = (without_secrets(each).partition("=") for each in self.label)
+        return {name.strip(): value.strip() for name, _, value in given}
 
     @property
     def wants_a_run(self) -> bool:

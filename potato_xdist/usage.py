@@ -9,6 +9,8 @@ from msgspec import Struct
 from potato_xdist import exact
 from potato_xdist.thresholds import USAGE_KEYS
 
+TIMED_OUT = "a call timed out or was cancelled, and may still be charged for"
+
 
 class Call(Struct, omit_defaults=True, gc=False):
     """The figures of one answered call, and none of its text. What is unknown is None, never 0."""
@@ -20,6 +22,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     seconds: float
     is_reused: bool = False
     why_unknown: str | None = None
+    is_anyones: bool = False  # it is counted elsewhere, and may or may not be this case's
 
     @property
     def tokens(self) -> int | None:
@@ -37,7 +40,7 @@ def scores_of(calls: Sequence[Call], shared_by: int = 1) -> dict[str, float]:
     return {
         key: float(exact.total([float(each or 0) for each in values]) / shared_by)
         for key, values in zip(USAGE_KEYS, figures, strict=True)
-        if None not in values
+        if None not in values and not any(each.is_anyones for each in calls)
     }
 
 
@@ -66,7 +69,8 @@ class Spending:
     why_unknown: list[str] = field(default_factory=list)
 
     def add(self, call: Call) -> None:
-        (self.reused if call.is_reused else self.made).add(call)
+        if not call.is_anyones:
+            (self.reused if call.is_reused else self.made).add(call)
         if call.why_unknown and call.why_unknown not in self.why_unknown:
             self.why_unknown = sorted([*self.why_unknown, call.why_unknown])
 

@@ -32,6 +32,7 @@ class Caller:
         self.saved_seconds = 0.0
         self.unfinished: set[Callable[[], None]] = set()  # each ends a stream that is still open
         self.unseen: list[Callable[[], None]] = []  # each records a call that `log_usage` has yet to account for
+        self.given_up: list[tuple[object, Call]] = []  # each with its request, until that is sent again
         self._repeats: dict[str, set[int]] = earlier._repeats if earlier else defaultdict(set)
         self._lock = threading.Lock()
 
@@ -55,6 +56,8 @@ class Caller:
         self.unseen = []
         for end in pending:
             end()
+        while self.given_up:
+            self.record(self.given_up.pop()[1])
 
 
 # Where cases overlap in one process. Elsewhere the running test is the caller, whatever the thread.

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from potato_xdist.calls import httpx_clients, protocols
 from potato_xdist.calls.callers import CALLER, Caller
-from potato_xdist.calls.httpx_clients import IS_SENDING
+from potato_xdist.calls.httpx_clients import reach_network
 from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.watcher import Watcher
 
@@ -23,6 +23,8 @@ def watch(watcher: Watcher, cases_overlap: bool) -> Patches:
     patches = Patches()
     for name in ("httpx", "httpx2"):
         patches.on_import(name, lambda httpx: httpx_clients.watch(httpx, watcher, patches))
+    for name in ("httpcore", "httpcore2"):
+        patches.on_import(name, partial(_notice_connections, patches))
     patches.on_import("http.client", partial(_notice_http_client, watcher, patches))
     patches.on_import("aiohttp", partial(_notice_aiohttp, watcher, patches))
     # A private name. With it off, google-genai's async client uses httpx, as where aiohttp isn't installed.
@@ -33,7 +35,22 @@ def watch(watcher: Watcher, cases_overlap: bool) -> Patches:
 
 
 def _is_a_call(method: str, url: object) -> bool:
-    return method.upper() == "POST" and not IS_SENDING.get() and protocols.looks_like_a_call(urlsplit(str(url)).path)
+    return method.upper() == "POST" and not reach_network() and protocols.looks_like_a_call(urlsplit(str(url)).path)
+
+
+def _notice_connections(patches: Patches, httpcore: ModuleType) -> None:
+    def send(usual: Any, *arguments: Any) -> Any:
+        reach_network()
+        return usual(*arguments)
+
+    async def send_async(usual: Any, *arguments: Any) -> Any:
+        reach_network()
+        return await usual(*arguments)
+
+    for name in ("HTTP11Connection", "HTTP2Connection"):
+        if hasattr(getattr(httpcore, name), "handle_request"):  # HTTP/2 is an extra
+            patches.wrap(getattr(httpcore, name), "handle_request", send)
+            patches.wrap(getattr(httpcore, f"Async{name}"), "handle_async_request", send_async)
 
 
 def _notice_http_client(watcher: Watcher, patches: Patches, http: ModuleType) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from potato_xdist.calls import protocols
 from potato_xdist.calls.cache import Entry
+from potato_xdist.calls.mocks import Route
 from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.watcher import Exchange, Outgoing, Watcher
 from potato_xdist.redaction import is_secret_name
@@ -18,7 +19,7 @@ from potato_xdist.redaction import is_secret_name
 __tracebackhide__ = True
 
 # A transport may itself send through another client, which must not count the call again.
-IS_SENDING: ContextVar[bool] = ContextVar("potato_xdist_is_sending", default=False)
+SENDING: ContextVar[Exchange | None] = ContextVar("potato_xdist_sending", default=None)
 
 _sleep = time.sleep  # tests mock it, to skip an SDK's own waits
 _OTHER_PROTOCOL = "in a protocol other than OpenAI's, Anthropic's and Gemini's"
@@ -26,7 +27,9 @@ _OTHER_PROTOCOL = "in a protocol other than OpenAI's, Anthropic's and Gemini's"
 
 def watch(httpx: ModuleType, watcher: Watcher, patches: Patches) -> None:
     def send(usual: Any, client: Any, request: Any, **options: Any) -> Any:
-        if not (call := _Call.of(httpx, watcher, request, is_stream=options.get("stream", False))):
+        if request.method != "POST" or (route := Route(client, request.url, "handle_request")).is_a_mock:
+            return usual(client, request, **options)
+        if not (call := _Call.of(httpx, watcher, request, route, is_stream=options.get("stream", False))):
             for seconds in _unseen(watcher, request):
                 _sleep(seconds)
             return usual(client, request, **options)
@@ -37,14 +40,16 @@ def watch(httpx: ModuleType, watcher: Watcher, patches: Patches) -> None:
                 for seconds in call.exchange.waits():
                     _sleep(seconds)
                 response = usual(client, request, **options)
-                if response.status_code == 429 and call.exchange.should_retry(response.headers, response.read()):
+                if call.is_limited(response) and call.exchange.should_retry(response.headers, response.read()):
                     continue
             return call.follow(response)
 
     async def send_async(usual: Any, client: Any, request: Any, **options: Any) -> Any:
         import anyio
 
-        if not (call := _Call.of(httpx, watcher, request, is_stream=options.get("stream", False))):
+        if request.method != "POST" or (route := Route(client, request.url, "handle_async_request")).is_a_mock:
+            return await usual(client, request, **options)
+        if not (call := _Call.of(httpx, watcher, request, route, is_stream=options.get("stream", False))):
             for seconds in _unseen(watcher, request):
                 await anyio.sleep(seconds)
             return await usual(client, request, **options)
@@ -55,7 +60,7 @@ def watch(httpx: ModuleType, watcher: Watcher, patches: Patches) -> None:
                 for seconds in call.exchange.waits():
                     await anyio.sleep(seconds)
                 response = await usual(client, request, **options)
-                if response.status_code == 429 and call.exchange.should_retry(response.headers, await response.aread()):
+                if call.is_limited(response) and call.exchange.should_retry(response.headers, await response.aread()):
                     continue
             return call.follow(response)
 
@@ -63,8 +68,15 @@ def watch(httpx: ModuleType, watcher: Watcher, patches: Patches) -> None:
     patches.wrap(httpx.AsyncClient, "send", send_async)
 
 
+def reach_network() -> bool:
+    """From a connection that is about to send. Returns whether that is for a call that is being watched."""
+    if exchange := SENDING.get():
+        exchange.reach_network()
+    return bool(exchange)
+
+
 def _unseen(watcher: Watcher, request: Any) -> Iterator[float]:
-    if request.method == "POST" and not IS_SENDING.get():
+    if not SENDING.get():
         if protocols.is_other_call(request.url.path):
             yield from watcher.unseen(_OTHER_PROTOCOL, request.url.host)
         elif not watcher.is_here and protocols.looks_like_a_call(request.url.path):
@@ -81,8 +93,8 @@ class _Call:
         self._is_stream = is_stream
 
     @classmethod
-    def of(cls, httpx: ModuleType, watcher: Watcher, request: Any, is_stream: bool) -> "_Call | None":
-        if request.method != "POST" or IS_SENDING.get() or not watcher.is_here:
+    def of(cls, httpx: ModuleType, watcher: Watcher, request: Any, route: Route, is_stream: bool) -> "_Call | None":
+        if SENDING.get() or not watcher.is_here:
             return None
         try:
             found = protocols.protocol_of(request.url.path, request.content)
@@ -98,7 +110,11 @@ class _Call:
         query = [f"{name}={value}" for name, value in sorted(url.params.multi_items()) if not is_secret_name(name)]
         features = " ".join([*query, request.headers.get("anthropic-beta", "")]).strip()
         outgoing = Outgoing(*found, host, url.path, f"{url.scheme}://{host}{url.path}", features, credentials)
-        return cls(httpx, Exchange(watcher, outgoing), request, is_stream)
+        exchange = Exchange(watcher, outgoing, route.may_be_mocked, is_real=not route.shows_real_calls)
+        return cls(httpx, exchange, request, is_stream)
+
+    def is_limited(self, response: Any) -> bool:
+        return bool(response.status_code == 429 and self.exchange.is_real)
 
     def replay(self, entry: Entry) -> Any:
         pieces = protocols.events(entry.content) if "event-stream" in entry.content_type else []
@@ -116,18 +132,19 @@ class _Call:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        token = IS_SENDING.set(True)
+        token = SENDING.set(self.exchange)
         try:
             yield
-        except BaseException:
-            self.exchange.failed()
+        except BaseException as error:
+            is_cancelled = type(error).__name__ in ("CancelledError", "Cancelled")
+            self.exchange.failed(gave_up=is_cancelled or isinstance(error, self._httpx.ReadTimeout))
             raise
         finally:
-            IS_SENDING.reset(token)
+            SENDING.reset(token)
 
     def follow(self, response: Any) -> Any:
         content_type = response.headers.get("content-type", "")
-        if not response.is_success:
+        if not response.is_success or not self.exchange.is_real:
             self.exchange.failed()
         elif response.is_closed:
             self.exchange.answered(content_type, response.content)

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import NamedTuple, Protocol
 
 from potato_xdist.allowances import Budget
-from potato_xdist.usage import Call
+from potato_xdist.usage import TIMED_OUT, Call
 
 _MARGIN = 0.975  # of a given rate, since requests don't arrive as evenly as they leave
 _WINDOW = 1.0  # seconds: the shortest over which a server is taken to count requests
@@ -84,7 +84,7 @@ class Limits:
     def __init__(self, budget: Budget | None, rate: float | None, on_stop: Callable[[str], None]) -> None:
         self._budget = budget
         self._on_stop = on_stop
-        self._spent = 0.0
+        self._spent = self._dearest = 0.0
         self._refusal: str | None = None
         self._paces: dict[str, Pace] = defaultdict(lambda: Pace(rate))
         self._lock = threading.Lock()
@@ -106,7 +106,9 @@ class Limits:
             return
         with self._lock:
             amount = call.tokens if self._budget.is_in_tokens else call.cost
-            self._spent += amount or 0
+            if call.why_unknown == TIMED_OUT:  # too common to stop a run for
+                amount = self._dearest
+            self._spent, self._dearest = self._spent + (amount or 0), max(self._dearest, amount or 0)
             if amount is None:
                 self._stop(f"the budget can't be kept, as {call.why_unknown}")
 

@@ -1,6 +1,7 @@
 """One model call, for sync and async clients alike: reuse it, or pace it, send it, price it and store it."""
 
 import os
+import threading
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,11 +19,12 @@ from potato_xdist.calls.protocols import Protocol
 from potato_xdist.errors import WriteError
 from potato_xdist.redaction import own_keys
 from potato_xdist.results import Json
-from potato_xdist.usage import Call
+from potato_xdist.usage import TIMED_OUT, Call
 
 _MAX_ATTEMPTS = 20
 _MAX_WAIT = 600.0  # seconds that 429s may ask one call to wait, in all
 _SHORTEST_CREDENTIAL = 16
+_SHARED_THREAD = "a thread that cases share made a call, and any of them may have asked for it: drop --potato-threads"
 
 
 class Outgoing(NamedTuple):
@@ -48,6 +50,8 @@ class Watcher:
         self.prices = prices
         self.caches = caches
         self.caller = caller  # of whatever has no other in its context
+        self.overlapping: set[Caller] = set()  # the cases in flight, under --potato-threads
+        self.nobody = caller
         self.failure: WriteError | None = None
         self._pid = os.getpid()
 
@@ -57,10 +61,15 @@ class Watcher:
         return os.getpid() == self._pid
 
     def current(self) -> Caller:
-        return CALLER.get() or self.caller
+        caller = CALLER.get()
+        if not self.overlapping or caller in self.overlapping or threading.current_thread() is threading.main_thread():
+            return caller or self.caller
+        for each in self.overlapping.copy():
+            self.record(each, Call("unknown", None, None, None, 0.0, why_unknown=_SHARED_THREAD, is_anyones=True))
+        return self.nobody
 
     def record(self, caller: Caller, call: Call) -> None:
-        if not call.is_reused:
+        if not call.is_reused and not call.is_anyones:
             self.coordinator.spend(call)
         try:
             caller.record(call)
@@ -97,7 +106,10 @@ class Watcher:
 class Exchange:
     """One request, and its answer."""
 
-    def __init__(self, watcher: Watcher, outgoing: Outgoing) -> None:
+    def __init__(self, watcher: Watcher, outgoing: Outgoing, may_be_mocked: bool, is_real: bool) -> None:
+        self.is_real = is_real  # and not answered by a mock
+        self._may_be_mocked = may_be_mocked
+        self._miss: NotInCache | None = None
         self._watcher = watcher
         self._outgoing = outgoing
         self._model = protocols.model_asked_for(outgoing.path, outgoing.body)
@@ -106,7 +118,7 @@ class Exchange:
         self._key: Key | None = None
         self.caller = watcher.current()
         if watcher.caches.read or watcher.caches.write:
-            self._request = Request(outgoing.url, outgoing.features, outgoing.body)
+            self._request = Request(outgoing.url, outgoing.features + " patched" * may_be_mocked, outgoing.body)
             self._key = Key(self.caller.name, self._request.digest, self.caller.number(self._request.digest))
 
     def reuse(self) -> Entry | None:
@@ -121,8 +133,16 @@ class Exchange:
         elif key and watcher.caches.is_offline:
             miss = NotInCache(f"the cache has no answer to this call to {self._model}. Run with --potato-calls=reuse")
             miss.add_note(watcher.caches.read[-1].explain_miss(key, self._request))
-            raise self.caller.refuse(miss)
+            if not self._may_be_mocked:
+                raise self.caller.refuse(miss)
+            self._miss = miss
         return entry
+
+    def reach_network(self) -> None:
+        __tracebackhide__ = True
+        if self._miss:
+            raise self.caller.refuse(self._miss)
+        self.is_real = True
 
     def waits(self) -> Generator[float, None, None]:
         """The seconds to sleep before the request is sent."""
@@ -143,8 +163,12 @@ class Exchange:
         self._watcher.coordinator.hold(self._outgoing.host, self._ticket, seconds)
         return True
 
-    def failed(self) -> None:
-        """No answer came, and providers charge for none."""
+    def failed(self, gave_up: bool = False) -> None:
+        """No answer came. Providers charge for none, unless it was the client that `gave_up` on it."""
+        if gave_up and self.is_real and self._attempts:
+            call = Call(self._model or "unnamed", None, None, None, round(perf_counter() - self._sent_at, 6))
+            self.caller.given_up.append((self._outgoing.body, replace(call, why_unknown=TIMED_OUT)))
+            self._watcher.coordinator.spend(self.caller.given_up[-1][1])
         if self._key:
             self.caller.give_back(self._key.request, self._key.repeat)
 
@@ -165,6 +189,10 @@ class Exchange:
             except WriteError as error:
                 watcher.failure = error
         watcher.record(self.caller, call)
+        # As with a retried test, the attempt that was given up is in the run's spending alone.
+        for earlier in [each for each in self.caller.given_up if each[0] == outgoing.body]:
+            self.caller.given_up.remove(earlier)
+            watcher.nobody.record(earlier[1])
 
     def _credentials(self) -> list[str]:
         return [each for each in (*self._outgoing.credentials, *own_keys()) if len(each) >= _SHORTEST_CREDENTIAL]

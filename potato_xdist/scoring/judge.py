@@ -60,7 +60,7 @@ def judge(
             if direction := change["direction"]:
                 candidates += worst_cases.regressed(scores, pairing, change["key"], direction == "lower")
 
-    predictions = [*describe_predictions(evidence)]
+    predictions, side_by_side = [*describe_predictions(evidence)], variants.side_by_side(evidence, lower_is_better)
     outcomes = Counter(scores.case_outcomes)
     problems = [] if scope == "checks" else [*findings.faults, *_case_problems(scores, outcomes, gate, scope)]
     notes = [*findings.notes, *dict.fromkeys(evidence.notes), *disagreements(scores)]
@@ -84,7 +84,7 @@ def judge(
         if spending.is_empty
         else ModelCalls(made=_totals(spending.made), reused=_totals(spending.reused)),
         keys=[describe_key(evidence, key, directions[key]) for key in sorted(scores.table.scores)],
-        variants=variants.side_by_side(evidence, lower_is_better),
+        variants=side_by_side,
         predictions=predictions,
         checks=checks,
         enforced=not gate.no_gate,

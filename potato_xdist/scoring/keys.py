@@ -81,6 +81,8 @@ def estimate(sample: Sample, metric: Metric | None = None) -> Estimate:
         return Estimate(mean=float(sample.confusion.value(metric)), interval=None, scored=len(sample.predictions))
     mean, ceiling = float(sample.mean), statistics.ceiling_of(sample.trial_values)
     interval = statistics.mean_interval(sample.values, mean, ceiling, sample.scores.groups_of(sample.ids))
+    if interval and sample.key in USAGE_KEYS:
+        interval[0] = max(interval[0], 0.0)
     return Estimate(mean=mean, interval=interval, scored=len(sample.values))
 
 

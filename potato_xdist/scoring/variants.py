@@ -12,6 +12,7 @@ from potato_xdist.scoring.pass_rates import PassRate, pass_rates
 from potato_xdist.scoring.subjects import Named
 from potato_xdist.scoring.summary import VariantRow, Variants, VariantScore
 from potato_xdist.settings import Gate
+from potato_xdist.text import counted
 from potato_xdist.thresholds import Direction, Threshold
 
 
@@ -68,11 +69,21 @@ def side_by_side(evidence: Evidence, lower_is_better: set[str]) -> Variants | No
         subjects = [Named(key)]
         if key in scores.table.predictions and len(scores.sample(key).confusion.classes) <= MAX_CLASSES:
             subjects.append(Named(key, None, Metric("f1")))
-        if scoring := scores.sample(key).variants:
+        if (scoring := scores.sample(key).variants) - {None}:
             for named in subjects:
                 cells = [*_cells(named, [each if each in scoring else None for each in evidence.variants], evidence)]
                 rows.append(VariantRow(key=str(named), lower_is_better=key in lower_is_better, scores=cells))
+            evidence.notes += _caveats(rows[-len(subjects)], None in scoring, evidence.variants)
     return Variants(names=evidence.variants, rows=rows) if rows else None
+
+
+def _caveats(row: VariantRow, has_shared_cases: bool, variants: list[str]) -> Iterator[str]:
+    if has_shared_cases:
+        yield f"{row['key']}: each variant's figures include the tests that lack the parameter"
+    first, *others = row["scores"]
+    for name, score in zip(variants[1:], others, strict=True):
+        if first and score and score["paired"] < 0.9 * max(first["scored"], score["scored"]):
+            yield f"{row['key']}: {name} is compared with the first on only {counted(score['paired'], 'shared case')}"
 
 
 def _cells(named: Named, variants: list[str | None], evidence: Evidence) -> Iterator[VariantScore | None]:

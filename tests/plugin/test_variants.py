@@ -69,6 +69,8 @@ def test_shared(potato_eval):
     potato_eval.log_feedback("safe", 1)
 """)
     project.pytest(f"{RECORD} {BY} --potato-threshold correct=0.5 --potato-threshold safe=1").expect(0)
+    assert [row["key"] for row in project.record()["details"]["summary"]["variants"]["rows"]] == ["correct"]
+    assert "include the tests that lack" in project.record()["details"]["summary"]["notes"][0]
     checks = project.record()["details"]["summary"]["checks"]
     assert {each["name"]: each["actual"] for each in checks} == {
         "correct[model=a]": 0.5,
@@ -111,6 +113,8 @@ def test_runs_stand_side_by_side_under_their_labels(project):
     for good in (2, 5, 9):
         project.pytest(f"{RECORD} --potato-label model=m{good} --potato-label team=x", GOOD=good).expect(0)
         project.suite(TEN + "# edited")
+    project.pytest(f"{RECORD} --potato-label url=http://me:hunter2pw@host/v1").expect(0)
+    assert project.record()["metadata"]["labels"] == {"url": "http://me:<redacted>@host/v1"}
     project.command("list").expect(0, "model=m9 team=x", "+edits")
     assert "+edits" not in project.command("show ci-0001").expect(0, "suite ci", "model=m2").out
     project.command("compare ci-0001 ci-0002").expect(0, "model=m2", "model=m5")

@@ -203,6 +203,8 @@ class Runner:
             __tracebackhide__ = True
             attempt = self._recorder.attempt(item)
             CALLER.set(attempt.caller)
+            if attempt.watcher and attempt.caller:
+                attempt.watcher.overlapping.add(attempt.caller)
             values = {**fixtures, markers.NAME: attempt.handle}
             values.update(
                 (name, value)
