@@ -12,6 +12,7 @@ import calls
 import overhead
 import scale
 import stopping
+import terminal
 import waiting
 
 BENCHMARKS = {
@@ -21,6 +22,7 @@ BENCHMARKS = {
         overhead.idle,
         overhead.edit_distance,
         overhead.collection,
+        terminal.live_line,
         waiting.langchain,
         waiting.long_waits,
         waiting.sleeping,

@@ -47,11 +47,15 @@ def text(choose: random.Random, size=1_000):
     return " ".join(choose.choices(_WORDS, k=size // 3))[:size]
 
 
+def environment(**added):
+    return {name: value for name, value in os.environ.items() if not name.startswith(_AMBIENT)} | added
+
+
 class Timed:
     """One run of a command, which must succeed and print `expect`. `watch_memory` is the seconds between looks."""
 
     def __init__(self, arguments, folder, expect="", watch_memory=0, **env):
-        env = {name: value for name, value in os.environ.items() if not name.startswith(_AMBIENT)} | env
+        env = environment(**env)
         self.total_megabytes = 0.0
         with tempfile.TemporaryFile("w+") as output:
             start = time.perf_counter()

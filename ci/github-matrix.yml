@@ -52,6 +52,9 @@ jobs:
     needs: part
     if: always() # a skipped required check would count as passed
     runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write # for the comment
     steps:
       - uses: actions/checkout@v6
         with:
@@ -66,7 +69,31 @@ jobs:
           pattern: shards-*
           path: shards
       - name: Merge and gate
-        run: potato-xdist merge shards --report=report.html
+        run: |
+          trap 'cp "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/evals.md"' EXIT
+          potato-xdist merge shards --report=report.html
+      # It holds what the job summary does: no inputs or outputs. A fork's pull request may not comment, which changes
+      # no verdict.
+      - name: Comment on the pull request
+        if: always() && github.event_name == 'pull_request'
+        continue-on-error: true
+        env:
+          GH_TOKEN: ${{ github.token }}
+          PULL_REQUEST: ${{ github.event.pull_request.number }}
+          PARTS: ${{ needs.part.result }}
+        run: |
+          export MARK="<!-- potato-xdist: $GITHUB_WORKFLOW -->"
+          summary="$RUNNER_TEMP/evals.md" issues="repos/$GITHUB_REPOSITORY/issues"
+          test -s "$summary" || echo "## The evals have no summary. See the job's log." > "$summary"
+          test "$PARTS" = success || printf '\n**The job of a part failed, so the check is red.**\n' >> "$summary"
+          body=$(echo "$MARK"; cat "$summary")
+          ours='.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARK))) | .id'
+          ids=$(gh api --paginate "$issues/$PULL_REQUEST/comments" --jq "$ours")
+          if [ -n "$ids" ]; then
+            gh api --silent --method PATCH "$issues/comments/${ids%%[!0-9]*}" --raw-field body="$body"
+          else
+            gh api --silent --method POST "$issues/$PULL_REQUEST/comments" --raw-field body="$body"
+          fi
       # Unlike the job summary, these hold every input and output, and whoever can read the repository can
       # download them. The log quotes the worst cases too. If your cases are public, shorten `if` to always().
       - uses: actions/upload-artifact@v7

@@ -25,6 +25,9 @@ env:
 jobs:
   evals:
     runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write # for the comment
     steps:
       - uses: actions/checkout@v6
         with:
@@ -43,7 +46,29 @@ jobs:
           key: model-calls-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: model-calls-
       - name: Run and gate
-        run: pytest evals -n auto --potato-report=report.html
+        run: |
+          trap 'cp "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/evals.md"' EXIT
+          pytest evals -n auto --potato-report=report.html
+      # It holds what the job summary does: no inputs or outputs. A fork's pull request may not comment, which changes
+      # no verdict.
+      - name: Comment on the pull request
+        if: always() && github.event_name == 'pull_request'
+        continue-on-error: true
+        env:
+          GH_TOKEN: ${{ github.token }}
+          PULL_REQUEST: ${{ github.event.pull_request.number }}
+        run: |
+          export MARK="<!-- potato-xdist: $GITHUB_WORKFLOW -->"
+          summary="$RUNNER_TEMP/evals.md" issues="repos/$GITHUB_REPOSITORY/issues"
+          test -s "$summary" || echo "## The evals have no summary. See the job's log." > "$summary"
+          body=$(echo "$MARK"; cat "$summary")
+          ours='.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARK))) | .id'
+          ids=$(gh api --paginate "$issues/$PULL_REQUEST/comments" --jq "$ours")
+          if [ -n "$ids" ]; then
+            gh api --silent --method PATCH "$issues/comments/${ids%%[!0-9]*}" --raw-field body="$body"
+          else
+            gh api --silent --method POST "$issues/$PULL_REQUEST/comments" --raw-field body="$body"
+          fi
       - uses: actions/cache/save@v5
         if: always() && github.event.repository.private
         with:

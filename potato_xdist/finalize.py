@@ -1,5 +1,6 @@
 """Merge, score, gate, record, report: the one finishing path of serial runs, xdist and `potato-xdist merge`."""
 
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from potato_xdist import errors
 from potato_xdist.errors import PotatoError, WriteError
-from potato_xdist.portable import command_line
+from potato_xdist.portable import command_line, relative_path
 from potato_xdist.reports.publish import publish
 from potato_xdist.reports.view import Experiment
 from potato_xdist.results import Json, Result
@@ -21,7 +22,8 @@ from potato_xdist.shards.jobs import SelectedJobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import record
 from potato_xdist.store.backends import Store, open_store
-from potato_xdist.store.baselines import Baselines
+from potato_xdist.store.baselines import Baselines, store_options
+from potato_xdist.store.earlier import EarlierRun, rerun_command
 from potato_xdist.table import Findings, RunData
 
 Progress = Callable[[Iterator[Result], int], Iterator[Result]]
@@ -48,29 +50,47 @@ def finalize_part(run: Run, settings: Settings) -> Experiment:
 def finalize(
     run: Run,
     settings: Settings,
-    baselines: Baselines | None,
+    baselines: Baselines | EarlierRun | None,
     shards: Sequence[Path],
     allow_partial: bool = False,
     progress: Progress = lambda results, _: results,
+    keeps_shards: bool = True,
 ) -> Experiment:
     pairing = baselines.pair(run) if baselines else None
     summary = judge(run, settings.gate, pairing, "recorded run" if settings.dataset else "run")
     store = open_store(settings.store, settings.storage)
     experiment = present(run, _head(run, settings, summary), summary, pairing, store)
 
+    def offer_rerun(source: str | None) -> None:
+        summary["rerun"] = rerun_command(summary, run.findings.arguments, source, settings)
+
     def encode(head: Json) -> Iterator[bytes]:
+        offer_rerun(head["id"])
         results = progress(run.results(), summary["cases"])
         annotated = pairing.annotate(results) if pairing else results
         return record.encode(head, summary, settings.gate, run.findings, annotated)
 
     if settings.dataset:
         _record(experiment, store, encode, command_line(["potato-xdist", "merge", *map(str, shards)]), allow_partial)
+    if recorded := experiment.head["id"]:
+        offer_rerun(recorded)
+        show = ["potato-xdist", "show", recorded, *store_options(settings, "--"), "--report=report.html"]
+        experiment.way_to_a_page = command_line(show)
+    else:
+        offer_rerun(_common_folder(shards) if keeps_shards else None)
     report(
         experiment,
         settings,
         gives_verdict=bool(summary["cases"] or summary["checks"] or summary["verdict"] != "passed"),
     )
     return experiment
+
+
+def _common_folder(paths: Sequence[Path]) -> str | None:
+    try:
+        return relative_path(os.path.commonpath([path.absolute() for path in paths]))
+    except ValueError:  # they are on several drives
+        return None
 
 
 def _record(

@@ -12,6 +12,7 @@ from potato_xdist.errors import UsageError
 from potato_xdist.portable import command_line, relative_path
 from potato_xdist.text import escape_surrogates
 from potato_xdist.thresholds import Direction, Threshold, parse_direction, parse_rate, parse_threshold
+from potato_xdist.where import parse_where
 
 MAX_COUNT = 10_000  # of parts, trials or cases in flight
 REPORT_SUFFIXES = (".md", ".html", ".csv", ".json", ".xml")
@@ -77,6 +78,7 @@ class Settings:
     concurrency: int | None = None
     threads: bool = False
     early_stop: bool = False
+    where: str | None = None
     durations: str | None = None
     calls: str | None = None
     budget: str | None = None
@@ -89,6 +91,8 @@ class Settings:
         own["store"] = os.path.abspath(own.get("store", cls.store))
         if own.get("calls", "off") == "off":
             own["calls"] = "watch" if "budget" in own or "rate" in own else None
+        if "where" in own:  # a few cases, picked for their scores, say nothing of the suite
+            return replace(cls(**own), gate=Gate(no_gate=True), no_sync=True, early_stop=False)
         return cls(gate=(gate or Gate()).extended(given), **own)
 
     @property
@@ -107,7 +111,7 @@ class Settings:
     def wants_a_run(self) -> bool:
         """Whether there is work for us even in a session with no eval test."""
         asked = (self.gate.baseline, self.dataset, self.report, self.shard, self.resume, self.durations, self.calls)
-        return self.gate.has_checks or any(asked)
+        return self.gate.has_checks or any(asked) or bool(self.where)
 
 
 def is_path(reference: str) -> bool:
@@ -231,6 +235,8 @@ OPTIONS = (
            "with --potato-concurrency: overlap thread-safe cases in one process, and not in workers", "job"),
     Option("early-stop", "", _switch, "true",
            "run the eval cases in a random order, and stop once the gate's verdict is settled", "job"),
+    Option("where", "CONDITION", _kept(parse_where), "correct<1",
+           "run only the cases with such a score, or none, in the last run; neither gated nor recorded", "job"),
     Option("durations", "PATH", str, ".test_durations",
            "timings to balance by: an experiment record or pytest-split's file", "job", is_path=True),
     Option("calls", "watch|reuse|refresh|offline|off", _one_of("watch", "reuse", "refresh", "offline", "off"), "reuse",

@@ -160,8 +160,7 @@ class Findings:
     spending: Spending = field(default_factory=Spending)
     sampling: Sampling | None = None  # if it stopped early, and left cases unrun
     retries: int = 0
-    repeat: int | None = None  # --potato-repeat, which the node ids depend on
-    rootdir: str = "."  # which node ids start from, as seen from where pytest was started
+    arguments: list[str] = field(default_factory=list)  # for pytest to collect the same tests
 
 
 class RunData(Protocol):

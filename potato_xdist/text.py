@@ -1,11 +1,14 @@
 """Users' text, made safe to store and to show."""
 
+import os
 import re
 from collections.abc import Collection
 from itertools import islice
 
 # CI runners obey lines that start with "::", and "##[" or "##vso[" anywhere.
 _RUNNER_COMMAND = re.compile(r"^\s*:(?=:)|#(?=#(?:vso)?\[)")
+# Controls, line breaks, what reorders the text around it, and what XML can't hold. Not the spaces and joiners of prose.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def escape_surrogates(text: str) -> str:
@@ -17,7 +20,7 @@ def printable(text: str, keep: str = "") -> str:
     """Spell out control characters, except those in `keep`."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+    return _CONTROL.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
 
 
 def escape_for_terminal(line: str) -> str:
@@ -31,6 +34,12 @@ def escape_lines_for_terminal(text: str) -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}... [{len(text) - limit:,} more characters]"
+
+
+def from_difference(first: str, second: str, lead: int) -> tuple[str, str]:
+    """Two texts without the start that they share, but for its last `lead` characters."""
+    cut = len(os.path.commonprefix([first, second])) - lead  # noqa: RUF071
+    return ("..." + first[cut:], "..." + second[cut:]) if cut > 3 and first != second else (first, second)
 
 
 def listing(names: Collection[str], limit: int = 10) -> str:

@@ -1,5 +1,6 @@
 """Runs each recipe's own shell commands, with a fresh checkout for each job and a folder for the artifacts."""
 
+import json
 import os
 import re
 import shutil
@@ -26,6 +27,24 @@ case "$1" in
   annotate) cat > "$ARTIFACTS/../summary.md" ;;
 esac
 """
+# Keeps a pull request's comments in a file. On a fork's, it may read but not write.
+GH = """#!/usr/bin/env python
+import json, os, subprocess, sys
+path, arguments = os.environ["COMMENTS"], sys.argv
+comments = json.load(open(path))
+if "--jq" in arguments:
+    assert arguments[3] == "repos/o/r/issues/7/comments"
+    sys.exit(subprocess.run(["jq", arguments[-1], path]).returncode)
+if os.path.exists(path + ".fork"):
+    sys.exit("gh: Resource not accessible by integration (HTTP 403)")
+method, address, _, body = arguments[-4:]
+if method == "POST":
+    assert address == "repos/o/r/issues/7/comments"
+    comments.append({"id": len(comments), "user": {"login": "github-actions[bot]"}})
+comment = comments[-1 if method == "POST" else int(address.removeprefix("repos/o/r/issues/comments/"))]
+comment["body"] = body.removeprefix("body=")
+json.dump(comments, open(path, "w"))
+"""
 
 
 def load(recipe):
@@ -51,6 +70,7 @@ def checkout(folder):
     project = Project(folder).suite(TEN + "    assert n != int(os.getenv('BREAKS', -1))", "evals/test_suite.py")
     project.write("pytest.ini", "[pytest]\npotato_threshold = correct=0.3\n")
     project.write("bin/buildkite-agent", BUILDKITE_AGENT).chmod(0o755)
+    project.write("bin/gh", GH).chmod(0o755)
     return project
 
 
@@ -78,6 +98,8 @@ class Pipeline:
         self.artifacts = folder / "artifacts"
         self.artifacts.mkdir(parents=True)
         self.summary = folder / "summary.md"
+        self.comments = folder / "comments.json"
+        self.comments.write_text("[]")
         self.attempt = 0
         self.parts = {}  # each part's latest attempt
         self.verdict = None
@@ -117,7 +139,11 @@ class GitHubMatrix(Pipeline):
 
     def job(self, name, context, **env):
         def expand(text):
-            values = context | {"github.run_attempt": self.attempt}
+            values = context | {
+                "github.run_attempt": self.attempt,
+                "github.token": "t",
+                "github.event.pull_request.number": 7,
+            }
             return re.sub(r"\$\{\{ (\S+) }}", lambda match: str(values[match[1]]), text)
 
         project, job = self.checkout(f"{name}-{context.get('matrix.part')}"), Done(0, "")
@@ -126,6 +152,8 @@ class GitHubMatrix(Pipeline):
         env |= {name: re.sub(r"\$\{\{ .* \|\| '(\w+)' }}", r"\1", each) for name, each in self.recipe["env"].items()}
         env |= {"GITHUB_RUN_ID": "run-7", "GITHUB_SHA": "abc"}
         env |= {"GITHUB_RUN_ATTEMPT": self.attempt, "GITHUB_STEP_SUMMARY": self.summary}
+        env |= {"GITHUB_REPOSITORY": "o/r", "GITHUB_WORKFLOW": self.recipe["name"], "COMMENTS": self.comments}
+        env |= {"RUNNER_TEMP": project.path / "bin"}
         for step in self.recipe["jobs"][name]["steps"]:
             uses, settings, condition = step.get("uses", ""), step.get("with", {}), step.get("if", "")
             if (job.code and not condition.startswith("always()")) or "repository.private" in condition:
@@ -138,7 +166,7 @@ class GitHubMatrix(Pipeline):
             elif "run" in step and step["name"] != "Install":
                 own = {name: expand(value) for name, value in step.get("env", {}).items()}
                 done = shell(project, expand(step["run"]), **env, **own)
-                job = Done(job.code or done.code, job.out + done.out)
+                job = Done(job.code or (0 if step.get("continue-on-error") else done.code), job.out + done.out)
         return job
 
 
@@ -245,6 +273,28 @@ def test_a_failed_case_that_the_pass_rate_allows_does_not_block_the_verdict(tmp_
     pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
     pipeline.run(BREAKS=1, POTATO_EVAL_MIN_PASS_RATE=0.9).expect(0)
     pipeline.verdict.expect(0, "1 failed")
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
+@pytest.mark.parametrize("recipe", ["github-single", "github-matrix"])
+def test_one_comment_is_kept_up_to_date_and_a_fork_keeps_its_verdict(tmp_path, recipe, baseline):
+    pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline, good=4)
+    quote = {"id": 0, "user": {"login": "someone"}, "body": f"<!-- potato-xdist: {pipeline.recipe['name']} -->"}
+    pipeline.comments.write_text(json.dumps([quote]))
+    pipeline.run().expect(1)
+    _, red = json.loads(pipeline.comments.read_text())
+    assert "6 regressed" in red["body"]
+    assert "answer " not in red["body"]
+
+    again = SYSTEMS[recipe](tmp_path / "again", recipe, baseline)
+    again.comments = pipeline.comments
+    again.run().expect(0)
+    untouched, green = json.loads(pipeline.comments.read_text())
+    assert (untouched, "PASSED" in green["body"]) == (quote, True)
+
+    fork = SYSTEMS[recipe](tmp_path / "fork", recipe, baseline)
+    Path(f"{fork.comments}.fork").touch()
+    fork.run().expect(0, "HTTP 403")
 
 
 def test_gitlab_reports_on_a_run_with_a_failed_part(tmp_path, baseline):

@@ -11,12 +11,14 @@ from potato_xdist.errors import PASSED, PotatoError, UsageError
 from potato_xdist.reports import data, terminal, view
 from potato_xdist.results import Json
 from potato_xdist.scoring.judge import Scope, judge
+from potato_xdist.scoring.summary import Summary
 from potato_xdist.settings import Gate, Settings
 from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import acceptance
 from potato_xdist.store.backends import open_store
+from potato_xdist.store.earlier import rerun_command
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.store.side_by_side import SideBySide
@@ -85,6 +87,7 @@ def show(arguments: Namespace, given: Json) -> int:
             experiment = _judge_again(record, arguments.reference, Settings.of(given, gate), "run", is_judging)
         else:
             experiment = finalize.present(record, record.head, record.summary, None, store)
+            _offer_rerun(experiment.summary, record, arguments.reference, settings)
         finalize.report(experiment, settings, gives_verdict=is_judging)
     code = _conclude(arguments, experiment, record.findings, [record])
     return code if is_judging or experiment.has_lost_a_report else PASSED
@@ -101,7 +104,7 @@ def compare(arguments: Namespace, given: Json) -> int:
             run = SideBySide(records)
             gate = gate if gate.has_checks else replace(gate, no_gate=True)
             summary = judge(run, gate, None, "checks", [each.gate for each in reversed(records)])
-            summary["rerun"], findings = None, run.findings
+            findings = run.findings
             head = records[-1].head | {"id": ", ".join(each.id for each in records), "metadata": {}}
             experiment = view.Experiment(head, summary, run.results)
         else:
@@ -143,7 +146,14 @@ def _judge_again(record: Record, reference: str, settings: Settings, scope: Scop
     pairing = baselines.pair(record) if baselines else None
     gate = settings.gate if is_gated else replace(settings.gate, no_gate=True)
     summary = judge(record, gate, pairing, scope, [record.gate])
+    _offer_rerun(summary, record, reference, settings)
     return finalize.present(record, record.head, summary, pairing, open_store(settings.store, settings.storage))
+
+
+def _offer_rerun(summary: Summary, record: Record, reference: str, settings: Settings) -> None:
+    if summary.get("where"):  # an older record has a command of its own
+        source = reference if Path(reference).is_file() else record.id
+        summary["rerun"] = rerun_command(summary, record.findings.arguments, source, settings)
 
 
 def _conclude(

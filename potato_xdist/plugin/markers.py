@@ -1,6 +1,7 @@
 """What makes a test an eval case, and the arguments of the `potato_eval` marker."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import pytest
@@ -62,6 +63,15 @@ def _argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
     if name == "cases" and hasattr(value, "parametrize"):  # from @cases
         return value
     raise UsageError("the arguments are id, tags, group, repeat and concurrency")
+
+
+def add_tags_as_keywords(items: list[pytest.Item]) -> None:
+    """For -k."""
+    for item in items:
+        with suppress(UsageError):  # the selection reports it
+            given = arguments(marks_of(item), item.nodeid)
+            row = item.callspec.params.get("case") if "cases" in given and hasattr(item, "callspec") else None
+            item.extra_keyword_matches.update(given.get("tags", ()), getattr(row, "tags", ()))
 
 
 def add_cases(metafunc: pytest.Metafunc) -> None:

@@ -65,6 +65,7 @@ class Welcome(_Message):
     timings: dict[str, float]
     wants_plan: bool  # one plan is enough, as every process collects the same
     seed: str | None = None  # of the order, if the run may stop early
+    wanted: list[str] | None = None  # the tests of --potato-where, without their trials
 
 
 class Selected(_Message):

@@ -6,12 +6,17 @@ from collections.abc import Collection
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import pytest_compat
+from potato_xdist.portable import relative_path
 from potato_xdist.settings import OPTIONS, Option, Origin, Settings, environment, resolve
+from potato_xdist.text import escape_surrogates
+
+_MOST_PATHS = 3  # in the command that reruns cases
 
 
 def is_dry(config: pytest.Config) -> bool:
@@ -75,6 +80,12 @@ def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings
             raise UsageError("--potato-presplit needs the job's number too. Example: --potato-shard=1/3")
         if settings.early_stop and settings.shard:
             raise UsageError("--potato-early-stop needs all of a run's scores in one job. Drop it or --potato-shard.")
+        if settings.where and not config.getoption("--potato-where"):
+            raise UsageError(
+                "--potato-where turns the gate off, so it can't be a default. Give it on the command line."
+            )
+        if settings.where and (settings.shard or settings.resume):
+            raise UsageError("--potato-where starts a small run of its own. Drop --potato-shard and --potato-resume.")
         if settings.calls and not all(map(find_spec, ("genai_prices", "wrapt"))):
             raise UsageError(
                 'watching model calls needs an extra. In a clone of potato-xdist, run: pip install ".[calls]"'
@@ -82,6 +93,25 @@ def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     return settings
+
+
+def collecting_arguments(config: pytest.Config) -> list[str]:
+    """Those that make pytest collect these tests again, under the same ids. Any other may hold a secret."""
+    named = {
+        "--config-file": config.getoption("inifilename"),
+        "--rootdir": config.getoption("rootdir"),
+        "--potato-repeat": config.getoption("--potato-repeat"),
+        "--potato-by": config.getoption("--potato-by"),
+    }
+    is_given = config.args_source == pytest.Config.ArgsSource.ARGS
+    paths = [*dict.fromkeys(str(each).partition("::")[0] for each in config.args)] if is_given else []
+    if config.getoption("pyargs"):
+        paths.insert(0, "--pyargs")
+    elif len(paths) > _MOST_PATHS and config.inipath:  # without an ini file, the paths decide the rootdir
+        full = [Path(os.path.abspath(config.invocation_params.dir / each)) for each in paths]
+        if all(each.is_relative_to(config.rootpath) for each in full):
+            paths = [relative_path(os.path.commonpath(full), config.invocation_params.dir)]
+    return [*map(escape_surrogates, [*paths, *(f"{flag}={value}" for flag, value in named.items() if value)])]
 
 
 def _from_ini(config: pytest.Config, option: Option) -> str | list[str] | None:

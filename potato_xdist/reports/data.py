@@ -10,9 +10,11 @@ from potato_xdist.classes import Prediction
 from potato_xdist.codec import as_text
 from potato_xdist.reports import view
 from potato_xdist.results import LOGGED
+from potato_xdist.scoring.verdict import is_red
 from potato_xdist.text import printable, shorten
 
 _CELL_LIMIT = 16_000  # characters; Excel holds 32,767 UTF-16 units
+_KEPT_IN_A_CELL = "\n\t\u2066\u2067\u2068\u2069"  # the isolates of right-to-left text too
 _FORMULA_STARTS = ("=", "+", "-", "@", "\N{FULLWIDTH EQUALS SIGN}")
 
 
@@ -55,7 +57,7 @@ def _keys_with_classes(experiment: view.Experiment) -> list[str]:
 
 
 def _cell(text: str) -> str:
-    text = shorten(printable(text[: 2 * _CELL_LIMIT], keep="\n\t") + text[2 * _CELL_LIMIT :], _CELL_LIMIT)
+    text = shorten(printable(text[: 2 * _CELL_LIMIT], keep=_KEPT_IN_A_CELL) + text[2 * _CELL_LIMIT :], _CELL_LIMIT)
     return f"'{text}" if text.startswith("\t") or text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
@@ -67,6 +69,9 @@ def junit_report(experiment: view.Experiment) -> str:
     ]
     whole = "the sample's" if summary.get("sample") else "the run is complete and its"
     tests.append((f"{whole} tests passed", [*summary["gaps"], *summary["problems"]], False))
+    for group in summary.get("errors", ()):  # a pass rate may allow them
+        lines = [view.error_heading(group), f"{group['example']}: {group['error'] or group['type']}"]
+        tests.append((f"no {group['type']}", lines, not is_red(summary["verdict"])))
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root, "testsuite", name=printable(experiment.title), tests=str(len(tests)), errors="0"

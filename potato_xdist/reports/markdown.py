@@ -9,15 +9,17 @@ from potato_xdist.text import escape_for_terminal, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}
 _MAX_ROWS = 200
+_MAX_ERRORS = 10
+_MAX_BYTES = 65_000  # a pull request's comment holds 65,536 characters
 _CLASSES, _CLASSES_ACROSS = 30, 12
 _CUT = "\n\n*Cut here, to fit the size limit.*\n"
 _UNSAFE_IN_A_SPAN = re.compile(r"[`|]|<\S|\]\(")
-_PUNCTUATION = re.compile(r"[^\w\s,.=-]|_", re.ASCII)
+_PUNCTUATION = re.compile(r"[^\w\s,.=\x80-\U0010ffff-]|_", re.ASCII)
 
 
-def render(experiment: view.Experiment, quotes: bool = True, max_bytes: int = 1_000_000) -> str:
+def render(experiment: view.Experiment, quotes: bool = True, max_bytes: int = _MAX_BYTES) -> str:
     """`quotes` says whether to show inputs, outputs and errors."""
-    text = "\n".join(_lines(experiment, quotes)) + "\n"
+    text, max_bytes = "\n".join(_lines(experiment, quotes)) + "\n", min(max_bytes, _MAX_BYTES)
     if len(text.encode()) <= max_bytes:
         return text
     return text.encode()[: max(0, max_bytes - len(_CUT))].rpartition(b"\n")[0].decode() + _CUT
@@ -62,6 +64,14 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     for headline, *explanation in view.failures(summary if quotes else _without_quotes(summary)):
         yield f"- {_code(headline)}"
         yield from (f"  - {_code(line)}" for line in explanation)
+    if errors := summary.get("errors"):
+        yield "\n### Errors\n"
+        for group in errors[:_MAX_ERRORS]:
+            yield f"- {_code(view.error_heading(group))}, as in {_code(group['example'], 300)}"
+            if quotes and group["error"]:
+                yield f"  - {_code(group['error'], 300)}"
+        if len(errors) > _MAX_ERRORS:
+            yield f"- and {len(errors) - _MAX_ERRORS} more"
 
     if rows := view.score_rows(summary):
         marked = [
@@ -81,6 +91,8 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
         yield from _table(view.CHANGE_COLUMNS, changes)
     if summary["culprits"]:
         yield "\n### Worst cases\n"
+        if summary["rerun"]:
+            yield f"Rerun them: {_code(summary['rerun'], 20_000)}\n"
         for culprit in summary["culprits"]:
             yield f"- {_code(culprit['id'], 300)}: {_code(view.reason(culprit))}"
             shown = {
@@ -90,8 +102,6 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
                 "baseline output": culprit["baseline_outputs"],
             }
             yield from (f"  - {label}: {_code(text)}" for label, text in shown.items() if text and quotes)
-        if summary["rerun"]:
-            yield f"\nRerun them: {_code(summary['rerun'], 20_000)}"
     if notes := view.notes(summary):
         yield "\n### Notes\n"
         yield from (f"- {_code(note)}" for note in notes)

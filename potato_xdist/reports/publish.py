@@ -29,6 +29,8 @@ def publish(experiment: Experiment, settings: Settings, gives_verdict: bool) -> 
             yield f"can't write the report {path}: {error}. Choose another path, and use `potato-xdist show --report`."
         else:
             experiment.remarks.append(f"report: {path}")
+            if path.suffix.lower() == ".html":
+                experiment.way_to_a_page = None
     if gives_verdict and settings.step_summary != "off" and (step_summary := os.environ.get("GITHUB_STEP_SUMMARY")):
         try:
             with open(step_summary, "ab") as file:

@@ -26,6 +26,7 @@ from potato_xdist.text import number as number
 
 # What varies in a piece of advice that several checks give.
 _OCCASION = re.compile(r"^If [^,]*, |(?<=^Score them, call ).*?(?=, or set)")
+_UNSCORED = re.compile(r"(\d+ cases? ha(?:s|ve) no score for (['\"]).*?\2): (.*)")
 
 
 @dataclass
@@ -39,6 +40,7 @@ class Experiment:
     baseline: RunData | None = None
     remarks: list[str] = field(default_factory=list)  # about this command, such as where the record went
     has_lost_a_report: bool = False
+    way_to_a_page: str | None = "add --report=report.html"  # None once it is written
 
     @property
     def title(self) -> str:
@@ -99,7 +101,7 @@ def _sample_note(summary: Summary) -> Iterator[str]:
     if (calls := summary.get("model_calls")) and (made := calls["made"])["calls"]:
         times = left / max(sample["ran"], 1)
         saving = f", which saved about {made['calls'] * times:,.0f} model calls"
-        saving += "" if made["unpriced"] else f" and {_dollars({**made, 'cost': made['cost'] * times})}"
+        saving += "" if made["unpriced"] else f" and {dollars({**made, 'cost': made['cost'] * times})}"
     yield (
         f"stopped early{saving}. The figures are a sample's, and the assertions of the {left} other cases weren't "
         "checked. To finish: --potato-resume, without --potato-early-stop."
@@ -111,13 +113,13 @@ def model_calls(summary: Summary) -> str | None:
     if not (calls := summary.get("model_calls")):
         return None
     made, reused = calls["made"], calls["reused"]
-    line = f"model calls: {made['calls']:,} made" + f" for {_dollars(made)} ({made['tokens']:,} tokens)" * bool(
+    line = f"model calls: {made['calls']:,} made" + f" for {dollars(made)} ({made['tokens']:,} tokens)" * bool(
         made["calls"]
     )
-    return line + f"; {reused['calls']:,} reused, which saved {_dollars(reused)}" * bool(reused["calls"])
+    return line + f"; {reused['calls']:,} reused, which saved {dollars(reused)}" * bool(reused["calls"])
 
 
-def _dollars(totals: CallTotals) -> str:
+def dollars(totals: CallTotals) -> str:
     cost, unpriced = totals["cost"], totals["unpriced"]
     if unpriced == totals["calls"]:
         return "an unknown sum"
@@ -135,8 +137,14 @@ def failures(summary: Summary) -> list[list[str]]:
     """Each reason why the run is red: a headline, then any explanation that no earlier one gave."""
     found, said = [], set[str]()
     for headline, *lines in (check["message"] for check in summary["checks"] if status(check, summary) == "FAILED"):
-        found.append([headline, *(line for line in lines if _OCCASION.sub("", line) not in said)])
-        said.update(_OCCASION.sub("", line) for line in lines)
+        found.append([headline])
+        for line in lines:
+            unscored = _UNSCORED.fullmatch(line)
+            if (gist := unscored[3] if unscored else _OCCASION.sub("", line)) not in said:
+                found[-1].append(line)
+            elif unscored:
+                found[-1].append(f"{unscored[1]}, as above")
+            said.add(gist)
     return [
         *found,
         *(f"INCOMPLETE: {gap}".split("\n") for gap in summary["gaps"]),

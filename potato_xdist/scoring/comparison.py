@@ -22,6 +22,7 @@ class Baseline(NamedTuple):
     notes: Sequence[str] = ()
     accepted: "Baseline | None" = None  # an older run, which keeps small drops from adding up
     gate: Gate | None = None  # that it was judged by
+    picked_the_cases: bool = False  # by its scores, so that the others aren't gone, and no test is fair
 
 
 class Pairing:

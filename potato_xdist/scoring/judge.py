@@ -73,7 +73,6 @@ def judge(
         (problems if is_problem else notes).append("the budget can't be kept, as " * is_problem + NO_CALL_SEEN)
     if pairing and not pairing.shares_cases:
         (notes if gate.no_gate or scope == "checks" else problems).append(no_shared_cases(pairing.baseline.name))
-    chosen, rerun = worst_cases.describe(candidates, run)
     summary = Summary(
         verdict="incomplete",
         cases=len(scores.case_outcomes),
@@ -82,7 +81,7 @@ def judge(
         sample=Sampled(ran=outcomes.total() - outcomes["not run"], of=outcomes.total()) if findings.sampling else None,
         model_calls=None
         if spending.is_empty
-        else ModelCalls(made=_totals(spending.made), reused=_totals(spending.reused)),
+        else ModelCalls(made=totals(spending.made), reused=totals(spending.reused)),
         keys=[describe_key(evidence, key, directions[key]) for key in sorted(scores.table.scores)],
         variants=side_by_side,
         predictions=predictions,
@@ -93,8 +92,9 @@ def judge(
         notes=notes,
         comparison=comparison,
         errors=group_errors(run),
-        culprits=chosen,
-        rerun=rerun,
+        culprits=worst_cases.describe(candidates, run),
+        where=worst_cases.condition(candidates, scores),
+        rerun=None,
     )
     summary["verdict"] = decide(summary)
     return summary
@@ -124,7 +124,7 @@ def _apply_standings(checks: Sequence[Check], standings: Sequence[Standing]) -> 
     return []
 
 
-def _totals(tally: Tally) -> CallTotals:
+def totals(tally: Tally) -> CallTotals:
     return CallTotals(calls=tally.calls, tokens=tally.tokens, cost=tally.cost, unpriced=tally.unpriced)
 
 
@@ -151,6 +151,8 @@ def _compare(scores: Scores, pairing: Pairing, rules: Sequence[Judged], directio
         changes[key] = pairing.pairs(scores.sample(key)).describe(key, directions[key] == "lower")
         changes[key]["direction"] = directions[key]
         changes[key]["caution"] = None  # nothing rests on this key's test
+        if pairing.baseline.picked_the_cases:
+            changes[key].update({"gone": 0, "p_value": None, "interval": None})
     return Comparison(
         baseline=pairing.baseline.name,
         keys=[changes[subject] for subject in sorted(changes)],

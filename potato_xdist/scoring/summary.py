@@ -165,4 +165,5 @@ class Summary(TypedDict):
     comparison: Comparison | None
     errors: NotRequired[list[ErrorGroup]]
     culprits: list[WorstCase]
-    rerun: str | None  # a command for the worst cases
+    where: NotRequired[str | None]  # selects the worst cases, and those like them
+    rerun: str | None  # a command that runs them

@@ -2,21 +2,23 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
+from potato_xdist import exact
 from potato_xdist.codec import as_text
-from potato_xdist.portable import command_line
 from potato_xdist.results import FAULTY, OUTCOMES, Result
 from potato_xdist.scoring.comparison import Pairing
 from potato_xdist.scoring.missing import Missing
-from potato_xdist.scoring.samples import Scores
+from potato_xdist.scoring.samples import Sample, Scores
+from potato_xdist.scoring.subjects import Named
 from potato_xdist.scoring.summary import WorstCase
 from potato_xdist.table import RunData
-from potato_xdist.text import shorten
+from potato_xdist.text import from_difference, shorten
+from potato_xdist.where import FAILED, UNSCORED
 
 PER_REASON = 5
-_RERUN_TESTS = 50
 _QUOTED = 600  # characters of each logged value
 
 
@@ -28,6 +30,9 @@ class Candidate(NamedTuple):
     before: float | None = None
     pairing: Pairing | None = None
     lower_is_better: bool = False
+    tag: str | None = None
+    limit: float | None = None  # which its score is beyond
+    unscored_key: str | None = None
 
 
 def failed(scores: Scores) -> Iterator[Candidate]:
@@ -39,7 +44,7 @@ def failed(scores: Scores) -> Iterator[Candidate]:
 
 def unscored(missing: Missing, key: str) -> Iterator[Candidate]:
     cases = heapq.nsmallest(PER_REASON, {*missing.cases, *missing.loops})
-    return (Candidate(case, f"no score for {key}") for case in cases)
+    return (Candidate(case, f"no score for {key}", unscored_key=key) for case in cases)
 
 
 def regressed(scores: Scores, pairing: Pairing, subject: str, lower_is_better: bool) -> Iterator[Candidate]:
@@ -48,7 +53,7 @@ def regressed(scores: Scores, pairing: Pairing, subject: str, lower_is_better: b
     ranked = zip(pairs.gains(lower_is_better), pairs.ids, pairs.after, pairs.before, strict=True)
     for gain, case, after, before in heapq.nsmallest(PER_REASON, ranked):
         if gain < 0:
-            yield Candidate(case, "regressed", key, float(after), float(before), pairing, lower_is_better)
+            yield Candidate(case, "regressed", key, float(after), float(before), pairing, lower_is_better, tag)
 
 
 def lowest(
@@ -61,24 +66,43 @@ def lowest(
     ranked = zip((sign * float(value) for value in values), sample.ids, strict=True)
     for value, case in heapq.nsmallest(PER_REASON, ranked):
         if limit is None or value < sign * limit:
-            yield Candidate(case, "worst", key, sign * value, lower_is_better=lower_is_better)
+            yield Candidate(case, "worst", key, sign * value, lower_is_better=lower_is_better, tag=tag, limit=limit)
 
 
-def describe(candidates: Sequence[Candidate], run: RunData) -> tuple[list[WorstCase], str | None]:
-    """The first candidates with what they logged, and a command that runs them again."""
+def describe(candidates: Sequence[Candidate], run: RunData) -> list[WorstCase]:
+    """The first candidates with what they logged."""
     chosen = {each.id: each for each in _in_turns(candidates)[: 3 * PER_REASON]}
     results = {each.id: each for each in run.results(chosen)} if chosen else {}
     if not results:
-        return [], None
+        return []
     earlier: dict[str, Result] = {}
     for pairing in {each.pairing for each in chosen.values() if each.pairing}:
         earlier |= pairing.results_for(case for case, each in chosen.items() if each.pairing is pairing)
-    cases = [_worst_case(each, results[case], earlier.get(case)) for case, each in chosen.items() if case in results]
-    tests = dict.fromkeys(trial.test for case in cases for trial in results[case["id"]].each_trial)
-    repeat = [f"--potato-repeat={run.findings.repeat}"] if run.findings.repeat else []
-    folder = "" if run.findings.rootdir == "." else run.findings.rootdir + "/"
-    paths = [folder + test for test in islice(tests, _RERUN_TESTS)]
-    return cases, command_line(["pytest", "--potato-no-gate", "--potato-no-sync", *repeat, *paths])
+    return [_worst_case(each, results[case], earlier.get(case)) for case, each in chosen.items() if case in results]
+
+
+def condition(candidates: Sequence[Candidate], scores: Scores) -> str | None:
+    """For --potato-where: it selects the candidates, and the cases that scored no better."""
+    scored: dict[tuple[Named, bool], list[Candidate]] = {}
+    for each in candidates:
+        if each.key:
+            scored.setdefault((Named(each.key, each.tag), each.lower_is_better), []).append(each)
+    terms = [f"{named}{_bound(own, scores.sample(named.key), is_lower)}" for (named, is_lower), own in scored.items()]
+    covered = {named.key for named, _ in scored if not named.tag}
+    terms += dict.fromkeys(
+        f"{each.unscored_key}={UNSCORED}" for each in candidates if each.unscored_key not in (None, *covered)
+    )
+    return " or ".join(terms + [FAILED] * bool(scores.table.errors)) or None
+
+
+def _bound(candidates: Sequence[Candidate], sample: Sample, lower_is_better: bool) -> str:
+    sign, best = (">", min) if lower_is_better else ("<", max)
+    if exact.is_binary(sample.trial_values):
+        return ">0" if lower_is_better else "<1"
+    if len(limits := [each.limit for each in candidates if each.limit is not None]) == len(candidates):
+        return sign + repr(best(limits)).removesuffix(".0")
+    rounding = Context(prec=3, rounding=ROUND_FLOOR if lower_is_better else ROUND_CEILING)
+    return f"{sign}={float(rounding.plus(Decimal(repr(best(each.score or 0.0 for each in candidates))))):g}"
 
 
 def _in_turns(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -103,6 +127,9 @@ def _worst_case(candidate: Candidate, result: Result, earlier: Result | None) ->
     stopped = next((trial for trial in (result, *result.trials) if trial.error), result)
     result = _extreme_trial(result, candidate.key, highest=candidate.lower_is_better)
     earlier = earlier and _extreme_trial(earlier, candidate.key, highest=not candidate.lower_is_better)
+    now, was = (as_text(each.logged("outputs")) if each else "" for each in (result, earlier))
+    if max(len(now), len(was)) > _QUOTED:
+        now, was = from_difference(now, was, _QUOTED // 3)
     return WorstCase(
         id=candidate.id,
         reason=candidate.reason,
@@ -111,11 +138,7 @@ def _worst_case(candidate: Candidate, result: Result, earlier: Result | None) ->
         before=candidate.before,
         error=stopped.error,
         place=stopped.place,
-        inputs=_quote(result, "inputs"),
-        outputs=_quote(result, "outputs"),
-        baseline_outputs=_quote(earlier, "outputs") or None if earlier else None,
+        inputs=shorten(as_text(result.logged("inputs")), _QUOTED),
+        outputs=shorten(now, _QUOTED),
+        baseline_outputs=shorten(was, _QUOTED) or None,
     )
-
-
-def _quote(result: Result, name: str) -> str:
-    return shorten(as_text(result.logged(name)), _QUOTED)

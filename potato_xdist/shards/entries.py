@@ -76,7 +76,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     watches_calls: bool = False
     has_dollar_budget: bool = False
     labels: dict[str, str] = {}
-    rootdir: str = "."
+    arguments: list[str] = []  # for pytest to collect the same tests
     conditions: Conditions | None = None  # None in the shards of version 0.1
 
     def for_worker(self, role: str) -> "Head":

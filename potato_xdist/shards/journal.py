@@ -202,7 +202,7 @@ class Journal:
         self._append(_encode(PlainTest(test, outcome)))
 
 
-def _start_of(kind: type[_Line]) -> bytes:
+def start_of(kind: type[_Line]) -> bytes:
     return f'{{"t":"{kind.__struct_config__.tag}"'.encode()
 
 
@@ -211,7 +211,7 @@ def closings(shard: Shard) -> Iterator[tuple[Row | End | PlainTest | Called, int
 
     After them come the ones that a kill kept from being written, with a size of 0.
     """
-    closing, beginning = (_start_of(End), _start_of(Row), _start_of(PlainTest), _start_of(Called)), _start_of(Begin)
+    closing, beginning = (start_of(End), start_of(Row), start_of(PlainTest), start_of(Called)), start_of(Begin)
     offset = begun = 0
     ended: set[int] = set()
     for line in shard.lines():

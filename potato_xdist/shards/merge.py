@@ -47,7 +47,7 @@ class Run:
         self.gate = planned[0].head.gate if planned else Gate()
         self.no_sync = bool(planned) and all(job.head.no_sync for job in planned)
         if planned:
-            self.findings.repeat, self.findings.rootdir = planned[0].head.repeat, planned[0].head.rootdir
+            self.findings.arguments = planned[0].head.arguments
         self.findings.variants = [*dict.fromkeys(name for job in planned for name in job.plan.variants)]
         self.labels = _labels([job for chain in selected.parts.values() for job in chain])
         self.has_uncommitted_changes = any(job.head.conditions.is_edited for job in planned if job.head.conditions)

@@ -97,13 +97,15 @@ class Baselines:
         settings = self._settings
         options = ["--potato-no-gate", f"--potato-experiment={settings.experiment or 'evals'}"]
         options += [f"--potato-suite={settings.suite}"] * (settings.suite != Settings.suite)
-        options += self._store_options("--potato-")
+        options += store_options(settings, "--potato-")
         return f"run pytest with {command_line(options)}, then: {self._accept_command()}"
 
     def _accept_command(self, judged: str = "latest") -> str:
         to = [f"--to={self._reference}"] if is_path(self._reference) else []
-        return command_line(["potato-xdist", "accept", judged, *to, *self._store_options("--")])
+        return command_line(["potato-xdist", "accept", judged, *to, *store_options(self._settings, "--")])
 
-    def _store_options(self, prefix: str) -> list[str]:
-        given = {"store": relative_path(self._settings.store), "storage": self._settings.storage}
-        return [f"{prefix}{name}={value}" for name, value in given.items() if value != getattr(Settings, name)]
+
+def store_options(settings: Settings, prefix: str) -> list[str]:
+    """For a command that is to find the same store."""
+    given = {"store": relative_path(settings.store), "storage": settings.storage}
+    return [f"{prefix}{name}={value}" for name, value in given.items() if value != getattr(Settings, name)]

@@ -139,15 +139,6 @@ def test_a_blocking_call_gets_a_note_and_debug_mode_is_kept(project, sleep):
     assert ("blocked the event loop at test_suite.py:" in done.out) == (sleep == "time.sleep")
 
 
-def test_progress_shows_while_pytest_waits_for_a_slow_case(project):
-    project.write("conftest.py", "from potato_xdist.plugin.threads import progress\nprogress.SECONDS_BETWEEN_LINES = 0")
-    project.suite(cases("if n == 0: wait((HERE / 'go.log').exists)"))
-    with project.start(THREADS) as process:
-        assert any("11 eval cases ended, 1 in flight; pytest is at test_suite.py" in line for line in process.stdout)
-        project.write("go.log", "")
-        assert "12 passed" in process.stdout.read()
-
-
 def test_cases_wait_for_a_thread_when_the_system_has_no_more(project):
     limit = """
 import threading

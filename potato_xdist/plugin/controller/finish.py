@@ -105,7 +105,11 @@ def _finalize(job: Job, scan: ShardScan, settings: Settings) -> Experiment:
     if job.head.watches_calls:
         calls.tidy_up(settings, run.findings.spending, job.paid_answers, is_complete=not run.findings.gaps)
     if not settings.shard:
-        return finalize.finalize(run, settings, job.baselines, [job.folder])
+        baselines = job.earlier_run or job.baselines
+        experiment = finalize.finalize(run, settings, baselines, [job.folder], keeps_shards=bool(job.workspace.root))
+        if experiment.way_to_a_page and not experiment.head["id"]:
+            experiment.way_to_a_page = "add --potato-report=report.html"
+        return experiment
     experiment = finalize.finalize_part(run, settings)
     waiting = "the gate, the record and the reports" if settings.report else "the gate and the record"
     experiment.remarks.append(f"{waiting} wait for `potato-xdist merge`; the shards are in {job.folder}")

@@ -20,7 +20,7 @@ from potato_xdist.plugin.controller.resume import find_resumed
 from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.controller.workspace import Workspace
 from potato_xdist.plugin.messages import Plan, Ticket
-from potato_xdist.portable import relative_path
+from potato_xdist.plugin.options import collecting_arguments
 from potato_xdist.provenance import git
 from potato_xdist.provenance.writes import WriteLog
 from potato_xdist.settings import Settings
@@ -41,6 +41,7 @@ from potato_xdist.shards.files import Shard, ShardWriter
 from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs
 from potato_xdist.shards.rows import Rows
 from potato_xdist.store.baselines import Baselines
+from potato_xdist.store.earlier import EarlierRun
 from potato_xdist.text import counted, escape_surrogates
 
 
@@ -85,6 +86,7 @@ class Job:
         self.head.resumes = [job.id for job in self._earlier]
         self.baselines = self._find_baselines(settings, plan) if plan and not settings.shard else None
 
+        self.earlier_run: EarlierRun | None = None  # of --potato-where
         self.early_stop = None
         if plan and plan.sampling:
             self.early_stop = EarlyStop(plan, plan.sampling, settings.gate, self.baselines)
@@ -123,7 +125,7 @@ class Job:
             repeat=settings.repeat,
             labels=settings.labels,
             has_dollar_budget=bool(settings.budget and not parse_budget(settings.budget).is_in_tokens),
-            rootdir=escape_surrogates(relative_path(config.rootpath, config.invocation_params.dir)),
+            arguments=collecting_arguments(config),
         )
 
     def _find_baselines(self, settings: Settings, plan: Plan) -> Baselines | None:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from potato_xdist.plugin.controller.pool import Pool
     from potato_xdist.plugin.controller.scheduler import Scheduler
     from potato_xdist.plugin.messages import Collected, Plan, Reply, Request, Ticket, Welcome
+    from potato_xdist.store.earlier import EarlierRun
 
 
 class ControllerPlugin:
@@ -107,7 +108,17 @@ class ControllerPlugin:
                 self._scheduler.unfit.add(peer.role)
             if self.settings.early_stop and not isinstance(peer, LocalChannel):
                 self._has_scheduler.wait()
-            return Welcome(self._timings, wants_plan=not self._job and not is_dry(self.config), seed=self._seed)
+            wanted = self._earlier_run.tests if self._earlier_run else None
+            return Welcome(self._timings, not self._job and not is_dry(self.config), self._seed, wanted)
+
+    @cached_property
+    def _earlier_run(self) -> "EarlierRun | None":
+        if not self.settings.where:
+            return None
+        from potato_xdist.plugin.controller.workspace import cache_folder
+        from potato_xdist.store.earlier import EarlierRun
+
+        return EarlierRun(self.settings, cache_folder(self.config))
 
     @cached_property
     def _seed(self) -> str | None:
@@ -141,6 +152,7 @@ class ControllerPlugin:
             if self._has_custom_scheduler and (plan.is_limited or self._pool):
                 raise UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
         self._job = job = Job(self.config, self.settings, plan, self._launch.start_marks)
+        job.earlier_run = self._earlier_run
         if plan.obstacles and (reporter := self.config.pluginmanager.get_plugin("terminalreporter")):
             reporter.write_line(escape_lines_for_terminal("\n".join(["", *plan.obstacles])), yellow=True)
         is_wanted = (
@@ -153,8 +165,10 @@ class ControllerPlugin:
             self._scheduler = Scheduler(self.config, job, self._channels, self._xdist_workers)
 
     def _watch(self, job: "Job") -> None:
+        from potato_xdist.plugin.controller import live_line
         from potato_xdist.plugin.controller.monitor import Monitor
 
+        live_line.start(self.config, job)
         self._monitor = Monitor(self._session, job)
         self.config.pluginmanager.register(self._monitor, "potato_xdist.monitor")
 

@@ -24,7 +24,9 @@ class Workspace:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._is_store = bool(settings.shard)
         self._lock: FileLock | None = None
-        self.root = Path(settings.store, "shards") if settings.shard else _cache_folder(config)
+        self.root = Path(settings.store, "shards") if settings.shard else cache_folder(config)
+        if settings.where:  # such a run must not be resumed, nor take the place of the one that it looks at
+            self.root = None
         if self.root is None and settings.resume:
             raise UsageError(
                 "--potato-resume needs pytest's cache: drop -p no:cacheprovider, or add --potato-shard=1/1."
@@ -69,7 +71,7 @@ def _is_idle(folder: Path) -> bool:
     return all(time.time() - path.stat().st_mtime > _IDLE_SECONDS for path in (folder, *folder.iterdir()))
 
 
-def _cache_folder(config: pytest.Config) -> Path | None:
+def cache_folder(config: pytest.Config) -> Path | None:
     try:
         folder = config.cache.mkdir("potato-xdist") if hasattr(config, "cache") else None
     except OSError:  # a read-only checkout, which pytest too carries on without

@@ -1,31 +1,21 @@
-"""Says why a run in threads looks slow, or is."""
+"""Says why a run in threads is slow."""
 
 import asyncio
-import contextlib
-import os
 import sys
-import time
 import warnings
 
 import pytest
 
 from potato_xdist.plugin.threads import frames
 from potato_xdist.plugin.threads.pool import Body
-from potato_xdist.text import counted, escape_lines_for_terminal
 
-SECONDS_BETWEEN_LINES = 10.0
 _BLOCKED_TICKS = 10
 
 
 class Progress:
     def __init__(self, config: pytest.Config) -> None:
-        self.ended = 0  # bodies
-        self.reported = 0  # those that pytest has got past
         self.awaited: Body | None = None
         self._config = config
-        self._terminal = os.dup(2)  # pytest captures it while a test runs
-        config.add_cleanup(self._close)
-        self._last_line = (time.monotonic(), 0)
         self._task: object = None
         self._blocked = 0
         self._notes: dict[str, str] = {}
@@ -43,21 +33,8 @@ class Progress:
             )
 
     def tick(self, running: list[Body]) -> None:
-        self._show_backlog(len(running))
         if len(running) > 1 and "blocking" not in self._notes:
             self._look_for_blocking(running[0])
-
-    def _show_backlog(self, in_flight: int) -> None:
-        """pytest reports in order, so its own progress stands still behind a slow case."""
-        (then, reported), now = self._last_line, time.monotonic()
-        if now - then < SECONDS_BETWEEN_LINES:
-            return
-        self._last_line = (now, self.reported)
-        if self.awaited and self.ended - self.reported > (0 if reported == self.reported else in_flight):
-            line = f"{counted(self.ended, 'eval case')} ended, {in_flight} in flight; pytest is at "
-            line = escape_lines_for_terminal(line + self.awaited.item.nodeid)
-            with contextlib.suppress(OSError):
-                os.write(self._terminal, f"\npotato-xdist: {line}\n".encode(errors="replace"))
 
     def _look_for_blocking(self, body: Body) -> None:
         """A task that is running at two ticks in a row has kept the loop from the others."""
@@ -72,7 +49,3 @@ class Progress:
                 f"an async case blocked the event loop{frames.place(stack)}, so the others had to wait. "
                 "Await an async call, use asyncio.to_thread, or drop --potato-threads.",
             )
-
-    def _close(self) -> None:
-        terminal, self._terminal = self._terminal, -1
-        os.close(terminal)

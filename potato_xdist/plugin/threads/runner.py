@@ -121,7 +121,6 @@ class Runner:
         finally:
             item.obj = function
             if body:
-                self._progress.reported += 1
                 self._output.replay(body)
         if body and body.error:
             raise body.error
@@ -226,7 +225,6 @@ class Runner:
     def _ended(self, body: Body) -> None:
         """On the body's own thread. Its outcome goes to disk now, as pytest may not reach it before a kill."""
         self._guards.check_streams(lambda: self._pool.running)
-        self._progress.ended += 1
         body.error = self._guards.final_error(body)
         item, error = body.item, body.error
         ending = outcomes.of_body(item, error, self._fixtures)

@@ -48,6 +48,8 @@ class WorkerPlugin:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None, Any, Any]:
+        if self.config.getoption("keyword"):
+            markers.add_tags_as_keywords(items)
         done = yield  # every other plugin has now had its say
         if not self.recorder and (self.settings.wants_a_run or markers.has_evals(items)):
             self._start(session, items)
@@ -110,7 +112,7 @@ class WorkerPlugin:
         from potato_xdist.plugin.worker.selection import Selection
 
         welcome = self._channel.ask(Collected(self._fork.doubt() if self._fork else None), Welcome)
-        selection = Selection(self.config, self.settings, items, self.before_splitting, welcome.timings)
+        selection = Selection(self.config, self.settings, items, self.before_splitting, welcome.timings, welcome.wanted)
         if welcome.seed:
             from potato_xdist.plugin.worker.sampling import shuffle
 

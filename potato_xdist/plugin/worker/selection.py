@@ -51,6 +51,7 @@ class Selection:
         items: Sequence[pytest.Item],
         unsplit: Sequence[pytest.Item],
         timings: dict[str, float],
+        wanted: Collection[str] | None = None,
     ) -> None:
         self.config = config
         self.settings = settings
@@ -77,11 +78,28 @@ class Selection:
             names = {item: case.test for item, case in self.cases.items()}
             found, self.variants = variants.find(settings.by, names, is_gated=not settings.gate.no_gate)
             self.cases.update({item: self.cases[item]._replace(variant=variant) for item, variant in found.items()})
+        if wanted is not None:
+            items = self._narrow(set(wanted))
         self.seconds = self._estimate(timings)
         self.own = self._part() if settings.shard and not settings.presplit else list(items)
         # These are set if the run may stop early.
         self.sampling: Sampling | None = None
         self.rounds: dict[pytest.Item, int] = {}
+
+    def _narrow(self, wanted: set[str]) -> list[pytest.Item]:
+        """Make the eval cases of these tests the whole selection."""
+        self.cases = {
+            item: case for item, case in self.cases.items() if case.id in wanted or without_trial(case.test) in wanted
+        }
+        if not self.cases:
+            raise UsageError(
+                f"--potato-where picks {listing(sorted(wanted), 3)}, but pytest collected none of them. "
+                "Give it the paths and options of the earlier run."
+            )
+        self.whole = list(self.cases)
+        self.names = {item: self.names[item] for item in self.whole}
+        self.rows = {item: row for item, row in self.rows.items() if item in self.cases}
+        return self.whole
 
     def plan(self) -> Plan:
         tests = [self.names[item] for item in self.own]

@@ -1,0 +1,91 @@
+"""For --potato-where: finds the earlier run and picks its tests, and writes the command that does so."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from potato_xdist.errors import UsageError
+from potato_xdist.portable import command_line, relative_path
+from potato_xdist.results import without_trial
+from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.evidence import Evidence, NoValueError
+from potato_xdist.scoring.summary import Summary
+from potato_xdist.settings import Settings
+from potato_xdist.shards.jobs import find_jobs, select_jobs
+from potato_xdist.shards.merge import Run
+from potato_xdist.store.backends import open_store
+from potato_xdist.store.baselines import store_options
+from potato_xdist.store.record import Record
+from potato_xdist.store.references import find
+from potato_xdist.table import RunData
+from potato_xdist.text import escape_surrogates
+from potato_xdist.where import Condition, parse_where
+
+
+class EarlierRun:
+    def __init__(self, settings: Settings, unrecorded: Path | None) -> None:
+        """`unrecorded` holds a folder of shards for each of pytest's last runs."""
+        assert settings.where
+        conditions, source = parse_where(settings.where)
+        name, run = _named(source, settings) if source else _newest(settings, unrecorded)
+        self._baseline = Baseline(name, run, gate=run.gate, picked_the_cases=True)
+        evidence = Evidence(run, "fail", None)
+        self.tests = sorted({without_trial(test) for each in conditions for test in _matching(each, evidence, name)})
+        if not self.tests:
+            raise UsageError(
+                f"no case of {name} matches --potato-where={settings.where!r}, so there is nothing to run."
+            )
+
+    def pair(self, run: RunData) -> Pairing:
+        return Pairing(run, self._baseline)
+
+
+def _named(source: str, settings: Settings) -> tuple[str, Record | Run]:
+    if os.path.isdir(source) or source.endswith(".jsonl"):
+        return escape_surrogates(relative_path(source)), Run(select_jobs(find_jobs([Path(source)])), whole=False)
+    if "/" in source and not os.path.exists(source):
+        raise UsageError(f"--potato-where: {source} is gone. Run the whole suite again, and use its rerun command.")
+    record = find(open_store(settings.store, settings.storage), source)
+    return record.id, record
+
+
+def _newest(settings: Settings, unrecorded: Path | None) -> tuple[str, Record | Run]:
+    if settings.experiment:
+        for record in open_store(settings.store, settings.storage).records():
+            if (record.dataset, record.suite) == (settings.experiment, settings.suite):
+                return record.id, record
+    if unrecorded and (shards := [*unrecorded.glob("*/*.jsonl")]):
+        _, run = _named(str(max(shards, key=os.path.getmtime).parent), settings)
+        return "the last run", run
+    raise UsageError("--potato-where found no earlier run. Run the suite once without it.")
+
+
+def _matching(condition: Condition, evidence: Evidence, name: str) -> Iterator[str]:
+    """The tests with such a score in any trial, and those that should have had a score."""
+    table = evidence.scores.table
+    if condition.subject is None:
+        yield from map(table.tests.__getitem__, table.errors)
+        return
+    subject = evidence.subject(condition.subject, zero_is_worst=False)
+    missing = evidence.missing(subject.key, subject.tag)
+    if not missing.cases or subject.metric:
+        try:
+            evidence.require_scores(subject)
+        except NoValueError as error:
+            if not missing.is_unexcused:
+                raise UsageError(f"--potato-where, in {name}: {' '.join(error.args)}") from None
+    if subject.metric:
+        raise UsageError(f"--potato-where: {condition.subject} is one figure for the whole run. Use {subject.key}<1.")
+    cases = {case for case, scores in subject.sample.trials.items() if any(map(condition.admits, scores))}
+    cases.update(missing.cases)
+    yield from missing.tests
+    yield from (test for case, test in zip(table.ids, table.tests, strict=True) if case in cases)
+
+
+def rerun_command(summary: Summary, arguments: Sequence[str], source: str | None, settings: Settings) -> str | None:
+    """`source` is a record's id or path, or a folder of shards."""
+    if not source or not summary.get("where"):
+        return None
+    options = [] if os.path.exists(source) else store_options(settings, "--potato-")
+    where = escape_surrogates(f"{summary['where']} in {source}")
+    return command_line(["pytest", *arguments, *options, "--potato-where"]) + "=" + command_line([where])
