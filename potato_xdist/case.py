@@ -11,6 +11,7 @@ from potato_xdist import evaluators
 from potato_xdist.calls.callers import BudgetSpent, Caller
 from potato_xdist.classes import Prediction, prediction
 from potato_xdist.codec import as_score, as_text, plain, snapshot
+from potato_xdist.datasets.rows import unshared
 from potato_xdist.redaction import redact, without_secrets
 from potato_xdist.results import FAULTY, LOGGED, CaseKey, Ending, Variant
 from potato_xdist.shards.journal import Called, CaseLog, Journal, NotApplicable, Score
@@ -234,7 +235,7 @@ class EvalCase:
             value, span = getattr(self._values, name), getattr(self._log.spans, name)
             if value is _ON_DISK and (file := self._attempt.journal.file):
                 return orjson.loads(file.read_back(span.offset, span.size))
-            return value
+            return unshared(value)
 
     def _log_judgements(self, answer: evaluators.Answer) -> Any:
         for key, score, comment in answer.judgements:
@@ -254,7 +255,7 @@ class EvalCase:
         with self._lock():
             self._attempt.use(self._log)
             self._attempt.journal.value(self._log, name, data)
-            setattr(self._values, name, value)
+            setattr(self._values, name, value if type(value) is str else unshared(value))
 
     def _lock(self) -> threading.RLock:
         if os.getpid() != self._attempt.process:

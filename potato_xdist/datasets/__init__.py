@@ -91,7 +91,7 @@ def load(
                 row.tags = (*row.tags, *_tags(cell))
         notes += _unify_tags(rows)
         for row, cell in zip(rows, _column(rows, group), strict=True) if group else ():
-            row.group = None if cell is None else escape_surrogates(str(cell).strip()) or None
+            row.group = None if _or_none(cell) is None else escape_surrogates(str(cell).strip().lower()) or None
         for column in [*_as_list(inputs), *_as_list(reference)]:
             if not _spellings(_columns(rows), column):
                 raise _no_column(rows, column)

@@ -26,6 +26,8 @@ _DOCUMENTS = (".json", ".yaml", ".yml")
 _SUFFIXES = (".jsonl", *_DOCUMENTS, *_TABLES)
 _WILDCARD = re.compile(r"[*?[]")
 _CHUNK = 1 << 20
+_LISTS_OF_CASES = frozenset({"cases", "tests", "test_cases", "examples", "samples", "questions"})
+_LISTS_IN_A_CASE = frozenset({"turns", "messages", "conversation", "history"})
 
 
 def read_file(path: Path, columns: Sequence[str] | None, notes: list[str]) -> Placed:
@@ -79,13 +81,18 @@ def read_many(folder: Path, source: str, notes: list[str]) -> Placed:
             documents = [_json(_text(path), 1, "Fix it.")] if suffix == ".json" else _yaml(_text(path))
         except UsageError as error:
             raise UsageError(f"{place}: {error}") from None
-        if len(documents) != 1 or not isinstance(documents[0], dict):
+        if len(documents) != 1 or not isinstance(documents[0], dict) or _holds_cases(documents[0]):
             raise UsageError(f"{place} is not one case. Put one object in each file, or give @cases this file alone.")
         yield place, Row(documents[0])
     if others and not has_cases:
         raise UsageError(f"only JSON and YAML files can each be a case, and these are not: {listing(others, 5)}.")
     if others:
         notes.append(f"these are not JSON or YAML files, and were not read: {listing(others, 5)}")
+
+
+def _holds_cases(document: dict[Any, Any]) -> bool:
+    cases = document.get("cases")
+    return isinstance(cases, list) and any(isinstance(each, dict) for each in cases)
 
 
 def without_suffix(place: str) -> str:
@@ -200,7 +207,10 @@ def _listed(document: Any, notes: list[str]) -> list[Any]:
     if members and not any(isinstance(each, dict | list) for each in members.values()):
         return [document]  # a stream, or JSON Lines, of one case
     keys = [key for key, each in members.items() if isinstance(each, list) and each and isinstance(each[0], dict)]
-    if len(keys) != 1:
+    if len(members) > 1 and keys and _LISTS_IN_A_CASE.issuperset(keys) and _LISTS_OF_CASES.isdisjoint(members):
+        return [document]
+    likelier = [key for key in _LISTS_OF_CASES.difference(keys) if isinstance(members.get(key), list)]
+    if len(keys) != 1 or (likelier and keys[0] not in _LISTS_OF_CASES):
         raise UsageError("can't tell which list holds the cases. Make the file one list of objects.")
     if others := [repr(key) for key in members if key != keys[0]]:
         notes.append(f"the cases are the list under {keys[0]!r}, and these keys were not read: {listing(others)}")

@@ -37,6 +37,10 @@ def header_evidence(first: Sequence[str], below: Sequence[Sequence[str]]) -> int
     return sum(votes) - has_numbers if has_numbers or any(votes) else None
 
 
+def has_a_usual_name(row: Sequence[str]) -> bool:
+    return any(_USUAL_NAME.fullmatch(cell.strip()) for cell in row)
+
+
 def _vote(cell: str, column: list[str]) -> int:
     if cell in column:
         return -2

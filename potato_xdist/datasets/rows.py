@@ -83,6 +83,18 @@ class TableRow(Row):
         return dict(zip(map(column_name, self), self.values(), strict=True))
 
 
+def unshared(value: Any) -> Any:
+    """A copy of its lists and dicts, which a later change to the value doesn't reach."""
+    try:
+        if not isinstance(value, Row):
+            return _copy(value, {})
+        row = value.fresh()
+    except RecursionError:
+        return value
+    row.hidden = value.hidden
+    return row
+
+
 def _copy(value: Any, copies: dict[int, Any]) -> Any:
     """Unlike deepcopy, this leaves clients and other live objects shared."""
     if type(value) not in (dict, list):

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from potato_xdist.datasets import limits
-from potato_xdist.datasets.headers import header_evidence
+from potato_xdist.datasets.headers import has_a_usual_name, header_evidence
 from potato_xdist.datasets.rows import Row, TableRow, column_name
 from potato_xdist.errors import UsageError
 from potato_xdist.text import shorten
@@ -44,7 +44,23 @@ class _Table:
         return not self.error and len({*map(len, self.rows[index:])}) == 1
 
     def header_index(self) -> int | None:
-        """The first row of several cells, unless a blank row parts it, as a title, from a wider one."""
+        """None in a table of one column. Where only a row above it names a column, that row is no title."""
+        index = self._first_wide_row()
+        if index is None or has_a_usual_name(self.rows[index]):
+            return index
+        if self.rows[index][0].startswith("# ") and any(map(has_a_usual_name, self.rows[index + 1 : index + 2])):
+            return index + 1  # below a comment
+        named = next((above for above in range(index) if has_a_usual_name(self.rows[above])), index)
+        if _extent(self.rows[named]) > 1:
+            return named
+        return None if self._is_no_title(named, index) else index
+
+    def _is_no_title(self, row: int, header: int) -> bool:
+        """A title such as "Questions" stands right above its table or apart from it, and has a capital."""
+        return header not in self.follows_a_blank and (header > row + 1 or self.rows[row][0].islower())
+
+    def _first_wide_row(self) -> int | None:
+        """Of several cells, unless a blank row parts it, as a title, from a wider one."""
         widths = [*map(_extent, self.rows[: _MAX_TITLE_ROWS + 1])]
         first = next((index for index, width in enumerate(widths) if width > 1), None)
         if first is None:
@@ -205,6 +221,11 @@ def _rows(table: _Table, index: int, columns: Sequence[str] | None, notes: list[
                 f"line {line} looks like a case and not a header: {shorten(repr(header), 120)}. "
                 "Name the columns with columns=[...]. If it is the header, give its names there."
             )
+        if index > 1 and evidence is None and index not in table.follows_a_blank:
+            raise UsageError(
+                f"can't tell whether the header is on line {table.lines[0]} or {line}. "
+                "Put a blank line after any title, or name the columns with columns=[...]."
+            )
         if index:
             notes.append(f"the header is on line {line}, and what is above it was read as a title")
         names, source = _names(header, table.rows[start:], f"line {line}"), f"the header on line {line}"
@@ -238,6 +259,8 @@ def _first_data_row(table: _Table, columns: Sequence[str], notes: list[str]) -> 
             if index:
                 notes.append(f"the header is on line {table.lines[index]}, and what is above it was read as a title")
             return index + 1
+        if sorted(map(column_name, row[: _extent(row)])) == sorted(wanted):
+            raise UsageError(f"line {table.lines[index]} has the names of columns= in another order. Drop columns=.")
     if (header_evidence(table.rows[0], table.rows[1:_SAMPLE]) or 0) > 1:
         notes.append(f"line {table.lines[0]} looks like a header, but was read as a case. If it is one, drop columns=")
     return 0

@@ -78,12 +78,14 @@ def _fields(answer: Any) -> _Fields:
     if not isinstance(answer, Mapping) and not hasattr(answer, "score"):
         if hasattr(answer, "value") and hasattr(answer, "reason"):  # ragas and pydantic-evals
             return _Fields(answer.value, comment=answer.reason)
-        return _Fields(None if isinstance(answer, list | tuple) and not answer else answer)
+        return (
+            _Fields(None, error="an empty list") if isinstance(answer, list | tuple) and not answer else _Fields(answer)
+        )
     get: Any = answer.get if isinstance(answer, Mapping) else partial(_attribute, answer)
     metadata = get("metadata") if isinstance(get("metadata"), Mapping) else {}
     comment = get("comment") or get("reasoning") or get("reason") or metadata.get("rationale")
     # Else optional=True would excuse a misspelt "score" in every case.
-    lacks_score = isinstance(answer, Mapping) and answer and "score" not in answer
+    lacks_score = isinstance(answer, Mapping) and "score" not in answer
     error = get("error") or (lacks_score and f"{answer!r} has no 'score'")
     return _Fields(get("score"), get("key") or get("name"), comment, error)
 

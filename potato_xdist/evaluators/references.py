@@ -16,10 +16,11 @@ _MAX_HELPERS = 3  # how deep to follow a value into the functions that it is pas
 
 
 def without_reference(logged: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Where the inputs are a dataset's row, hide the columns that the test logged as the reference."""
+    """Where the inputs are a dataset's row or a copy of one, hide the columns that the test logged as the reference."""
     row, reference = logged.get("inputs"), logged.get("reference_outputs")
-    if not isinstance(row, Row) or reference is None:
-        return logged
+    is_a_row = isinstance(row, Row)
+    if not (is_a_row or type(row) is dict) or not row or reference is None or getattr(row, "hidden", None):
+        return logged  # a row with hidden columns has had its reference named
     texts = {column: _text(cell) for column, cell in row.items()}
     hidden = set()
     for part in _parts(plain(reference)):
@@ -27,8 +28,9 @@ def without_reference(logged: Mapping[str, Any]) -> Mapping[str, Any]:
         equal = [column for column in row if text and texts[column] == text]
         # Another column may be equal by chance, as in 0 + 4 = 4.
         named = [column for column in equal if _NAMED_LIKE_A_REFERENCE.search(str(column))]
-        hidden.update(named or [column for column in equal if row[column] is reference] or equal)
-    return {**logged, "inputs": row.hiding(hidden)} if hidden else logged
+        if named or is_a_row:
+            hidden.update(named or [column for column in equal if row[column] is reference] or equal)
+    return {**logged, "inputs": (row if is_a_row else Row(row)).hiding(hidden)} if hidden else logged
 
 
 def _parts(value: Any) -> Iterator[Any]:

@@ -148,3 +148,29 @@ def test_a_tag_in_two_spellings_is_one_tag(read):
     dataset = read("a.csv", "q,topic\nx,math\ny,Math\nz, math", tags=["topic"])
     assert [row.tags for row in dataset.rows] == [["math"]] * 3
     assert dataset.notes == ["a.csv: the tag 'Math' was read as 'math'"]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("a.csv", ["BAD one", "BAD two", "Be brief; say hi", "Be kind; say bye"]),
+        ("a.csv", ["say a|b", "ls | wc", "foo; bar"]),
+        ("a.tsv", ["Hello, world", "Hi, there"]),
+    ],
+)
+def test_rows_of_one_column_are_not_taken_for_a_title(read, name, lines):
+    assert read(name, "\n".join(["prompt", *lines])).rows == [{"prompt": line} for line in lines]
+
+
+def test_a_title_or_a_comment_is_still_passed_over(read):
+    for title in ("Questions\n", "questions\n\n", "# exported 2024, by me\n"):
+        assert read("a.csv", f"{title}q,a\nx,1\ny,2").rows == [{"q": "x", "a": "1"}, {"q": "y", "a": "2"}]
+    with pytest.raises(UsageError, match="whether the header is on line 1 or 3"):
+        read("a.csv", "frase\nuno dos\ntres; cuatro\ncinco; seis\nsiete; ocho")
+
+
+def test_the_wrong_list_is_not_taken_for_the_cases(read):
+    for text in ('{"cases": [], "skipped": [{"q": "old"}]}', '{"providers": [{"id": "gpt"}], "tests": ["hi"]}'):
+        with pytest.raises(UsageError, match="which list holds the cases"):
+            read("a.json", text)
+    assert read("a.json", '{"id": "1", "turns": [{"q": "a"}, {"q": "b"}]}').ids == ["1"]

@@ -15,4 +15,4 @@ def test_ids_and_digests_are_those_of_the_first_version(project):
     then, now = json.loads((RELEASED / "record.json").read_bytes()), project.record()
     assert now["dataset_version"] == then["dataset_version"]
     assert {each["example_id"] for each in now["results"]} == {each["example_id"] for each in then["results"]}
-    project.pytest(gate, SCORE=0).expect(1, "9 pairs")
+    project.pytest(gate, SCORE=0).expect(1, "9 regressed, 0 improved")

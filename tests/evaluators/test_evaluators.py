@@ -230,3 +230,24 @@ def test_an_optional_score_is_not_missed_by_the_gate(project):
     """)
     project.pytest("--potato-threshold k=1").expect(0)
     project.pytest("--potato-threshold k=1", STRICT=1).expect(1, "returned no score")
+
+
+def test_only_the_named_reference_is_hidden_and_also_in_a_copy_of_the_row(case):
+    row = TableRow(q="Which?", A="Paris", answer="Paris")
+    case.log_reference_outputs("Paris")
+    for number, inputs in enumerate([row.hiding(["answer"]), {**row}]):
+        case.log_inputs(inputs)
+        assert case.evaluate(lambda inputs: list(inputs) == ["q", "A"], key=f"k{number}") == 1
+
+
+def test_a_judge_sees_what_was_logged_and_not_later_changes(case):
+    case.log_outputs(outputs := {"words": ["b", "a"]})
+    outputs["words"].append("c")
+    case.evaluate(lambda outputs: not outputs["words"].sort(), key="first")
+    assert case.evaluate(lambda outputs: outputs == {"words": ["b", "a"]}, key="second") == 1
+
+
+@pytest.mark.parametrize("answer", [{}, []])
+def test_optional_does_not_excuse_an_empty_answer(case, answer):
+    with pytest.raises(EvaluatorError, match="returned no score"):
+        case.evaluate(lambda outputs: answer, key="k", optional=True)
