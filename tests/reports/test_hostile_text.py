@@ -3,6 +3,8 @@
 import csv
 import json
 import re
+import shlex
+from urllib.parse import urlencode
 from xml.etree import ElementTree
 
 import pytest
@@ -84,7 +86,35 @@ def test_in_the_browser(project, browse):
         seen = set()
         page.click("#list tbody button")
         for _ in TEXTS:
-            seen.add(page.text_content("#case pre >> nth=1"))
+            seen.add(page.text_content("#case section:has(h3:text-is('Input')) .text"))
             page.keyboard.press("ArrowRight")
         assert seen == {*TEXTS, "lone\\udc00"} - {"lone\udc00"}
         assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+
+
+def test_in_roles_tools_labels_classes_variants_and_the_address(project, browse, width):
+    attack = TEXTS[0] + '" onclick="alert(1)'
+    talk = Project(project.path.parent / f"talk{width}").suite(f"""
+    TEXT = {attack!r}
+    @pytest.mark.potato_eval(tags=[TEXT])
+    @pytest.mark.parametrize("model", [TEXT, "__proto__"])
+    def test_case(potato_eval, model):
+        potato_eval.log_inputs({{TEXT: {{"__proto__": TEXT}}}})
+        potato_eval.log_outputs([
+            {{"role": TEXT, "name": TEXT, "content": [{{"type": TEXT}}, None], "tool_calls": [{{"name": TEXT}}, 7]}},
+            {{"role": "constructor", "content": TEXT}},
+        ])
+        potato_eval.log_usage(TEXT, 1, 1, cost=0.1)
+        potato_eval.log_prediction("constructor", model, TEXT)
+        raise ValueError(TEXT)
+    """)
+    talk.pytest(f"--potato-by=model {shlex.quote(f'--potato-label=a={attack}')} --potato-report=r.html").expect(1)
+    fields = dict.fromkeys(["key", "show", "tag", "search", "sort", "tagsort", "case"], attack)
+    with browse(talk.path / "r.html", width, f"#{urlencode(fields)}&__proto__=%E0%A4%A") as page:
+        assert page.input_value("#search") == page.input_value("#tag") == attack
+        assert page.is_visible("#absent")
+        page.click("#worst a")
+        page.wait_for_selector("#case[open]")
+        for place in (".verdict > p", "#variants", ".confusion", "#tags", "#list thead", ".role", ".call", ".calls"):
+            assert attack in page.locator(place).first.text_content(), place
+        assert (page.locator("script").count(), page.locator("img, [onclick]").count()) == (2, 0)

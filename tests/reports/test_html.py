@@ -3,11 +3,11 @@ from harness import GSM8K, TEN
 from test_gsm8k import REPLAY
 
 from potato_xdist import cli
-from potato_xdist.reports.html import cases
+from potato_xdist.reports.html import cases, selection
 
 
-def column(page, number):
-    return page.locator(f"#list tbody tr > :nth-child({number})").all_inner_texts()
+def column(page, number, part=""):
+    return page.locator(f"#list tbody tr > :nth-child({number}) {part}").all_inner_texts()
 
 
 @pytest.mark.skipif(not GSM8K.exists(), reason="needs the GSM8K data")
@@ -21,53 +21,73 @@ def test_the_gsm8k_regression_can_be_explored(project, browse):
         page.click("#filters >> text=regressed")
         assert page.inner_text("#count") == "Showing 50 of 209"
         page.click("#list thead >> text=similarity")
-        now = [float(text.split()[-1]) for text in column(page, 4)]
+        now = [float(text.split()[-1]) for text in column(page, 3)]
         assert now == sorted(now)
-        page.fill("#search", "ROBE takes 2 bolts")
-        assert column(page, 1) == ["test_suite.py::test_replay[case1]"]
+        page.fill("#search", "bolts ROBE fiber")
+        assert column(page, 1, "button") == ["test_replay[case1]"]
         page.click("#list tbody tr")
         assert "A robe takes" in page.inner_text("#case")
         assert page.locator("#case ins").last.inner_text() == "250"
 
 
 def test_the_page_works_by_keyboard_from_the_record_alone(project, browse):
-    project.suite("""
-    @pytest.mark.parametrize("n", [pytest.param(n, marks=pytest.mark.potato_eval(tags=f"t{n % 2}")) for n in range(6)])
-    def test_case(potato_eval, n):
-        potato_eval.log_outputs({"said": os.environ["WORD"], "trial": potato_eval.trial})
-        if n == 4 and os.environ["WORD"] == "worse": raise TimeoutError("slow")
-        potato_eval.log_feedback("judge", os.environ["WORD"] == "fine" or n > 0, comment="a judge's remark")
-    """)
-    project.pytest("--potato-experiment d", WORD="fine").expect(0)
-    project.pytest("--potato-experiment d --potato-baseline latest --potato-repeat 2", WORD="worse").expect(1)
+    project.suite(TEN).pytest("--potato-experiment d").expect(0)
+    project.pytest("--potato-experiment d --potato-baseline latest --potato-threshold correct=0.5", GOOD=4).expect(1)
     project.command("show eval_store/experiments/ci-0002.json --store=absent --report=report.html").expect(0)
     with browse(project.path / "report.html") as page:
-        assert page.locator("#filters button").all_inner_texts()[:4] == [
-            "all 6",
-            "failed 1",
-            "unscored 1",
-            "regressed 1",
-        ]
-        page.press("#culprits button", "Enter")
-        assert "TimeoutError: slow" in page.inner_text("#case")
+        page.press("#worst a", "Enter")
+        assert "answer 4" in page.inner_text("#case-body:has-text('1 → 0')")
         page.keyboard.press("ArrowRight")
-        assert all(text in page.inner_text("#case") for text in ("a judge's remark", '"trial": 1', "1 → 0"))
-        assert (page.inner_text("#case del"), page.inner_text("#case ins")) == ("fine", "worse")
+        assert "answer 5" in page.inner_text("#case")
         page.keyboard.press("Escape")
-        page.select_option("#tag", "t1")
-        assert page.inner_text("#count") == "Showing 3 of 3"
         page.keyboard.press("/")
         page.keyboard.type("case[5")
-        assert column(page, 1) == ["test_suite.py::test_case[5]"]
+        assert column(page, 1, "button") == ["test_case[5]"]
 
 
 def test_a_large_run_says_what_was_left_out_and_keeps_its_failures(project, monkeypatch):
     project.suite(TEN + "    potato_eval.log_outputs('x' * 999)\n    assert n < 9").pytest(
         "--potato-experiment d"
     ).expect(1)
-    monkeypatch.setattr(cases, "MAX_CASES", 4)
+    monkeypatch.setattr(selection, "MAX_CASES", 4)
     monkeypatch.setattr(cases, "_TEXT_BUDGET", 1_000)
     monkeypatch.chdir(project.path)
     assert cli.main(["show", "latest", "--report=report.html"]) == 0
     page = (project.path / "report.html").read_text()
     assert all(text in page for text in ("6 of 10 cases are left out", "cut short in 3 cases", "test_case[9]"))
+
+
+def test_a_conversation_that_is_cut_keeps_its_shape_and_its_answer(project, browse):
+    project.suite("""
+    def test_case(potato_eval):
+        turns = [{"role": "user", "content": "word " * 100}] * 9_000
+        potato_eval.log_outputs([*turns, {"role": "assistant", "content": "The end."}])
+    """).pytest("--potato-report=r.html").expect(0)
+    assert (project.path / "r.html").stat().st_size < 600_000
+    with browse(project.path / "r.html") as page:
+        assert page.inner_text("#list .preview") == "The end."
+        page.click("#list tbody button")
+        assert "more items" in page.inner_text("#case .conversation")
+
+
+def test_gated_keys_keep_their_columns_and_the_worst_tags_are_shown(project, browse, width):
+    project.suite("""
+    @pytest.mark.parametrize("n", [pytest.param(n, marks=pytest.mark.potato_eval(tags=f"t{n:03}")) for n in range(103)])
+    def test_case(potato_eval, n):
+        for key in range(25): potato_eval.log_feedback(f"a{key}", 1)
+        potato_eval.log_feedback("z", n < 102)
+    """).pytest("--potato-threshold=z=0.5 --potato-report=r.html").expect(0)
+    with browse(project.path / "r.html", width) as page:
+        assert page.locator("#list thead button").all_inner_texts()[1] == "z"
+        assert page.inner_text("#tags tbody th") == "t102"
+        assert "3 more tags are left out" in page.inner_text("section:has(#tags)")
+
+
+def test_a_sample_says_so_and_lists_only_the_cases_that_ran(project, browse):
+    project.suite(TEN.replace("range(10)", "range(300)"))
+    project.pytest("--potato-early-stop --potato-threshold=correct=0.9 --potato-report=r.html").expect(1)
+    with browse(project.path / "r.html") as page:
+        ran = len(project.calls())
+        assert f"on a sample of {ran} of 300 cases" in page.inner_text("h1")
+        assert page.inner_text("#filters button") == f"all {ran}"
+        assert "left out" not in page.inner_text("#cases")

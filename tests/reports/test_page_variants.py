@@ -4,7 +4,7 @@ import pytest
 from harness import Project
 
 from potato_xdist import cli
-from potato_xdist.reports.html import cases
+from potato_xdist.reports.html import selection
 
 SUITE = """
 @pytest.mark.parametrize("n", range(20))
@@ -36,14 +36,17 @@ def test_an_input_is_one_row_and_disagreements_can_be_picked(project, browse, wi
     with browse(project.path / "r.html", width) as page:
         assert all(text in page.inner_text(".verdict") for text in ("suite ci", "+edits", "prompt=v2"))
         assert page.locator("#list tbody tr").count() == 21
-        assert page.locator("#list tbody tr:has-text('test_alone') td").count() == 1
+        assert page.locator("#list tbody tr:has-text('test_alone') td[colspan='2']").count() == 1
         page.click("#filters >> text=disagree")
         assert page.locator("#list tbody tr").count() == 8
         small, large = page.locator("#list tbody tr >> nth=0 >> td").all_inner_texts()
         assert "small says ham" in small
         assert "large says spam" in large
         page.click("#list tbody button")
-        assert "predicted ham, expected spam" in page.inner_text("#case")
+        small, large = page.locator("#case article").all_inner_texts()
+        assert "predicted ham, expected spam" in small
+        assert "large says spam" in large
+        assert page.locator("#case h3:text-is('Input')").count() == 1
 
 
 def test_the_tables_of_variants_and_classes(project, browse, width):
@@ -62,7 +65,7 @@ def test_the_tables_of_variants_and_classes(project, browse, width):
 
 
 def test_the_case_limit_keeps_the_variants_of_an_input_together(project, browse, monkeypatch):
-    monkeypatch.setattr(cases, "MAX_CASES", 7)
+    monkeypatch.setattr(selection, "MAX_CASES", 7)
     monkeypatch.chdir(project.path)
     assert cli.main(["show", "latest", "--report=few.html"]) == 0
     with browse(project.path / "few.html") as page:

@@ -2,20 +2,60 @@
 
 import base64
 import hashlib
+from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 
 import jinja2
-import orjson
+import msgspec
 from markupsafe import Markup
 
 from potato_xdist.reports import variants, view
 from potato_xdist.reports.html import figures
-from potato_xdist.reports.html.cases import listed_cases
+from potato_xdist.reports.html.cases import Row, listed_rows
+from potato_xdist.reports.html.selection import select
+from potato_xdist.scoring.summary import KeySummary, Summary, WorstCase
 from potato_xdist.text import printable
+from potato_xdist.thresholds import USAGE_KEYS
 
 _FOLDER = Path(__file__).parent
+# They share one scope, and each uses only those before it.
+_SCRIPTS = (
+    "dom",
+    "scores",
+    "values",
+    "messages",
+    "diff",
+    "address",
+    "filters",
+    "list",
+    "case",
+    "dialog",
+    "tags",
+    "main",
+)
 _TREND_RUNS = 30
 _MAX_CHARTS = 24
+_MINOR_KEYS = set(USAGE_KEYS) - {"usage.cost"}  # unless gated, they get no chart or column
+_WORST_CASES = 6
+
+
+class Key(msgspec.Struct, rename="camel"):
+    name: str
+    direction: str | None
+    mean: float
+    wrong: float | None  # the score of a plainly wrong answer
+    is_usage: bool
+    has_column: bool
+
+
+class Data(msgspec.Struct):
+    """What the script reads."""
+
+    keys: list[Key]
+    variants: list[str]
+    tags: list[str]  # of the table by tag
+    rows: list[Row]
 
 
 def render(experiment: view.Experiment) -> str:
@@ -27,25 +67,84 @@ def render(experiment: view.Experiment) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value, keep="\n") if type(value) is str else value,
     )
-    summary = experiment.summary
-    cases, omissions = listed_cases(experiment)
+    summary, selection = experiment.summary, select(experiment)
+    rows, omissions = listed_rows(experiment, selection)
     runs = [*experiment.history()[1 - _TREND_RUNS :], experiment.head | {"verdict": summary["verdict"]}]
-    keys = [{"key": key["key"], "lower": key["lower_is_better"]} for key in summary["keys"]]
-    names = summary["variants"]["names"] if summary.get("variants") and summary["variants"] else []
-    data = {"keys": keys, "cases": cases, "variants": names}
-    script = (_FOLDER / "page.js").read_text("utf-8")
+    keys = _by_importance(summary)
+    notable = [key for key in keys if key["key"] not in _MINOR_KEYS or key["key"] in experiment.gated_keys]
+    charted = [key for place, key in enumerate(notable) if place < _MAX_CHARTS or key["key"] in experiment.gated_keys]
+    tags = _worst_tags_first(charted)
+    described = [
+        Key(
+            name=key["key"],
+            direction=view.direction(key),
+            mean=key["mean"],
+            wrong=_wrong_score(key),
+            is_usage=key["key"] in USAGE_KEYS,
+            has_column=key in charted,
+        )
+        for key in keys
+    ]
+    data = msgspec.json.encode(Data(described, selection.variants, tags, rows))
+    script = "".join((_FOLDER / f"script/{name}.js").read_text("utf-8") for name in _SCRIPTS)
     return environment.get_template("page.html").render(
         experiment=experiment,
         summary=summary,
         view=view,
         variants=variants,
         figures=figures,
-        charts=[(key, list(figures.trend(runs, key["key"]))) for key in summary["keys"][:_MAX_CHARTS]],
-        tags=sorted({tag for key in summary["keys"] for tag in key["tags"]}),
+        time=_time(experiment.head["created_at"]),
+        directions={key.name: key.direction for key in described},
+        charts=[(key, list(figures.trend(runs, key["key"]))) for key in charted],
+        uncharted=len(notable) - len(charted),
+        tags=tags,
+        scores=sorted(view.score_rows(summary), key=lambda row: (row[-1] != "FAILED", not row[-1])),
+        worst_cases=_few_of_each_kind(summary["culprits"]),
         omissions=omissions,
         # With every "<" escaped, no text can end the element or open a comment in it.
-        data=Markup(orjson.dumps(data).replace(b"<", b"\\u003c").decode()),
-        style=Markup((_FOLDER / "page.css").read_text("utf-8")),
+        data=Markup(data.replace(b"<", b"\\u003c").decode()),
+        style=Markup("".join((_FOLDER / name).read_text("utf-8") for name in ("page.css", "cases.css"))),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _by_importance(summary: Summary) -> list[KeySummary]:
+    """The keys that missed a check, those that have one, the other scores, and then measurements."""
+    missed = {check["key"] for check in summary["checks"] if not check["passed"]}
+    gated = {check["key"] for check in summary["checks"]}
+    return sorted(
+        summary["keys"],
+        key=lambda key: (key["key"] not in missed, key["key"] not in gated, view.direction(key) != "higher"),
+    )
+
+
+def _wrong_score(key: KeySummary) -> float | None:
+    if (key["histogram"]["low"], key["histogram"]["high"]) != (0, 1) or key["key"] in USAGE_KEYS:
+        return None
+    return {"higher": 0, "lower": 1, None: None}[view.direction(key)]
+
+
+def _worst_tags_first(keys: list[KeySummary]) -> list[str]:
+    """By the first key that has the tag: its largest drop, or else its worst mean."""
+    order: dict[str, None] = {}
+    for key in keys:
+        sign = -1 if view.direction(key) == "lower" else 1
+        ranked = sorted((sign * (own.get("change") or 0), sign * own["mean"], tag) for tag, own in key["tags"].items())
+        order.update(dict.fromkeys(tag for *_, tag in ranked))
+    return [*order]
+
+
+def _few_of_each_kind(cases: list[WorstCase]) -> list[WorstCase]:
+    """So that five low scores don't crowd out the one error."""
+    seen: Counter[tuple[str, str | None]] = Counter()
+    turns = []
+    for place, case in enumerate(cases):
+        seen[kind := (case["reason"], case["key"])] += 1
+        turns.append((seen[kind], place))
+    return [cases[place] for place in sorted(place for _, place in sorted(turns)[:_WORST_CASES])]
+
+
+def _time(created_at: str) -> str:
+    time = datetime.fromisoformat(created_at)
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if time.tzinfo else f"{time:%Y-%m-%d %H:%M}"

@@ -1,123 +1,175 @@
-"""The cases that the page lists, cut to what a browser opens quickly."""
+"""The cases as the page's script reads them, cut to what a browser opens quickly."""
 
-from collections import defaultdict
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-import orjson
+from msgspec import Raw, Struct
 
+from potato_xdist.classes import Prediction
+from potato_xdist.reports.html import cutting
+from potato_xdist.reports.html.selection import WORST, Selection, is_listable, row_of
 from potato_xdist.reports.view import Experiment
-from potato_xdist.results import FAULTY, LOGGED, BaselineResult, Json, Result, function_of, parsed
+from potato_xdist.results import NULL, BaselineResult, Result, function_of, parsed
 from potato_xdist.text import counted, shorten
+from potato_xdist.usage import Call
 
-MAX_CASES = 20_000
 _TEXT_BUDGET = 20_000_000  # characters, for the cases that need attention and again for the others
 _MAX_CASE_TEXT = 200_000
+_CALL_SIZE = 100
+_FEWEST_CALLS = 3
+_LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16}")
 
 
-def listed_cases(experiment: Experiment) -> tuple[list[Json], list[str]]:
-    """The cases, those that need attention first, and what was left out of them."""
-    summary = experiment.summary
-    signs = {key["key"]: -1 if key["lower_is_better"] else 1 for key in summary["keys"]}
-    culprits = {culprit["id"]: rank for rank, culprit in enumerate(summary["culprits"])}
-    keys_of: dict[str, set[str]] = defaultdict(set)
-    urgent, others = _Shelf(summary["cases"]), _Shelf(summary["cases"])
-    kept = _inputs_to_keep(experiment)
-    for seen, result in enumerate(experiment.results()):
-        if kept is not None and (result.input_id or result.id) not in kept:
-            continue
-        scores, baseline = result.scores, result.baseline if summary["comparison"] else None
-        keys_of[function_of(result.test)].update(scores)
-        before = baseline.scores if baseline else {}
-        gains = {key: signs[key] * (scores[key] - before[key]) for key in scores.keys() & before.keys()}
-        # Where rules watch some keys, a wobble in any other is no regression worth a look.
-        watched = [gain for key, gain in gains.items() if key in experiment.gated_keys] or list(gains.values())
-        flags = {
-            "failed": result.outcome in FAULTY,
-            "regressed": any(gain < 0 for gain in watched),
-            "improved": any(gain > 0 for gain in watched),
-        }
-        is_culprit = result.id in culprits
-        shelf = urgent if flags["failed"] or flags["regressed"] or is_culprit or not scores else others
-        if len(shelf.cases) < MAX_CASES or is_culprit:
-            shelf.add(result, baseline, [name for name, is_set in flags.items() if is_set], seen, is_culprit)
+class Trial(Struct, omit_defaults=True, rename="camel", gc=False):
+    number: int
+    outcome: str
+    duration: float
+    scores: dict[str, float]
+    comments: dict[str, str] = {}
+    not_applicable: dict[str, str] = {}
+    classes: dict[str, Prediction] | None = None
+    error: str | None = None  # or why it was skipped
+    place: str | None = None
+    traceback: str | None = None
+    calls: Sequence[Call] | None = None
+    calls_left_out: int = 0
+    outputs: Any = None
+    inputs: Any = None  # these two, only if they are not the case's
+    reference: Any = None
 
-    urgent.cases.sort(key=lambda case: culprits.get(case["id"], len(culprits)))
-    cases = [*urgent.cases, *others.cases][:MAX_CASES]
-    for case in cases:
-        if len(case["scores"]) < max(1, len(keys_of[function_of(case.pop("test"))])):
-            case["flags"].append("unscored")
+
+class Case(Struct, omit_defaults=True, rename="camel", gc=False):
+    id: str
+    outcome: str
+    duration: float
+    tags: Sequence[str]
+    scores: dict[str, float]
+    trials: list[Trial]  # one, if it was not repeated
+    variant: str | None = None
+    is_unscored: bool = False
+    inputs: Any = None
+    reference: Any = None
+    before: dict[str, float] | None = None  # the baseline's scores
+    baseline: Any = None  # and its output
+
+
+class Row(Struct, gc=False):
+    id: str
+    cases: list[Case]
+
+
+def listed_rows(experiment: Experiment, selection: Selection) -> tuple[list[Row], list[str]]:
+    """The rows, and sentences on what was left out of them."""
+    rows = {row: Row(row, []) for row in selection.ranks}
+    sizes: Counter[int] = Counter()
+    for row, rank in selection.ranks.items():
+        sizes[rank] += selection.sizes[row]
+    budgets = {rank: _Budget(_TEXT_BUDGET, size) for rank, size in sizes.items()}
+    budgets[WORST] = _Budget(max(_TEXT_BUDGET, _MAX_CASE_TEXT), sizes[WORST])
+    for result in experiment.results():
+        if (row := row_of(result)) in rows and is_listable(result, experiment):
+            baseline = result.baseline if experiment.summary["comparison"] else None
+            case = budgets[selection.ranks[row]].fit(result, baseline)
+            keys = selection.keys[function_of(result.test)]
+            case.is_unscored = any(_is_unscored(trial, keys) for trial in result.each_trial)
+            rows[row].cases.append(case)
+
     omissions = []
-    if left_out := summary["cases"] - len(cases):
+    if left_out := selection.cases - sum(len(row.cases) for row in rows.values()):
         omissions.append(
-            f"{left_out:,} of {summary['cases']:,} cases are left out of this list. Failed, unscored and regressed "
+            f"{left_out:,} of {selection.cases:,} cases are left out of this list. Failed, unscored and regressed "
             "cases were listed first. The figures above cover every case, and so do the record and the CSV report."
         )
-    if cut := sum(case.pop("is_cut") for case in cases):
+    if cut := sum(budget.cut for budget in budgets.values()):
         omissions.append(f"Long texts are cut short in {counted(cut, 'case')}. The record has them whole.")
-    return cases, omissions
+    return [*rows.values()], omissions
 
 
-def _inputs_to_keep(experiment: Experiment) -> set[str] | None:
-    """With too many cases, the inputs whose variants are all listed."""
-    summary = experiment.summary
-    if not (variants := summary.get("variants")) or summary["cases"] <= MAX_CASES:
-        return None
-    culprits = {culprit["id"] for culprit in summary["culprits"]}
-    ranked = sorted(
-        (each.id not in culprits, each.outcome not in FAULTY and bool(each.scores), each.input_id or each.id)
-        for each in experiment.results()
-    )
-    return {*[*dict.fromkeys(name for *_, name in ranked)][: MAX_CASES // len(variants["names"])]}
+def _is_unscored(trial: Result, keys: set[str]) -> bool:
+    answered = {*trial.scores, *(trial.not_applicable or ())}
+    return not answered or not keys <= answered
 
 
-class _Shelf:
-    """Cases that share one budget for their texts."""
+@dataclass
+class _Budget:
+    """Room for texts, which so many cases have yet to share."""
 
-    def __init__(self, total: int) -> None:
-        self.cases: list[Json] = []
-        self._total = total
-        self._room = _TEXT_BUDGET
+    room: int
+    cases: int
+    cut: int = 0
 
-    def add(
-        self, result: Result, baseline: BaselineResult | None, flags: list[str], seen: int, is_culprit: bool
-    ) -> None:
-        values = {name: result.logged(name) for name in LOGGED} | {"error": result.error}
-        values["baseline"] = parsed(baseline.outputs) if baseline else None
-        values |= {f"comment:{each.key}": each.comment or None for each in result.feedback}
-        values |= {f"trial:{each.trial}": parsed(each.outputs) for each in result.trials}
-        texts = {name: _readable(value) for name, value in values.items() if value is not None}
-        may_follow = max(1, min(self._total - seen, MAX_CASES - len(self.cases)))
-        allowance = _MAX_CASE_TEXT if is_culprit else min(_MAX_CASE_TEXT, self._room // may_follow)
-        limit = _fair_limit(sorted(map(len, texts.values())), allowance)
-        self._room -= sum(min(len(text), limit) for text in texts.values())
-        self.cases.append(
-            {
-                "id": result.id,
-                "test": result.test,
-                "row": result.input_id or result.id,
-                "variant": result.variant,
-                "classes": {key: [*pair] for key, pair in (result.predictions or {}).items()},
-                "outcome": result.outcome,
-                "tags": result.tags,
-                "duration": result.duration,
-                "scores": result.scores,
-                "before": baseline.scores if baseline else {},
-                "trials": [[each.trial, each.outcome, each.scores] for each in result.trials],
-                "flags": flags,
-                "texts": {name: shorten(text, limit) for name, text in texts.items()},
-                "is_cut": any(len(text) > limit for text in texts.values()),
-            }
+    def fit(self, result: Result, baseline: BaselineResult | None) -> Case:
+        sizes = [len(trial.calls) * _CALL_SIZE for trial in result.each_trial]
+
+        def measured(value: str | Raw) -> Any:
+            sizes.append(len(value))
+            return _whole(value)
+
+        def shortened(value: str | Raw) -> Any:
+            if len(value) <= limit:
+                return _whole(value)
+            if isinstance(value, str):
+                return shorten(value, limit)
+            return cutting.cut(cutting.with_exact_integers(parsed(value)), limit)
+
+        case = _case(result, baseline, measured, None)
+        limit = cutting.fair_limit(sizes, min(_MAX_CASE_TEXT, self.room // max(1, self.cases)))
+        self.room -= sum(min(size, limit) for size in sizes)
+        self.cases -= 1
+        if max(sizes) <= limit:
+            return case
+        self.cut += 1
+        return _case(result, baseline, shortened, max(_FEWEST_CALLS, limit // _CALL_SIZE))
+
+
+def _whole(value: str | Raw) -> Any:
+    if isinstance(value, str):
+        return value
+    data = bytes(value)
+    if not data.startswith(b'"') and _LONG_INTEGER.search(data):
+        return cutting.with_exact_integers(parsed(value))
+    return Raw(data)  # a copy, which lets go of the record's buffer
+
+
+def _case(
+    result: Result, baseline: BaselineResult | None, fit: Callable[[str | Raw], Any], most_calls: int | None
+) -> Case:
+    def text(value: str | Raw | None, unless: Raw = NULL) -> Any:
+        return None if value in (None, NULL, unless) else fit(value or "")
+
+    trials = [
+        Trial(
+            number=each.trial,
+            outcome=each.outcome,
+            duration=each.duration,
+            scores=each.scores,
+            comments={given.key: text(given.comment) for given in each.feedback if given.comment},
+            not_applicable={key: text(why) for key, why in (each.not_applicable or {}).items()},
+            classes=each.predictions,
+            error=text(each.error or each.reason),
+            place=each.place,
+            traceback=text(each.traceback),
+            calls=each.calls[:most_calls] or None,
+            calls_left_out=len(each.calls) - len(each.calls[:most_calls]),
+            outputs=text(each.outputs),
+            inputs=text(each.inputs, unless=result.inputs),
+            reference=text(each.reference_outputs, unless=result.reference_outputs),
         )
-
-
-def _readable(value: object) -> str:
-    return value if isinstance(value, str) else orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
-
-
-def _fair_limit(rising_sizes: list[int], allowance: int) -> int:
-    """The longest that any text may be, if the short ones stay whole."""
-    for done, size in enumerate(rising_sizes):
-        share = allowance // (len(rising_sizes) - done)
-        if size > share:
-            return max(share, 80)
-        allowance -= size
-    return _MAX_CASE_TEXT
+        for each in result.each_trial
+    ]
+    return Case(
+        id=result.id,
+        outcome=result.outcome,
+        duration=result.duration,
+        tags=result.tags,
+        scores=result.scores,
+        trials=trials,
+        variant=result.variant,
+        inputs=text(result.inputs),
+        reference=text(result.reference_outputs),
+        before=baseline.scores if baseline else None,
+        baseline=text(baseline.outputs) if baseline else None,
+    )

@@ -1,4 +1,4 @@
-"""Where the marks of the page's charts go. Positions are percentages of a chart."""
+"""Where the marks of the page's charts go, and their colours. Positions are percentages of a chart."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -42,6 +42,12 @@ def whiskers(row: VariantRow) -> list[Whisker | None]:
     ]
     values = [value for each in marks for value in each]
     return [Whisker(*(round(4 + 92 * _share(value, values), 2) for value in each)) if each else None for each in marks]
+
+
+def tone(change: float, direction: str | None) -> str:
+    if not change or not direction:
+        return ""
+    return "better" if (change > 0) == (direction == "higher") else "worse"
 
 
 def _share(value: float, values: list[float]) -> float:

@@ -1,0 +1,105 @@
+// The content of the case view: everything that one row's cases logged.
+
+const titled = (title, value) => value !== undefined && section(title, valueView(value));
+
+// `item` is a trial, or a case with its means.
+function scoresView(item) {
+  const entry = (key) => {
+    const [classes, why] = [own(item.classes, key.name), own(item.notApplicable, key.name)];
+    const comment = own(item.comments, key.name);
+    const value = why === undefined ? score(item, key) : muted("not applicable");
+    return element(
+      "div",
+      classes || comment || why ? "wide" : "",
+      element("span", "named", muted(key.name), " ", value),
+      classes && prose(muted("predicted "), classes[0], muted(", expected "), classes[1]),
+      (comment ?? why) && prose(comment ?? why),
+    );
+  };
+  const has = (key) => (scoreOf(item, key) ?? own(item.notApplicable, key.name)) !== undefined;
+  // The table of calls has the other figures of usage.
+  const shown = keys.filter((key) => has(key) && (!key.isUsage || key.hasColumn || key === keyInView()));
+  return shown.length > 0 && element("div", "scores", shown.map(entry));
+}
+
+function errorView(trial) {
+  if (!trial.error) return null;
+  if (!FAULTY.includes(trial.outcome)) return section("Reason", element("div", "value", prose(trial.error)));
+  const place = trial.place && element("p", "place", `at ${trial.place}`);
+  const traceback = trial.traceback && fold("Traceback", () => element("pre", "", trial.traceback), true);
+  return element("div", "error", element("pre", "message", trial.error), place, traceback);
+}
+
+function callsView({ calls, callsLeftOut = 0 }) {
+  if (!calls) return null;
+  const figure = (value, format) => (value === null ? muted("unknown") : format(value));
+  const line = (call) => [
+    [call.model, call.is_reused && [" ", pill("reused", "tag")]],
+    figure(call.input_tokens, count),
+    figure(call.output_tokens, count),
+    figure(call.cost, (cost) => `$${cost.toLocaleString("en", { maximumSignificantDigits: 3 })}`),
+    call.seconds.toFixed(2),
+  ];
+  const content = () => [
+    table(["model", "tokens in", "out", "cost", "seconds"], calls.map(line)),
+    [...new Set(calls.map((call) => call.why_unknown))].map((why) => why && element("p", "muted", why)),
+    callsLeftOut > 0 && element("p", "muted", `The record has ${count(callsLeftOut)} more.`),
+  ];
+  return element("div", "calls", fold(counted(calls.length + callsLeftOut, "model call"), content, calls.length <= 5));
+}
+
+function outputView({ outputs }, baseline) {
+  if (baseline === undefined) return titled("Output", outputs);
+  const whole = fold(muted("Baseline's output"), () => valueView(baseline));
+  if (outputs === undefined) return whole;
+  const isTalk = findTurns(outputs) || findTurns(baseline);
+  const [before, after] = [baseline, outputs].map((value) => (isTalk ? gist(value, "assistant") : outline(value)));
+  const noun = isTalk ? "answer" : "output";
+  if (before !== after) return [diff(before, after, noun), isTalk && [titled("Output", outputs), whole]];
+  return [titled("Output", outputs), muted(`The baseline's ${noun} was the same.`), isTalk && whole];
+}
+
+const trialView = (trial, item, scores) => [
+  errorView(trial),
+  scoresView(scores),
+  titled("Input of this trial", trial.inputs),
+  outputView(trial, item.baseline),
+  titled("Reference of this trial", trial.reference),
+  callsView(trial),
+];
+
+function trialsView(item) {
+  const key = keyInView();
+  if (item.trials.length === 1) return trialView(item.trials[0], item, { ...item.trials[0], before: item.before });
+  const folds = worstFirst(item.trials, key).map((trial, place) => {
+    const facts = [element("b", "", `Trial ${trial.number}`), outcome(trial), namedScores(trial, present([key]))];
+    return element("div", "trial", fold(element("span", "facts", facts), () => trialView(trial, item, trial), !place));
+  });
+  return [
+    scoresView(item) && section(`Mean of ${item.trials.length} trials`, scoresView(item)),
+    section("Trials, worst first", folds),
+  ];
+}
+
+function rowView(row) {
+  const cases = sorted(row.cases, (item) => variants.indexOf(item.variant));
+  const isShared = (name) => new Set(cases.map((item) => JSON.stringify(item[name]))).size === 1;
+  const logged = (item, shared) => [
+    isShared("inputs") === shared && titled("Input", item.inputs),
+    isShared("reference") === shared && titled("Reference", item.reference),
+  ];
+  const facts = (item) => [
+    item.variant && element("h3", "variant", variantName(item.variant)),
+    item.outcome === "passed" ? pill("test passed", "tag") : outcome(item),
+    muted(`${item.duration.toFixed(2)} s`),
+  ];
+  const tags = [...new Set(cases.flatMap((item) => item.tags))].map((tag) => pill(tag, "tag"));
+  const hasVariants = Boolean(cases[0].variant);
+  const column = (item) =>
+    element("article", "", hasVariants && element("div", "facts", facts(item)), logged(item, false), trialsView(item));
+  return [
+    element("div", "facts", !hasVariants && facts(cases[0]), tags),
+    element("div", "pair", logged(cases[0], true)),
+    element("div", hasVariants ? "columns several" : "columns", cases.map(column)),
+  ];
+}

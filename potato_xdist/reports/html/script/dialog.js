@@ -1,0 +1,60 @@
+// Opens and closes the case view, and steps through the list.
+
+const dialog = byId("case");
+const viewing = { row: null, among: rows, isFromList: false, pressed: null };
+
+function drawCase() {
+  const isNamed = ({ id }) => id === state.case;
+  const row = state.case && (rows.find(isNamed) ?? rows.find(({ cases }) => cases.some(isNamed)));
+  byId("absent").hidden = !state.case || Boolean(row);
+  if (!row) {
+    if (!dialog.open) return;
+    dialog.close();
+    if (viewing.isFromList) focusRow(viewing.row);
+    return;
+  }
+  Object.assign(viewing, { row, among: list.rows.includes(row) ? list.rows : rows });
+  const place = viewing.among.indexOf(row);
+  byId("case-title").textContent = row.id;
+  byId("position").textContent = `${count(place + 1)} of ${count(viewing.among.length)}`;
+  byId("previous").setAttribute("aria-disabled", place === 0);
+  byId("next").setAttribute("aria-disabled", place === viewing.among.length - 1);
+  fill(byId("case-body"), rowView(row));
+  dialog.classList.toggle("broad", row.cases.length > 1);
+  if (!dialog.open) {
+    Object.assign(viewing, { isFromList: !byId("worst")?.contains(document.activeElement), pressed: null });
+    dialog.showModal();
+  }
+  if (!dialog.contains(document.activeElement)) byId("case-body").focus();
+  byId("case-body").scrollTo(0, 0);
+}
+
+function step(by) {
+  const row = viewing.among[viewing.among.indexOf(viewing.row) + by];
+  if (row) go({ case: row.id }, true);
+}
+
+function startDialog() {
+  const close = () => go({ case: "" });
+  byId("previous").onclick = () => step(-1);
+  byId("next").onclick = () => step(1);
+  byId("close").onclick = close;
+  dialog.oncancel = (event) => (event.preventDefault(), close());
+  dialog.onclose = () => state.case && !dialog.open && close();
+
+  // The second half of a double click on a row lands in here, and so does the end of a drag over the backdrop.
+  dialog.onmousedown = (event) => {
+    if (event.detail === 1) viewing.pressed = event.target;
+    else if (!viewing.pressed) event.preventDefault();
+  };
+  dialog.addEventListener("click", (event) => {
+    if (event.detail > 1 && !viewing.pressed) event.preventDefault(), event.stopPropagation();
+    else if (event.target === dialog && viewing.pressed === dialog) close();
+  }, true);
+
+  dialog.onkeydown = (event) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (by && !(event.altKey || event.ctrlKey || event.metaKey || event.shiftKey)) event.preventDefault(), step(by);
+  };
+  watch(["case"], drawCase);
+}

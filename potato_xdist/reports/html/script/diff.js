@@ -1,0 +1,50 @@
+// Marks the words that differ between two texts.
+
+const MAX_EDITS = 3000;
+// Scripts without spaces are compared by character.
+const UNSPACED = "\\p{sc=Han}\\p{sc=Hiragana}\\p{sc=Katakana}\\p{sc=Thai}\\p{sc=Lao}\\p{sc=Khmer}\\p{sc=Myanmar}";
+const WORD = new RegExp(`(?:(?![${UNSPACED}])[\\p{L}\\p{N}\\p{M}])+\\s*|[^]\\p{M}*\\s*`, "gu");
+
+// Myers' algorithm: the places of the words that only `a` has, and of those that only `b` has. Null past MAX_EDITS.
+function edits(a, b) {
+  // reach[d][i] is how far into `a` a path gets with d edits, of which i are removals.
+  const reach = [];
+  const isRemoval = (d, i) => i === d || (i > 0 && reach[d - 1][i - 1] >= reach[d - 1][i]);
+  for (let d = 0; d <= MAX_EDITS; d++) {
+    reach.push(new Int32Array(d + 1));
+    for (let i = 0; i <= d; i++) {
+      let x = !d ? 0 : isRemoval(d, i) ? reach[d - 1][i - 1] + 1 : reach[d - 1][i];
+      let y = x + d - 2 * i;
+      while (x < a.length && y < b.length && a[x] === b[y]) x++, y++;
+      reach[d][i] = x;
+      if (x < a.length || y < b.length) continue;
+      const [removed, added] = [new Set(), new Set()];
+      for (; d > 0; d--) {
+        if (isRemoval(d, i)) removed.add(reach[d - 1][--i]);
+        else added.add(reach[d - 1][i] + d - 1 - 2 * i);
+      }
+      return [removed, added];
+    }
+  }
+  return null;
+}
+
+function marked(words, places, tag) {
+  const runs = [];
+  words.forEach((word, place) => {
+    if (runs.at(-1)?.isMarked === places.has(place)) runs.at(-1).text += word;
+    else runs.push({ isMarked: places.has(place), text: word });
+  });
+  return runs.map(({ isMarked, text }) => (isMarked ? element(tag, "", text) : text));
+}
+
+function diff(before, after, noun) {
+  const [a, b] = [before, after].map((text) => text.match(WORD) ?? []);
+  const found = edits(...[a, b].map((words) => words.map((word) => word.trimEnd())));
+  const [left, right] = found ? [marked(a, found[0], "del"), marked(b, found[1], "ins")] : [before, after];
+  const side = (title, content) => section(title, element("div", "value", prose(content)));
+  return [
+    element("div", "pair", side(`Baseline's ${noun}`, left), side(`This run's ${noun}`, right)),
+    !found && element("p", "muted", `Nothing is marked, because over ${count(MAX_EDITS)} words differ.`),
+  ];
+}

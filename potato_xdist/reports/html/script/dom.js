@@ -1,0 +1,44 @@
+// Builds elements. Users' text only ever enters the page as a text node.
+
+const byId = (id) => document.getElementById(id);
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+// `properties` may be just the class. Children that are null, false or empty are left out.
+function element(tag, properties, ...children) {
+  const node = document.createElement(tag);
+  Object.assign(node, typeof properties === "string" ? properties && { className: properties } : properties);
+  for (const child of present(children)) node.append(child);
+  return node;
+}
+
+const fill = (node, ...children) => node.replaceChildren(...present(children));
+const muted = (...children) => element("span", "muted", children);
+const pill = (text, kind = text) => element("span", `pill ${kind}`, text);
+const section = (title, ...content) => element("section", "", element("h3", "", title), content);
+
+function table(header, rows) {
+  const head = element("tr", "", header.map((name) => element("th", { scope: "col" }, name)));
+  const body = rows.map((row) => element("tr", "", row.map((cell) => element("td", "", cell))));
+  return element("div", "scroll", element("table", "", element("thead", "", head), element("tbody", "", body)));
+}
+
+// Its content is only made once it is open.
+function fold(summary, content, isOpen = false) {
+  const node = element("details", { open: isOpen }, element("summary", "", summary));
+  const complete = () => node.open && node.children.length === 1 && node.append(element("div", "folded", content()));
+  node.ontoggle = complete;
+  complete();
+  return node;
+}
+
+// Items without a value come last, in either direction.
+function sorted(items, valueOf, isDescending) {
+  const sign = isDescending ? -1 : 1;
+  const compare = ([a], [b]) => (a === undefined) - (b === undefined) || (a < b ? -sign : a > b ? sign : 0);
+  return items.map((item) => [valueOf(item), item]).sort(compare).map(([, item]) => item);
+}
+
+function markSorted(header, isSorted, isDescending) {
+  if (isSorted) header.setAttribute("aria-sort", isDescending ? "descending" : "ascending");
+  else header.removeAttribute("aria-sort");
+}

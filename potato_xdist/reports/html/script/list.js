@@ -1,0 +1,136 @@
+// The table of cases. With variants, each is a column.
+
+const PAGE = 50;
+const PREVIEW = 240;
+const list = { rows, limit: PAGE, columns: [] };
+
+// What every id starts with, if all cases are in one file.
+const commonFile = (() => {
+  const file = /^.*?::/.exec(rows[0]?.id ?? "")?.[0] ?? "";
+  return rows.every((row) => row.id.startsWith(file)) ? file : "";
+})();
+
+const preview = (text, kind = "") =>
+  element("p", { className: `preview ${kind}`, dir: "auto" }, text.slice(0, PREVIEW));
+
+function outputPreview(item) {
+  const [trial] = worstFirst(item.trials, keyInView());
+  if (trial.error) return preview(trial.error, FAULTY.includes(trial.outcome) ? "fault" : "");
+  return preview(gist(trial.outputs, "assistant"));
+}
+
+function nameCell(row, below) {
+  const name = element("button", { title: row.id }, row.id.slice(commonFile.length));
+  return element("th", { scope: "row" }, name, below);
+}
+
+function labelled(label, ...content) {
+  const cell = element("td", "", content);
+  cell.dataset.label = label;
+  return cell;
+}
+
+function mean(items, key) {
+  const values = items.map((item) => scoreOf(item, key)).filter((value) => value !== undefined);
+  return values.length ? number(values.reduce((sum, value) => sum + value) / values.length) : "–";
+}
+
+// A column is {id, name, value, cell}, and may have a `mean` of the listed rows. Its id is what the address sorts by.
+function plainColumns() {
+  const column = (id, name, value, content) => ({
+    id,
+    name,
+    value: (row) => value(row.cases[0]),
+    cell: (row) => labelled(name, content(row.cases[0])),
+  });
+  const ofKey = (key) => ({
+    ...column(`key:${key.name}`, key.name, (item) => scoreOf(item, key), (item) => score(item, key)),
+    mean: (listed) => mean(listed.map((row) => row.cases[0]), key),
+  });
+  return [
+    { id: "case", name: "case", value: (row) => row.id, cell: (row) => nameCell(row, outputPreview(row.cases[0])) },
+    ...keys.filter((key) => key.hasColumn || key === keyInView()).map(ofKey),
+    column("test", "test", (item) => item.outcome, outcome),
+    column("seconds", "seconds", (item) => item.duration, (item) => muted(item.duration.toFixed(2))),
+  ];
+}
+
+function variantColumns() {
+  const key = keyInView();
+  function answer(item) {
+    const chosen = [key, ...keys].filter((each) => scoreOf(item, each) !== undefined).slice(0, 1);
+    const facts = [item.outcome !== "passed" && outcome(item), namedScores(item, chosen)];
+    return [element("p", "facts", facts), outputPreview(item)];
+  }
+  const ofVariant = (variant, place) => {
+    const casesOf = (row) => row.cases.filter((item) => item.variant === variant);
+    function cell(row) {
+      if (row.cases[0].variant) return labelled(variantName(variant), casesOf(row).map(answer));
+      return !place && element("td", { colSpan: variants.length }, answer(row.cases[0]));
+    }
+    return {
+      id: `variant:${variant}`,
+      name: variantName(variant),
+      value: (row) => scoreOf(casesOf(row)[0], key),
+      cell,
+      mean: (listed) => key && [muted(key.name), " ", mean(listed.flatMap(casesOf), key)],
+    };
+  };
+  const asked = ({ inputs }) => (findTurns(inputs) ? gist(inputs, "user") : leaves(inputs).join(" · "));
+  const input = (row) => nameCell(row, preview(asked(row.cases[0])));
+  return [{ id: "case", name: "input", value: (row) => row.id, cell: input }, ...variants.map(ofVariant)];
+}
+
+function drawRows() {
+  const shown = list.rows.slice(0, list.limit);
+  const open = (row) => getSelection().isCollapsed && go({ case: row.id });
+  const line = (row) => element("tr", { onclick: () => open(row) }, list.columns.map((column) => column.cell(row)));
+  fill(byId("list").tBodies[0], shown.map(line));
+  byId("count").textContent = shown.length
+    ? `Showing ${count(shown.length)} of ${count(list.rows.length)}`
+    : "No case matches.";
+  byId("more").hidden = shown.length === list.rows.length;
+}
+
+function drawHead() {
+  const [names, means] = byId("list").tHead.rows;
+  const focused = [...names.cells].findIndex((cell) => cell.contains(document.activeElement));
+  fill(names, list.columns.map(({ id, name }) => {
+    const button = element("button", { onclick: () => go({ sort: nextSort(state.sort, id) }) }, name);
+    const header = element("th", { scope: "col" }, button);
+    markSorted(header, sortColumn(state.sort) === id, state.sort[0] === "-");
+    return header;
+  }));
+  names.cells[focused]?.firstChild.focus();
+  const cells = list.columns.slice(1).map((column) => labelled(column.name, column.mean?.(list.rows)));
+  fill(means, element("th", { scope: "row" }, `Mean of the ${count(list.rows.length)} listed`), cells);
+  means.hidden = !keys.length || !list.rows.length;
+}
+
+function drawList() {
+  list.columns = variants.length ? variantColumns() : plainColumns();
+  const column = list.columns.find(({ id }) => id === sortColumn(state.sort));
+  const picked = applyFilters();
+  list.rows = column ? sorted(picked, column.value, state.sort[0] === "-") : picked;
+  list.limit = PAGE;
+  drawHead();
+  drawRows();
+}
+
+function showMore(limit) {
+  list.limit = limit;
+  drawRows();
+}
+
+function focusRow(row) {
+  const place = list.rows.indexOf(row);
+  if (place >= list.limit && place < 20 * PAGE) showMore(place + PAGE);
+  byId("list").tBodies[0].rows[place]?.querySelector("button").focus();
+}
+
+function startList() {
+  byId("list").classList.toggle("side-by-side", variants.length > 0);
+  byId("list").style.setProperty("--variants", variants.length);
+  byId("more").onclick = () => showMore(list.limit + 4 * PAGE);
+  watch(["key", "show", "tag", "search", "sort"], drawList);
+}

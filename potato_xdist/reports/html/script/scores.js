@@ -1,0 +1,61 @@
+// The run's data, and how a score is shown.
+
+const { keys, variants, rows, tags: summarizedTags } = JSON.parse(byId("data").textContent);
+const FAULTY = ["crashed", "errored", "failed"];
+
+// A key may be called "constructor".
+const own = (object, name) => (object && Object.hasOwn(object, name) ? object[name] : undefined);
+const scoreOf = (item, key) => key && own(item?.scores, key.name);
+const count = (value) => value.toLocaleString("en");
+const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+const variantName = (variant) => variant.slice(variant.indexOf("=") + 1);
+
+function number(value, digits = 3) {
+  const rounded = Number(Math.abs(value) >= 1 ? value.toFixed(digits) : value.toPrecision(digits));
+  const looksWhole = Number.isInteger(rounded) && !Number.isInteger(value) && Math.abs(value) < 10;
+  return looksWhole && digits < 8 ? number(value, digits + 1) : String(rounded);
+}
+
+// Two numbers, with digits enough to differ.
+function apart(a, b) {
+  let digits = 3;
+  while (digits < 17 && number(a, digits) === number(b, digits)) digits++;
+  return [number(a, digits), number(b, digits)];
+}
+
+// More of it is better, if the key's direction is known.
+const merit = (value, key) => (key.direction === "lower" ? -value : value);
+
+// From the baseline. NaN, if either has no such score.
+const gain = (item, key) => merit(scoreOf(item, key) - own(item.before, key.name), key);
+
+function score(item, key) {
+  const [now, before] = [scoreOf(item, key), own(item.before, key.name)];
+  if (now === undefined) return muted("–");
+  if (before === undefined || before === now) {
+    return element("span", now === key.wrong ? "score worse" : "score", number(now));
+  }
+  const tone = !key.direction ? "" : gain(item, key) < 0 ? "worse" : "better";
+  const [was, is] = apart(before, now);
+  return element("span", `score ${tone}`, muted(`${was} → `), is);
+}
+
+const namedScores = (item, shown) =>
+  shown
+    .filter((key) => scoreOf(item, key) !== undefined)
+    .map((key) => element("span", "named", muted(key.name), " ", score(item, key)));
+
+// A test that passed may hold a wrong answer, so "passed" gets no colour.
+const outcome = (item) => (item.outcome === "passed" ? muted("passed") : pill(item.outcome));
+
+// By outcome, then by the key in view, then by the other keys.
+function worstFirst(trials, key) {
+  if (trials.length === 1) return trials;
+  const deciding = [key, ...keys].filter((each) => each?.direction);
+  const rank = (trial) => [
+    FAULTY.includes(trial.outcome) ? 0 : 1,
+    ...deciding.map((each) => merit(scoreOf(trial, each), each)),
+  ];
+  const compare = ([a], [b]) => a.map((value, place) => value - b[place]).find(Boolean) ?? 0;
+  return trials.map((trial) => [rank(trial), trial]).sort(compare).map(([, trial]) => trial);
+}

@@ -1,0 +1,69 @@
+"""Chooses the rows that the page lists. A row is a case, or all the variants of one input."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from potato_xdist.reports.view import Experiment
+from potato_xdist.results import FAULTY, Result, function_of
+from potato_xdist.thresholds import USAGE_KEYS
+
+MAX_CASES = 20_000
+WORST, URGENT, OTHER = range(3)  # what explains the verdict; what else needs attention; the rest
+
+
+@dataclass
+class Selection:
+    ranks: dict[str, int]  # by row, in the order of the list
+    sizes: dict[str, int]  # the most cases that each row has
+    variants: list[str]
+    keys: dict[str, set[str]]  # that each test function scores
+    cases: int  # that might have been listed
+
+
+def row_of(result: Result) -> str:
+    return result.input_id or result.id
+
+
+def is_listable(result: Result, experiment: Experiment) -> bool:
+    return result.outcome != "not run" or not experiment.summary.get("sample")
+
+
+def select(experiment: Experiment) -> Selection:
+    summary = experiment.summary
+    signs = {key["key"]: -1 if key["lower_is_better"] else 1 for key in summary["keys"]}
+    # Where rules watch some keys, a wobble in any other is no regression worth a look.
+    signs = {key: sign for key, sign in signs.items() if key in experiment.gated_keys} or signs
+    worst = {case["id"]: place for place, case in enumerate(summary["culprits"])}
+    side_by_side = summary.get("variants")
+    variants = dict.fromkeys(side_by_side["names"] if side_by_side else ())
+    keys: dict[str, set[str]] = defaultdict(set)
+    explaining: list[tuple[int, str, bool]] = []
+    found: dict[int, dict[str, bool]] = {URGENT: {}, OTHER: {}}  # whether each row has variants
+    cases = 0
+    for result in experiment.results():
+        if not is_listable(result, experiment):
+            continue
+        cases += 1
+        keys[function_of(result.test)].update(result.scores.keys() - USAGE_KEYS)
+        if result.variant:
+            variants[result.variant] = None
+        if result.id in worst:
+            explaining.append((worst[result.id], row_of(result), bool(result.variant)))
+        elif len(rows := found[URGENT if _needs_attention(result, signs) else OTHER]) < MAX_CASES:
+            rows[row_of(result)] = bool(result.variant)
+    found[WORST] = {row: has_variants for _, row, has_variants in sorted(explaining)}
+
+    selection, room = Selection({}, {}, [*variants], keys, cases), MAX_CASES
+    for rank, rows in sorted(found.items()):
+        for row, has_variants in rows.items():
+            size = len(variants) if has_variants else 1
+            if row not in selection.ranks and (size <= room or cases <= MAX_CASES):
+                selection.ranks[row], selection.sizes[row] = rank, size
+                room -= size
+    return selection
+
+
+def _needs_attention(result: Result, signs: dict[str, int]) -> bool:
+    scores, before = result.scores, result.baseline.scores if result.baseline else {}
+    has_fallen = any(signs.get(key, 0) * (scores[key] - before[key]) < 0 for key in scores.keys() & before.keys())
+    return has_fallen or result.outcome in FAULTY or not scores
