@@ -67,7 +67,11 @@ def junit_report(experiment: view.Experiment) -> str:
         (f"{check['name']} {check['requirement']}", check["message"], view.status(check, summary) != "FAILED")
         for check in summary["checks"]
     ]
-    whole = "the sample's" if summary.get("sample") else "the run is complete and its"
+    whole = (
+        "{ran} of {of} cases ran as a sample, and their".format(**sample)
+        if (sample := summary.get("sample"))
+        else "the run is complete and its"
+    )
     tests.append((f"{whole} tests passed", [*summary["gaps"], *summary["problems"]], False))
     for group in summary.get("errors", ()):  # a pass rate may allow them
         lines = [view.error_heading(group), f"{group['example']}: {group['error'] or group['type']}"]

@@ -4,12 +4,14 @@ A case that doesn't apply adds 0 to it, so nobody needs to know how many do.
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
+from potato_xdist.results import function_of
 from potato_xdist.sampling import Sampling
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.betting import Claim
@@ -18,9 +20,13 @@ from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject
 from potato_xdist.scoring.pass_rates import PassRate
 from potato_xdist.scoring.variants import Rules
 from potato_xdist.table import Table
-from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold
+from potato_xdist.thresholds import Direction, Threshold
 
 RISK = 0.001  # that the verdict differs from the full run's
+_A_MEASUREMENT = re.compile(
+    r"^usage\.|latency|duration|elapsed|(?<![a-z])(cost|price|usd|dollar|time|sec|second|ms|ttft)s?(?![a-z])",
+    re.IGNORECASE,
+)
 
 # "as judged" lacks scores, which fails it as ever. "other" is of a kind that no sample settles.
 Standing = Literal["met", "missed", "open", "as judged", "other"]
@@ -40,7 +46,8 @@ class _Order:
         places = sorted(sampling.place(table.inputs.get(row, case), case) for case, row in self._rows.items())
         self._ids = [case for _, case in places]
         self.unrun = {case for case, outcome in zip(table.ids, table.outcomes, strict=True) if outcome == "not run"}
-        self.has_loops = any(table.tests[row] not in whole for row in table.parents)
+        loops = {function_of(table.tests[row]) for row in table.parents}
+        self.has_loops = bool(loops) and any(function_of(table.tests[row]) in loops for row in self._rows.values())
         self.has_begun = self.unrun <= self._rows.keys()
 
     def of(self, tag: str | None) -> list[str]:
@@ -95,7 +102,7 @@ def _is_from_0_to_1(key: str, evidence: Evidence) -> bool:
     """Costs and times may well be, but nothing bounds them."""
     runs = [evidence.scores, *(each.scores for each in _pairings(evidence))]
     values = [each for scores in runs if (each := scores.sample(key).trial_values)]
-    return key not in USAGE_KEYS and all(0 <= min(each) <= max(each) <= 1 for each in values)
+    return not _A_MEASUREMENT.search(key) and all(0 <= min(each) <= max(each) <= 1 for each in values)
 
 
 def _unless_it_lacks_scores(subject: Subject, missed_by: list[Claim], met_by: list[list[Claim]]) -> _Claims:
@@ -107,6 +114,8 @@ def _of_threshold(threshold: Threshold, evidence: Evidence, order: _Order) -> _C
     if threshold.statistic not in ("mean", "delta") or subject.metric or not _is_from_0_to_1(subject.key, evidence):
         return _Claims([], [], "other")
     limit, sample, tag = float(threshold.limit), subject.sample, subject.tag
+    if threshold.statistic == "mean" and (limit >= 1 if threshold.is_upper else limit <= 0):
+        return _Claims([], [], "other")  # only a score outside 0 to 1 could miss it, so its author expects some
     if threshold.statistic == "mean" and sample.values:
         terms = {case: value - limit for case, value in zip(sample.ids, map(float, sample.values), strict=True)}
         claims = [order.claim(terms, tag, -limit, 1 - limit)]

@@ -148,6 +148,8 @@ class Run:
             if all(test in sampled for test, outcome in outcomes.items() if outcome == "not run"):
                 findings.sampling = seal.sampling
                 seen.remove("not run")
+        elif seal.sampling and "not run" not in seen:
+            findings.notes.append("the run didn't stop early, as every case had begun by the time that it was settled")
         errors = seal.collection_errors
         findings.collection_errors += [error for error in errors if error not in findings.collection_errors]
         findings.skipped_modules[:] = sorted({*findings.skipped_modules, *seal.skipped_modules})

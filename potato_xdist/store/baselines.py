@@ -49,6 +49,8 @@ class Baselines:
         if chosen.verdict is None and not chosen.is_baseline_file:
             notes.append(f"Potato wrote {chosen.id}, and doesn't record whether a run was complete or green")
         remedy, anchor = self._way_to_accept(chosen), None
+        if run.findings.sampling:
+            remedy = f"finish the run with --potato-resume and without --potato-early-stop, then {remedy}"
         history = self._newest_first[self._newest_first.index(chosen) :][::-1]
         if len(history) > 1 and self._settings.gate.no_regression:
             anchor = Baseline(history[0].id, latest.FirstScores(history, run.table.ids), remedy)

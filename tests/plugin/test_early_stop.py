@@ -100,6 +100,26 @@ def test_a_loop_runs_whole_as_its_weight_is_unknown(project, call):
     project.pytest(f"{gate(0.5)} {EARLY}").expect(1, "THRESHOLD FAILED", "on a sample")
 
 
+def test_a_loop_that_the_source_does_not_show_is_not_taken_for_one_case(project):
+    hidden = """
+class Runner:
+    def run(self, case, score):
+        for n in range(600): case.subcase(n).log_feedback("correct", score)
+@pytest.fixture
+def runner(): return Runner()
+@pytest.mark.parametrize("score", eval(os.environ["SCORES"]))
+def test_loop(potato_eval, runner, score): runner.run(potato_eval, score)
+"""
+    project.suite(SUITE + hidden).pytest(f"{gate(0.5)} {EARLY}", SCORES=[0]).expect(1, "on a sample")
+    project.pytest(f"{gate(0.5)} {EARLY}", SCORES=[0, 1]).expect(0, "1500 passed")
+
+
+@pytest.mark.parametrize(("key", "limit"), [("latency", 0.8), ("steps_over", 1)])
+def test_a_measurement_that_is_mostly_under_1_is_not_taken_for_a_score(project, key, limit):
+    project.suite(f"{SUITE}\n".replace('"steps", n % 7', f"{key!r}, 300 if n % 100 == 0 else 0.01"))
+    project.pytest(f"{EARLY} --potato-threshold '{key}<={limit}'").expect(1, "300 passed")
+
+
 def test_missing_scores_and_failures_are_red_as_ever(project):
     project.suite(SUITE.replace("    note(n)", "    if n % 5 == 0: return"))
     project.pytest(f"{gate(0.5)} {EARLY}").expect(1, "have no score")

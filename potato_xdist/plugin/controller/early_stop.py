@@ -82,4 +82,6 @@ class EarlyStop:
             self.why_not = f"a sample can't settle {listing(other)}: it takes a mean of one score from 0 to 1 a test"
         elif "as judged" in standings:
             self.why_not = "some cases lack a score"
+        elif undecided := [name for name, each in zip(rules.names, standings, strict=True) if each == "open"]:
+            self.why_not = f"it took every case to settle {listing(undecided)}"
         return "missed" in standings or set(standings) == {"met"}

@@ -9,11 +9,11 @@ import pytest
 from potato_xdist.plugin.channel import Channel, LocalChannel
 from potato_xdist.plugin.messages import Ended, Progress
 from potato_xdist.plugin.threads.batches import wide_fixtures
+from potato_xdist.plugin.worker import source
 from potato_xdist.plugin.worker.selection import Selection, has_a_fixed_place, xdist_group
 from potato_xdist.results import CaseKey, Result, function_of
 from potato_xdist.sampling import Sampling
 from potato_xdist.shards.journal import CaseLog
-from potato_xdist.table import UNKNOWN_KEY
 
 _FIRST_ROUND = 64  # tests
 _GROWTH = 0.4  # each round's size, as a share of those before it
@@ -46,15 +46,17 @@ def _place(sampling: Sampling, case: CaseKey) -> tuple[str, str]:
 def _run_whole(selection: Selection, sampling: Sampling) -> set[str]:
     """The ids of loops, whose weight is unknown, and of tests that must keep their place or their worker.
 
-    Where helpers log a function's scores, one of its cases shows whether it is a loop.
+    Where other code gets a function's handle, one of its cases shows whether it is a loop.
     """
-    functions, whole, unknown = selection.functions, set(), defaultdict(list)
-    loops = set(functions.loops)
+    whole, unknown = set(), defaultdict(list)
+    loops, is_plain = set(selection.functions.loops), dict[str, bool]()
     for item, case in selection.cases.items():
         function = function_of(case.test)
+        if function not in is_plain:
+            is_plain[function] = source.keeps_its_handle(item)
         if function in loops or has_a_fixed_place(item) or xdist_group(item):
             whole.add(case.id)
-        elif UNKNOWN_KEY in functions.declared_keys.get(function, ()):
+        elif not is_plain[function]:
             unknown[function].append(case.id)
     return whole | {min(ids, key=lambda case: sampling.place(f"first {case}", case)) for ids in unknown.values()}
 

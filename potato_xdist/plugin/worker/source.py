@@ -43,6 +43,17 @@ def opens_subcases(item: pytest.Item) -> bool:
     return _has_subcase_call(_definition(item))
 
 
+def keeps_its_handle(item: pytest.Item) -> bool:
+    """Whether only the function's own code can open a subcase: it hands `potato_eval` to nothing, nor does pytest."""
+    function = _definition(item)
+    if not function or any(markers.NAME in each.argnames for each in pytest_compat.fixture_definitions(item).values()):
+        return False
+    nodes = list(ast.walk(function))
+    owners = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    uses = [node for node in nodes if markers.NAME in (getattr(node, "id", None), getattr(node, "attr", None))]
+    return bool(uses) and owners.issuperset(uses)
+
+
 def is_after_loop(error: BaseException, item: pytest.Item) -> bool:
     """Whether the function had got past the last code that opens a subcase."""
     function, code = _definition(item), _code(item)
