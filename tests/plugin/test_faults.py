@@ -56,7 +56,7 @@ def test_skipped_cases_show_in_the_count_and_all_skipped_is_not_green(project):
 def test_an_agent_that_throws_on_its_hard_cases_does_not_score_full_marks(project):
     project.suite(TEN.replace("note(n)", "if n >= 5: raise TimeoutError"))
     gate = "--potato-threshold correct=0.9 --potato-min-pass-rate 0.5"
-    names = ", ".join(f"test_suite.py::test_case[{n}]" for n in range(5, 10))
+    names = ", ".join(f"test_suite.py::test_case[{n}]" for n in range(5, 8)) + " and 2 more"
     project.pytest(gate).expect(1, "THRESHOLD FAILED: correct", f"5 cases have no score for 'correct': {names}")
     project.pytest(f"{gate} --potato-unscored zero").expect(1, "correct = 0.500 < 0.9")
     project.pytest(f"{gate} --potato-unscored ignore").expect(0, "left out")

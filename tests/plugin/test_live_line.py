@@ -54,3 +54,14 @@ def test_a_log_gets_plain_lines_and_a_short_run_none(project):
         assert any(re.fullmatch(f"potato-xdist: {STANDING}\n", line) for line in process.stdout)
         project.write("go.log", "")
         assert "\x1b" not in process.stdout.read()
+
+
+def test_a_test_that_forks_meets_no_thread_of_ours(project):
+    project.suite("""
+        import threading
+        @pytest.mark.parametrize("n", range(2))
+        def test_case(potato_eval, n):
+            assert threading.active_count() == 2
+            if not os.fork(): os._exit(0)
+            assert threading.active_count() == 1
+        """).pytest().expect(0, "2 passed")

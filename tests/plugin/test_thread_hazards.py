@@ -144,7 +144,7 @@ def test_cases_wait_for_a_thread_when_the_system_has_no_more(project):
 import threading
 start = threading.Thread.start
 def limited(thread):
-    if threading.active_count() >= 4: raise RuntimeError("can't start new thread")
+    if threading.active_count() >= 5: raise RuntimeError("can't start new thread")
     start(thread)
 threading.Thread.start = limited
 """

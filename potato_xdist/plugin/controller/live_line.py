@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import weakref
 from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
@@ -50,18 +51,41 @@ class LiveLine:
         self._output: int | None = os.dup(1 if is_on_a_terminal else 2)  # pytest captures these while a test runs
         self._clock = time.monotonic  # the real one, though a test may freeze time
         self._lock = threading.Lock()
-        self._stopped = threading.Event()
+        self._began = self._clock()
+        self._leave = threading.Event()
+        self._thread: threading.Thread | None = None
         self._text = ""
         self._is_drawn = self._is_paused = False
         self._next_draw = 0.0
-        threading.Thread(target=self._follow, name="potato-xdist live line", daemon=True).start()
+        self._start_thread()
+        if hasattr(os, "register_at_fork"):
+            end_thread = weakref.WeakMethod(self._end_thread)
+            os.register_at_fork(before=lambda: (method := end_thread()) and method())
 
-    def _follow(self) -> None:
-        began = self._clock()
-        while not self._stopped.wait(SECONDS_ON_A_TERMINAL if self.is_on_a_terminal else SECONDS_IN_A_LOG):
+    def _start_thread(self) -> None:
+        self._leave = threading.Event()
+        thread = threading.Thread(target=self._follow, args=[self._leave], name="potato-xdist live line", daemon=True)
+        with suppress(RuntimeError):  # the system has no more
+            thread.start()
+            self._thread = thread
+
+    def _end_thread(self) -> None:
+        """Python warns of a fork in a process that has threads, and ours is none of the test's doing."""
+        thread, self._thread = self._thread, None
+        self._leave.set()
+        if thread:
+            thread.join(timeout=1)
+
+    def pytest_runtest_logfinish(self) -> None:
+        if not self._thread and self._output is not None:
+            self._start_thread()
+
+    def _follow(self, leave: threading.Event) -> None:
+        period = SECONDS_ON_A_TERMINAL if self.is_on_a_terminal else SECONDS_IN_A_LOG
+        while not leave.wait(period - (self._clock() - self._began) % period):
             # A test may have patched the file system, and a progress line must not fail it.
             with suppress(Exception):
-                self._text = escape_for_terminal(f"potato-xdist: {self._standing.line(self._clock() - began)}")
+                self._text = escape_for_terminal(f"potato-xdist: {self._standing.line(self._clock() - self._began)}")
                 self._draw()
 
     def _draw(self) -> None:
@@ -85,7 +109,7 @@ class LiveLine:
             self._draw()
 
     def stop(self) -> None:
-        self._stopped.set()
+        self._leave.set()
         self.pause()
         with self._lock:
             if self._output is not None:
