@@ -50,8 +50,14 @@ class Pairing:
             if pairs.gone:  # a slice pairs by this run's tags, as an older run may have had none
                 lost = set(self._ids_here(old if tag is None else self.scores.sample(key, tag))).difference(sample.ids)
                 pairs.gone = len(lost.difference(self._run.table.ids)) if lost else 0
-                pairs.unscored = len(lost.difference(sample.scores.sample(key).ids)) - pairs.gone if lost else 0
+                unscored = lost.difference(sample.scores.sample(key).ids, self._unrun) if lost else ()
+                pairs.unscored = len(unscored) - pairs.gone
         return self._pairs[sample, zeros, metric]
+
+    @cached_property
+    def _unrun(self) -> list[str]:
+        table = self._run.table
+        return [case for case, outcome in zip(table.ids, table.outcomes, strict=True) if outcome == "not run"]
 
     def skipped_modules(self, key: str) -> list[str]:
         """Those that skipped themselves here, and have scores in the baseline."""

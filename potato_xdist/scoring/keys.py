@@ -79,7 +79,7 @@ def disagreements(scores: Scores) -> Iterator[str]:
 def estimate(sample: Sample, metric: Metric | None = None) -> Estimate:
     if metric:
         return Estimate(mean=float(sample.confusion.value(metric)), interval=None, scored=len(sample.predictions))
-    mean, ceiling = float(sample.mean), statistics.ceiling_of(sample.trial_values)
+    mean, ceiling = float(sample.mean), None if sample.key in USAGE_KEYS else statistics.ceiling_of(sample.trial_values)
     interval = statistics.mean_interval(sample.values, mean, ceiling, sample.scores.groups_of(sample.ids))
     if interval and sample.key in USAGE_KEYS:
         interval[0] = max(interval[0], 0.0)

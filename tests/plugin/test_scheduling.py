@@ -208,3 +208,19 @@ def test_fatal(potato_eval):
 def test_the_run_ends_red_after_too_many_restarts(project):
     run(write(project, CASES + "    die()"), "--max-worker-restart=1").expect(1, "crashed", "not run")
     assert 3 <= len(begun(project)) <= 4
+
+
+def test_ctrl_c_while_a_worker_is_added_interrupts_the_run(project):
+    project.write(
+        "conftest.py",
+        """
+        def pytest_configure_node(node):
+            try:
+                if node.gateway.id == "gw1": raise KeyboardInterrupt
+            except KeyboardInterrupt:
+                raise Exception("as execnet does")
+        """,
+    )
+    project.suite("@pytest.mark.parametrize('n', range(9))\ndef test_case(potato_eval, n): time.sleep(1)")
+    done = project.pytest("--potato-concurrency 2")
+    assert (done.code, "INTERNALERROR" in done.out, "INCOMPLETE" in done.out) == (2, False, True), done.out

@@ -112,7 +112,9 @@ class Pool:
         self._room[may_fork] -= 1
         try:
             self._xdist.add_worker()
-        except (OSError, RuntimeError, EOFError) as error:  # no more files, processes or threads
+        except Exception as error:  # no more files, processes or threads
+            if isinstance(error.__context__, KeyboardInterrupt):  # execnet's clean-up raises an error in its place
+                raise error.__context__ from None
             self._limit_reached, self._size = f"the system allows no more ({error})", 0
             return
         self._xdist.call_soon(self._grow)
