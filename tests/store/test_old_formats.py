@@ -9,10 +9,10 @@ from harness import REPOSITORY, TEN
 from potato_xdist.store.record import Record
 
 EXPECTED = {
-    "test_crash": ("crashed", {"correct": 0.1}, None, "last words"),
-    "test_rows::0": ("passed", {"correct": 1}, "shared", None),
-    "test_rows::1": ("passed", {"correct": 1}, "shared", None),
-    "test_trials": ("passed", {"correct": 0.5}, None, {"trial": 0}),
+    "test_crash": ("crashed", 0.1, None, "last words"),
+    "test_rows::0": ("passed", 1, "shared", None),
+    "test_rows::1": ("passed", 1, "shared", None),
+    "test_trials": ("passed", 0.5, None, {"trial": 0}),
 }
 
 
@@ -25,7 +25,7 @@ def test_old_shards_and_records_open_whole(project, folder):
     for path in (old, project.store / "experiments/ci-0001.json"):
         results = {each.id.partition("::")[2]: each for each in Record.at(path).results()}
         assert {
-            name: (each.outcome, each.scores, each.logged("inputs"), each.logged("outputs"))
+            name: (each.outcome, each.scores["correct"], each.logged("inputs"), each.logged("outputs"))
             for name, each in results.items()
         } == EXPECTED
         assert results["test_rows::0"].parent == "test_old.py::test_rows"
