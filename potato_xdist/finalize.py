@@ -22,7 +22,7 @@ from potato_xdist.shards.jobs import SelectedJobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import record
 from potato_xdist.store.backends import Store, open_store
-from potato_xdist.store.baselines import Baselines, store_options
+from potato_xdist.store.baselines import Baselines, name_the_run_to_accept, store_options
 from potato_xdist.store.earlier import EarlierRun, rerun_command
 from potato_xdist.table import Findings, RunData
 
@@ -66,6 +66,7 @@ def finalize(
 
     def encode(head: Json) -> Iterator[bytes]:
         offer_rerun(head["id"])
+        name_the_run_to_accept(summary, head["id"])
         results = progress(run.results(), summary["cases"])
         annotated = pairing.annotate(results) if pairing else results
         return record.encode(head, summary, settings.gate, run.findings, annotated)
@@ -74,6 +75,7 @@ def finalize(
         _record(experiment, store, encode, command_line(["potato-xdist", "merge", *map(str, shards)]), allow_partial)
     if recorded := experiment.head["id"]:
         offer_rerun(recorded)
+        name_the_run_to_accept(summary, recorded)
         show = ["potato-xdist", "show", recorded, *store_options(settings, "--"), "--report=report.html"]
         experiment.way_to_a_page = command_line(show)
     else:

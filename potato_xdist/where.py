@@ -37,6 +37,8 @@ def parse_where(text: str) -> Where:
     while start < len(text):
         if not (match := _CONDITION.match(text, start)):
             raise UsageError(f"write KEY<N (or <=, >, >=, =, !=), KEY={UNSCORED} or {FAILED}, and quote it in a shell")
+        if re.search(rf"[<>=]\s*{_NUMBER}\s+and\s", match["subject"] or ""):
+            raise UsageError("conditions can only be joined by `or`. Narrow the run further with -k")
         sign = match["sign"] and match["sign"].replace("==", "=")
         conditions.append(Condition(match["subject"], sign, float(match["limit"] or 0)))
         start, source = match.end(), match["source"]

@@ -18,6 +18,7 @@ from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import acceptance
 from potato_xdist.store.backends import open_store
+from potato_xdist.store.baselines import name_the_run_to_accept
 from potato_xdist.store.earlier import rerun_command
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
@@ -88,6 +89,9 @@ def show(arguments: Namespace, given: Json) -> int:
         else:
             experiment = finalize.present(record, record.head, record.summary, None, store)
             _offer_rerun(experiment.summary, record, arguments.reference, settings)
+            name_the_run_to_accept(
+                experiment.summary, record.id if arguments.reference == "latest" else arguments.reference
+            )
         finalize.report(experiment, settings, gives_verdict=is_judging)
     code = _conclude(arguments, experiment, record.findings, [record])
     return code if is_judging or experiment.has_lost_a_report else PASSED

@@ -71,7 +71,8 @@ def add_tags_as_keywords(items: list[pytest.Item]) -> None:
         with suppress(UsageError):  # the selection reports it
             given = arguments(marks_of(item), item.nodeid)
             row = item.callspec.params.get("case") if "cases" in given and hasattr(item, "callspec") else None
-            item.extra_keyword_matches.update(given.get("tags", ()), getattr(row, "tags", ()))
+            tags = [*given.get("tags", ()), *getattr(row, "tags", ())]
+            item.extra_keyword_matches.update("_".join(tag.split()) for tag in tags)
 
 
 def add_cases(metafunc: pytest.Metafunc) -> None:

@@ -67,7 +67,7 @@ class Evidence:
         zero_is_worst = zero_is_worst and (bool(metric) or not self.logged_as_lower(key))
         has_zeros = self.unscored == "zero" and zero_is_worst and not is_count and not metric
         objections = []
-        unscored = f"{_cases(missing.cases)} no score for {key!r}"
+        unscored = f"{_cases(missing.cases)} no score for {key!r}" + " in one or more trials" * self.scores.is_repeated
         if self.unscored == "ignore":
             if left_out := [*missing.cases, *missing.loops, *missing.vanished]:
                 self.notes.append(f"{_cases(left_out)} no score for {key!r}: left out (--potato-unscored=ignore)")

@@ -49,13 +49,14 @@ def judge(
         check["rule"] = rules.typed.get(name, name)
     unsettled = _apply_standings(checks, settle(rules, evidence, findings.sampling)) if findings.sampling else []
     candidates = [*_regressed(scores, rules.directions, drops), *_beyond_bounds(evidence, rules.thresholds, bounds)]
+    has_missed_by_score = bool(candidates)
     candidates += worst_cases.failed(scores)
     for check in checks:
         if check["key"] and not check["passed"]:
             candidates += worst_cases.unscored(evidence.missing(check["key"]), check["key"])
 
     comparison = _compare(scores, pairing, drops, directions) if pairing else None
-    if pairing and comparison and not candidates:
+    if pairing and comparison and not has_missed_by_score:
         for change in comparison["keys"]:
             if direction := change["direction"]:
                 candidates += worst_cases.regressed(scores, pairing, change["key"], direction == "lower")

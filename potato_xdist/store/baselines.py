@@ -8,12 +8,22 @@ from potato_xdist.errors import UsageError
 from potato_xdist.portable import command_line, relative_path
 from potato_xdist.results import without_row_digest
 from potato_xdist.scoring.comparison import Baseline, Pairing, no_shared_cases
+from potato_xdist.scoring.summary import Summary
 from potato_xdist.settings import Settings, is_path
 from potato_xdist.store import acceptance, latest
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.table import RunData
+
+_ACCEPT = re.compile(r"(?<=accept this run: )potato-xdist accept (latest|ci-\d+)")
+
+
+def name_the_run_to_accept(summary: Summary, reference: str) -> None:
+    """A run is judged before it has an id, and by the time that its advice is followed, `latest` may be another."""
+    command = command_line(["potato-xdist", "accept", reference])
+    for check in summary["checks"]:
+        check["message"] = [_ACCEPT.sub(lambda _: command, line) for line in check["message"]]
 
 
 class Baselines:

@@ -154,7 +154,9 @@ def test_nothing_makes_up_for_a_loop_that_stopped(project, action, options):
 def test_subcases_that_the_baseline_has_may_not_just_vanish(project):
     gate = f"{GATE} --potato-experiment d --potato-baseline latest"
     project.suite(LOOP.format("pass")).pytest("--potato-experiment d").expect(0)
-    project.suite(LOOP.format("continue")).pytest(gate).expect(1, "1 subcase with a score in ci-0001", "accept latest")
+    project.suite(LOOP.format("continue")).pytest(gate).expect(
+        1, "1 subcase with a score in ci-0001", "potato-xdist accept"
+    )
     project.suite(LOOP.format("n = 'renamed'")).pytest(gate).expect(0)
 
 

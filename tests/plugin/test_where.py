@@ -86,3 +86,19 @@ def test_a_key_may_hold_the_words_that_join_conditions():
     conditions, source = parse_where("this or that[a=1] <= .5 or failed or in time=none in my runs/a.json")
     assert conditions == [("this or that[a=1]", "<=", 0.5), (None, None, 0), ("in time", None, 0)]
     assert source == "my runs/a.json"
+
+
+def test_what_a_red_run_suggests_is_about_that_run(project):
+    project.env = {"POTATO_EVAL_EXPERIMENT": "d"}
+    project.suite("""
+@pytest.mark.potato_eval(tags=["Tech support"])
+@pytest.mark.parametrize("n", range(9))
+def test_case(potato_eval, n):
+    potato_eval.log_feedback("correct", "BAD" not in os.environ)
+    if "BAD" in os.environ and not n: raise KeyError
+""")
+    project.pytest("-k Tech_support").expect(0, "9 passed")
+    project.pytest("--potato-baseline=latest --potato-no-regression=correct", BAD=1).expect(1, "accept ci-0002")
+    project.command("show eval_store/experiments/ci-0002.json").expect(0, "accept eval_store/experiments/ci-0002.json")
+    project.command("compare ci-0001 ci-0002").expect(0, "KeyError", "correct went from 1 to 0")
+    project.pytest("--potato-where 'correct<1 and steps>3'").expect(4, "only be joined by `or`")
