@@ -271,7 +271,8 @@ def test_cassettes_blocked_sockets_and_time_outs(project, server):
         time.sleep(60 * (n == 1))
     """
     options = "-p recording -p socket -p timeout --record-mode=once --disable-warnings"
-    run_both_ways(project, source, options, "8 passed, 1 errored", code=1, no_proxy="127.0.0.1")
+    # A time-out prints every thread's stack, so a second -q turns the live line's thread off.
+    run_both_ways(project, source, f"{options} -q", "8 passed, 1 errored", code=1, no_proxy="127.0.0.1")
     assert project.record()["aggregate_scores"] == {"correct": 1}
     assert sorted(server.paths) == ["/0", "/1", "/2"]  # the serial run played back what the workers had recorded
 
