@@ -19,6 +19,7 @@ BENCHMARKS = {
     function.__name__: function
     for function in (
         overhead.recording,
+        overhead.recording_of_peers,
         overhead.idle,
         overhead.edit_distance,
         overhead.collection,

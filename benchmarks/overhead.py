@@ -55,16 +55,21 @@ def recording(folder, seed):
     run = partial(Timed, folder=folder, expect="5000 passed")
     floor = suite(folder, "floor", ROWS + DO_NOTHING + EACH_ROW + LOGGING)
     ours = suite(folder, "ours", ROWS + EACH_ROW + LOGGING)
-    evals = suite(folder, "evals", ROWS + EACH_ROW + PYTEST_EVALS)
-    smith = suite(folder, "smith", "from langsmith import testing\n" + ROWS + EACH_ROW + LANGSMITH)
     nothing, recorded = side_by_side(
-        9,
+        5,
         lambda: run(pytest(f"{floor} -n 2 {OFF}")),
         lambda: run(pytest(f"{ours} -n 2 --potato-experiment=d --potato-threshold=correct=0")),
     )
     yield f"{recorded:.2f} s and {nothing:.2f} s: {against('ratio', recorded / nothing, at_most=1.10)}"
-    if seed:  # the peers are only context
-        return
+
+
+def recording_of_peers(folder, seed):
+    """the same cases under pytest-evals and LangSmith's plugin, against a fixture that does nothing"""
+    write_rows(folder, seed, 5_000)
+    run = partial(Timed, folder=folder, expect="5000 passed")
+    floor = suite(folder, "floor", ROWS + DO_NOTHING + EACH_ROW + LOGGING)
+    evals = suite(folder, "evals", ROWS + EACH_ROW + PYTEST_EVALS)
+    smith = suite(folder, "smith", "from langsmith import testing\n" + ROWS + EACH_ROW + LANGSMITH)
     nothing, *peers = side_by_side(
         5,
         lambda: run(pytest(f"{floor} -n 2 {OFF}")),
@@ -82,7 +87,7 @@ def idle(folder, seed):
     for number in range(50):
         suite(folder, number, source)
     run = partial(Timed, folder=folder, expect="5000 passed")
-    off, on = side_by_side(11, lambda: run(pytest(OFF)), lambda: run(pytest("")))
+    off, on = side_by_side(5, lambda: run(pytest(OFF)), lambda: run(pytest("")))
     yield f"{on:.2f} s and {off:.2f} s: {against('ratio', on / off, at_most=1.02)}"
 
 

@@ -59,6 +59,8 @@ class Pace:
         if ticket == self._holds:  # else it was sent before the hold that is on, and says nothing new of the rate
             since = now - self._sent[0] if self._sent else 0.0
             guess = max(len(self._sent) - 1, 1) / (since + max(seconds, _WINDOW))
+            if seconds <= _WINDOW:  # workers start one by one, so the last second tells more than the slow ones before
+                guess = max(guess, _SLOWDOWN * min(sum(now - _WINDOW < each for each in self._sent) - 1, 3 * guess))
             gap = self._gap(now)
             self._learned = _SLOWDOWN / gap if gap else guess
             self._sent.clear()
