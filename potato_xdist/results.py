@@ -24,7 +24,8 @@ _TRIAL_SUFFIX = re.compile(r"\[trial\d+\]$|-trial\d+(?=\]$)")
 _ROW_DIGEST = re.compile(r"-[0-9a-f]{10}(?=[\]-])")
 _ERROR_TYPE = re.compile(r"[A-Za-z_]\w{0,99}(?=: |$)")
 _MEASURE = re.compile(
-    r"(?<![a-z])(cost|price|usd|latency|duration|time|second|sec|ms|token|distance|loss|error)s?(?![a-z])"
+    r"^usage\.|latency|duration|elapsed"
+    r"|(?<![a-z])(cost|price|usd|dollar|time|second|sec|ms|ttft|token|distance|loss|error)s?(?![a-z])"
 )
 
 
@@ -165,9 +166,13 @@ def error_type(outcome: str, error: str | None) -> str:
     return match[0] if (match := _ERROR_TYPE.match(error or "")) else outcome
 
 
+def is_named_like_a_measure(key: str) -> bool:
+    return bool(_MEASURE.search(key.lower()))
+
+
 def looks_like_a_score(key: str, low: float, high: float) -> bool:
     """Whether values in this range are marks from 0 to 1. A cost or a latency may lie there too."""
-    return low >= 0 and (high == 0 or 0.1 <= high <= 1) and not _MEASURE.search(key.lower())
+    return low >= 0 and (high == 0 or 0.1 <= high <= 1) and not is_named_like_a_measure(key)
 
 
 def worst_first(trials: Sequence[Result], lower_is_better: Mapping[str, bool] = {}) -> list[Result]:

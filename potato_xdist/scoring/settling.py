@@ -4,14 +4,13 @@ A case that doesn't apply adds 0 to it, so nobody needs to know how many do.
 """
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
-from potato_xdist.results import function_of
+from potato_xdist.results import function_of, is_named_like_a_measure
 from potato_xdist.sampling import Sampling
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.betting import Claim
@@ -23,10 +22,6 @@ from potato_xdist.table import Table
 from potato_xdist.thresholds import Direction, Threshold
 
 RISK = 0.001  # that the verdict differs from the full run's
-_A_MEASUREMENT = re.compile(
-    r"^usage\.|latency|duration|elapsed|(?<![a-z])(cost|price|usd|dollar|time|sec|second|ms|ttft)s?(?![a-z])",
-    re.IGNORECASE,
-)
 
 # "as judged" lacks scores, which fails it as ever. "other" is of a kind that no sample settles.
 Standing = Literal["met", "missed", "open", "as judged", "other"]
@@ -102,7 +97,7 @@ def _is_from_0_to_1(key: str, evidence: Evidence) -> bool:
     """Costs and times may well be, but nothing bounds them."""
     runs = [evidence.scores, *(each.scores for each in _pairings(evidence))]
     values = [each for scores in runs if (each := scores.sample(key).trial_values)]
-    return not _A_MEASUREMENT.search(key) and all(0 <= min(each) <= max(each) <= 1 for each in values)
+    return not is_named_like_a_measure(key) and all(0 <= min(each) <= max(each) <= 1 for each in values)
 
 
 def _unless_it_lacks_scores(subject: Subject, missed_by: list[Claim], met_by: list[list[Claim]]) -> _Claims:
