@@ -224,3 +224,16 @@ def test_ctrl_c_while_a_worker_is_added_interrupts_the_run(project):
     project.suite("@pytest.mark.parametrize('n', range(9))\ndef test_case(potato_eval, n): time.sleep(1)")
     done = project.pytest("--potato-concurrency 2")
     assert (done.code, "INTERNALERROR" in done.out, "INCOMPLETE" in done.out) == (2, False, True), done.out
+
+
+def test_a_template_that_dies_just_after_a_fork_hangs_nothing(project):
+    project.write(
+        "dying.py",
+        """
+        import os
+        controller = os.getpid()
+        os.register_at_fork(after_in_parent=lambda: os.getpid() == controller or os._exit(1))
+        """,
+    )
+    project.suite("@pytest.mark.parametrize('n', range(4))\ndef test_case(potato_eval, n): pass")
+    finish_all(project.start("-p dying --potato-concurrency 2")).expect(0, "4 passed", "forked from has died")

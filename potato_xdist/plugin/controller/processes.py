@@ -4,7 +4,8 @@ import os
 import subprocess
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import psutil
@@ -17,21 +18,32 @@ class WorkerProcess:
 
     def __init__(self, command: list[str], template: Template, said: set[bytes]) -> None:
         self.is_starting = True
+        self._popen: subprocess.Popen[bytes] | None = None
+        with self._pipes() as streams:
+            pid = template.fork(streams)
+        if not pid:  # a template that died just after it forked has left a worker on those pipes, which now ends
+            for stream in (self.stdin, self.stdout, self._stderr):
+                stream.close()
+            with self._pipes() as (stdin, stdout, stderr):
+                self._popen = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
+                pid = self._popen.pid
+        self.is_forked = not self._popen
+        self.process = psutil.Process(pid)
+        self._forwarder = threading.Thread(target=self._forward, args=(said,), daemon=True)
+        self._forwarder.start()
+
+    @contextmanager
+    def _pipes(self) -> Iterator[list[int]]:
+        """Keeps our ends of new pipes, and lends the worker's."""
         (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
         self.stdin: IO[bytes] = open(to_stdin, "wb")  # noqa: SIM115
         self.stdout: IO[bytes] = open(from_stdout, "rb")  # noqa: SIM115
-        self._popen: subprocess.Popen[bytes] | None = None
+        self._stderr: IO[bytes] = open(from_stderr, "rb")  # noqa: SIM115
         try:
-            if not (pid := template.fork([stdin, stdout, stderr])):
-                self._popen = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
-                pid = self._popen.pid
+            yield [stdin, stdout, stderr]
         finally:
             for theirs in (stdin, stdout, stderr):
                 os.close(theirs)
-        self.is_forked = not self._popen
-        self.process = psutil.Process(pid)
-        self._forwarder = threading.Thread(target=self._forward, args=(from_stderr, said), daemon=True)
-        self._forwarder.start()
 
     def wait(self) -> None:
         if self._popen:
@@ -46,9 +58,9 @@ class WorkerProcess:
         with suppress(psutil.Error):
             self.process.kill()
 
-    def _forward(self, stream: int, said: set[bytes]) -> None:
+    def _forward(self, said: set[bytes]) -> None:
         own: set[bytes] = set()
-        with open(stream, "rb") as lines, suppress(OSError):
+        with self._stderr as lines, suppress(OSError):
             for line in lines:
                 if self.is_starting:
                     if line in said and line not in own:
