@@ -26,7 +26,7 @@ from potato_xdist.text import number as number
 
 # What varies in a piece of advice that several checks give.
 _OCCASION = re.compile(r"^If [^,]*, |(?<=^Score them, call ).*?(?=, or set)")
-_UNSCORED = re.compile(r"(\d+ cases? ha(?:s|ve) no score for (['\"]).*?\2): (.*)")
+_UNSCORED = re.compile(r"(\d+ cases? ha(?:s|ve) no score for (['\"]).*?\2(?: in one or more trials)?): (.*)")
 
 
 @dataclass

@@ -140,3 +140,14 @@ def test_the_worst_tags_are_kept_with_their_change():
     before, now = ([case(n, {"k": n != low}, tags=[f"t{n}"]) for n in range(150)] for low in (None, 99))
     [key] = judged(now, before)["keys"]
     assert (key["tags"]["t99"]["change"], key["tags"]["t0"]["change"], key["tags_left_out"]) == (-1, 0, 50)
+
+
+@pytest.mark.parametrize("trials", [1, 2])
+def test_the_cases_that_lack_several_scores_are_named_once(project, trials):
+    project.suite("""
+@pytest.mark.parametrize("n", range(2))
+def test_case(potato_eval, n):
+    for key in "ab" * n: potato_eval.log_feedback(key, 1)
+""")
+    done = project.pytest(f"--potato-threshold a=1 --potato-threshold b=1 --potato-repeat {trials}")
+    assert done.expect(1, ", as above").out.count("test_case[0]\n") == 1
