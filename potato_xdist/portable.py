@@ -24,7 +24,7 @@ class FolderInIds:
             spell(str(path).replace(os.sep, separator) + separator): spell(separator)
             for path in (folder, folder.resolve())
             for separator in (os.sep, "/")
-            for spell in (_escape, str)
+            for spell in (escape_as_in_ids, str)
             if path.parent != path
         }
         self.is_in = re.compile("|".join(map(re.escape, self._separators)) or "(?!)").search
@@ -37,7 +37,7 @@ class FolderInIds:
         return text
 
 
-def _escape(text: str) -> str:
+def escape_as_in_ids(text: str) -> str:
     return text.encode("unicode_escape").decode()
 
 

@@ -115,6 +115,10 @@ class Table:
                 return Slice(text[len(name) + 1 :].lstrip(), name)
         return Slice(text)
 
+    def unrun(self) -> set[str]:
+        """The cases with a trial that didn't run."""
+        return {case for case, outcome in zip(self.ids, self.outcomes, strict=True) if outcome == "not run"}
+
     def is_excused_by_mark(self, row: int) -> bool:
         return self.outcomes[row] in ("skipped", "xfailed") and row not in self.stopped
 

@@ -182,10 +182,11 @@ class Exchange:
         if answer.is_error and not answer.usage and not outgoing.body.get("stream"):
             return
         call = watcher.prices.of_answer(outgoing.protocol, answer, self._model, outgoing.url, seconds)
-        if self._key and answer.is_whole and not self._quotes_a_credential(content):
+        if self._key and watcher.caches.write and answer.is_whole and not self._quotes_a_credential(content):
+            entry = Entry(call, content_type, content, self._stored_request())
             try:
                 for cache in watcher.caches.write:
-                    cache.put(self._key, Entry(call, content_type, content, self._stored_request()))
+                    cache.put(self._key, entry)
             except WriteError as error:
                 watcher.failure = error
         watcher.record(self.caller, call)

@@ -17,7 +17,7 @@ from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import acceptance
-from potato_xdist.store.backends import open_store
+from potato_xdist.store.backends import Store, open_store
 from potato_xdist.store.baselines import name_the_run_to_accept
 from potato_xdist.store.earlier import rerun_command
 from potato_xdist.store.record import Record
@@ -89,9 +89,7 @@ def show(arguments: Namespace, given: Json) -> int:
         else:
             experiment = finalize.present(record, record.head, record.summary, None, store)
             _offer_rerun(experiment.summary, record, arguments.reference, settings)
-            name_the_run_to_accept(
-                experiment.summary, record.id if arguments.reference == "latest" else arguments.reference
-            )
+            name_the_run_to_accept(experiment.summary, _lasting_name(record, arguments.reference))
         finalize.report(experiment, settings, gives_verdict=is_judging)
     code = _conclude(arguments, experiment, record.findings, [record])
     return code if is_judging or experiment.has_lost_a_report else PASSED
@@ -102,25 +100,28 @@ def compare(arguments: Namespace, given: Json) -> int:
     gate, store = settings.gate, open_store(settings.store, settings.storage)
     with Progress("comparing"):
         if arguments.more:
-            if gate.needs_a_baseline:
-                raise UsageError("--no-regression and delta() compare two runs. Name two, or use thresholds.")
-            records = [find(store, each) for each in (arguments.base, arguments.new, *arguments.more)]
-            run = SideBySide(records)
-            gate = gate if gate.has_checks else replace(gate, no_gate=True)
-            summary = judge(run, gate, None, "checks", [each.gate for each in reversed(records)])
-            findings = run.findings
-            head = records[-1].head | {"id": ", ".join(each.id for each in records), "metadata": {}}
-            experiment = view.Experiment(head, summary, run.results)
+            experiment, findings, records = _side_by_side([arguments.base, arguments.new, *arguments.more], gate, store)
         else:
             record = find(store, arguments.new)
-            experiment = _judge_again(record, arguments.new, settings, "checks", gate.has_checks)
-            findings, records = (
+            experiment, findings = (
+                _judge_again(record, arguments.new, settings, "checks", gate.has_checks),
                 record.findings,
-                [each for each in (experiment.baseline, record) if isinstance(each, Record)],
             )
+            records = [each for each in (experiment.baseline, record) if isinstance(each, Record)]
         finalize.report(experiment, settings, gives_verdict=gate.has_checks)
     code = _conclude(arguments, experiment, findings, records)
     return code if gate.has_checks or experiment.has_lost_a_report else PASSED
+
+
+def _side_by_side(references: list[str], gate: Gate, store: Store) -> tuple[view.Experiment, Findings, list[Record]]:
+    if gate.needs_a_baseline:
+        raise UsageError("--no-regression and delta() compare two runs. Name two, or use thresholds.")
+    records = [find(store, each) for each in references]
+    run = SideBySide(records)
+    gate = gate if gate.has_checks else replace(gate, no_gate=True)
+    summary = judge(run, gate, None, "checks", [each.gate for each in reversed(records)])
+    head = records[-1].head | {"id": ", ".join(each.id for each in records), "metadata": {}}
+    return view.Experiment(head, summary, run.results), run.findings, records
 
 
 def accept(arguments: Namespace, given: Json) -> int:
@@ -145,8 +146,7 @@ def accept(arguments: Namespace, given: Json) -> int:
 def _judge_again(record: Record, reference: str, settings: Settings, scope: Scope, is_gated: bool) -> view.Experiment:
     settings.gate.validate()
     settings = replace(settings, experiment=record.dataset, suite=record.suite)
-    called = record.id if reference == "latest" else reference
-    baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes, called)
+    baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes, _lasting_name(record, reference))
     pairing = baselines.pair(record) if baselines else None
     gate = settings.gate if is_gated else replace(settings.gate, no_gate=True)
     summary = judge(record, gate, pairing, scope, [record.gate])
@@ -156,8 +156,12 @@ def _judge_again(record: Record, reference: str, settings: Settings, scope: Scop
 
 def _offer_rerun(summary: Summary, record: Record, reference: str, settings: Settings) -> None:
     if summary.get("where"):  # an older record has a command of its own
-        source = reference if Path(reference).is_file() else record.id
-        summary["rerun"] = rerun_command(summary, record.findings.arguments, source, settings)
+        summary["rerun"] = rerun_command(summary, record.findings.arguments, _lasting_name(record, reference), settings)
+
+
+def _lasting_name(record: Record, reference: str) -> str:
+    """For a command to run later, when `latest` may be another run."""
+    return reference if Path(reference).is_file() else record.id
 
 
 def _conclude(

@@ -30,6 +30,10 @@ def uses_our_fixture(item: pytest.Item) -> bool:
     return bool(definition and definition.func.__module__ == "potato_xdist.plugin.worker.plugin")
 
 
+def parameters(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def marks_of(node: Any) -> list[pytest.Mark]:
     """From the module's to the parameter's."""
     return [mark for each in node.listchain() for mark in each.own_markers if mark.name == NAME]
@@ -70,7 +74,7 @@ def add_tags_as_keywords(items: list[pytest.Item]) -> None:
     for item in items:
         with suppress(UsageError):  # the selection reports it
             given = arguments(marks_of(item), item.nodeid)
-            row = item.callspec.params.get("case") if "cases" in given and hasattr(item, "callspec") else None
+            row = parameters(item).get("case") if "cases" in given else None
             tags = [*given.get("tags", ()), *getattr(row, "tags", ())]
             item.extra_keyword_matches.update("_".join(tag.split()) for tag in tags)
 

@@ -55,9 +55,8 @@ class Pairing:
         return self._pairs[sample, zeros, metric]
 
     @cached_property
-    def _unrun(self) -> list[str]:
-        table = self._run.table
-        return [case for case, outcome in zip(table.ids, table.outcomes, strict=True) if outcome == "not run"]
+    def _unrun(self) -> set[str]:
+        return self._run.table.unrun()
 
     def skipped_modules(self, key: str) -> list[str]:
         """Those that skipped themselves here, and have scores in the baseline."""

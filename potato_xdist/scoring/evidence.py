@@ -42,6 +42,7 @@ class Evidence:
         self.scores = Scores(run.table)
         self.finder = MissingScores(run)
         self.pairing = pairing
+        self.pairings = [each for each in (pairing, pairing and pairing.accepted) if each]  # of a no-regression rule
         self.unscored = unscored
         self.spending = run.findings.spending
         names = run.table.variant_names

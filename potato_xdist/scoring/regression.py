@@ -38,7 +38,7 @@ class _Rule:
 def check_regressions(directions: Sequence[Direction], evidence: Evidence) -> list[Judged]:
     rules = [_Rule(each, evidence.subject(each.subject, not each.lower_is_better)) for each in directions]
     for rule in rules:
-        rule.tests = list(_tests(rule, evidence.pairing))
+        rule.tests = list(_tests(rule, evidence.pairings))
     tests = [test for rule in rules for test in rule.tests]
     for test, p_value in zip(tests, statistics.holm([_raw_p_value(test) for test in tests]), strict=True):
         test.p_value = p_value
@@ -50,8 +50,8 @@ def check_regressions(directions: Sequence[Direction], evidence: Evidence) -> li
     return [_judge(rule, len(tests)) for rule in rules]
 
 
-def _tests(rule: _Rule, pairing: Pairing | None) -> Iterator[_Test]:
-    for each in filter(None, (pairing, pairing and pairing.accepted)):
+def _tests(rule: _Rule, pairings: Sequence[Pairing]) -> Iterator[_Test]:
+    for each in pairings:
         if (pairs := rule.subject.paired_with(each)).ids:
             yield _Test(each, pairs.describe(*rule.direction))
 

@@ -5,7 +5,7 @@ A case that doesn't apply adds 0 to it, so nobody needs to know how many do.
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import takewhile
 from statistics import NormalDist
 from typing import Literal, NamedTuple
@@ -40,7 +40,7 @@ class _Order:
         self._rows = {table.ids[row]: row for row, test in enumerate(table.tests) if test not in whole}
         places = sorted(sampling.place(table.inputs.get(row, case), case) for case, row in self._rows.items())
         self._ids = [case for _, case in places]
-        self.unrun = {case for case, outcome in zip(table.ids, table.outcomes, strict=True) if outcome == "not run"}
+        self.unrun = table.unrun()
         loops = {function_of(table.tests[row]) for row in table.parents}
         self.has_loops = bool(loops) and any(function_of(table.tests[row]) in loops for row in self._rows.values())
         self.has_begun = self.unrun <= self._rows.keys()
@@ -64,7 +64,7 @@ class _Order:
 def settle(rules: Rules, evidence: Evidence, sampling: Sampling) -> list[Standing]:
     """The standing of each check, in the order of `rules`."""
     order = _Order(evidence.scores.table, sampling)
-    tests = len(rules.directions) * len([*_pairings(evidence)])
+    tests = len(rules.directions) * len(evidence.pairings)
     checks = [
         *(_of_threshold(each, evidence, order) for each in rules.thresholds),
         *(_of_direction(each, evidence, order, tests) for each in rules.directions),
@@ -89,13 +89,9 @@ def _standing(check: _Claims, risk: float) -> Standing:
     return check.short_of_that if missed == met == math.inf else "missed" if missed <= met else "met"
 
 
-def _pairings(evidence: Evidence) -> Iterator[Pairing]:
-    return filter(None, (evidence.pairing, evidence.pairing and evidence.pairing.accepted))
-
-
 def _is_from_0_to_1(key: str, evidence: Evidence) -> bool:
     """Costs and times may well be, but nothing bounds them."""
-    runs = [evidence.scores, *(each.scores for each in _pairings(evidence))]
+    runs = [evidence.scores, *(each.scores for each in evidence.pairings)]
     values = [each for scores in runs if (each := scores.sample(key).trial_values)]
     return not is_named_like_a_measure(key) and all(0 <= min(each) <= max(each) <= 1 for each in values)
 
@@ -160,7 +156,7 @@ def _of_direction(direction: Direction, evidence: Evidence, order: _Order, tests
     cases = [*dict.fromkeys([*subject.sample.ids, *order.of(subject.tag)])]
     margin = always_significant([*Counter(evidence.scores.groups_of(cases) or cases).values()], tests)
     gains = []
-    for pairs in map(subject.paired_with, _pairings(evidence)):
+    for pairs in map(subject.paired_with, evidence.pairings):
         terms = dict(zip(pairs.ids, pairs.gains(direction.lower_is_better), strict=True))
         gains.append(order.claim(terms, subject.tag, -1.0, 1.0))
     return _unless_it_lacks_scores(

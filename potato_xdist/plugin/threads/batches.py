@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from potato_xdist.plugin import pytest_compat
-from potato_xdist.plugin.worker.selection import parameters
+from potato_xdist.plugin import markers, pytest_compat
 
 _COLLECTORS: dict[str, Any] = {"class": pytest.Class, "module": pytest.Module, "package": pytest.Package}
 
@@ -27,7 +26,7 @@ def batch_key(item: Any, limit: int) -> BatchKey:
 
 
 def wide_fixtures(item: pytest.Item) -> Hashable:
-    values = parameters(item)
+    values = markers.parameters(item)
     wide = frozenset(
         (definition, scope_owner(item, definition.scope), id(values.get(name)))
         for name, definition in pytest_compat.fixture_definitions(item).items()

@@ -27,7 +27,6 @@ from potato_xdist.plugin.threads.progress import Progress
 from potato_xdist.plugin.worker import outcomes
 from potato_xdist.plugin.worker.loop import WorkLoop
 from potato_xdist.plugin.worker.recorder import Recorder
-from potato_xdist.plugin.worker.selection import parameters
 from potato_xdist.results import FAULTY
 from potato_xdist.text import counted
 
@@ -207,7 +206,7 @@ class Runner:
             values = {**fixtures, markers.NAME: attempt.handle}
             values.update(
                 (name, value)
-                for name, value in parameters(item).items()
+                for name, value in markers.parameters(item).items()
                 if name in definitions and pytest_compat.is_parameter(definitions[name])
             )
             return function(**{name: values[name] for name in pytest_compat.argument_names(item)})

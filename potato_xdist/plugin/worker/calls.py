@@ -50,11 +50,10 @@ class CallsPlugin:
         self._channel = channel
         self._early: list[Call] = []  # made while the tests were collected
         self._record: Callable[[Call], None] = self._early.append
-        self._idle = self._shared_caller("no test")
         self._callers: dict[pytest.Item, Caller] = {}
         self._last: Caller | None = None
         self._interrupted: list[Caller] = []  # by the setup or teardown of a wider fixture
-        self.watcher = Watcher(_Controller(channel), Prices(settings.price), caches, self._idle)
+        self.watcher = Watcher(_Controller(channel), Prices(settings.price), caches, self._shared_caller("no test"))
         config.add_cleanup(clients.watch(self.watcher, cases_overlap=settings.threads).undo)
         config.pluginmanager.register(self, "potato_xdist.calls")
 
@@ -82,14 +81,16 @@ class CallsPlugin:
 
     def start_test(self, item: pytest.Item) -> None:
         """On the main thread, after `begin_case` if it is one."""
-        caller = self._callers.get(item) or self._begin(item, escape_surrogates(item.nodeid), self._idle.record)
+        caller = self._callers.get(item) or self._begin(
+            item, escape_surrogates(item.nodeid), self.watcher.nobody.record
+        )
         self.watcher.caller = caller
 
     def end_test(self, item: pytest.Item) -> None:
         if caller := self._callers.pop(item, None):
             caller.finish()
             self._last = caller
-        self.watcher.caller = self._idle
+        self.watcher.caller = self.watcher.nobody
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:

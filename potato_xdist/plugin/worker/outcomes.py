@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin import pytest_compat
+from potato_xdist.plugin import markers, pytest_compat
 from potato_xdist.plugin.worker import source, tracebacks
 from potato_xdist.redaction import redact
 from potato_xdist.results import FAULTY, Ending
@@ -72,7 +72,7 @@ def of_body(item: pytest.Item, error: BaseException | None, fixtures: Mapping[st
 
 
 def _ending(outcome: str, error: BaseException, item: pytest.Item, fixtures: Mapping[str, Any]) -> Ending:
-    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    parameters = markers.parameters(item)
     private = {name: value for name, value in fixtures.items() if name not in (*parameters, "potato_eval", "request")}
     place, traceback = tracebacks.locate(error, item.config.rootpath)
     traceback = redact(traceback, private) if traceback and outcome in FAULTY else None

@@ -17,7 +17,7 @@ from potato_xdist.plugin import markers
 from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.messages import Append, Appended, Gap, Ticket
 from potato_xdist.plugin.worker import outcomes, surrogates
-from potato_xdist.plugin.worker.selection import Selection, parameters
+from potato_xdist.plugin.worker.selection import Selection
 from potato_xdist.provenance.variables import note_secrets
 from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
@@ -207,7 +207,7 @@ class Recorder:
 
 def _hand_over(dataset: Dataset, row: Row, item: pytest.Item, handle: EvalCase) -> None:
     """Give a test its own copy of its row, and log that until the test logs something else."""
-    row = parameters(item)["case"] = row.fresh()
+    row = markers.parameters(item)["case"] = row.fresh()
     inputs, reference = dataset.logged(row)
     handle.log_inputs(inputs)
     if reference is not None:

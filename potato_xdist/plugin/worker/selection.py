@@ -6,7 +6,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache, cached_property
-from typing import Any
 
 import pytest
 
@@ -28,10 +27,6 @@ from potato_xdist.text import escape_surrogates, listing
 _PYTEST_OVERHEAD = 0.001  # seconds, the least that any test takes
 _ORDERING_MARKS = frozenset({"order", "run", "dependency", "incremental"})
 _PYTEST_REPEAT_STEP = "__pytest_repeat_step_number"
-
-
-def parameters(item: pytest.Item) -> dict[str, Any]:
-    return item.callspec.params if hasattr(item, "callspec") else {}
 
 
 def xdist_group(item: pytest.Item) -> str:
@@ -159,7 +154,7 @@ class Selection:
         return escape_surrogates(name)
 
     def _identify(self, item: pytest.Item) -> CaseKey:
-        name, arguments, values = self.names[item], self.arguments[item], parameters(item)
+        name, arguments, values = self.names[item], self.arguments[item], markers.parameters(item)
         case = arguments.get("id")
         if case is None:
             case = without_trial(name) if markers.TRIAL in values else name
@@ -216,7 +211,7 @@ class Selection:
     def _positional_parameters(self) -> Iterator[tuple[str, str]]:
         """Each parameter that has only its position for an id, with its test."""
         for item, name in self.names.items():
-            for argument, value in parameters(item).items():
+            for argument, value in markers.parameters(item).items():
                 is_positional = _positional_id(argument).search(name) and not isinstance(value, Row)
                 if is_positional and (isinstance(value, tuple | list | dict) or dataclasses.is_dataclass(value)):
                     yield name, digest(plain(value))

@@ -11,6 +11,7 @@ import pytest
 from potato_xdist.codec import digest
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers, pytest_compat
+from potato_xdist.portable import escape_as_in_ids
 from potato_xdist.results import Variant, function_of, without_trial
 from potato_xdist.text import escape_surrogates, listing
 
@@ -23,10 +24,9 @@ def find(by: str, cases: Mapping[pytest.Item, str], is_gated: bool) -> tuple[dic
     functions: dict[str, list[Any]] = defaultdict(list)
     parameters: set[str] = set()
     for item, name in cases.items():
-        if hasattr(item, "callspec"):
-            parameters.update(item.callspec.params)
-            if by in item.callspec.params:
-                functions[function_of(name)].append(item)
+        parameters.update(own := markers.parameters(item))
+        if by in own:
+            functions[function_of(name)].append(item)
     if cases and not functions and is_gated:
         known = sorted(name for name in parameters - {markers.TRIAL} if not name.startswith("__"))
         choices = f"Choose from: {listing(known, 30)}." if known else "None has any: parametrize them, or drop it."
@@ -77,7 +77,7 @@ def _as_text(value: object) -> str | None:
 
 
 def _in_an_id(text: str) -> str:
-    return rf"(^|-){re.escape(text.encode('unicode_escape').decode())}(?=-|$)"
+    return rf"(^|-){re.escape(escape_as_in_ids(text))}(?=-|$)"
 
 
 def _is_in(text: str | None, piece: str) -> bool:
