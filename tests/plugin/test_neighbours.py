@@ -7,8 +7,10 @@ RECORD = "--potato-experiment=d"
 @pytest.mark.parametrize(("how", "fault"), [("", "assert False"), ("-n 2", "assert False"), ("-n 2", "die()")])
 def test_of_several_attempts_the_last_counts_whole(project, how, fault):
     project.suite(f"""{TEN}
-def test_flaky(potato_eval):
+def test_flaky(potato_eval, request):
     if first_time():
+        # pytest-rerunfailures sends a test's reruns without waiting. Asking for them makes sure that they arrived.
+        request.config.failures_db.get_test_reruns(request.node.nodeid)
         potato_eval.log_feedback("stale", 0)
         potato_eval.subcase("stale").log_feedback("correct", 0)
         {fault}
