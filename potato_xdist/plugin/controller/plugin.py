@@ -4,7 +4,6 @@ import sys
 import threading
 import traceback
 from collections.abc import Generator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -13,6 +12,7 @@ from potato_xdist.errors import PotatoError, UsageError
 from potato_xdist.plugin.channel import ControllerChannel, LocalChannel, Peer
 from potato_xdist.plugin.controller import engine, timings
 from potato_xdist.plugin.controller.launch import Launch
+from potato_xdist.plugin.once import once
 from potato_xdist.plugin.options import is_dry
 from potato_xdist.settings import Settings
 from potato_xdist.text import escape_lines_for_terminal
@@ -45,6 +45,10 @@ class ControllerPlugin:
         self._call_refusals: list[str] = []
         self._notes: list[str] = []
         self._lock = threading.Lock()
+        self._limits = once(self._make_limits)
+        self._timings = once(lambda: timings.load(config, settings))
+        self._earlier_run = once(self._find_earlier_run)
+        self._seed = once(self._choose_seed)
         if template := config.stash.get(engine.TEMPLATE, None):
             from potato_xdist.plugin.controller import pool
 
@@ -62,11 +66,11 @@ class ControllerPlugin:
                 case messages.WantsSlot() if self._scheduler:
                     self._scheduler.give_slot(peer.role)
                 case messages.WantsToCall(host, ticket):
-                    return messages.CallPermit(self._limits.admit(host, ticket))
+                    return messages.CallPermit(self._limits().admit(host, ticket))
                 case messages.RateLimited(host, ticket, seconds):
-                    self._limits.hold(host, ticket, seconds)
+                    self._limits().hold(host, ticket, seconds)
                 case messages.Spent(call):
-                    self._limits.spend(call)
+                    self._limits().spend(call)
                 case messages.Ended(results):
                     is_settled = bool(self._job and self._job.early_stop and self._job.early_stop.add(results))
                     if is_settled and self._scheduler:
@@ -89,15 +93,10 @@ class ControllerPlugin:
             return messages.Refusal(reason)
         return None
 
-    @cached_property
-    def _limits(self) -> "Limits":
+    def _make_limits(self) -> "Limits":
         from potato_xdist.plugin.controller.calls import limits_of
 
         return limits_of(self.settings, self._call_refusals.append)
-
-    @cached_property
-    def _timings(self) -> dict[str, float]:
-        return timings.load(self.config, self.settings)
 
     def _welcome(self, peer: Peer, request: "Collected") -> "Welcome":
         from potato_xdist.plugin.messages import Welcome
@@ -108,11 +107,10 @@ class ControllerPlugin:
                 self._scheduler.unfit.add(peer.role)
             if self.settings.early_stop and not isinstance(peer, LocalChannel):
                 self._has_scheduler.wait()
-            wanted = self._earlier_run.tests if self._earlier_run else None
-            return Welcome(self._timings, not self._job and not is_dry(self.config), self._seed, wanted)
+            wanted = earlier.tests if (earlier := self._earlier_run()) else None
+            return Welcome(self._timings(), not self._job and not is_dry(self.config), self._seed(), wanted)
 
-    @cached_property
-    def _earlier_run(self) -> "EarlierRun | None":
+    def _find_earlier_run(self) -> "EarlierRun | None":
         if not self.settings.where:
             return None
         from potato_xdist.plugin.controller.workspace import cache_folder
@@ -120,8 +118,7 @@ class ControllerPlugin:
 
         return EarlierRun(self.settings, cache_folder(self.config))
 
-    @cached_property
-    def _seed(self) -> str | None:
+    def _choose_seed(self) -> str | None:
         """Of the order, if the run may stop early."""
         if not self.settings.early_stop:
             return None
@@ -152,7 +149,7 @@ class ControllerPlugin:
             if self._has_custom_scheduler and (plan.is_limited or self._pool):
                 raise UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
         self._job = job = Job(self.config, self.settings, plan, self._launch.start_marks)
-        job.earlier_run = self._earlier_run
+        job.earlier_run = self._earlier_run()
         if plan.obstacles and (reporter := self.config.pluginmanager.get_plugin("terminalreporter")):
             reporter.write_line(escape_lines_for_terminal("\n".join(["", *plan.obstacles])), yellow=True)
         is_wanted = (

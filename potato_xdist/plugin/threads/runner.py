@@ -6,7 +6,6 @@ import contextvars
 import inspect
 import sys
 from collections.abc import Generator, Hashable, Iterator
-from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -17,6 +16,7 @@ from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers, pytest_compat
 from potato_xdist.plugin.channel import Channel
 from potato_xdist.plugin.messages import Work
+from potato_xdist.plugin.once import once
 from potato_xdist.plugin.threads import stand_ins
 from potato_xdist.plugin.threads.batches import BatchKey, will_run
 from potato_xdist.plugin.threads.guards import Guards
@@ -50,6 +50,7 @@ class Runner:
         stand_ins.install(session.config)
         self._ties: dict[Hashable, str | None] = {}  # to the main thread, by batch key
         self._output = Output(session.config)
+        self._shared_loop = once(self._start_shared_loop)
         self._order: list[pytest.Item] = []  # this process's tests, as they will run
         self._positions: dict[pytest.Item, int] = {}
         self._width = sys.maxsize  # this process's share of the limit
@@ -103,7 +104,7 @@ class Runner:
 
         async def wait_async(**_: object) -> None:
             nonlocal body
-            loop = self._shared_loop if self._keys[item].loop == "function" else asyncio.get_running_loop()
+            loop = self._shared_loop() if self._keys[item].loop == "function" else asyncio.get_running_loop()
             body = body or self._reach(item, function, loop)
             await asyncio.wrap_future(body.ended)
 
@@ -213,8 +214,7 @@ class Runner:
 
         return Body(item, call, contextvars.copy_context(), loop, self._timeout.timeout if self._timeout else None)
 
-    @cached_property
-    def _shared_loop(self) -> asyncio.AbstractEventLoop:
+    def _start_shared_loop(self) -> asyncio.AbstractEventLoop:
         return stand_ins.shared_loop(self._session.config, max(key.limit for key in self._keys.values()), self._blame)
 
     def _tick(self, running: list[Body]) -> None:
