@@ -105,10 +105,10 @@ def read_env_file(path: Path) -> dict[str, str]:
     return {name: "".join(value) for name, *value in _ASSIGNMENT.findall(text)}
 
 
-def note_secrets(root: Path, folders: Iterable[Path], options: Mapping[str, object]) -> None:
-    """Have the secrets in .env files and in options redacted like the environment's."""
+def note_secrets(root: Path, folders: Iterable[Path], options: Iterable[tuple[str, object]]) -> None:
+    """Have the secrets in .env files, options and ini keys redacted like the environment's."""
     settings = [pair for path in env_files(root, folders) for pair in read_env_file(path).items()]
-    for name, value in options.items():
+    for name, value in options:
         for each in value if isinstance(value, list) else [value]:
             if isinstance(each, str) and (is_secret(name) or "://" in each):
                 settings.append((name, each))

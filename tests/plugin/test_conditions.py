@@ -243,12 +243,14 @@ def test_a_key_that_is_no_secret_is_compared(project):
 
 
 @pytest.mark.parametrize("how", ["", "-n 1"])
-def test_secrets_of_env_files_and_options_are_not_stored(project, how):
-    secrets = ["a8Fk2Lq9Zx7Bw1p", "Qm4Rt7Yu2Io9Pa3", "Zx5Cv8Bn1Mk6Lj2"]
+def test_secrets_of_env_files_options_and_ini_keys_are_not_stored(project, how):
+    secrets = ["a8Fk2Lq9Zx7Bw1p", "Qm4Rt7Yu2Io9Pa3", "Zx5Cv8Bn1Mk6Lj2", "Pl9Ok4Ij7Uh2Yg5"]
     text = " ".join([*secrets, "Hg3Fd6Sa9Wq2Er5"])
     agent_project(project, SUITE + f"    potato_eval.log_outputs({text!r})\n    raise OSError({text!r})")
     project.write(".env", f"API_KEY={secrets[0]}\nDB=postgres://me:{secrets[1]}@db/x\n")
-    project.pytest(f"--potato-shard=1/1 --api-key={secrets[2]} {how}")
+    project.write("hub.py", "def pytest_addoption(parser): parser.addini('hub_token', '')")
+    project.write("pytest.ini", f"[pytest]\nhub_token = {secrets[3]}")
+    project.pytest(f"-p hub --potato-shard=1/1 --api-key={secrets[2]} {how}").expect(1, "OSError")
     stored = "".join(shard.read_text() for shard in project.shards())
     assert [word for word in text.split() if word in stored] == ["Hg3Fd6Sa9Wq2Er5"]
 

@@ -10,9 +10,9 @@ import pytest
 from potato_xdist.plugin import pytest_compat
 from potato_xdist.plugin.controller import startup
 from potato_xdist.plugin.messages import Plan
+from potato_xdist.plugin.secrets import ini_values, note_secrets_of
 from potato_xdist.provenance.files import Project
 from potato_xdist.provenance.survey import Given, Survey
-from potato_xdist.provenance.variables import note_secrets
 from potato_xdist.provenance.writes import WriteLog
 from potato_xdist.settings import Settings
 
@@ -39,7 +39,7 @@ def survey(config: pytest.Config, settings: Settings, plan: Plan, write_log: Pat
     )
     options, ini = _own_settings(config)
     here = config.invocation_params.dir
-    note_secrets(config.rootpath, {here, *(path.parent for path in used)}, vars(config.option))
+    note_secrets_of(config, used)
     given = Given(config.stash[startup.ENVIRONMENT], options, ini, here, settings.may_differ)
     return Survey(project, given, is_part=bool(settings.shard))
 
@@ -62,12 +62,8 @@ def _own_settings(config: pytest.Config) -> tuple[dict[str, object], dict[str, o
             if dest in foreign or values.get(dest, default) == default:
                 continue
         options.setdefault(flag, values.get(dest))
-    ini: dict[str, object] = {}
-    for name in pytest_compat.declared_ini_keys(config):
-        if name not in of_tools.names and not name.startswith("potato_"):
-            with suppress(TypeError, ValueError, pytest.UsageError):  # its owner will say what is wrong
-                ini[name] = config.getini(name)
-    return options, ini
+    ini = ini_values(config)
+    return options, {name: ini[name] for name in ini if name not in of_tools.names and not name.startswith("potato_")}
 
 
 class _Declarations:

@@ -16,9 +16,9 @@ from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.messages import Append, Appended, Gap, Ticket
+from potato_xdist.plugin.secrets import note_secrets_of
 from potato_xdist.plugin.worker import outcomes, surrogates
 from potato_xdist.plugin.worker.selection import Selection
-from potato_xdist.provenance.variables import note_secrets
 from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import CaseLog, Journal
@@ -68,8 +68,7 @@ class Recorder:
         channel: Channel,
         calls: "CallsPlugin | None",
     ) -> None:
-        folders = {session.startpath, *(path.parent for path in {item.path for item in session.items})}
-        note_secrets(session.config.rootpath, folders, vars(session.config.option))
+        note_secrets_of(session.config, {item.path for item in session.items})
         self.selection = selection
         self._outcomes = outcomes.Outcomes(selection.cases)
         self._session = session
