@@ -42,6 +42,9 @@ def label(evaluator: Any, key: str | None) -> str:
 
 
 def read(answer: Any, evaluator: Any, key: str | None, optional: bool) -> Answer:
+    match answer:
+        case tuple((score, str(why))) if not isinstance(score, str) and not hasattr(answer, "score"):
+            answer = _fields(score)._replace(comment=why)
     # A named tuple is one answer.
     is_list = isinstance(answer, list | tuple) and bool(answer) and not hasattr(answer, "score")
     judgements, problems = [], []

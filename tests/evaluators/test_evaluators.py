@@ -63,6 +63,13 @@ def test_the_keys_of_a_list_do_not_depend_on_its_length(case):
     assert list(case.stored()) == ["two:safe", "two:kind", "one:safe", "safe", "j:0", "j:1", "bare:0", "alone", "named"]
 
 
+def test_a_score_with_its_reason_is_one_answer(case):
+    assert case.evaluate(lambda outputs: (0, "too long"), key="brief") == 0
+    with pytest.raises(EvaluatorError, match="judge was down"):
+        case.evaluate(lambda outputs: (None, "judge was down"), key="kind")
+    assert case.stored() == {"brief": (0, "too long")}
+
+
 def test_openevals_and_agentevals(case):
     from agentevals.trajectory.match import create_async_trajectory_match_evaluator
     from openevals.exact import exact_match
