@@ -12,6 +12,7 @@ from typing import Any
 
 from potato_xdist.codec import digest, plain
 from potato_xdist.datasets import files
+from potato_xdist.datasets.reading import Reading
 from potato_xdist.datasets.rows import Row, column_name
 from potato_xdist.errors import UsageError
 from potato_xdist.gc_pause import without_cycle_collection
@@ -64,6 +65,7 @@ def load(
     columns: Sequence[str] | None = None,
     inputs: Columns | None = None,
     reference: Columns | None = None,
+    test_source: str = "",
 ) -> Dataset:
     """Raises UsageError, naming the file, the line and the remedy."""
     notes: list[str] = []
@@ -75,8 +77,11 @@ def load(
             _check_columns(columns, path is not None and not is_many and files.is_table(Path(path)))
         if path is None:
             placed = _from_mappings(source)
+        elif is_many:
+            placed = files.read_many(folder, path, notes)
         else:
-            placed = files.read_many(folder, path, notes) if is_many else files.read_file(folder / path, columns, notes)
+            named = [*tags, *_as_list(id), *_as_list(group), *_as_list(inputs), *_as_list(reference)]
+            placed = files.read_file(folder / path, Reading.of(test_source, columns, named), notes)
         places, rows = [], []
         with without_cycle_collection():
             for place, row in placed:

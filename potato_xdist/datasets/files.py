@@ -7,13 +7,14 @@ import os
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from potato_xdist.codec import MAX_DEPTH
 from potato_xdist.datasets import limits
+from potato_xdist.datasets.reading import Reading
 from potato_xdist.datasets.rows import Row
 from potato_xdist.datasets.tables import read_sheet, read_table
 from potato_xdist.errors import UsageError
@@ -30,7 +31,7 @@ _LISTS_OF_CASES = frozenset({"cases", "tests", "test_cases", "examples", "sample
 _LISTS_IN_A_CASE = frozenset({"turns", "messages", "conversation", "history"})
 
 
-def read_file(path: Path, columns: Sequence[str] | None, notes: list[str]) -> Placed:
+def read_file(path: Path, reading: Reading, notes: list[str]) -> Placed:
     suffix = _suffix(path)
     if suffix not in _SUFFIXES:
         raise UsageError(
@@ -40,9 +41,9 @@ def read_file(path: Path, columns: Sequence[str] | None, notes: list[str]) -> Pl
     if suffix == ".xlsx":
         with _extra("xlsx"):
             from potato_xdist.datasets.workbooks import read_cells
-        yield from read_sheet(read_cells(_bytes(path), notes), columns, notes)
+        yield from read_sheet(read_cells(_bytes(path), notes), reading, notes)
     elif suffix in _TABLES:
-        yield from read_table(_text(path), columns, notes)
+        yield from read_table(_text(path), reading, notes)
     elif suffix == ".jsonl":
         yield from _json_lines(_text(path))
     elif suffix == ".json" and _has_json_lines(text := _text(path)):

@@ -3,13 +3,18 @@
 import re
 from collections.abc import Sequence
 
+from potato_xdist.datasets.reading import Reading
+
 _SURE = 3  # the vote of a cell that is all but certain to be a name
 _USUAL_NAME = re.compile(
-    r"(?:\w+[ _.-])?(?:id|idx|index|q|question|query|prompt|input|output|text|sentence|answer|expected|reference|label"
+    r"(?:[^\W_]+[ _.-]){0,2}"
+    r"(?:id|idx|index|q|question|query|prompt|input|output|text|sentence|answer|expected|reference|label"
     r"|target|response|category|topic|tag|name|title|score|context|source|model|timestamp|instruction)s?[ _]?\d?",
     re.IGNORECASE,
 )
-_NUMBER = re.compile(r"[-+$€£]?[\d.,]*\d%?")
+_NUMBER = re.compile(r"[-+$€£]?[\d.,]*\d(?:[eE][-+]?\d+)?%?")
+# A leading number, two kinds of address, a digest, a date, a placeholder
+_MARKS_OF_DATA = [*map(re.compile, (r"^\d+ ", r"\w@\w", "://", r"(?=[a-f]*\d)[\da-f]{8}", r"\d[-/.]\d{4}", r"\{\w"))]
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _DIGITS = re.compile(r"\d+")
 _SENTENCE_ENDS = tuple(".?!\u3002\uff1f\uff01\u061f\u0964")
@@ -26,7 +31,7 @@ def header_evidence(first: Sequence[str], below: Sequence[Sequence[str]]) -> int
         if not column:
             continue
         if not cell:
-            votes.append(_SURE if position == 0 else 0)  # pandas' row numbers
+            votes.append(_SURE if position == 0 and _is_an_index(column, len(below)) else 0)  # pandas' row numbers
         elif _NUMBER.fullmatch(cell):  # these count once, as many columns may be named 1, 2, 3
             is_a_years_name = _YEAR.fullmatch(cell) and not any(map(_YEAR.fullmatch, column))
             has_numbers |= not is_a_years_name and any(map(_NUMBER.fullmatch, column))
@@ -37,8 +42,8 @@ def header_evidence(first: Sequence[str], below: Sequence[Sequence[str]]) -> int
     return sum(votes) - has_numbers if has_numbers or any(votes) else None
 
 
-def has_a_usual_name(row: Sequence[str]) -> bool:
-    return any(_USUAL_NAME.fullmatch(cell.strip()) for cell in row)
+def has_a_known_name(row: Sequence[str], reading: Reading) -> bool:
+    return reading.names_one_of(row) or any(_USUAL_NAME.fullmatch(cell.strip()) for cell in row)
 
 
 def _vote(cell: str, column: list[str]) -> int:
@@ -52,23 +57,26 @@ def _vote(cell: str, column: list[str]) -> int:
         return _SURE
     if all(map(_NUMBER.fullmatch, column)):
         return 1
+    for mark in _MARKS_OF_DATA:
+        if mark.search(cell) and sum(bool(mark.search(each)) for each in column) * 2 > len(column):
+            return -2
     if all(len(each) == 1 for each in column):
         return -1 if len(cell) == 1 and cell.isupper() == column[0].isupper() else int(len(column) > 2)
     if cell in ("A", "B", "C", "D"):  # above the choices of a question
         return 1
     sentences = sum(map(_is_a_sentence, column))
-    if sentences == len(column) and len(cell) * 2 < min(map(len, column)) and not cell.endswith(_SENTENCE_ENDS):
-        return 1
     if not _is_a_sentence(cell):
-        return 0
-    if not sentences:
-        return 1
+        return int(sentences == len(column) and len(cell.split()) < 4 and len(cell) * 2 < min(map(len, column)))
+    if not sentences:  # a question above its answers. A mere phrase may be the longest of the data.
+        return int(cell.endswith(_QUESTION_MARKS))
     # A survey's question above its answers, or a long name above whole sentences.
     if cell.endswith(_QUESTION_MARKS):
         return -2 if any(each.endswith(_QUESTION_MARKS) for each in column) else 0 if len(cell) < 100 else -1
-    if cell.endswith(_SENTENCE_ENDS) or len(cell) > 60:
-        return -2
-    return 0 if all(each.endswith(_SENTENCE_ENDS) for each in column) else -1
+    return -2 if cell.endswith(_SENTENCE_ENDS) or len(cell) > 60 else 0
+
+
+def _is_an_index(column: list[str], rows: int) -> bool:
+    return len(column) == rows and (all(map(str.isdigit, column)) or not any(map(_NUMBER.fullmatch, column)))
 
 
 def _is_a_sentence(text: str) -> bool:

@@ -8,15 +8,17 @@ from itertools import islice
 from typing import Any
 
 from potato_xdist.datasets import limits
-from potato_xdist.datasets.headers import has_a_usual_name, header_evidence
+from potato_xdist.datasets.headers import has_a_known_name, header_evidence
+from potato_xdist.datasets.reading import Reading
 from potato_xdist.datasets.rows import Row, TableRow, column_name
 from potato_xdist.errors import UsageError
-from potato_xdist.text import shorten
+from potato_xdist.text import listing, shorten
 
 _SEPARATORS = ",\t;|"
 _SAMPLE = 200  # rows that decide the separator
 _MAX_TITLE_ROWS = 10
 _ONE_WORD = re.compile(r"\s*[\w-]+\s*")
+_NO_HEADER = "If the file has no header, name the columns with columns=[...]."
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|sum|summe|gesamt|average|mean|итого|合計|合计|总计)\s*:?", re.IGNORECASE
 )
@@ -43,17 +45,29 @@ class _Table:
         """Whether each row from `index` on is as wide as the first."""
         return not self.error and len({*map(len, self.rows[index:])}) == 1
 
-    def header_index(self) -> int | None:
+    def header_index(self, reading: Reading) -> int | None:
         """None in a table of one column. Where only a row above it names a column, that row is no title."""
         index = self._first_wide_row()
-        if index is None or has_a_usual_name(self.rows[index]):
+        if index is None:
+            return None
+        has_a_name = [has_a_known_name(row, reading) for row in self.rows[: index + 2]]
+        if has_a_name[index]:
             return index
-        if self.rows[index][0].startswith("# ") and any(map(has_a_usual_name, self.rows[index + 1 : index + 2])):
+        if self.rows[index][0].startswith("# ") and any(has_a_name[index + 1 :]):
             return index + 1  # below a comment
-        named = next((above for above in range(index) if has_a_usual_name(self.rows[above])), index)
+        named = next((above for above in range(index) if has_a_name[above]), index)
+        if named == index and self._is_prose(index):
+            return None
         if _extent(self.rows[named]) > 1:
             return named
-        return None if self._is_no_title(named, index) else index
+        return None if self._is_no_title(named, index) or reading.names_one_of(self.rows[named]) else index
+
+    def _is_prose(self, index: int) -> bool:
+        """Whether a row right below rows of one cell is only a text with commas, in a table of one column."""
+        row = self.rows[index]
+        if not index or index in self.follows_a_blank or not all(cell.startswith(" ") for cell in row[1:]):
+            return False
+        return (header_evidence(row, self.rows[index + 1 : index + 1 + _SAMPLE]) or 0) <= 0 and not self.is_even(index)
 
     def _is_no_title(self, row: int, header: int) -> bool:
         """A title such as "Questions" stands right above its table or apart from it, and has a capital."""
@@ -75,24 +89,27 @@ class _Table:
             first,
         )
 
-    def lone_header_index(self) -> int:
-        """In a single column, only its being one word tells a header from a title."""
-        cells = [row[0] for row in self.rows[:4]]
-        words = [index for index, cell in enumerate(cells) if _ONE_WORD.fullmatch(cell)]
-        if not words or (words[0] == 0 and not (words[1:2] == [1] and 1 in self.follows_a_blank)):
+    def lone_header_index(self, reading: Reading) -> int:
+        """In a single column, only its being one word tells a header from a title, unless the test names it."""
+        cells = [row[0] for row in self.rows[:_MAX_TITLE_ROWS]]
+        if named := [index for index, cell in enumerate(cells) if reading.names_one_of([cell])]:
+            return named[0]
+        words = [index for index, cell in enumerate(cells) if _ONE_WORD.fullmatch(cell) and not cell.isdigit()]
+        first = words[0] if words and words[0] < 4 else 0
+        if first and (first in self.follows_a_blank or all(cell.startswith(("#", "sep=")) for cell in cells[:first])):
+            return first
+        if words[:2] == [0, 1] and 1 in self.follows_a_blank:
+            first = 1
+        elif not first or (len(words) > 1 and not has_a_known_name([cells[first]], reading)):  # words are the data
             return 0
-        if words[0] and (
-            words[0] in self.follows_a_blank or all(cell.startswith(("#", "sep=")) for cell in cells[: words[0]])
-        ):
-            return words[0]
         raise UsageError(
-            f"can't tell whether the header is on line {self.lines[0]} or {self.lines[words[0] or 1]}. "
-            "Start the file with a header of one word, right above the rows."
+            f"can't tell whether the header is on line {self.lines[0]} or {self.lines[first]}. "
+            f"Start the file with a header of one word, right above the rows. {_NO_HEADER}"
         )
 
-    def fit(self) -> tuple[int, int, int]:
+    def fit(self, reading: Reading) -> tuple[int, int, int]:
         """How well this guess explains the file. All zeros if it makes no table of several columns."""
-        index = self.header_index()
+        index = self.header_index(reading)
         if index is None:
             return 0, 0, 0
         width = _extent(self.rows[index])
@@ -135,15 +152,22 @@ def _extent(cells: list[str]) -> int:
     return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
 
 
-def _locate(text: str, notes: list[str]) -> tuple[_Table, int]:
+def _locate(text: str, reading: Reading, notes: list[str]) -> tuple[_Table, int]:
     """The whole file by its likeliest dialect, and which row is its header."""
     samples = [_parse(text, separator, _SAMPLE) for separator in _SEPARATORS]
-    best = max(samples, key=_Table.fit)
-    index = best.header_index() if any(best.fit()) else None
+
+    def rank(sample: _Table) -> tuple[bool, tuple[int, int, int], bool]:
+        is_even = sample.is_even(0) and len(sample.rows[0]) > 1
+        return is_even, sample.fit(reading), is_even and sample.separator == "\t"  # the least likely in a text
+
+    best = max(samples, key=rank)
+    if not best.rows:  # the first line breaks the rules of quoting, which a TSV file may do
+        best = _parse(text, "\t", _SAMPLE, quoting=csv.QUOTE_NONE)
+    index = best.header_index(reading) if any(best.fit(reading)) else None
     if index is None:
-        readings = (_parse(text, separator) for separator in _SEPARATORS)
-        table = next((each for each in readings if all(_extent(row) == 1 for row in each.rows)), best)
-        return (table, table.lone_header_index()) if table is not best else (_parse(text, ","), 0)
+        parsed = (_parse(text, separator) for separator in _SEPARATORS)
+        table = next((each for each in parsed if all(_extent(row) == 1 for row in each.rows)), None)
+        return (table, table.lone_header_index(reading)) if table else (_parse(text, ","), 0)
     return _whole(text, best, index, notes), index
 
 
@@ -176,26 +200,25 @@ def _by_width(text: str, width: int, notes: list[str]) -> _Table:
         fitting = sum(_extent(row) <= width <= len(row) for row in sample.rows)
         is_tab = width > 1 and sample.separator == "\t"  # the least likely to be part of a text
         stray_quotes = sum(cell.count('"') for row in sample.rows for cell in row)
-        return fitting / (len(sample.rows) or 1), not sample.error, is_tab, -stray_quotes, sample.fit()
+        return fitting / (len(sample.rows) or 1), not sample.error, is_tab, -stray_quotes, sample.fit(Reading())
 
     return _whole(text, max(samples, key=fit), 0, notes)
 
 
-def read_table(text: str, columns: Sequence[str] | None, notes: list[str]) -> Iterator[tuple[str, Row]]:
+def read_table(text: str, reading: Reading, notes: list[str]) -> Iterator[tuple[str, Row]]:
+    columns = reading.columns
     usual_limit = csv.field_size_limit(2**31 - 1)
     try:
-        table, index = (_by_width(text, len(columns), notes), 0) if columns else _locate(text, notes)
+        table, index = (_by_width(text, len(columns), notes), 0) if columns else _locate(text, reading, notes)
     finally:
         csv.field_size_limit(usual_limit)
     if table.error:
         raise UsageError(table.error)
-    return _rows(table, index, columns, notes)
+    return _rows(table, index, reading, notes)
 
 
-def read_sheet(
-    cells: Iterable[list[str]], columns: Sequence[str] | None, notes: list[str]
-) -> Iterator[tuple[str, Row]]:
-    table = _Table()
+def read_sheet(cells: Iterable[list[str]], reading: Reading, notes: list[str]) -> Iterator[tuple[str, Row]]:
+    table, columns = _Table(), reading.columns
     for line, row in enumerate(cells, 1):
         table.add(line, row[: _extent(row)])
     # A sheet stores no empty cells at the end of a row, and its table may not start in column A.
@@ -203,29 +226,35 @@ def read_sheet(
     width = max([*(len(row) - margin for row in table.rows), len(columns or ())])
     limits.check_size(width * len(table.rows) * 8, "with its empty cells, the sheet")
     table.rows = [row[margin:] + [""] * (width + margin - len(row)) for row in table.rows]
-    index = 0 if columns else table.lone_header_index() if width == 1 else table.header_index() or 0
-    return _rows(table, index, columns, notes)
+    index = 0 if columns else table.lone_header_index(reading) if width == 1 else table.header_index(reading) or 0
+    if table.rows and not columns:
+        table = _without_side_remarks(table, index, notes)
+    return _rows(table, index, reading, notes)
 
 
-def _rows(table: _Table, index: int, columns: Sequence[str] | None, notes: list[str]) -> Iterator[tuple[str, Row]]:
+def _without_side_remarks(table: _Table, index: int, notes: list[str]) -> _Table:
+    """What an empty column parts from the table, under no header, is none of its cells."""
+    width = _extent(table.rows[index])
+    beside = {line: row[width:] for line, row in zip(table.lines[index:], table.rows[index:], strict=True)}
+    lines = [str(line) for line, cells in beside.items() if _extent(cells)]
+    if not lines or any(cells[0].strip() for cells in beside.values()):
+        return table
+    notes.append(f"what stands to the right of the table was not read, on line {listing(lines, 5)}")
+    kept = [n for n, row in enumerate(table.rows) if n <= index or _extent(row[:width])]
+    table.rows, table.lines = [table.rows[n][:width] for n in kept], [table.lines[n] for n in kept]
+    return table
+
+
+def _rows(table: _Table, index: int, reading: Reading, notes: list[str]) -> Iterator[tuple[str, Row]]:
     if not table.rows:
         return
-    if columns:
+    if columns := reading.columns:
         header, start = list(columns), _first_data_row(table, columns, notes)
         names, source = _names(header, [], "columns="), "columns="
     else:
         header, start, line = table.rows[index], index + 1, table.lines[index]
-        evidence = header_evidence(header, table.rows[start : start + _SAMPLE])
-        if evidence is not None and evidence <= 0:
-            raise UsageError(
-                f"line {line} looks like a case and not a header: {shorten(repr(header), 120)}. "
-                "Name the columns with columns=[...]. If it is the header, give its names there."
-            )
-        if index > 1 and evidence is None and index not in table.follows_a_blank:
-            raise UsageError(
-                f"can't tell whether the header is on line {table.lines[0]} or {line}. "
-                "Put a blank line after any title, or name the columns with columns=[...]."
-            )
+        if not reading.names_one_of(header):
+            _check_header(table, index, reading, notes)
         if index:
             notes.append(f"the header is on line {line}, and what is above it was read as a title")
         names, source = _names(header, table.rows[start:], f"line {line}"), f"the header on line {line}"
@@ -242,13 +271,33 @@ def _rows(table: _Table, index: int, columns: Sequence[str] | None, notes: list[
                 + (remedy if table.separator and not columns else "Name each column.")
             )
         if cells == header:
-            raise UsageError(f"line {line} repeats the header. Remove it.")
+            raise UsageError(f"line {line} repeats the header. Remove it. {_NO_HEADER}")
         row = TableRow(zip(names, cells, strict=False))
         if has_gaps:
             del row[""]
         yield f"line {line}", row
     if _TOTAL.fullmatch(label := next(filter(None, map(str.strip, table.rows[-1])))) and len(table.rows) > start + 1:
         notes.append(f"line {table.lines[-1]} starts with {label!r}, and was read as a case. If it is none, remove it")
+
+
+def _check_header(table: _Table, index: int, reading: Reading, notes: list[str]) -> None:
+    header, line = table.rows[index], table.lines[index]
+    evidence = header_evidence(header, table.rows[index + 1 : index + 1 + _SAMPLE])
+    if evidence is not None and evidence > 0:
+        return
+    shown = shorten(repr(header), 120)
+    # A test that asks for a column by name would fail without the header. One that goes by position would not.
+    if evidence is not None or reading.is_by_position:
+        raise UsageError(
+            f"line {line} {'may be' if evidence is None else 'looks like'} a case and not a header: {shown}. "
+            "Name the columns with columns=[...]. If it is the header, give its names there."
+        )
+    if index > 1 and index not in table.follows_a_blank:
+        raise UsageError(
+            f"can't tell whether the header is on line {table.lines[0]} or {line}. "
+            "Put a blank line after any title, or name the columns with columns=[...]."
+        )
+    notes.append(f"line {line} was read as the header: {shown}. If it is a case, name the columns with columns=[...]")
 
 
 def _first_data_row(table: _Table, columns: Sequence[str], notes: list[str]) -> int:
@@ -270,7 +319,7 @@ def _names(header: list[str], body: list[list[str]], place: str) -> list[str]:
     names = [cell.strip() for cell in header[: _extent(header)]]
     for name, times in Counter(map(column_name, filter(None, names))).items():
         if times > 1:
-            raise UsageError(f"{place} repeats the header {name!r}. Give each column its own.")
+            raise UsageError(f"{place} repeats the header {name!r}. Give each column its own. {_NO_HEADER}")
     for position, name in enumerate(names):
         # pandas leaves the first header blank, over its row numbers.
         if not name and any(cell.strip() for row in body for cell in row[position : position + 1]):

@@ -1,5 +1,6 @@
 """`@cases`: a test for each row of a dataset."""
 
+import linecache
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -42,13 +43,14 @@ def cases(
 class Cases:
     """A dataset that is read when its first test is collected, and only then."""
 
-    def __init__(self, load: Callable[[Path], datasets.Dataset]) -> None:
+    def __init__(self, load: Callable[..., datasets.Dataset]) -> None:
         self._load = load
         self._loaded: dict[Path, datasets.Dataset] = {}
 
     def dataset(self, test_file: Path) -> datasets.Dataset:
         if test_file not in self._loaded:
-            self._loaded[test_file] = self._load(test_file.parent)
+            source = "".join(linecache.getlines(str(test_file)))
+            self._loaded[test_file] = self._load(test_file.parent, test_source=source)
         return self._loaded[test_file]
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:

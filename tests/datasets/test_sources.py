@@ -56,6 +56,12 @@ def test_a_git_lfs_pointer_is_refused(read, tmp_path, name):
         "1,cat\n2,dog\n",
         "great film,pos\nawful,neg\nloved it,pos\n",
         "What is the capital of Peru?\nWho wrote Emma?\n",
+        'Ann\t"Not now," she said to the man at the door.\nBo\t"Why not," he asked her in the end.\n',
+        "ann@example.com,Ann\nbo@example.com,Bo\n",
+        "14 apples\n11 plums\n",
+        "1.5e-02,red\n2.5e-02,blue\n",
+        "7.3\n37.6\n74\n",
+        "yes,yes\nno,yes\n",
     ],
 )
 def test_a_table_without_a_header_needs_columns(read, text):
@@ -82,6 +88,54 @@ def test_a_table_without_a_header_needs_columns(read, text):
 )
 def test_an_odd_header_is_still_a_header(read, text):
     assert len(read("a.csv", text).rows) == 2
+
+
+def test_the_test_settles_whether_plain_words_are_a_header(project):
+    project.write("words.csv", "cat,chat\ndog,chien\ncow,vache\n")
+    head = "from potato_xdist import cases\n@cases('words.csv'{})\ndef test_it(case): "
+    project.suite(head.format("") + "english, french = case.values()").pytest().expect(2, "may be a case", "columns=")
+    project.suite(head.format(", columns=['en', 'fr']") + "case.values()").pytest().expect(0, "3 passed")
+    project.suite(head.format("") + "print(case)").pytest().expect(0, "2 passed", "line 1 was read as the header")
+    assert "header" not in project.suite(head.format("") + "case['Cat']").pytest().expect(0, "2 passed").out
+
+
+@pytest.mark.parametrize(
+    "text", ["Is it on time?\nIs it late?\nIs it lost?\n", "Cities\nTown or city\nLima\nOslo\n", "2\n3\n4\n"]
+)
+def test_a_column_that_the_test_names_is_the_header(read, text):
+    *_, name, first, second = text.splitlines()
+    rows = [{name: first}, {name: second}]
+    assert read("a.csv", text, test_source=f"case.get({name!r})").rows == read("a.csv", inputs=name).rows == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "City or town\nLima\nOslo\n",
+        "sample count\n15\n24\n",
+        "'age'\n49\n42\n",
+        "# Choices\n4\n5\n",
+        "passage\nAnn, who was late, ran.\nSo, she won.\n",
+    ],
+)
+def test_one_column_may_have_an_odd_header(read, text):
+    assert len(read("a.csv", text).rows) == 2
+
+
+def test_a_remark_beside_a_sheets_table_is_no_cell_of_it(read, tmp_path):
+    def save(*remark):
+        book = openpyxl.Workbook()
+        for row in (["question", "answer"], ["x", "y", *remark], [None, None, *remark], ["z", "w"]):
+            book.active.append(row)
+        book.save(tmp_path / "a.xlsx")
+
+    save(None, "ask the team")
+    dataset = read("a.xlsx")
+    assert dataset.rows == [{"question": "x", "answer": "y"}, {"question": "z", "answer": "w"}]
+    assert "not read, on line 2, 3" in dataset.notes[0]
+    save("touches the table")
+    with pytest.raises(UsageError, match="line 2 has 3 cells"):
+        read("a.xlsx")
 
 
 def test_columns_find_the_separator_of_cells_that_span_lines(read):
