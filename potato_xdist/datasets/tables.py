@@ -283,21 +283,20 @@ def _rows(table: _Table, index: int, reading: Reading, notes: list[str]) -> Iter
 def _check_header(table: _Table, index: int, reading: Reading, notes: list[str]) -> None:
     header, line = table.rows[index], table.lines[index]
     evidence = header_evidence(header, table.rows[index + 1 : index + 1 + _SAMPLE])
-    if evidence is not None and evidence > 0:
-        return
     shown = shorten(repr(header), 120)
     # A test that asks for a column by name would fail without the header. One that goes by position would not.
-    if evidence is not None or reading.is_by_position:
+    if reading.is_by_position if evidence is None else evidence <= 0:
         raise UsageError(
             f"line {line} {'may be' if evidence is None else 'looks like'} a case and not a header: {shown}. "
             "Name the columns with columns=[...]. If it is the header, give its names there."
         )
-    if index > 1 and index not in table.follows_a_blank:
+    if evidence is None and index > 1 and index not in table.follows_a_blank:
         raise UsageError(
             f"can't tell whether the header is on line {table.lines[0]} or {line}. "
             "Put a blank line after any title, or name the columns with columns=[...]."
         )
-    notes.append(f"line {line} was read as the header: {shown}. If it is a case, name the columns with columns=[...]")
+    if evidence is None or reading.is_by_position:
+        notes.append(f"line {line} was read as the header: {shown}. If it is a case, pass columns=[...]")
 
 
 def _first_data_row(table: _Table, columns: Sequence[str], notes: list[str]) -> int:
