@@ -76,6 +76,24 @@ def test_a_slow_case_holds_no_other_back_and_the_result_is_the_same(project):
     assert comparable(project.records()[0]) == comparable(project.record())
 
 
+@pytest.mark.parametrize("has_own_loop", [False, True])
+def test_cases_that_pass_are_reported_ahead_of_a_slow_one_and_each_runs_once(project, has_own_loop):
+    hooks = "def pytest_runtest_logfinish(nodeid): open('reported.log', 'a').write(nodeid.split('[')[1][:-1] + ' ')"
+    own_loop = """
+def pytest_runtestloop(session):
+    for item, following in zip(items := session.items[:], [*items[1:], None]):
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+    return True
+"""
+    project.write("conftest.py", hooks + own_loop * has_own_loop)
+    slow = "begun(12)" if has_own_loop else "lambda: '10' in (HERE / 'reported.log').read_text().split()"
+    reported = project.write("reported.log", "")
+    project.suite(cases(f"if n == 1: wait({slow})\n{SCORE}\nassert n != 4"))
+    project.pytest("--potato-threads --potato-concurrency 2").expect(1, "1 failed, 11 passed")
+    assert starts(project) == [*range(12)]
+    assert reported.read_text().split()[-2:] == (["10", "11"] if has_own_loop else ["1", "4"])
+
+
 @NEEDS_LOOP_SCOPE
 @pytest.mark.parametrize("scope", ["function", "module"])
 @pytest.mark.parametrize("how", ["", "-n 2"])

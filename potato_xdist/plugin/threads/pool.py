@@ -5,7 +5,7 @@ import contextvars
 import logging
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -28,6 +28,7 @@ class Body:
     timeout: float | None
     ended: "Future[None]" = field(default_factory=Future)
     started: float | None = None
+    is_reached: bool = False  # by pytest
     duration: float = 0.0
     returned: Any = None
     error: BaseException | None = None
@@ -52,6 +53,9 @@ class Pool:
         self._queue: deque[Body] = deque()
         self._running: set[Body] = set()
         self._needed: Body | None = None  # starts next, even while paused
+        # That pytest has yet to reach, by their module or class, whose setup it keeps for the next test.
+        self._passed: defaultdict[object, deque[Body]] = defaultdict(deque)
+        self._watched: tuple[Body, Future[Body | None]] | None = None
         self._changed = threading.Condition()
         self._clock: threading.Thread | None = None  # runs while any body does
 
@@ -67,15 +71,41 @@ class Pool:
     def need(self, body: Body) -> None:
         """pytest has reached this body."""
         with self._changed:
+            body.is_reached = True
             if body.started is None:
                 self._needed = body
             self._fill()
+
+    def passed_before(self, slow: Body | None) -> "Future[Body | None]":
+        """A neighbour that passes while this body runs, or None once it isn't running."""
+        found: Future[Body | None] = Future()
+        found.set_running_or_notify_cancel()
+        with self._changed:
+            self._watched = (slow, found) if slow else None
+            self._answer_watcher()
+        if not slow:
+            found.set_result(None)
+        return found
+
+    def _answer_watcher(self) -> None:
+        if not self._watched:
+            return
+        slow, found = self._watched
+        passed = self._passed[slow.item.parent]
+        while passed and passed[0].is_reached:
+            passed.popleft()
+        is_running = slow.started is not None and not slow.ended.done()
+        if passed or not is_running:
+            self._watched = None
+            found.set_result(passed[0] if is_running else None)
 
     def discard(self, body: Body | None = None) -> None:
         """Forget a body, or all of them, if not yet started."""
         with self._changed:
             self._queue = deque(each for each in self._queue if body and each is not body)
             self._needed = None
+            if body:
+                body.is_reached = True
 
     def drain(self, cancel: bool = False) -> None:
         """Start nothing more, and wait for what is running."""
@@ -89,6 +119,7 @@ class Pool:
                 body.loop.run_until_complete(self._until_released(body))
         with self._changed:
             self._changed.wait_for(lambda: all(body.loop and body.loop.is_closed() for body in self._running))
+            self._passed.clear()
 
     async def _until_released(self, body: Body) -> None:
         while body in self._running:
@@ -192,6 +223,9 @@ class Pool:
                 self._on_end(body)
             finally:
                 body.ended.set_result(None)
+                if not body.error and not body.is_reached:
+                    self._passed[body.item.parent].append(body)
+                self._answer_watcher()
 
     def _release(self, body: Body, has_thread: bool = False) -> Body | None:
         with self._changed:

@@ -6,6 +6,7 @@ import contextvars
 import inspect
 import sys
 from collections.abc import Generator, Hashable, Iterator
+from concurrent.futures import Future
 from itertools import takewhile
 from typing import Any
 
@@ -14,13 +15,14 @@ import pytest
 from potato_xdist.calls.callers import CALLER, BudgetSpent
 from potato_xdist.errors import WriteError
 from potato_xdist.plugin import markers, pytest_compat
-from potato_xdist.plugin.channel import Channel
+from potato_xdist.plugin.channel import Channel, LocalChannel
 from potato_xdist.plugin.messages import Work
 from potato_xdist.plugin.once import once
 from potato_xdist.plugin.threads import stand_ins
 from potato_xdist.plugin.threads.batches import BatchKey, will_run
 from potato_xdist.plugin.threads.guards import Guards
 from potato_xdist.plugin.threads.obstacles import tied_to_main_thread
+from potato_xdist.plugin.threads.order import Order
 from potato_xdist.plugin.threads.output import Output
 from potato_xdist.plugin.threads.pool import CURRENT, Body, Pool
 from potato_xdist.plugin.threads.progress import Progress
@@ -51,13 +53,14 @@ class Runner:
         self._ties: dict[Hashable, str | None] = {}  # to the main thread, by batch key
         self._output = Output(session.config)
         self._shared_loop = once(self._start_shared_loop)
-        self._order: list[pytest.Item] = []  # this process's tests, as they will run
-        self._positions: dict[pytest.Item, int] = {}
+        can_move = isinstance(channel, LocalChannel) and not recorder.selection.sampling
+        self._order = Order(items if can_move else None)
         self._width = sys.maxsize  # this process's share of the limit
         self._is_stopped = False
         self._batch: set[pytest.Item] = set()
         self._bodies: dict[pytest.Item, Body] = {}  # that pytest has yet to reach
         self._fixtures: dict[str, Any] = {}  # of the batch
+        self._next: Future[Body | None] | None = None
         self._called: Body | None = None
         self._timeout: Any = None  # pytest-timeout's settings for the running test
         self._failures = 0
@@ -66,17 +69,13 @@ class Runner:
         if loop:
             loop.on_work, loop.on_stop = self._assigned, self._stop
         else:
-            self._extend(items)
+            self._order.extend(items)
 
     def _assigned(self, work: Work) -> None:
         for index in work.alone:
             self._keys.pop(self._session.items[index], None)
         self._width = work.width
-        self._extend([self._session.items[index] for index in work.tests])
-
-    def _extend(self, items: list[pytest.Item]) -> None:
-        self._positions.update((item, position) for position, item in enumerate(items, len(self._order)))
-        self._order += items
+        self._order.extend([self._session.items[index] for index in work.tests])
 
     def stop_starting(self) -> set[pytest.Item]:
         """Returns the cases that have begun, and that pytest has yet to reach."""
@@ -100,13 +99,15 @@ class Runner:
             nonlocal body
             body = self._reach(item, function, None)
             body.ended.result()
+            self._choose_next(body).result()
             return body.returned
 
         async def wait_async(**_: object) -> None:
             nonlocal body
             loop = self._shared_loop() if self._keys[item].loop == "function" else asyncio.get_running_loop()
             body = body or self._reach(item, function, loop)
-            await asyncio.wrap_future(body.ended)
+            await _until(body.ended)
+            await _until(self._choose_next(body))
 
         item.obj = wait_async if inspect.iscoroutinefunction(function) else wait
         try:
@@ -119,7 +120,9 @@ class Runner:
             self._pool.discard()
             raise
         finally:
-            item.obj = function
+            item.obj, chosen, self._next = function, self._next, None
+            if chosen and chosen.done() and (passed := chosen.result()):
+                self._order.bring_forward(passed.item)
             if body:
                 self._output.replay(body)
         if body and body.error:
@@ -139,9 +142,14 @@ class Runner:
         return not tie
 
     def _followers(self, first: pytest.Item) -> Iterator[Any]:
-        key, start = self._keys[first], self._positions.get(first, len(self._order)) + 1
-        following = (self._order[position] for position in range(start, len(self._order)))
-        return takewhile(lambda item: self._keys.get(item) == key, following)
+        key = self._keys[first]
+        return takewhile(lambda item: self._keys.get(item) == key, self._order.after(first))
+
+    def _choose_next(self, body: Body) -> "Future[Body | None]":
+        """Cases that have passed overtake a slow one, so that pytest isn't left with a backlog when it ends."""
+        following = None if self._pool.is_paused else self._order.next_to_overtake(body.item)
+        self._next = self._pool.passed_before(self._bodies.get(following) if following in self._batch else None)
+        return self._next
 
     def _reach(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None) -> Body:
         """The body of the test that pytest is calling, started if need be."""
@@ -252,7 +260,7 @@ class Runner:
         if unused := self._bodies.pop(item, None):  # some plugin kept pytest from calling it
             self._pool.discard(unused)
         is_stopping = self._is_stopped or self._session.shouldfail or self._session.shouldstop
-        if self._batch and (nextitem not in self._batch or item is self._order[-1] or is_stopping):
+        if self._batch and (nextitem not in self._batch or self._order.is_last(item) or is_stopping):
             with self._untimed(item):
                 self._close_batch()
 
@@ -261,7 +269,8 @@ class Runner:
         self._timeout = settings
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self) -> Generator[None, Any, Any]:
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        self._order.reach(item)
         self._timeout = None
         return (yield)
 
@@ -283,3 +292,8 @@ class Runner:
         # pytest-retry tears the fixtures down in mid-batch. A body that has run by then must not run again.
         self._bodies = {item: body for item, body in self._bodies.items() if body.started is not None}
         self._batch = set()
+
+
+async def _until(future: "Future[Any]") -> None:
+    if not future.done():
+        await asyncio.wrap_future(future)
