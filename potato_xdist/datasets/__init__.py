@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from potato_xdist.codec import digest, plain
-from potato_xdist.datasets import files
 from potato_xdist.datasets.reading import Reading
 from potato_xdist.datasets.rows import Row, column_name
 from potato_xdist.errors import UsageError
@@ -68,6 +67,8 @@ def load(
     test_source: str = "",
 ) -> Dataset:
     """Raises UsageError, naming the file, the line and the remedy."""
+    from potato_xdist.datasets import files  # every process that logs a case imports this package
+
     notes: list[str] = []
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     name = "the rows given to @cases" if path is None else path

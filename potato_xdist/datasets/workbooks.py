@@ -15,7 +15,7 @@ from potato_xdist.datasets.cell_formats import shown
 from potato_xdist.errors import UsageError
 from potato_xdist.text import listing
 
-_FORMULA = re.compile(rb"<(?:\w+:)?f[ >]")
+_FORMULA = re.compile(rb"f[ >](?<=[<:]f.)")  # <f> or <x:f>, found by its letter, which is rarer than <
 _RECALCULATE = "Open the file in a spreadsheet program and save it"
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.plugin import forking, markers, options, potato_compat
 from potato_xdist.plugin.channel import CHANNEL, Channel, LocalChannel, WorkerChannel
 from potato_xdist.plugin.controller import engine, startup
@@ -88,6 +89,15 @@ def pytest_configure(config: pytest.Config) -> None:
         channel = LocalChannel(controller.settings, controller.answer)
     config.stash[_WORKER] = worker = WorkerPlugin(config, channel, config.stash.get(_FORK, None))
     config.pluginmanager.register(worker, "potato_xdist.worker")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem(obj: object) -> Generator[None, Any, Any]:
+    __tracebackhide__ = True
+    if not markers.is_an_eval_function(obj):
+        return (yield)
+    with without_cycle_collection():  # which would search the growing list of its cases again and again
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -9,7 +9,6 @@ import pytest
 
 from potato_xdist import datasets
 from potato_xdist.errors import UsageError
-from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.plugin import markers
 from potato_xdist.text import escape_for_terminal
 
@@ -60,5 +59,4 @@ class Cases:
             dataset = self.dataset(metafunc.definition.path)
         except UsageError as error:
             raise pytest.Collector.CollectError(escape_for_terminal(f"{metafunc.definition.name}: {error}")) from None
-        with without_cycle_collection():
-            metafunc.parametrize(ARGUMENT, dataset.rows, ids=dataset.ids)
+        metafunc.parametrize(ARGUMENT, dataset.rows, ids=dataset.ids)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 import pytest
@@ -22,6 +23,14 @@ def has_evals(items: list[pytest.Item]) -> bool:
     return any(NAME in getattr(item, "fixturenames", ()) for item in items) or any(
         mark.name == NAME for node in (*collectors, *items) for mark in node.own_markers
     )
+
+
+def is_an_eval_function(obj: object) -> bool:
+    """As far as the function alone shows it."""
+    if type(obj) is not FunctionType:
+        return False
+    marks = getattr(obj, "pytestmark", None)
+    return NAME in obj.__code__.co_varnames or (type(marks) is list and any(mark.name == NAME for mark in marks))
 
 
 def uses_our_fixture(item: pytest.Item) -> bool:
