@@ -128,6 +128,33 @@ def test_ragas(blank, evaluate):
     assert (blank.stored()["exact_match"], blank.stored()["brief"]) == ((0, None), (0.5, "7 letters"))
 
 
+def test_ragas_metrics_that_ask_a_model(blank, evaluate):
+    require("ragas")
+    from langchain_core.language_models import FakeListChatModel
+    from ragas.llms import LangchainLLMWrapper
+    from ragas.llms.base import InstructorBaseRagasLLM
+    from ragas.metrics import AspectCritic
+    from ragas.metrics.collections import Faithfulness
+
+    prompts = []
+
+    class Model(InstructorBaseRagasLLM):
+        def generate(self, prompt, response_model):
+            prompts.append(prompt)
+            verdicts = [{"statement": "s", "reason": "r", "verdict": verdict} for verdict in (1, 0)]
+            return response_model(statements=verdicts if "Norway is ruled" in prompt else ["s", "t"])
+
+        async def agenerate(self, prompt, response_model):
+            return self.generate(prompt, response_model)
+
+    chat = LangchainLLMWrapper(FakeListChatModel(responses=['{"reason": "it is", "verdict": 1}']))
+    blank.log_inputs("Capital?")
+    blank.log_outputs({"answer": "Oslo, on the moon", "retrieved_contexts": ["Norway is ruled from Oslo."]})
+    assert evaluate(blank, Faithfulness(llm=Model())) == 0.5
+    assert evaluate(blank, AspectCritic(name="polite", definition="Is it polite?", llm=chat)) == 1
+    assert "Oslo, on the moon" in prompts[0]
+
+
 def test_pydantic_evals(blank, evaluate):
     require("pydantic_evals")
     from pydantic_ai.models.test import TestModel
