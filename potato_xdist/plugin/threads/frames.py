@@ -2,25 +2,19 @@
 
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 from types import FrameType, TracebackType
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_OURS = Path(__file__).parents[2]
+from potato_xdist.provenance.imports import is_own
+
 # These act for whoever called them.
 _GO_BETWEENS = frozenset({"potato_xdist", "_pytest", "contextlib", "os", "collections", "_collections_abc"})
 
 
 @cache
 def is_project_file(name: str) -> bool:
-    path = Path(name)
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return not (
-        is_installed or name.startswith("<") or path.is_relative_to(_STANDARD_LIBRARY) or path.is_relative_to(_OURS)
-    )
+    return not name.startswith("<") and is_own(name)
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:
