@@ -86,12 +86,12 @@ def pytest_runtestloop(session):
     return True
 """
     project.write("conftest.py", hooks + own_loop * has_own_loop)
-    slow = "begun(12)" if has_own_loop else "lambda: '10' in (HERE / 'reported.log').read_text().split()"
+    slow = "begun(12)" if has_own_loop else "lambda: '9' in (HERE / 'reported.log').read_text().split()"
     reported = project.write("reported.log", "")
-    project.suite(cases(f"if n == 1: wait({slow})\n{SCORE}\nassert n != 4"))
+    project.suite(cases(f"if n == 1: wait({slow}); time.sleep(0.2)\n{SCORE}\nassert n != 4"))
     project.pytest("--potato-threads --potato-concurrency 2").expect(1, "1 failed, 11 passed")
     assert starts(project) == [*range(12)]
-    assert reported.read_text().split()[-2:] == (["10", "11"] if has_own_loop else ["1", "4"])
+    assert reported.read_text().split()[-3:] == (["9", "10", "11"] if has_own_loop else ["1", "4", "11"])
 
 
 @NEEDS_LOOP_SCOPE

@@ -21,7 +21,7 @@ class Order:
         self._reached.add(item)
 
     def is_last(self, item: pytest.Item) -> bool:
-        return item is self._planned[-1] and self._movable is None
+        return item is self._planned[-1]
 
     def after(self, item: pytest.Item) -> Iterator[pytest.Item]:
         positions = range(self._positions.get(item, len(self._planned)) + 1, len(self._planned))

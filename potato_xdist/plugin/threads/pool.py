@@ -28,7 +28,7 @@ class Body:
     timeout: float | None
     ended: "Future[None]" = field(default_factory=Future)
     started: float | None = None
-    is_reached: bool = False  # by pytest
+    may_overtake: bool = False  # until pytest reaches it
     duration: float = 0.0
     returned: Any = None
     error: BaseException | None = None
@@ -71,7 +71,7 @@ class Pool:
     def need(self, body: Body) -> None:
         """pytest has reached this body."""
         with self._changed:
-            body.is_reached = True
+            body.may_overtake = False
             if body.started is None:
                 self._needed = body
             self._fill()
@@ -92,7 +92,7 @@ class Pool:
             return
         slow, found = self._watched
         passed = self._passed[slow.item.parent]
-        while passed and passed[0].is_reached:
+        while passed and not passed[0].may_overtake:
             passed.popleft()
         is_running = slow.started is not None and not slow.ended.done()
         if passed or not is_running:
@@ -105,7 +105,7 @@ class Pool:
             self._queue = deque(each for each in self._queue if body and each is not body)
             self._needed = None
             if body:
-                body.is_reached = True
+                body.may_overtake = False
 
     def drain(self, cancel: bool = False) -> None:
         """Start nothing more, and wait for what is running."""
@@ -223,7 +223,7 @@ class Pool:
                 self._on_end(body)
             finally:
                 body.ended.set_result(None)
-                if not body.error and not body.is_reached:
+                if body.may_overtake and not body.error:
                     self._passed[body.item.parent].append(body)
                 self._answer_watcher()
 

@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Generator, Hashable, Iterator
 from concurrent.futures import Future
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 import pytest
@@ -199,6 +199,10 @@ class Runner:
         self._batch, self._fixtures = {first, *others}, dict(first.funcargs)
         new = {item: self._body(item, item.obj, loop) for item in others if item not in self._bodies and will_run(item)}
         self._bodies.update(new)
+        # The last of a module, a class or the batch stays last, as it takes the blame for their teardown.
+        for item, following in pairwise(others):
+            if item in new:
+                new[item].may_overtake = item.parent is following.parent
         self._guards.accept_streams()
         self._pool.limit = min(self._keys[first].limit, self._width)
         self._pool.extend(list(new.values()))
