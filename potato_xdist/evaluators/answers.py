@@ -42,11 +42,9 @@ def label(evaluator: Any, key: str | None) -> str:
 
 
 def read(answer: Any, evaluator: Any, key: str | None, optional: bool) -> Answer:
-    match answer:
-        case tuple((score, str(why))) if not isinstance(score, str) and not hasattr(answer, "score"):
-            answer = _fields(score)._replace(comment=why)
     # A named tuple is one answer.
     is_list = isinstance(answer, list | tuple) and bool(answer) and not hasattr(answer, "score")
+    is_list = is_list and not _is_a_score_and_reason(answer)
     judgements, problems = [], []
     for position, each in enumerate(answer if is_list else [answer]):
         fields = _fields(each)
@@ -77,7 +75,14 @@ class _Fields(NamedTuple):
     error: Any = None
 
 
+def _is_a_score_and_reason(answer: Any) -> bool:
+    is_a_pair = isinstance(answer, tuple) and len(answer) == 2 and not hasattr(answer, "score")
+    return is_a_pair and isinstance(answer[1], str | None) and not isinstance(answer[0], str)
+
+
 def _fields(answer: Any) -> _Fields:
+    if _is_a_score_and_reason(answer):
+        return _fields(answer[0])._replace(comment=answer[1])
     if not isinstance(answer, Mapping) and not hasattr(answer, "score"):
         if hasattr(answer, "value") and hasattr(answer, "reason"):  # ragas and pydantic-evals
             return _Fields(answer.value, comment=answer.reason)

@@ -67,7 +67,9 @@ def test_a_score_with_its_reason_is_one_answer(case):
     assert case.evaluate(lambda outputs: (0, "too long"), key="brief") == 0
     with pytest.raises(EvaluatorError, match="judge was down"):
         case.evaluate(lambda outputs: (None, "judge was down"), key="kind")
-    assert case.stored() == {"brief": (0, "too long")}
+    assert case.evaluate(lambda outputs: (True, None), key="safe") == 1
+    assert case.evaluate(lambda outputs: [(1, "a"), (0, "b")], key="j") == {"j:0": 1, "j:1": 0}
+    assert case.stored() == {"brief": (0, "too long"), "safe": (1, None), "j:0": (1, "a"), "j:1": (0, "b")}
 
 
 def test_openevals_and_agentevals(case):
