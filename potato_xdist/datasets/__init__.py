@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from potato_xdist.codec import digest, plain
-from potato_xdist.datasets.reading import Reading
+from potato_xdist.datasets.reading import Reading, Source
 from potato_xdist.datasets.rows import Row, column_name
 from potato_xdist.errors import UsageError
 from potato_xdist.gc_pause import without_cycle_collection
@@ -64,7 +64,7 @@ def load(
     columns: Sequence[str] | None = None,
     inputs: Columns | None = None,
     reference: Columns | None = None,
-    test_source: str = "",
+    test_source: Source | None = None,
 ) -> Dataset:
     """Raises UsageError, naming the file, the line and the remedy."""
     from potato_xdist.datasets import files  # every process that logs a case imports this package
@@ -82,7 +82,7 @@ def load(
             placed = files.read_many(folder, path, notes)
         else:
             named = [*tags, *_as_list(id), *_as_list(group), *_as_list(inputs), *_as_list(reference)]
-            placed = files.read_file(folder / path, Reading.of(test_source, columns, named), notes)
+            placed = files.read_file(folder / path, Reading.of(test_source or Source(), columns, named), notes)
         places, rows = [], []
         with without_cycle_collection():
             for place, row in placed:

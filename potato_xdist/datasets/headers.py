@@ -43,7 +43,7 @@ def header_evidence(first: Sequence[str], below: Sequence[Sequence[str]]) -> int
 
 
 def has_a_known_name(row: Sequence[str], reading: Reading) -> bool:
-    return reading.names_one_of(row) or any(_USUAL_NAME.fullmatch(cell.strip()) for cell in row)
+    return bool(reading.count_names(row)) or any(_USUAL_NAME.fullmatch(cell.strip()) for cell in row)
 
 
 def _vote(cell: str, column: list[str]) -> int:

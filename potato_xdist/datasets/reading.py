@@ -10,16 +10,24 @@ _BY_NAME = re.compile(r"""\bcase(?:\[|\.get\(|\.pop\()\s*(["'])(.+?)\1""")
 _BY_POSITION = re.compile(r"\bcase\.values\(|\b(?:iter|list|tuple)\(case\)")
 
 
+class Source(NamedTuple):
+    test: str = ""
+    file: str = ""
+
+
 class Reading(NamedTuple):
     columns: Sequence[str] | None = None  # of a table that has no header
     names: frozenset[str] = frozenset()  # that the test asks for
     is_by_position: bool = False
 
     @classmethod
-    def of(cls, source: str, columns: Sequence[str] | None, names: Iterable[str]) -> Self:
-        """`source` is the test's file, and `names` are the columns that @cases was given."""
-        names = [*names, *(name for _, name in _BY_NAME.findall(source))]
-        return cls(columns, frozenset(map(column_name, names)), bool(_BY_POSITION.search(source)))
+    def of(cls, source: Source, columns: Sequence[str] | None, names: Iterable[str]) -> Self:
+        """`names` are the columns that @cases was given."""
+        is_by_position = bool(_BY_POSITION.search(source.test))
+        found = _BY_NAME.findall(source.test)
+        if not found and not is_by_position:  # a helper may do the reading
+            found = _BY_NAME.findall(source.file)
+        return cls(columns, frozenset(map(column_name, [*names, *(name for _, name in found)])), is_by_position)
 
-    def names_one_of(self, cells: Sequence[str]) -> bool:
-        return not self.names.isdisjoint(map(column_name, cells))
+    def count_names(self, cells: Sequence[str]) -> int:
+        return len(self.names.intersection(map(column_name, cells)))

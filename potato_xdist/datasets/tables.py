@@ -32,6 +32,7 @@ class _Table:
         self.rows: list[list[str]] = []
         self.lines: list[int] = []  # where each row starts
         self.follows_a_blank: set[int] = set()
+        self.remarks: list[int] = []  # the lines that had one beside the table
         self.error: str | None = None
 
     def add(self, line: int, cells: list[str]) -> None:
@@ -50,6 +51,9 @@ class _Table:
         index = self._first_wide_row()
         if index is None:
             return None
+        counts = [*map(reading.count_names, self.rows[: _MAX_TITLE_ROWS + 1])]
+        if max(counts) and _extent(self.rows[best := counts.index(max(counts))]) > 1:
+            return best
         has_a_name = [has_a_known_name(row, reading) for row in self.rows[: index + 2]]
         if has_a_name[index]:
             return index
@@ -60,7 +64,7 @@ class _Table:
             return None
         if _extent(self.rows[named]) > 1:
             return named
-        return None if self._is_no_title(named, index) or reading.names_one_of(self.rows[named]) else index
+        return None if self._is_no_title(named, index) or reading.count_names(self.rows[named]) else index
 
     def _is_prose(self, index: int) -> bool:
         """Whether a row right below rows of one cell is only a text with commas, in a table of one column."""
@@ -92,7 +96,7 @@ class _Table:
     def lone_header_index(self, reading: Reading) -> int:
         """In a single column, only its being one word tells a header from a title, unless the test names it."""
         cells = [row[0] for row in self.rows[:_MAX_TITLE_ROWS]]
-        if named := [index for index, cell in enumerate(cells) if reading.names_one_of([cell])]:
+        if named := [index for index, cell in enumerate(cells) if reading.count_names([cell])]:
             return named[0]
         words = [index for index, cell in enumerate(cells) if _ONE_WORD.fullmatch(cell) and not cell.isdigit()]
         first = words[0] if words and words[0] < 4 else 0
@@ -152,9 +156,37 @@ def _extent(cells: list[str]) -> int:
     return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
 
 
+def _without_side_remarks(table: _Table, reading: Reading) -> _Table:
+    """What an empty column parts from a sheet's table, under no header, is none of its cells."""
+    rows = table.rows
+    if not table.is_even(0):
+        return table
+    is_filled = [any(row[column].strip() for row in rows) for column in range(len(rows[0]))]
+    after = max(is_filled.index(True) + 1, len(reading.columns or ()))
+    gap = next((column for column in range(after, len(is_filled)) if not is_filled[column]), len(is_filled))
+    if not any(is_filled[gap:]):
+        return table
+    remarked = [index for index, row in enumerate(rows) if _extent(row) > gap]
+    first_whole = next(index for index, row in enumerate(rows) if row[gap - 1].strip() or not is_filled[gap - 1])
+    is_headed = not reading.columns and (first_whole in remarked or has_a_known_name(rows[remarked[0]], reading))
+    if is_headed or (gap == 1 and len(remarked) * 2 > len(rows)):
+        return table
+    narrow = _Table(table.separator)
+    narrow.remarks = [table.lines[index] for index in remarked]
+    for index, (line, row) in enumerate(zip(table.lines, rows, strict=True)):
+        if index in table.follows_a_blank:
+            narrow.add(line, [])
+        narrow.add(line, row[:gap])
+    return narrow
+
+
+def _samples(text: str, reading: Reading) -> list[_Table]:
+    return [_without_side_remarks(_parse(text, separator, _SAMPLE), reading) for separator in _SEPARATORS]
+
+
 def _locate(text: str, reading: Reading, notes: list[str]) -> tuple[_Table, int]:
     """The whole file by its likeliest dialect, and which row is its header."""
-    samples = [_parse(text, separator, _SAMPLE) for separator in _SEPARATORS]
+    samples = _samples(text, reading)
 
     def rank(sample: _Table) -> tuple[bool, tuple[int, int, int], bool]:
         is_even = sample.is_even(0) and len(sample.rows[0]) > 1
@@ -165,10 +197,10 @@ def _locate(text: str, reading: Reading, notes: list[str]) -> tuple[_Table, int]
         best = _parse(text, "\t", _SAMPLE, quoting=csv.QUOTE_NONE)
     index = best.header_index(reading) if any(best.fit(reading)) else None
     if index is None:
-        parsed = (_parse(text, separator) for separator in _SEPARATORS)
+        parsed = (_without_side_remarks(_parse(text, separator), reading) for separator in _SEPARATORS)
         table = next((each for each in parsed if all(_extent(row) == 1 for row in each.rows)), None)
         return (table, table.lone_header_index(reading)) if table else (_parse(text, ","), 0)
-    return _whole(text, best, index, notes), index
+    return _without_side_remarks(_whole(text, best, index, notes), reading), index
 
 
 def _whole(text: str, sample: _Table, index: int, notes: list[str]) -> _Table:
@@ -191,9 +223,10 @@ def _whole(text: str, sample: _Table, index: int, notes: list[str]) -> _Table:
     return table
 
 
-def _by_width(text: str, width: int, notes: list[str]) -> _Table:
-    """A table without a header, by the separator that gives its rows this many cells."""
-    samples = [_parse(text, separator, _SAMPLE) for separator in _SEPARATORS]
+def _by_width(text: str, reading: Reading, notes: list[str]) -> _Table:
+    """A table without a header, by the separator that gives its rows a cell for each of columns=."""
+    width = len(reading.columns or ())
+    samples = _samples(text, reading)
     samples.append(_parse(text, "\t", _SAMPLE, quoting=csv.QUOTE_NONE))
 
     def fit(sample: _Table) -> tuple[float, bool, bool, int, tuple[int, int, int]]:
@@ -202,14 +235,13 @@ def _by_width(text: str, width: int, notes: list[str]) -> _Table:
         stray_quotes = sum(cell.count('"') for row in sample.rows for cell in row)
         return fitting / (len(sample.rows) or 1), not sample.error, is_tab, -stray_quotes, sample.fit(Reading())
 
-    return _whole(text, max(samples, key=fit), 0, notes)
+    return _without_side_remarks(_whole(text, max(samples, key=fit), 0, notes), reading)
 
 
 def read_table(text: str, reading: Reading, notes: list[str]) -> Iterator[tuple[str, Row]]:
-    columns = reading.columns
     usual_limit = csv.field_size_limit(2**31 - 1)
     try:
-        table, index = (_by_width(text, len(columns), notes), 0) if columns else _locate(text, reading, notes)
+        table, index = (_by_width(text, reading, notes), 0) if reading.columns else _locate(text, reading, notes)
     finally:
         csv.field_size_limit(usual_limit)
     if table.error:
@@ -226,34 +258,23 @@ def read_sheet(cells: Iterable[list[str]], reading: Reading, notes: list[str]) -
     width = max([*(len(row) - margin for row in table.rows), len(columns or ())])
     limits.check_size(width * len(table.rows) * 8, "with its empty cells, the sheet")
     table.rows = [row[margin:] + [""] * (width + margin - len(row)) for row in table.rows]
-    index = 0 if columns else table.lone_header_index(reading) if width == 1 else table.header_index(reading) or 0
-    if table.rows and not columns:
-        table = _without_side_remarks(table, index, notes)
+    table = _without_side_remarks(table, reading)
+    is_lone = all(_extent(row) == 1 for row in table.rows)
+    index = 0 if columns else table.lone_header_index(reading) if is_lone else table.header_index(reading) or 0
     return _rows(table, index, reading, notes)
-
-
-def _without_side_remarks(table: _Table, index: int, notes: list[str]) -> _Table:
-    """What an empty column parts from the table, under no header, is none of its cells."""
-    width = _extent(table.rows[index])
-    beside = {line: row[width:] for line, row in zip(table.lines[index:], table.rows[index:], strict=True)}
-    lines = [str(line) for line, cells in beside.items() if _extent(cells)]
-    if not lines or any(cells[0].strip() for cells in beside.values()):
-        return table
-    notes.append(f"what stands to the right of the table was not read, on line {listing(lines, 5)}")
-    kept = [n for n, row in enumerate(table.rows) if n <= index or _extent(row[:width])]
-    table.rows, table.lines = [table.rows[n][:width] for n in kept], [table.lines[n] for n in kept]
-    return table
 
 
 def _rows(table: _Table, index: int, reading: Reading, notes: list[str]) -> Iterator[tuple[str, Row]]:
     if not table.rows:
         return
+    if table.remarks:
+        notes.append(f"what is beside the table was not read, on line {listing([*map(str, table.remarks)], 5)}")
     if columns := reading.columns:
         header, start = list(columns), _first_data_row(table, columns, notes)
         names, source = _names(header, [], "columns="), "columns="
     else:
         header, start, line = table.rows[index], index + 1, table.lines[index]
-        if not reading.names_one_of(header):
+        if not reading.count_names(header):
             _check_header(table, index, reading, notes)
         if index:
             notes.append(f"the header is on line {line}, and what is above it was read as a title")
@@ -309,6 +330,10 @@ def _first_data_row(table: _Table, columns: Sequence[str], notes: list[str]) -> 
             return index + 1
         if sorted(map(column_name, row[: _extent(row)])) == sorted(wanted):
             raise UsageError(f"line {table.lines[index]} has the names of columns= in another order. Drop columns=.")
+    below_title = next((index for index, row in enumerate(table.rows[:_MAX_TITLE_ROWS]) if _extent(row) > 1), 0)
+    if below_title and below_title in table.follows_a_blank:
+        notes.append(f"the cases start on line {table.lines[below_title]}, and what is above was read as a title")
+        return below_title
     if (header_evidence(table.rows[0], table.rows[1:_SAMPLE]) or 0) > 1:
         notes.append(f"line {table.lines[0]} looks like a header, but was read as a case. If it is one, drop columns=")
     return 0

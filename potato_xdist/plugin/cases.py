@@ -1,13 +1,17 @@
 """`@cases`: a test for each row of a dataset."""
 
+import inspect
 import linecache
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from potato_xdist import datasets
+from potato_xdist.datasets.reading import Source
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers
 from potato_xdist.text import escape_for_terminal
@@ -46,9 +50,11 @@ class Cases:
         self._load = load
         self._loaded: dict[Path, datasets.Dataset] = {}
 
-    def dataset(self, test_file: Path) -> datasets.Dataset:
+    def dataset(self, test_file: Path, function: Any = None) -> datasets.Dataset:
         if test_file not in self._loaded:
-            source = "".join(linecache.getlines(str(test_file)))
+            source = Source(file="".join(linecache.getlines(str(test_file))))
+            with suppress(OSError, TypeError):  # a generated test has none
+                source = source._replace(test=inspect.getsource(function))
             self._loaded[test_file] = self._load(test_file.parent, test_source=source)
         return self._loaded[test_file]
 
@@ -56,7 +62,7 @@ class Cases:
         try:
             if ARGUMENT not in metafunc.fixturenames:
                 raise UsageError(f"@cases gives each row as an argument named `{ARGUMENT}`: add it to the test.")
-            dataset = self.dataset(metafunc.definition.path)
+            dataset = self.dataset(metafunc.definition.path, metafunc.function)
         except UsageError as error:
             raise pytest.Collector.CollectError(escape_for_terminal(f"{metafunc.definition.name}: {error}")) from None
         metafunc.parametrize(ARGUMENT, dataset.rows, ids=dataset.ids)

@@ -10,6 +10,7 @@ import yaml
 
 from potato_xdist.codec import plain
 from potato_xdist.datasets import limits, load
+from potato_xdist.datasets.reading import Source
 from potato_xdist.errors import UsageError
 
 ROWS = [
@@ -93,7 +94,8 @@ def test_an_odd_header_is_still_a_header(read, text):
 def test_the_test_settles_whether_plain_words_are_a_header(project):
     project.write("words.csv", "cat,chat\ndog,chien\ncow,vache\n")
     head = "from potato_xdist import cases\n@cases('words.csv'{})\ndef test_it(case): "
-    project.suite(head.format("") + "english, french = case.values()").pytest().expect(2, "may be a case", "columns=")
+    by_position = "en, fr = case.values()\ndef of_another(case): case['cat']"
+    project.suite(head.format("") + by_position).pytest().expect(2, "may be a case", "columns=")
     project.suite(head.format(", columns=['en', 'fr']") + "case.values()").pytest().expect(0, "3 passed")
     project.suite(head.format("") + "print(case)").pytest().expect(0, "2 passed", "line 1 was read as the header")
     assert "header" not in project.suite(head.format("") + "case['Cat']").pytest().expect(0, "2 passed").out
@@ -105,7 +107,11 @@ def test_the_test_settles_whether_plain_words_are_a_header(project):
 def test_a_column_that_the_test_names_is_the_header(read, text):
     *_, name, first, second = text.splitlines()
     rows = [{name: first}, {name: second}]
-    assert read("a.csv", text, test_source=f"case.get({name!r})").rows == read("a.csv", inputs=name).rows == rows
+    assert (
+        read("a.csv", text, test_source=Source(file=f"case.get({name!r})")).rows
+        == read("a.csv", inputs=name).rows
+        == rows
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,6 +142,30 @@ def test_a_remark_beside_a_sheets_table_is_no_cell_of_it(read, tmp_path):
     save("touches the table")
     with pytest.raises(UsageError, match="line 2 has 3 cells"):
         read("a.xlsx")
+
+
+@pytest.mark.parametrize("options", [{}, {"columns": ["prompt"]}])
+def test_a_remark_beside_one_exported_column_is_no_part_of_it(read, options):
+    dataset = read("a.csv", "prompt,,\nTell a joke,,\n,,\nWrite a poem,,check this\nSing,,\n", **options)
+    assert [row["prompt"] for row in dataset.rows] == ["Tell a joke", "Write a poem", "Sing"]
+    assert "not read, on line 4" in dataset.notes[0]
+
+
+def test_an_empty_column_loses_no_column_that_has_a_name(read):
+    assert read("a.csv", "Title,,\n,,\nquestion,,remark\nx,,\ny,,\nz,,r\n").rows[2]["remark"] == "r"
+    assert read("a.csv", "x,,\ny,,\nz,,r\n", columns=["a", "b", "c"]).rows[2]["c"] == "r"
+
+
+@pytest.mark.parametrize("above", ["Owner,Sales\nDate,2024-01-02\n\n", "Input,Output\n", "QA set,v2,\n"])
+def test_what_is_above_the_header_that_the_test_names_is_a_title(read, above):
+    dataset = read("a.csv", f"{above}question,answer\nx,1\ny,2\n", test_source=Source("case['question']"))
+    assert [row["question"] for row in dataset.rows] == ["x", "y"]
+    assert "read as a title" in dataset.notes[0]
+
+
+def test_columns_pass_over_a_title(read):
+    dataset = read("a.csv", "QA set,\n,\nWhat is 2+2?,4\nAnd 3+3?,6\n", columns=["q", "a"])
+    assert ([row["a"] for row in dataset.rows], "read as a title" in dataset.notes[0]) == (["4", "6"], True)
 
 
 def test_columns_find_the_separator_of_cells_that_span_lines(read):
