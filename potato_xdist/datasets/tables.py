@@ -61,6 +61,10 @@ def _rows(table: Grid, index: int, reading: Reading, notes: list[str]) -> Iterat
             notes.append(f"the header is on line {line}, and what is above it was read as a title")
         names, source = _names(header, table.rows[start:], f"line {line}"), f"the header on line {line}"
 
+    is_lone = len(header) == len(table.rows[index]) == 1
+    if is_lone and (cut := [table.lines[n] for n in range(start, len(table.rows)) if len(table.rows[n]) > 1]):
+        notes.append(f"the {table.separator!r} that ends line {cut[0]} was dropped. To keep it, quote the cell")
+
     has_gaps = "" in names
     for line, cells in zip(table.lines[start:], table.rows[start:], strict=True):
         if len(cells) != len(names) and not extent(cells) <= len(names) <= len(cells):

@@ -163,6 +163,11 @@ def test_what_is_above_the_header_that_the_test_names_is_a_title(read, above):
     assert "read as a title" in dataset.notes[0]
 
 
+def test_a_dropped_comma_at_the_end_of_a_lone_cell_is_noted(read):
+    assert "the ',' that ends line 2 was dropped" in read("a.csv", "prompt\nDear Sir,\nHello\n").notes[0]
+    assert read("a.csv", "prompt,\nDear Sir,\nHello,\n").notes == []
+
+
 def test_columns_pass_over_a_title(read):
     dataset = read("a.csv", "QA set,\n,\nWhat is 2+2?,4\nAnd 3+3?,6\n", columns=["q", "a"])
     assert ([row["a"] for row in dataset.rows], "read as a title" in dataset.notes[0]) == (["4", "6"], True)
