@@ -198,3 +198,16 @@ def test_workers_in_another_folder_give_the_same_result(project):
 def test_a_stop_while_the_session_finishes_is_never_green(project, action, code, message):
     project.write("conftest.py", f"import pytest\ndef pytest_sessionfinish(): {action}")
     project.suite(TEN).pytest("--potato-threshold correct=0.8").expect(code, message)
+
+
+def test_ctrl_c_where_python_knows_no_line_is_an_interruption(project):
+    project.write(
+        "conftest.py",
+        """
+        def stop(): raise KeyboardInterrupt
+        stop.__code__ = stop.__code__.replace(co_linetable=bytes([0xFF]) * 9)  # "no location", for each instruction
+        def pytest_runtest_logfinish(nodeid):
+            if "9" in nodeid: stop()
+        """,
+    )
+    assert "PASSED" not in project.suite(TEN).pytest().expect(2, "interrupted").out

@@ -1,5 +1,6 @@
 """In the controller: follows pytest's reports and the workers' deaths while a job runs."""
 
+from traceback import walk_tb
 from typing import Any
 
 import pytest
@@ -35,7 +36,11 @@ class Monitor:
         """Whether tests failed, and no plugin has counted a failure of its own, as pytest-cov does."""
         return bool(self.failures) and not self._has_other_failures and self._session.testsfailed <= self._explained
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        # Ctrl-C can land on an instruction without a line number. pytest would crash, before it sets the exit status.
+        lineless = {frame for frame, line in walk_tb(excinfo.tb) if line is None}
+        excinfo.traceback = excinfo.traceback.filter(lambda entry: entry.frame.raw not in lineless)
         self.interruption = str(excinfo.value) or "interrupted"
 
     @pytest.hookimpl(optionalhook=True)
