@@ -270,6 +270,7 @@ def test_cassettes_blocked_sockets_and_time_outs(project, server):
         potato_eval.log_feedback("correct", True)
         time.sleep(60 * (n == 1))
     """
+    (project.path / "cassettes/test_suite").mkdir(parents=True)  # vcrpy fails if two processes make it at once
     options = "-p recording -p socket -p timeout --record-mode=once --disable-warnings"
     # A time-out prints every thread's stack, so a second -q turns the live line's thread off.
     run_both_ways(project, source, f"{options} -q", "8 passed, 1 errored", code=1, no_proxy="127.0.0.1")
