@@ -1,6 +1,5 @@
 """Describes each key: its mean, its interval, its distribution and its tags."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -44,9 +43,13 @@ def _changes_by_tag(evidence: Evidence, sample: Sample, slices: dict[str, Sample
     if not slices or not evidence.pairing:
         return {}
     pairs = evidence.pairing.pairs(sample)
-    by_case = dict(zip(pairs.ids, pairs.differences, strict=True))
-    paired = ((tag, [by_case[case] for case in each.ids if case in by_case]) for tag, each in slices.items())
-    return {tag: math.fsum(changes) / len(changes) for tag, changes in paired if changes}
+    places = {case: place for place, case in enumerate(pairs.ids)}
+    changes = {}
+    for tag, tagged in slices.items():
+        if paired := [places[case] for case in tagged.ids if case in places]:
+            before, after = (exact.mean([side[place] for place in paired]) for side in (pairs.before, pairs.after))
+            changes[tag] = float(after - before)
+    return changes
 
 
 def _telling_tags(slices: dict[str, Sample], changes: dict[str, float], direction: Better) -> list[str]:

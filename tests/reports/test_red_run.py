@@ -142,6 +142,14 @@ def test_the_worst_tags_are_kept_with_their_change():
     assert (key["tags"]["t99"]["change"], key["tags"]["t0"]["change"], key["tags_left_out"]) == (-1, 0, 50)
 
 
+def test_changes_that_cancel_leave_a_tag_unchanged():
+    before, now = (
+        [case(n, {"k": score}, tags=["t"]) for n, score in enumerate(scores)] for scores in ([0.1, 0.7], [0.3, 0.5])
+    )
+    [key] = judged(now, before)["keys"]
+    assert key["tags"]["t"]["change"] == 0
+
+
 @pytest.mark.parametrize("trials", [1, 2])
 def test_the_cases_that_lack_several_scores_are_named_once(project, trials):
     project.suite("""
