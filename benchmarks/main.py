@@ -21,6 +21,7 @@ BENCHMARKS = {
         overhead.recording,
         overhead.recording_of_peers,
         overhead.idle,
+        overhead.first_run,
         overhead.edit_distance,
         overhead.collection,
         terminal.live_line,

@@ -4,7 +4,9 @@ import csv
 import gzip
 import json
 import random
+import sysconfig
 from functools import partial
+from pathlib import Path
 
 from measure import Timed, against, peer, pytest, side_by_side, text
 
@@ -89,6 +91,23 @@ def idle(folder, seed):
     run = partial(Timed, folder=folder, expect="5000 passed")
     off, on = side_by_side(5, lambda: run(pytest(OFF)), lambda: run(pytest("")))
     yield f"{on:.2f} s and {off:.2f} s: {against('ratio', on / off, at_most=1.02)}"
+
+
+def first_run(folder, seed):
+    """10 cases, recorded, with only the bytecode that pip made, against a fixture that does nothing"""
+    write_rows(folder, seed, 10)
+    for cached in Path(sysconfig.get_path("purelib")).rglob("*-pytest-*.pyc"):
+        cached.unlink()
+    run = partial(Timed, folder=folder, expect="10 passed", PYTHONDONTWRITEBYTECODE="1")
+    floor = suite(folder, "floor", ROWS + DO_NOTHING + EACH_ROW + LOGGING)
+    ours = suite(folder, "ours", ROWS + EACH_ROW + LOGGING)
+    off, unused, recorded = side_by_side(
+        9,
+        lambda: run(pytest(f"{floor} {OFF}")),
+        lambda: run(pytest(floor)),
+        lambda: run(pytest(f"{ours} --potato-experiment=d")),
+    )
+    yield f"{off:.2f} s with the plugin off; idle adds {unused - off:.2f} s, and recording {recorded - off:.2f} s"
 
 
 def edit_distance(folder, seed):

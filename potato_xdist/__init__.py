@@ -1,7 +1,10 @@
 """Evals as pytest tests, with one verdict however the run is split."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from potato_xdist import plain_imports
 
 if TYPE_CHECKING:
     from potato_xdist.case import EvalCase
@@ -15,6 +18,9 @@ __all__ = ["EvalCase", "EvaluatorError", "Matcher", "cases", "expect", "normaliz
 pytest_plugins = ["potato_xdist.plugin"]
 
 _HOMES = {"EvalCase": "case", "EvaluatorError": "evaluators", "cases": "plugin.cases"}
+
+if "pytest" in sys.modules:  # no hook comes before the plugin's own imports
+    plain_imports.begin()
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from potato_xdist import plain_imports
 from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.plugin import forking, markers, options, potato_compat
 from potato_xdist.plugin.channel import CHANNEL, Channel, LocalChannel, WorkerChannel
@@ -24,6 +25,7 @@ _FORK: "pytest.StashKey[Fork]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    plain_imports.begin()  # again, for a forked worker or a second run in this process
     options.declare(parser, already_declared=potato_compat.take_over(pluginmanager))
 
 
@@ -74,6 +76,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.add_cleanup(plain_imports.end)
     config.add_cleanup(potato_compat.stand_down)
     config.addinivalue_line("markers", markers.HELP)
     # A nested run inherits a worker's environment, but not its `workerinput`.

@@ -53,6 +53,20 @@ def test_an_idle_plugin_prints_writes_and_imports_nothing(project, how):
     assert not [*project.path.rglob("*potato*"), *project.path.glob("eval_store")]
 
 
+@pytest.mark.parametrize("how", ["", "-n 2", "--potato-concurrency=3"])
+def test_pytest_rewrites_the_suite_and_not_our_modules(project, how):
+    source = """
+    import sys
+    @pytest.mark.parametrize("n", range(3))
+    def test_case(potato_eval, n):
+        note(sorted(name for name, module in [*sys.modules.items()] if type(vars(module).get("__loader__")) is
+            type(__loader__) and name.startswith(("potato_xdist.", "test_"))))
+        potato_eval.log_feedback("correct", True)
+    """
+    project.suite(source).pytest(f"{how} {RECORD} -W error").expect(0)
+    assert set(project.calls()) == {str(["potato_xdist.plain_imports", "potato_xdist.plugin", "test_suite"])}
+
+
 @pytest.mark.parametrize("plugins", ["-p potato_xdist.plugin", "-p potato_xdist -p potato_xdist.plugin -p no:xdist"])
 def test_it_loads_by_hand_and_without_xdist_or_a_cache(project, plugins, tmp_path):
     (tmp_path / "tmp").mkdir()

@@ -1,0 +1,28 @@
+"""Keeps pytest from rewriting the asserts of our own modules.
+
+It would compile each one anew, and not use the bytecode that pip made: 0.3 s for each process on a fresh CI machine.
+"""
+
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        # A later run in this process would warn of a plugin that was imported without pytest.
+        is_ours = name.startswith("potato_xdist.") and name != "potato_xdist.plugin"
+        return PathFinder.find_spec(name, path, target) if is_ours else None
+
+
+def begin() -> None:
+    """Goes ahead of pytest's finder, which each run puts first."""
+    end()
+    sys.meta_path.insert(0, _Finder)
+
+
+def end() -> None:
+    if _Finder in sys.meta_path:
+        sys.meta_path.remove(_Finder)
