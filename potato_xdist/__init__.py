@@ -1,4 +1,7 @@
-"""Evals as pytest tests, with one verdict however the run is split."""
+"""Evals as pytest tests, with one verdict however the run is split.
+
+PYTEST_DONT_REWRITE, or pytest would warn if a script imports this before it starts a run.
+"""
 
 import sys
 from importlib import import_module

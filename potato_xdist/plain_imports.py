@@ -12,9 +12,7 @@ from types import ModuleType
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        # A later run in this process would warn of a plugin that was imported without pytest.
-        is_ours = name.startswith("potato_xdist.") and name != "potato_xdist.plugin"
-        return PathFinder.find_spec(name, path, target) if is_ours else None
+        return PathFinder.find_spec(name, path, target) if name.startswith("potato_xdist.") else None
 
 
 def begin() -> None:

@@ -1,4 +1,7 @@
-"""The pytest plugin. Every pytest run loads this module, so it imports the rest only as that is needed."""
+"""The pytest plugin. Every pytest run loads this module, so it imports the rest only as that is needed.
+
+PYTEST_DONT_REWRITE, or a second run in the same process would warn that this is already imported.
+"""
 
 import os
 import sys

@@ -64,7 +64,7 @@ def test_pytest_rewrites_the_suite_and_not_our_modules(project, how):
         potato_eval.log_feedback("correct", True)
     """
     project.suite(source).pytest(f"{how} {RECORD} -W error").expect(0)
-    assert set(project.calls()) == {str(["potato_xdist.plain_imports", "potato_xdist.plugin", "test_suite"])}
+    assert set(project.calls()) == {str(["potato_xdist.plain_imports", "test_suite"])}
 
 
 @pytest.mark.parametrize("plugins", ["-p potato_xdist.plugin", "-p potato_xdist -p potato_xdist.plugin -p no:xdist"])
@@ -160,6 +160,12 @@ def test_the_cache_keeps_a_bounded_number_of_runs(project):
         shutil.copytree(first, cache / f"run{number}")
     project.pytest().expect(0)
     assert sum(path.is_dir() for path in cache.iterdir()) == 10
+
+
+def test_a_script_may_import_us_before_it_runs_pytest(project):
+    code = "import pytest; from potato_xdist import cases\n"
+    code += "for _ in range(2): assert pytest.main(['-p', 'potato_xdist', '-W', 'error']) == 0"
+    finish(project.suite(TEN).spawn([sys.executable, "-c", code])).expect(0)
 
 
 def test_a_session_leaves_no_import_finder_behind(project):
