@@ -226,6 +226,25 @@ def test_ctrl_c_while_a_worker_is_added_interrupts_the_run(project):
     assert (done.code, "INTERNALERROR" in done.out, "INCOMPLETE" in done.out) == (2, False, True), done.out
 
 
+@pytest.mark.parametrize("worker", [1, 2])
+def test_ctrl_c_in_a_worker_that_was_just_forked_shows_no_traceback(project, worker):
+    project.write(
+        "interrupting.py",
+        f"""
+        import os, signal
+        forks = []
+        def interrupt(folder):
+            os.killpg(0, signal.SIGINT)
+        def in_child():
+            if len(forks) == 1 + {worker}: os.chdir = interrupt  # the template was the first
+        os.register_at_fork(before=lambda: forks.append(1), after_in_child=in_child)
+        """,
+    )
+    project.suite("@pytest.mark.parametrize('n', range(9))\ndef test_case(potato_eval, n): time.sleep(1)")
+    done = finish_all(project.start("-p interrupting --potato-concurrency 2"))
+    assert (done.code, "Traceback" in done.out) == (2, False), done.out
+
+
 def test_a_template_that_dies_just_after_a_fork_hangs_nothing(project):
     project.write(
         "dying.py",

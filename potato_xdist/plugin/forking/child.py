@@ -75,6 +75,8 @@ def run(
         forking.this_fork = fork
         xdist_compat.serve_as_worker()
         status = 0
+    except KeyboardInterrupt:  # the controller reports it
+        pass
     except BaseException:
         traceback.print_exc()
     finally:
