@@ -6,6 +6,8 @@ import shlex
 
 import pytest
 from harness import REPOSITORY, TEN, Project, comparable, finish
+from model_server import ModelServer
+from suites import judged
 
 from potato_xdist.portable import quote_for_windows
 
@@ -94,6 +96,49 @@ def test_windows_resumes_a_run_that_died(windows, workers):
     assert sorted(map(int, windows.calls())) == sorted([*range(10), 6])
 
 
+def test_windows_gives_the_same_scores_with_either_engine(windows):
+    windows.write("rows.csv", "id,n\r\n" + "".join(f"q{n},{n}\r\n" for n in range(10)))
+    windows.suite("""
+        from potato_xdist import cases
+        @cases("rows.csv")
+        def test_case(potato_eval, case):
+            time.sleep(1)
+            potato_eval.log_outputs(case["n"])
+            potato_eval.log_feedback("correct", int(case["n"]) < 6)
+        """)
+    for engine in ("", "--potato-concurrency=3", "--potato-concurrency=3 --potato-threads"):
+        windows.pytest(f"{engine} --potato-experiment=d --potato-threshold=correct=0.7").expect(1, "0.600 < 0.7")
+    serial, *concurrent = map(comparable, windows.records())
+    assert concurrent == [serial, serial]
+
+
+def test_windows_stops_early_and_resumes(windows):
+    windows.suite(TEN.replace("range(10)", "range(200)"))
+    gate = "-n 2 --potato-threshold=correct=0.5"
+    windows.pytest(f"{gate} --potato-early-stop", GOOD=200).expect(0, "on a sample")
+    windows.pytest(f"{gate} --potato-resume", GOOD=200).expect(0, "200 of 200")
+
+
+# The real price list needs pydantic, which can't load under Debian's wine 8.
+PRICE_LIST = """
+from types import SimpleNamespace as Thing
+def extract_usage(document, **_): return Thing(usage=Thing(input_tokens=10, output_tokens=10))
+def calc_price(*_, **__): return Thing(total_price=0.01)
+"""
+
+
+def test_windows_caps_and_reuses_model_calls(windows):
+    windows.write("genai_prices/__init__.py", PRICE_LIST)
+    windows.write("genai_prices/data_snapshot.py", "def get_snapshot(): pass")
+    options = "-n 2 --potato-calls=reuse --potato-rate=50/s"
+    with ModelServer() as server:
+        windows.env = server.env
+        windows.suite(judged(10)).pytest(f"{options} --potato-budget=1tokens").expect(1, "INCOMPLETE", "budget")
+        windows.pytest(f"{options} --potato-resume").expect(0, "10 of 10")
+        windows.pytest(options).expect(0, "0 made; 20 reused")
+        assert len(server.seen) == 20
+
+
 def test_windows_runs_tests_that_are_on_another_drive(windows, tmp_path):
     windows.suite(TEN)
     elsewhere = WindowsProject(tmp_path / "elsewhere")
@@ -108,7 +153,7 @@ def test_windows_runs_tests_that_are_on_another_drive(windows, tmp_path):
 
 
 def rerun_command(done):
-    return re.search(r"pytest --potato-no-gate .*", done.out)[0]
+    return re.search(r"rerun: (pytest .*)", done.out)[1]
 
 
 def test_cmd_takes_the_printed_rerun_command(windows):
