@@ -17,6 +17,7 @@ from potato_xdist.usage import Spending
 
 _KINDS = (start_of(Begin), start_of(End), start_of(Row), start_of(Called))
 _KEYS = 3
+_BUFFER = 1 << 20  # at each read, the GIL passes between this thread and the tests
 _SLOW = 5.0  # seconds, after which a case is named
 
 _Attempt = tuple[Path, int]
@@ -62,7 +63,7 @@ class Standing:
                 break
 
     def _read(self, path: Path, seconds: float) -> None:
-        with BufferedReader(FileIO(path)) as file:  # a running test may have mocked `open`
+        with BufferedReader(FileIO(path), _BUFFER) as file:  # a running test may have mocked `open`
             file.seek(offset := self._offsets[path])
             for line in file:
                 if not line.endswith(b"\n"):
