@@ -99,7 +99,8 @@ def first_run(folder, seed):
     for cached in Path(sysconfig.get_path("purelib")).rglob("*-pytest-*.pyc"):
         cached.unlink()
     run = partial(Timed, folder=folder, expect="10 passed", PYTHONDONTWRITEBYTECODE="1")
-    floor = suite(folder, "floor", ROWS + DO_NOTHING + EACH_ROW + LOGGING)
+    # The fixture's name alone would wake the plugin.
+    floor = suite(folder, "floor", (ROWS + DO_NOTHING + EACH_ROW + LOGGING).replace("potato_eval", "nothing"))
     ours = suite(folder, "ours", ROWS + EACH_ROW + LOGGING)
     off, unused, recorded = side_by_side(
         9,
