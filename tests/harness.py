@@ -66,6 +66,12 @@ class Done:
         return self
 
     @property
+    def rerun_arguments(self):
+        """Of the one pytest command that a red run suggests."""
+        [line] = [line for line in self.out.splitlines() if line.startswith("rerun: pytest ")]
+        return line.removeprefix("rerun: pytest ")
+
+    @property
     def shows_our_traceback(self):
         return any(f"potato_xdist{os.sep}" in line and ".py" in line for line in self.out.splitlines())
 

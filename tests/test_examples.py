@@ -22,7 +22,7 @@ def test_the_example_passes_until_its_agent_regresses(examples):
     guard = "--potato-baseline=latest --potato-no-regression=correct"
     worse = examples.pytest(f"{EXAMPLE} {guard}", AGENT_VERSION=2)
     worse.expect(1, "THRESHOLD FAILED: correct = 0.533 < 0.9", "6 regressed, 0 improved")
-    examples.pytest(worse.out.split("rerun: pytest ")[1].splitlines()[0]).expect(0, "passed")
+    examples.pytest(worse.rerun_arguments).expect(0, "passed")
 
 
 class Endpoint(BaseHTTPRequestHandler):

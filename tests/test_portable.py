@@ -149,11 +149,7 @@ def test_windows_runs_tests_that_are_on_another_drive(windows, tmp_path):
     source = "import os, pytest; os.chdir('C:/'); raise SystemExit(pytest.main())"
     for good, code in ((10, 0), (0, 1)):
         done = finish(windows.spawn(["python", "-c", source, *arguments], GOOD=good)).expect(code, "10 of 10")
-    windows.paste(rerun_command(done)).expect(0, "passed")
-
-
-def rerun_command(done):
-    return re.search(r"rerun: (pytest .*)", done.out)[1]
+    windows.paste(f"pytest {done.rerun_arguments}").expect(0, "passed")
 
 
 def test_cmd_takes_the_printed_rerun_command(windows):
@@ -163,7 +159,7 @@ def test_cmd_takes_the_printed_rerun_command(windows):
             potato_eval.log_feedback("correct", 0)
         """)
     done = windows.pytest("--potato-threshold=correct=1", PROMPT="$P$G").expect(1)
-    windows.paste(rerun_command(done)).expect(0, "5 passed")
+    windows.paste(f"pytest {done.rerun_arguments}").expect(0, "5 passed")
 
 
 @pytest.mark.parametrize(

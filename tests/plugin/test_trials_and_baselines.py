@@ -62,7 +62,7 @@ def test_latest_is_the_newest_green_run_of_this_dataset(project):
     done = project.pytest(GUARD, GOOD=2).expect(1, "against ci-0001", "8 regressed, 0 improved, p = 0.003906")
     assert "same output as before: answer 2" in done.out
     project.pytest(f"{GUARD} -n 2", GOOD=2).expect(1, "against ci-0001")
-    project.pytest(done.out.split("rerun: pytest ")[1].splitlines()[0]).expect(0, "8 passed")
+    project.pytest(done.rerun_arguments).expect(0, "8 passed")
 
 
 def test_a_run_is_never_its_own_baseline(project):

@@ -9,9 +9,8 @@ GATE = "--potato-threshold=correct=0.9"
 
 
 def rerun(done):
-    [line] = [line for line in done.out.splitlines() if line.startswith("rerun: pytest ")]
-    assert len(line) < 200
-    return line.removeprefix("rerun: pytest ")
+    assert len(f"rerun: pytest {done.rerun_arguments}") < 200
+    return done.rerun_arguments
 
 
 def ran(project, arguments, code=0, *texts, **env):
