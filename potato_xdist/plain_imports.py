@@ -1,6 +1,6 @@
 """Keeps pytest from rewriting the asserts of our own modules.
 
-It would compile each one anew, and not use the bytecode that pip made: 0.3 s for each process on a fresh CI machine.
+It would not use the bytecode that pip made, so each process on a fresh CI machine would compile them all anew.
 """
 
 import sys
