@@ -9,7 +9,7 @@ import orjson
 
 from potato_xdist import evaluators
 from potato_xdist.calls.callers import BudgetSpent, Caller
-from potato_xdist.classes import Prediction, prediction
+from potato_xdist.classes import Prediction, as_written, is_right, prediction
 from potato_xdist.codec import as_score, as_text, plain, snapshot
 from potato_xdist.datasets.rows import unshared
 from potato_xdist.redaction import redact, without_secrets
@@ -144,7 +144,7 @@ class EvalCase:
         key = _name(key, "key")
         if predicted is not None:
             classes = prediction(predicted, expected)
-            self._log_score(key, float(classes.predicted == classes.expected), comment, replace, classes)
+            self._log_score(key, float(is_right(classes)), comment, replace, as_written(classes))
 
     def _log_score(
         self,

@@ -18,8 +18,9 @@ from uuid import UUID
 
 import orjson
 
-from potato_xdist.redaction import may_hold_a_key, own_keys, without_own_keys, without_secrets
+from potato_xdist.redaction import without_secrets
 from potato_xdist.text import escape_surrogates, shorten
+from potato_xdist.value_redaction import redact_field, redact_json, redact_repr
 
 MAX_SIZE = 16_000_000  # characters in one logged value
 MAX_DEPTH = 100
@@ -32,11 +33,8 @@ _TOO_BIG = f"<cut: the value is over {MAX_SIZE:,} characters>"
 
 
 def snapshot(value: object) -> bytes:
-    """The value as JSON, without the environment's keys. What JSON can't hold gets a readable stand-in."""
-    data = _as_json(value)
-    if may_hold_a_key(data) or any(orjson.dumps(escape_surrogates(key))[1:-1] in data for key in own_keys()):
-        return orjson.dumps(_Copy(without_own_keys).of(orjson.loads(data), 0))
-    return data
+    """The value as it is written: JSON, without secrets. What JSON can't hold gets a readable stand-in."""
+    return redact_json(_as_json(value))
 
 
 def _as_json(value: object) -> bytes:
@@ -46,10 +44,11 @@ def _as_json(value: object) -> bytes:
                 return data
         except orjson.JSONEncodeError:
             pass
-    return orjson.dumps(plain(value))
+    return orjson.dumps(_CopyToWrite().of(value, 0))
 
 
 def plain(value: object) -> Any:
+    """The value as data that JSON can hold. Nothing is redacted, so it is fit for judges, classes and ids."""
     return _Copy().of(value, 0)
 
 
@@ -107,8 +106,7 @@ def _stand_in(value: object, limit: int = 10_000) -> str:
 class _Copy:
     """One bounded walk over a value."""
 
-    def __init__(self, clean: Callable[[str], str] = str) -> None:
-        self.clean = clean
+    def __init__(self) -> None:
         self.room = MAX_SIZE
         self.ancestors: set[int] = set()
 
@@ -131,12 +129,15 @@ class _Copy:
         try:
             return self.compound(value, depth)
         except Exception:  # the value's own code, which may do anything
-            return self.text(_stand_in(value))
+            return self.text(self.stand_in(value))
         finally:
             self.ancestors.remove(id(value))
 
+    def stand_in(self, value: object) -> str:
+        return _stand_in(value)
+
     def text(self, value: str) -> str:
-        value, room = self.clean(value), max(self.room, 200)
+        room = max(self.room, 200)
         self.room -= len(value)
         return escape_surrogates(value if len(value) <= room else value[:room] + _TOO_BIG)
 
@@ -150,7 +151,7 @@ class _Copy:
                 return self.table(value, depth)
             if value is pandas.NA or value is pandas.NaT:
                 return None
-        simpler = _simpler(value)
+        simpler = _simpler(value, self.stand_in)
         if isinstance(simpler, dict):
             return self.mapping(simpler.items(), depth)
         return self.of(simpler, depth + 1)
@@ -187,7 +188,20 @@ class _Copy:
         return copy
 
 
-def _simpler(value: Any) -> Any:
+class _CopyToWrite(_Copy):
+    """Redacts what can't be told from the JSON: an error's text, and the fields of a repr or a named tuple."""
+
+    def stand_in(self, value: object) -> str:
+        text = _stand_in(value)
+        return without_secrets(text) if isinstance(value, BaseException) else redact_repr(text)
+
+    def items(self, value: Any, depth: int) -> list[Any]:
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            value = [redact_field(name, item) for name, item in zip(value._fields, value, strict=True)]
+        return super().items(value, depth)
+
+
+def _simpler(value: Any, stand_in: Callable[[object], str]) -> Any:
     """The same data, one step nearer to JSON."""
     kind = type(value)
     if isinstance(value, Enum):
@@ -195,7 +209,7 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, BaseException):
-        return without_secrets(_stand_in(value))
+        return stand_in(value)
     if isinstance(value, set | frozenset):
         return sorted(value, key=_stand_in)
     if isinstance(value, date | time):
@@ -213,4 +227,4 @@ def _simpler(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    return _stand_in(value)
+    return stand_in(value)

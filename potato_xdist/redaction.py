@@ -1,4 +1,4 @@
-"""Keeps secrets out of what we store.
+"""Keeps secrets out of errors, tracebacks and comments. Logged values have a shorter rule, in `value_redaction`.
 
 A secret is found by its value (a variable or a fixture holds it), by its shape (sk-...), or by
 what stands before it (api_key=...). Every pattern takes linear time: it consumes what it scans,
@@ -18,12 +18,12 @@ from urllib.parse import quote, quote_plus, unquote
 from potato_xdist.text import escape_surrogates, shorten
 
 Span = tuple[int, int]
+Settings = frozenset[tuple[str, str]]  # names and values
 
-_MARK = "<redacted>"
-_SHORTEST = 8  # characters of a secret, or of a piece of one; shorter texts turn up by chance
+MARK = "<redacted>"
+SHORTEST = 8  # characters of a secret, or of a piece of one; shorter texts turn up by chance
 _LONGEST = 100_000
-_FIRST_ENVIRONMENT = dict(os.environ)  # a test may remove a variable that a client has already read
-_SETTINGS: set[tuple[str, str]] = set()  # from .env files and options
+_settings: Settings = frozenset(os.environ.items())  # a test may remove a variable that a client has already read
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # These match a name's words, in lower case and joined by "_".
@@ -44,26 +44,30 @@ _SURE_NAME = re.compile(r"secret|pass(w|phrase)|auth|cookie|(api|access|private|
 
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"  # of a word, also after an escape
 _CUT = r"(?=\.\.\.|…|\*\*)"
-_SHAPES = [
-    re.compile(pattern, re.ASCII | re.DOTALL)
+_DASHED = r"sk-|AIza|xox[a-z]-|xapp-|xai-|pplx-|tvly-|nvapi-|glpat-|github_pat_|lsv2_|pcsk_|ya29\."
+_UNDASHED = r"hf_|gh[pousr]_|gsk_|r8_|npm_|[sr]k_live_|[sr]k_test_"
+_AWS = r"A[KS]IA"
+VENDOR_PREFIXES = (_DASHED, _UNDASHED, _AWS)
+VENDOR_KEYS = [
+    re.compile(rf"{_START}(?P<secret>{pattern})", re.ASCII)
     for pattern in (
         # The digit or capital tells a key from a name such as sk-learn-compatible-model.
-        rf"{_START}(?P<secret>(?:sk-|AIza|xox[a-z]-|xapp-|xai-|pplx-|tvly-|nvapi-|glpat-|github_pat_|lsv2_|pcsk_"
-        rf"|ya29\.)(?=[a-z_-]{{0,40}}[A-Z0-9])(?:[\w-]{{20,}}|[\w-]{{6,}}{_CUT}))",
-        rf"{_START}(?P<secret>(?:hf|gh[pousr]|gsk|r8|npm|[sr]k_live|[sr]k_test)_(?=[a-z]{{0,40}}[A-Z0-9])"
-        rf"(?:[A-Za-z0-9]{{20,}}|[A-Za-z0-9]{{6,}}{_CUT}))",
-        rf"{_START}(?P<secret>A[KS]IA(?:[A-Z0-9]{{16}}\b|[A-Z0-9]{{6,15}}{_CUT}))",
+        rf"(?:{_DASHED})(?=[a-z_-]{{0,40}}[A-Z0-9])(?:[\w-]{{20,}}|[\w-]{{6,}}{_CUT})",
+        rf"(?:{_UNDASHED})(?=[a-z]{{0,40}}[A-Z0-9])(?:[A-Za-z0-9]{{20,}}|[A-Za-z0-9]{{6,}}{_CUT})",
+        rf"{_AWS}(?:[A-Z0-9]{{16}}\b|[A-Z0-9]{{6,15}}{_CUT})",
+    )
+]
+# A port is no password.
+URL_PASSWORD = re.compile(r"""://[^\s/:'"\[]{0,100}:(?!\d{1,5}[/?#,)])(?P<secret>(?:(?!://)[^\s'"]){1,200})@""", re.A)
+_OTHER_SHAPES = [
+    re.compile(pattern, re.ASCII | re.DOTALL)
+    for pattern in (
         rf"{_START}(?P<secret>eyJ[\w-]{{8,300}}+\.eyJ[\w-]*(?:\.[\w-]+)?)",  # a JWT
         r"(?P<secret>-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z))",
-        # In a URL: a password, which a port is not, and a token in the user's place.
-        r"""://[^\s/:'"\[]{0,100}:(?!\d{1,5}[/?#,)])(?P<secret>(?:(?!://)[^\s'"]){1,200})@""",
-        r"://(?P<secret>\w{20,200})@",
+        r"://(?P<secret>\w{20,200})@",  # a token in the user's place
         r"(?i:bearer)(?: {1,3}|%20)(?=[A-Za-z][a-z_-]{0,40}[A-Z0-9]|\d|[\w-]{24})(?P<secret>[\w.~+/=%-]{8,})",
     )
 ]
-# For logged values: a start that prose seldom has, which is quick to look for, and a long body.
-_KEY_START = re.compile(rb"(?:sk-|AIza|hf_|ghp_)[\w-]{20}")
-_WHOLE_KEY = re.compile(rf"{_START}(?:sk-|AIza|hf_|ghp_)[\w-]{{20,}}", re.ASCII)
 _BASIC = re.compile(r"Basic(?: |%20)([A-Za-z0-9+/]{8,})=*")
 # HTTP clients quote a header that they refuse as "header value", without its name.
 _LABEL = re.compile(
@@ -76,7 +80,7 @@ _BARE_VALUE = re.compile(r"""[^\s'"\\&,;<>()\[\]{}]*""")
 _COOKIES = re.compile(r"""[^\r\n'"\\]*""")
 _QUOTED_VALUE = {mark: re.compile(rf"(?:[^\\\n{mark}]|\\[^nr])*") for mark in "'\""}
 _MIXED = re.compile(r"(?=.*\d)(?=.*[^\d.:-])")
-_RUN = re.compile(rf"[A-Za-z0-9+/_-]{{{_SHORTEST},}}")
+_RUN = re.compile(rf"[A-Za-z0-9+/_-]{{{SHORTEST},}}")
 
 
 @lru_cache(maxsize=1_000)
@@ -92,58 +96,47 @@ def redact(text: str, fixtures: Mapping[str, Any] = {}) -> str:
 
 
 def without_secrets(text: str, fixtures: Mapping[str, Any] = {}) -> str:
-    variables = _variables_now()
+    """An error's text or a comment, without whatever may be a secret, and without any text that a fixture holds."""
     held = set(_texts_in(dict(fixtures), "", depth=4))
-    secrets = {secret for name, value in variables | held for secret in _secrets_in(name, value)}
-    secrets.update(secret for name, value in variables for secret in _secrets_in_file(name, value))
+    secrets = _secrets_of_variables() | {secret for name, value in held for secret in _secrets_in(name, value)}
     # monkeypatch holds the names of variables, and an error about a missing one should name it.
     others = {value.strip() for _, value in held if not (value.isupper() and is_secret_name(value))}
     literals = {form for secret in secrets for form in _forms(secret)}
-    literals.update(other for other in others if len(other) >= _SHORTEST)
-    return _blank(text, [*_occurrences(text, literals), *_pieces(text, secrets), *_recognized(text)])
+    literals.update(other for other in others if len(other) >= SHORTEST)
+    return blank(text, [*occurrences(text, literals), *_pieces(text, secrets), *_recognized(text)])
 
 
-def add_settings(settings: Iterable[tuple[str, str]]) -> None:
+def add_settings(more: Iterable[tuple[str, str]]) -> None:
     """From now on, treat these names and values as if they were in the environment."""
-    _SETTINGS.update(settings)
-    _own_keys.cache_clear()
+    global _settings
+    _settings = _settings.union(more)
+
+
+def settings() -> Settings:
+    """The environment as the run found it, and the settings that were added from .env files and options."""
+    return _settings
 
 
 def own_keys() -> tuple[str, ...]:
-    """The environment's random secrets, longest first. Quick enough to ask for at each logged value."""
-    return _own_keys(len(os.environ))
+    """The random secrets that the environment holds now, longest first."""
+    keys = filter(looks_random, _secrets_of_variables())
+    spellings = {spelling for key in keys for spelling in (key, quote(key, safe="", errors="replace"))}
+    return tuple(sorted(spellings, key=len, reverse=True))
 
 
-def may_hold_a_key(data: bytes) -> bool:
-    """Whether `without_own_keys` may find one by its shape."""
-    return (b"sk-" in data or b"AIza" in data or b"hf_" in data or b"ghp_" in data) and bool(_KEY_START.search(data))
+def _secrets_of_variables() -> set[str]:
+    # By name, as another thread may remove a variable meanwhile.
+    variables = _settings.union((name, os.environ.get(name, "")) for name in os.environ)
+    return {secret for pair in variables for secret in (*_secrets_in(*pair), *_secrets_in_file(*pair))}
 
 
-def without_own_keys(text: str) -> str:
-    """For logged values, where a swallowed error may stand. Any other text stays as it is."""
-    for key in own_keys():
-        text = text.replace(key, _MARK)
-    return _WHOLE_KEY.sub(lambda key: _MARK if _looks_random(key[0]) else key[0], text)
-
-
-@lru_cache(maxsize=1)
-def _own_keys(_variables: int) -> tuple[str, ...]:
-    """Read again when the environment has grown, as after `load_dotenv`."""
-    secrets = {each for pair in _variables_now() for each in (*_secrets_in(*pair), *_secrets_in_file(*pair))}
-    forms = {form for secret in secrets if _looks_random(secret) for form in (secret, quote(secret, safe=""))}
-    return tuple(sorted(forms, key=len, reverse=True))
-
-
-def _variables_now() -> set[tuple[str, str]]:
-    return {*_FIRST_ENVIRONMENT.items(), *_SETTINGS, *((name, os.environ.get(name, "")) for name in os.environ)}
-
-
-def _blank(text: str, spans: Iterable[Span]) -> str:
+def blank(text: str, spans: Iterable[Span]) -> str:
+    """The text with one mark in place of each run of spans that overlap or touch."""
     parts: list[str] = []
     position = 0
     for start, end in sorted(spans):
         if start > position or not parts:
-            parts += [text[position:start], _MARK]
+            parts += [text[position:start], MARK]
         position = max(position, end)
     return "".join([*parts, text[position:]])
 
@@ -172,7 +165,7 @@ def _secrets_in(name: str, value: str) -> tuple[str, ...]:
     value = value[:_LONGEST]
     found = [value[start:end] for start, end in _recognized(value[:2_000])]
     found += map(unquote, found.copy())
-    if is_secret_name(name) or (re.search("key|token|auth", name, re.I) and _looks_random(value)):
+    if is_secret_name(name) or (re.search("key|token|auth", name, re.I) and looks_random(value)):
         found.append(value)
         if "{" not in value:  # several keys, unless it is JSON
             found += re.split("[,\n]", value)
@@ -181,7 +174,7 @@ def _secrets_in(name: str, value: str) -> tuple[str, ...]:
     return tuple(
         each
         for each in stripped - {"password", "postgres"}
-        if len(each) >= _SHORTEST or (len(each) >= 6 and _MIXED.match(each))
+        if len(each) >= SHORTEST or (len(each) >= 6 and _MIXED.match(each))
     )
 
 
@@ -205,7 +198,8 @@ def _forms(secret: str) -> frozenset[str]:
     return frozenset({*escaped, *(repr(each)[1:-1] for each in escaped), *encoded})
 
 
-def _occurrences(text: str, literals: Iterable[str]) -> Iterator[Span]:
+def occurrences(text: str, literals: Iterable[str]) -> Iterator[Span]:
+    """Each place where one of the literals stands in the text."""
     for literal in literals:
         end = 0
         while (start := text.find(literal, end)) >= 0:
@@ -215,15 +209,15 @@ def _occurrences(text: str, literals: Iterable[str]) -> Iterator[Span]:
 
 def _pieces(text: str, secrets: Iterable[str]) -> Iterator[Span]:
     """What is left of a random secret that was cut short or wrapped."""
-    runs = [run for secret in secrets for run in _RUN.findall(secret) if _looks_random(run)]
-    if pieces := {run[at : at + _SHORTEST] for run in runs for at in range(len(run) - _SHORTEST + 1)}:
+    runs = [run for secret in secrets for run in _RUN.findall(secret) if looks_random(run)]
+    if pieces := {run[at : at + SHORTEST] for run in runs for at in range(len(run) - SHORTEST + 1)}:
         for run in _RUN.finditer(text):
-            for at in range(run.start(), run.end() - _SHORTEST + 1):
-                if text[at : at + _SHORTEST] in pieces:
-                    yield at, at + _SHORTEST
+            for at in range(run.start(), run.end() - SHORTEST + 1):
+                if text[at : at + SHORTEST] in pieces:
+                    yield at, at + SHORTEST
 
 
-def _looks_random(text: str) -> bool:
+def looks_random(text: str) -> bool:
     """Whether it has a long word with both letters and digits, or with many changes of case."""
     words = re.findall(r"[A-Za-z0-9]{12,}", text)
     return any(_MIXED.match(word) or len(_WORD.findall(word)) > len(word) / 3 for word in words)
@@ -231,7 +225,7 @@ def _looks_random(text: str) -> bool:
 
 def _recognized(text: str) -> Iterator[Span]:
     """The secrets that show by their shape, or by what stands before them."""
-    for shape in _SHAPES:
+    for shape in (*VENDOR_KEYS, URL_PASSWORD, *_OTHER_SHAPES):
         yield from (match.span("secret") for match in shape.finditer(text))
     for match in _BASIC.finditer(text):
         if re.fullmatch(rb"[ -9;-~]*:[ -~]*", base64.b64decode(match[1][: len(match[1]) // 4 * 4])):
@@ -256,18 +250,18 @@ def _labelled_secret(text: str, label: re.Match[str]) -> Span | None:
     pattern = _QUOTED_VALUE[mark[-1]] if mark and len(mark) == 1 else _COOKIES if mark or is_cookie else _BARE_VALUE
     start = label.end()
     value = _match(pattern, text, start, start + 200)
-    if value in ("", _MARK, "None", "null", "True", "False", "true", "false") or not value.strip("*."):
+    if value in ("", MARK, "None", "null", "True", "False", "true", "false") or not value.strip("*."):
         return None
     if in_url or (is_header and mark):
         is_secret = True
     elif not _SURE_NAME.search(name):
-        is_secret = " " not in value and _looks_random(value)
+        is_secret = " " not in value and looks_random(value)
     elif is_cookie and not mark:
         is_secret = "=" in value.partition(" ")[0]
     elif sign == "=" or (sign == ":" and mark and text[label.end("name")] in "\\'\""):
         is_secret = True
     else:  # it may be a sentence, as in "Invalid password: too short"
-        is_secret = len(value) >= 6 and bool(_MIXED.match(value) or _looks_random(value))
+        is_secret = len(value) >= 6 and bool(_MIXED.match(value) or looks_random(value))
     return (start, start + len(_match(pattern, text, start, len(text)))) if is_secret else None
 
 

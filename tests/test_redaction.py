@@ -6,7 +6,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from potato_xdist.redaction import is_secret_name, redact
+from potato_xdist.redaction import is_secret_name, own_keys, redact
 
 # Made up, and of no known shape.
 KEY = "q7Zp2Lm9Xc4Vb8Nw1Rt6Yh3Kd5Fg0JsA"
@@ -149,8 +149,8 @@ def test_real_clients_errors_reach_no_file_of_ours(project):
     assert [error.endswith("<redacted>\\n'") for error in errors.values()] == [True] * 4, errors
 
 
-def test_a_logged_value_loses_a_well_known_key_and_keeps_its_lookalikes():
-    from potato_xdist.codec import snapshot
-
-    kept = "sk-learn-compatible-model-v2 task-a8Fk2Lq9Zx7Bw1pQm4Rt7Yu"
-    assert snapshot(f"sk-a8Fk2Lq9Zx7Bw1pQm4Rt7Yu {kept}") == f'"<redacted> {kept}"'.encode()
+def test_a_key_that_changes_is_known_at_once(monkeypatch):
+    monkeypatch.setenv("SERVICE_KEY", KEY)
+    assert KEY in own_keys()
+    monkeypatch.setenv("SERVICE_KEY", KEY[::-1])
+    assert KEY[::-1] in own_keys()

@@ -51,8 +51,7 @@ def read(answer: Any, evaluator: Any, key: str | None, optional: bool) -> Answer
         name = key or fields.key or name_of(evaluator)
         if is_list and (key or not fields.key):
             name = f"{name}:{fields.key or position}"
-        # A judge that catches an error often quotes it in its comment.
-        comment = None if fields.comment is None else without_secrets(as_text(plain(fields.comment)))
+        comment = None if fields.comment is None else as_text(plain(fields.comment))
         if fields.error or (fields.score is None and not optional):
             why = shorten(without_secrets(str(fields.error or comment or repr(answer))), 500)
             problems.append(why if fields.error else f"{why}. If {name!r} may not apply, pass optional=True.")

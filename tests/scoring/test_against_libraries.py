@@ -62,9 +62,9 @@ def test_grouped_intervals_agree_with_statsmodels(seed, sizes, tolerance):
 
 def test_a_class_is_the_same_in_each_of_its_spellings():
     numpy, colour = pytest.importorskip("numpy"), enum.Enum("colour", {"RED": "red"})
-    for pair in [(1, "1"), (True, "TRUE"), (True, 1), (0, False), (numpy.int64(2), 2.0), (colour.RED, "red")]:
+    for pair in [(1, "1"), (True, "TRUE"), (numpy.int64(2), 2.0), (colour.RED, "red")]:
         assert len(set(prediction(*pair))) == 1, pair
-    assert (prediction(True, 0), prediction("maybe", True)) == (("1", "0"), ("maybe", "True"))
+    assert (prediction(True, 0), prediction("maybe", True)) == (("True", "0"), ("maybe", "True"))
     for wrong in (0.5, ["a"], object(), None, "x" * 1_001):
         with pytest.raises(ValueError, match="the expected class must be"):
             prediction("a", wrong)
