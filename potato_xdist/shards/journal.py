@@ -61,6 +61,7 @@ class Score(_Line, tag="score"):
     comment: str | None
     prediction: Prediction | None = None
     lower_is_better: bool | None = None
+    range: tuple[float, float] | None = None  # that the score is known to lie in
 
 
 class NotApplicable(_Line, tag="not_applicable"):
