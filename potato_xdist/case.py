@@ -12,6 +12,7 @@ from potato_xdist.calls.callers import BudgetSpent, Caller
 from potato_xdist.classes import Prediction, as_written, is_right, prediction
 from potato_xdist.codec import as_score, as_text, plain, snapshot
 from potato_xdist.datasets.rows import unshared
+from potato_xdist.ranges import OF_A_BOOL, Range, as_range, score_and_range
 from potato_xdist.redaction import redact, without_secrets
 from potato_xdist.results import FAULTY, LOGGED, CaseKey, Ending, Variant
 from potato_xdist.shards.journal import Called, CaseLog, Journal, NotApplicable, Score
@@ -49,6 +50,7 @@ class Attempt:
         self.watcher: Watcher | None = None
         self.caller: Caller | None = None
         self.prices: Sequence[str] = ()  # of --potato-price
+        self.row: evaluators.GivenRow | None = None  # of @cases
         self._is_written = False
 
     def use(self, log: CaseLog) -> None:
@@ -130,12 +132,16 @@ class EvalCase:
         comment: object = None,
         replace: bool = False,
         lower_is_better: bool | None = None,
+        range: tuple[float, float] | None = None,
     ) -> None:
-        """Score this case under `key`, with a bool or a finite number. `lower_is_better` gives the key's direction."""
+        """Score this case under `key`, with a bool or a finite number.
+
+        `lower_is_better` gives the key's direction. `range` gives its lowest and highest possible score, such as
+        (1, 5), and a score outside it raises. A bool has the range (0, 1) by itself.
+        """
         key = _name(key, "key")
-        if not isinstance(lower_is_better, bool | None):
-            raise TypeError(f"lower_is_better is True or False, not {shorten(repr(lower_is_better), 80)}")
-        self._log_score(key, as_score(key, score), comment, replace, lower_is_better=lower_is_better)
+        number, bounds = score_and_range(key, score, as_range(range))
+        self._log_score(key, number, bounds, comment, replace, lower_is_better=_direction(lower_is_better))
 
     def log_prediction(
         self, key: str, predicted: object, expected: object, *, comment: object = None, replace: bool = False
@@ -144,12 +150,13 @@ class EvalCase:
         key = _name(key, "key")
         if predicted is not None:
             classes = prediction(predicted, expected)
-            self._log_score(key, float(is_right(classes)), comment, replace, as_written(classes))
+            self._log_score(key, float(is_right(classes)), OF_A_BOOL, comment, replace, as_written(classes))
 
     def _log_score(
         self,
         key: str,
         number: float,
+        bounds: Range | None,
         comment: object,
         replace: bool,
         classes: Prediction | None = None,
@@ -163,7 +170,8 @@ class EvalCase:
                     "or log each row of a loop on potato_eval.subcase(id)."
                 )
             self._attempt.use(self._log)
-            self._attempt.journal.add(self._log, Score(self._log.number, key, number, note, classes, lower_is_better))
+            line = Score(self._log.number, key, number, note, classes, lower_is_better, bounds)
+            self._attempt.journal.add(self._log, line)
 
     def not_applicable(self, key: str, reason: object = None) -> None:
         """Say that `key` doesn't apply to this case or its subcases, so that a gate misses no score here."""
@@ -191,16 +199,37 @@ class EvalCase:
         else:
             attempt.add_call(call)
 
-    def evaluate(self, evaluator: Any, key: str | None = None, *, optional: bool = False) -> Any:
+    def evaluate(
+        self,
+        evaluator: Any,
+        key: str | None = None,
+        *,
+        optional: bool = False,
+        lower_is_better: bool | None = None,
+        range: tuple[float, float] | None = None,
+    ) -> Any:
         """Call an evaluator on what was logged, and log and return its score (a dict, if it gives a list).
 
         With `optional`, a score of None means that its key is not applicable to this case.
+        `lower_is_better` and `range` are as in `log_feedback`, and hold for each score of a list.
         """
-        return self._log_judgements(evaluators.call(evaluator, self._logged, key, optional))
+        options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
+        logged = evaluators.for_judges(self._logged, self._attempt.row)
+        return self._log_judgements(evaluators.call(evaluator, logged, options), options)
 
-    async def aevaluate(self, evaluator: Any, key: str | None = None, *, optional: bool = False) -> Any:
+    async def aevaluate(
+        self,
+        evaluator: Any,
+        key: str | None = None,
+        *,
+        optional: bool = False,
+        lower_is_better: bool | None = None,
+        range: tuple[float, float] | None = None,
+    ) -> Any:
         """Like `evaluate`. An evaluator that isn't async runs in a thread."""
-        return self._log_judgements(await evaluators.call_async(evaluator, self._logged, key, optional))
+        options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
+        logged = evaluators.for_judges(self._logged, self._attempt.row)
+        return self._log_judgements(await evaluators.call_async(evaluator, logged, options), options)
 
     def subcase(self, id: object, *, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
         """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
@@ -237,12 +266,12 @@ class EvalCase:
                 return orjson.loads(file.read_back(span.offset, span.size))
             return unshared(value)
 
-    def _log_judgements(self, answer: evaluators.Answer) -> Any:
-        for key, score, comment in answer.judgements:
+    def _log_judgements(self, answer: evaluators.Answer, options: evaluators.Options) -> Any:
+        for key, score, comment, bounds in answer.judgements:
             if score is None:
                 self.not_applicable(key, comment)
             else:
-                self.log_feedback(key, score, comment=comment)
+                self.log_feedback(key, score, comment=comment, lower_is_better=options.lower_is_better, range=bounds)
         if answer.error:
             raise answer.error
         return {each.key: each.score for each in answer.judgements} if answer.is_list else answer.judgements[0].score
@@ -261,6 +290,12 @@ class EvalCase:
         if os.getpid() != self._attempt.process:
             raise RuntimeError("a forked process can't log: return its results, and log them in the test's own process")
         return self._attempt.lock
+
+
+def _direction(lower_is_better: object) -> bool | None:
+    if lower_is_better is None or isinstance(lower_is_better, bool):
+        return lower_is_better
+    raise TypeError(f"lower_is_better is True or False, not {shorten(repr(lower_is_better), 80)}")
 
 
 def _name(name: object, what: str) -> str:

@@ -26,11 +26,10 @@ def client():
         yield client
 
 
-@cases("cases.csv", tags="topic")
+@cases("cases.csv", tags="topic", inputs="question")
 def test_agent(potato_eval, client, case):
     model = os.environ["MODEL"]
     messages = run_agent(client, model, case["question"])
-    potato_eval.log_inputs(case["question"])
 
     # An evaluator sees what was logged last: first the whole conversation...
     call = {"function": {"name": case["tool"], "arguments": json.dumps({"query": case["argument"]})}}

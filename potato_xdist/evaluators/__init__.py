@@ -6,39 +6,40 @@ from contextlib import contextmanager
 from typing import Any
 
 from potato_xdist.evaluators import answers, functions, libraries
-from potato_xdist.evaluators.answers import Answer, EvaluatorError
-from potato_xdist.evaluators.functions import Call, Unusable
-from potato_xdist.evaluators.references import without_reference
+from potato_xdist.evaluators.answers import Answer, EvaluatorError, Options
+from potato_xdist.evaluators.functions import Call
+from potato_xdist.evaluators.inputs import GivenRow, for_judges
+from potato_xdist.evaluators.unusable import Unusable
 
-__all__ = ["Answer", "EvaluatorError", "call", "call_async"]
+__all__ = ["Answer", "EvaluatorError", "GivenRow", "Options", "call", "call_async", "for_judges"]
 __tracebackhide__ = True
 
 
-def call(evaluator: Any, logged: Mapping[str, Any], key: str | None, optional: bool) -> Answer:
-    with _blaming(evaluator, key):
+def call(evaluator: Any, logged: Mapping[str, Any], options: Options) -> Answer:
+    with _blaming(evaluator, options.key):
         prepared = _prepare(evaluator, logged, is_async=False)
         answer = prepared.run()
         if inspect.iscoroutine(answer):
             answer.close()
             raise Unusable("is async: use `await potato_eval.aevaluate(...)`")
         answer = prepared.read(answer)
-    return answers.read(answer, evaluator, key, optional)
+    return answers.read(answer, evaluator, options)
 
 
-async def call_async(evaluator: Any, logged: Mapping[str, Any], key: str | None, optional: bool) -> Answer:
+async def call_async(evaluator: Any, logged: Mapping[str, Any], options: Options) -> Answer:
     import asyncio
 
-    with _blaming(evaluator, key):
+    with _blaming(evaluator, options.key):
         prepared = _prepare(evaluator, logged, is_async=True)
         # One that isn't async may wait on a model, and other cases share this loop.
         answer = prepared.run() if inspect.iscoroutinefunction(prepared.run) else await asyncio.to_thread(prepared.run)
         answer = prepared.read(await answer if inspect.isawaitable(answer) else answer)
-    return answers.read(answer, evaluator, key, optional)
+    return answers.read(answer, evaluator, options)
 
 
 def _prepare(evaluator: Any, logged: Mapping[str, Any], is_async: bool) -> Call:
     prepare = libraries.adapter_of(evaluator) or functions.prepare
-    return prepare(evaluator, without_reference(logged), is_async)
+    return prepare(evaluator, logged, is_async)
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from potato_xdist.codec import as_score, as_text, plain
+from potato_xdist.codec import as_text, plain
 from potato_xdist.evaluators import libraries
+from potato_xdist.ranges import Range, score_and_range
 from potato_xdist.redaction import without_secrets
 from potato_xdist.text import shorten
 
@@ -17,10 +18,20 @@ class EvaluatorError(Exception):
     """An evaluator gave no score. Never an AssertionError, so that the case is errored and not failed."""
 
 
+class Options(NamedTuple):
+    """The arguments of `evaluate`."""
+
+    key: str | None
+    optional: bool
+    range: Range | None
+    lower_is_better: bool | None
+
+
 class Judgement(NamedTuple):
     key: str
     score: float | None  # None where the key doesn't apply
     comment: str | None
+    range: Range | None = None
 
 
 class Answer(NamedTuple):
@@ -41,7 +52,9 @@ def label(evaluator: Any, key: str | None) -> str:
     return f"the evaluator {name_of(evaluator)}" + (f" (for {key!r})" if key else "")
 
 
-def read(answer: Any, evaluator: Any, key: str | None, optional: bool) -> Answer:
+def read(answer: Any, evaluator: Any, options: Options) -> Answer:
+    """The judgements in an evaluator's answer, and an error if any of its scores is missing or unfit."""
+    key = options.key
     # A named tuple is one answer.
     is_list = isinstance(answer, list | tuple) and bool(answer) and not hasattr(answer, "score")
     is_list = is_list and not _is_a_score_and_reason(answer)
@@ -52,15 +65,17 @@ def read(answer: Any, evaluator: Any, key: str | None, optional: bool) -> Answer
         if is_list and (key or not fields.key):
             name = f"{name}:{fields.key or position}"
         comment = None if fields.comment is None else as_text(plain(fields.comment))
-        if fields.error or (fields.score is None and not optional):
+        if fields.error or (fields.score is None and not options.optional):
             why = shorten(without_secrets(str(fields.error or comment or repr(answer))), 500)
             problems.append(why if fields.error else f"{why}. If {name!r} may not apply, pass optional=True.")
         elif name == "<lambda>":
             raise EvaluatorError("a lambda has no name to log its score under: pass key=")
+        elif fields.score is None:
+            judgements.append(Judgement(str(name), None, comment))
         else:
             try:
-                score = None if fields.score is None else as_score(str(name), fields.score)
-                judgements.append(Judgement(str(name), score, comment))
+                score, bounds = score_and_range(str(name), fields.score, options.range)
+                judgements.append(Judgement(str(name), score, comment, bounds))
             except (TypeError, ValueError) as error:
                 problems.append(str(error))
     failure = EvaluatorError(f"{label(evaluator, key)} returned no score: {problems[0]}") if problems else None

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from potato_xdist.evaluators.inputs import refuse_a_whole_row
 from potato_xdist.evaluators.references import relies_on
+from potato_xdist.evaluators.unusable import Unusable, not_logged
 
 # The parameter names in use, and the logged value that each asks for.
 _PARAMETERS = {
@@ -16,17 +18,9 @@ _PARAMETERS = {
 _EXPECTED_IN_A_TEMPLATE = re.compile(r"\{\{[{&]?\s*expected\b")
 
 
-class Unusable(Exception):
-    """Why an evaluator can't be called, as the rest of a sentence that starts with its name."""
-
-
 class Call(NamedTuple):
     run: Callable[[], Any]
     read: Callable[[Any], Any] = lambda answer: answer
-
-
-def not_logged(name: str, wanted: str) -> Unusable:
-    return Unusable(f"needs {name}: call potato_eval.log_{wanted}(...) first")
 
 
 def prepare(evaluator: Any, logged: Mapping[str, Any], is_async: bool) -> Call:
@@ -46,12 +40,29 @@ def prepare(evaluator: Any, logged: Mapping[str, Any], is_async: bool) -> Call:
         elif parameter.default is parameter.empty:
             raise Unusable(f"takes {name!r}: name its parameters from {', '.join(_PARAMETERS)}")
     # openevals forwards its **kwargs and chokes on an `inputs` among them, while autoevals takes `input` only so.
-    extra = {"input": logged["inputs"]} if "output" in values and "inputs" in logged and "input" not in values else {}
+    takes_input = "output" in values and "input" not in values and not _is_a_scorer_without_input(evaluator)
+    extra = {"input": logged["inputs"]} if takes_input and "inputs" in logged else {}
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             values[name] = {key: value for key, value in (extra if values else logged).items() if key not in bound}
     arguments = inspect.BoundArguments(signature, values)
+    refuse_a_whole_row(*arguments.args, *arguments.kwargs.values())
     return Call(partial(function, *arguments.args, **arguments.kwargs))
+
+
+def _is_a_scorer_without_input(evaluator: Any) -> bool:
+    """autoevals' own scorers all accept `input`. Those that read it name it, or fill it into their messages."""
+    scorer = _owner(evaluator)
+    method = getattr(scorer, "_run_eval_sync", None)
+    if method is None or not method.__module__.startswith("autoevals."):
+        return False
+    return not hasattr(scorer, "messages") and "input" not in inspect.signature(method).parameters
+
+
+def _owner(evaluator: Any) -> Any:
+    """The object behind a method or a partial, or else the evaluator itself."""
+    evaluator = evaluator.func if isinstance(evaluator, partial) else evaluator
+    return getattr(evaluator, "__self__", evaluator)
 
 
 def _bound_names(evaluator: Any) -> set[str]:
@@ -69,7 +80,7 @@ def _needs(evaluator: Any, parameter: inspect.Parameter, wanted: str) -> bool:
     if parameter.default is not None:
         return False
     evaluator = evaluator.func if isinstance(evaluator, partial) else evaluator
-    owner = getattr(evaluator, "__self__", evaluator)
+    owner = _owner(evaluator)
     if hasattr(owner, "_run_eval_sync"):  # autoevals
         if hasattr(owner, "messages"):
             return bool(_EXPECTED_IN_A_TEMPLATE.search(str(owner.messages)))

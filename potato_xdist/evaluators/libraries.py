@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any
 
 from potato_xdist.codec import as_text, plain
-from potato_xdist.evaluators.functions import Call, Unusable, not_logged
+from potato_xdist.evaluators.functions import Call
+from potato_xdist.evaluators.inputs import WholeRow, refuse_a_whole_row
 from potato_xdist.evaluators.references import relies_on
+from potato_xdist.evaluators.unusable import Unusable, not_logged
 
 Logged = Mapping[str, Any]
 Adapter = Callable[[Any, Logged, bool], Call]
@@ -48,6 +50,9 @@ def _fields(logged: Logged, texts: Mapping[str, str], others: Collection[str]) -
             found = {name: value[name] for name in others if name in value and name not in texts}
             for name, each in found.items():  # a table's cell holds one text where a list of them is wanted
                 fields[name] = [each] if isinstance(each, str) and name in _DEEPEVAL_LISTS + _RAGAS_LISTS else each
+            if isinstance(value, WholeRow) and field not in value:
+                fields[field] = value  # refused by the caller, if its metric takes this field
+                continue
             rest = {name: each for name, each in value.items() if name not in found}
             is_wrapper = len(rest) == 1 and all(isinstance(each, str) for each in rest.values())
             value = value[field] if field in value else rest.popitem()[1] if is_wrapper else rest or None
@@ -83,6 +88,7 @@ def _deepeval(shared: Any, logged: Logged, is_async: bool) -> Call:
             needed.append("expected_output")
         fields = _fields(logged, _DEEPEVAL_TEXTS, {*_DEEPEVAL_LISTS, *needed})
         _require(needed, fields, _DEEPEVAL_TEXTS)
+        refuse_a_whole_row(*fields.values())
         case = LLMTestCase(**fields)
     quiet = {"_show_indicator": False} if "_show_indicator" in inspect.signature(measure).parameters else {}
 
@@ -112,6 +118,9 @@ def _ragas(metric: Any, logged: Logged, is_async: bool) -> Call:
 
         fields = _fields(logged, _RAGAS_TEXTS, _RAGAS_LISTS)
         _require(metric.required_columns.get("SINGLE_TURN", ()), fields, _RAGAS_TEXTS)
+        if "user_input" not in metric.get_required_columns(with_optional=True).get("SINGLE_TURN", _RAGAS_TEXTS):
+            fields.pop("user_input", None)  # as ragas itself would
+        refuse_a_whole_row(*fields.values())
         score = metric.single_turn_ascore if is_async else metric.single_turn_score
         return Call(partial(score, SingleTurnSample(**fields)))
     declared = inspect.signature(
@@ -123,9 +132,9 @@ def _ragas(metric: Any, logged: Logged, is_async: bool) -> Call:
     names = {each.name for each in parameters}
     fields = _fields(logged, _RAGAS_TEXTS, {*_RAGAS_LISTS, *names})
     _require([each.name for each in parameters if each.default is each.empty], fields, _RAGAS_TEXTS)
-    return Call(
-        partial(metric.ascore if is_async else metric.score, **{name: fields[name] for name in names & {*fields}})
-    )
+    arguments = {name: fields[name] for name in names if name in fields}
+    refuse_a_whole_row(*arguments.values())
+    return Call(partial(metric.ascore if is_async else metric.score, **arguments))
 
 
 def _pydantic_evals(evaluator: Any, logged: Logged, is_async: bool) -> Call:
@@ -160,8 +169,13 @@ class _Context:
     name = metadata = None
 
     def __init__(self, logged: Logged) -> None:
-        self.inputs, self.output = logged.get("inputs"), logged["outputs"]
+        self._inputs, self.output = logged.get("inputs"), logged["outputs"]
         self.expected_output = logged.get("reference_outputs")
+
+    @property
+    def inputs(self) -> Any:
+        refuse_a_whole_row(self._inputs)
+        return self._inputs
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

@@ -1,52 +1,16 @@
-"""Keeps the reference out of a judge's inputs, and tells whether an evaluator can do without one."""
+"""Tells whether an evaluator needs the reference that its signature calls optional.
+
+Signatures can't say: autoevals' ExactMatch and its Moderation both take `expected=None`, and only one reads it.
+So this reads the source. It is a guess, which can only add an error that asks for the reference.
+"""
 
 import ast
 import inspect
-import re
-from collections.abc import Iterator, Mapping
 from functools import cache
 from types import CodeType
 from typing import Any
 
-from potato_xdist.codec import as_text, plain
-from potato_xdist.datasets.rows import Row
-
-_NAMED_LIKE_A_REFERENCE = re.compile("answer|expect|ref|gold|label|target|truth|output|solution|ideal", re.IGNORECASE)
 _MAX_HELPERS = 3  # how deep to follow a value into the functions that it is passed to
-
-
-def without_reference(logged: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Where the inputs are a dataset's row or a copy of one, hide the columns that the test logged as the reference."""
-    row, reference = logged.get("inputs"), logged.get("reference_outputs")
-    is_a_row = isinstance(row, Row)
-    if not (is_a_row or type(row) is dict) or not row or reference is None or getattr(row, "hidden", None):
-        return logged  # a row with hidden columns has had its reference named
-    texts = {column: _text(cell) for column, cell in row.items()}
-    hidden = set()
-    for part in _parts(plain(reference)):
-        text = _text(part)
-        equal = [column for column in row if text and texts[column] == text]
-        # Another column may be equal by chance, as in 0 + 4 = 4.
-        named = [column for column in equal if _NAMED_LIKE_A_REFERENCE.search(str(column))]
-        if named or is_a_row:
-            hidden.update(named or [column for column in equal if row[column] is reference] or equal)
-    return {**logged, "inputs": (row if is_a_row else Row(row)).hiding(hidden)} if hidden else logged
-
-
-def _parts(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _parts(member)
-
-
-def _text(value: Any) -> str:
-    """The same for a cell and for what a test makes of it with strip(), lower(), int() or json.loads()."""
-    text = "".join(as_text(plain(value)).casefold().split())
-    try:
-        return repr(float(text))
-    except ValueError:
-        return text
 
 
 def relies_on(function: Any, name: str, depth: int = 0) -> bool:

@@ -303,7 +303,7 @@ def test_inputs_and_reference_are_logged_and_kept_apart(project):
     def test_both(potato_eval, case): potato_eval.evaluate(judge)
     @cases("a.csv", reference=["answer"])
     def test_rest(potato_eval, case): potato_eval.evaluate(judge)
-    @cases("a.csv")
+    @cases("a.csv", reference="answer")
     def test_own(potato_eval, case):
         potato_eval.log_reference_outputs(case["answer"])
         potato_eval.evaluate(judge)

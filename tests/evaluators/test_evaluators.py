@@ -9,7 +9,6 @@ import pytest
 
 from potato_xdist import EvaluatorError
 from potato_xdist.codec import snapshot
-from potato_xdist.datasets.rows import TableRow
 
 
 def test_plain_functions_get_the_values_that_they_name(case):
@@ -163,14 +162,6 @@ def test_a_parsed_completion_is_logged_without_a_warning(recwarn):
     assert not recwarn.list
 
 
-@pytest.mark.parametrize("reference", ["4", 4, 4.0, {"sum": "4"}, ["4"]])
-def test_a_judge_is_not_shown_the_reference_in_its_inputs(case, reference):
-    case.log_inputs(TableRow(a="0", b="4", Answer="4 "))
-    case.log_reference_outputs(reference)
-    case.evaluate(lambda inputs: {"score": inputs["answer"] == "4 ", "comment": f"{inputs}"}, key="judge")
-    assert case.stored() == {"judge": (1, "{'a': '0', 'b': '4'}")}
-
-
 def test_bound_arguments_are_kept(case):
     from autoevals import ExactMatch
 
@@ -239,14 +230,6 @@ def test_an_optional_score_is_not_missed_by_the_gate(project):
     """)
     project.pytest("--potato-threshold k=1").expect(0)
     project.pytest("--potato-threshold k=1", STRICT=1).expect(1, "returned no score")
-
-
-def test_only_the_named_reference_is_hidden_and_also_in_a_copy_of_the_row(case):
-    row = TableRow(q="Which?", A="Paris", answer="Paris")
-    case.log_reference_outputs("Paris")
-    for number, inputs in enumerate([row.hiding(["answer"]), {**row}]):
-        case.log_inputs(inputs)
-        assert case.evaluate(lambda inputs: list(inputs) == ["q", "A"], key=f"k{number}") == 1
 
 
 def test_a_judge_sees_what_was_logged_and_not_later_changes(case):

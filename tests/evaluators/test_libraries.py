@@ -9,6 +9,8 @@ from importlib.util import find_spec
 import pytest
 
 from potato_xdist import EvaluatorError
+from potato_xdist.datasets.rows import Row
+from potato_xdist.evaluators import GivenRow
 
 # For the life of the process: deepeval reports as Python exits, when a fixture would have been undone.
 os.environ.update(DEEPEVAL_TELEMETRY_OPT_OUT="1", RAGAS_DO_NOT_TRACK="true")
@@ -179,3 +181,53 @@ def test_pydantic_evals(blank, evaluate):
     assert scores == [1, 0, 1, {"same": 1, "size": 4}]
     assert blank.stored()["LLMJudge"] == (1, "it is")
     assert "does not contain" in blank.stored()["Contains"][1]
+
+
+def give_a_whole_row(case, **more):
+    row = Row(question="Capital?", answer="Oslo", **more)
+    case._attempt.row = GivenRow(row, None, None)
+    case.log_inputs(row)
+    case.log_outputs("Oslo")
+    case.log_reference_outputs("Oslo")
+
+
+def test_deepeval_gets_no_whole_row(blank):
+    require("deepeval")
+    from deepeval.metrics import ExactMatchMetric
+
+    give_a_whole_row(blank)
+    with pytest.raises(EvaluatorError, match="whole row"):
+        blank.evaluate(ExactMatchMetric())
+    give_a_whole_row(blank, input="the only column that it gets")
+    assert blank.evaluate(ExactMatchMetric()) == 1
+
+
+def test_ragas_gets_no_whole_row(blank):
+    require("ragas")
+    from ragas.metrics import AspectCritic, ExactMatch, numeric_metric
+    from ragas.metrics.collections import StringPresence
+
+    @numeric_metric(name="asks", allowed_values=(0, 1))
+    def asks(user_input: str):
+        return 1.0
+
+    give_a_whole_row(blank)
+    for metric in (asks, AspectCritic(name="polite", definition="Is it polite?")):
+        with pytest.raises(EvaluatorError, match="whole row"):
+            blank.evaluate(metric)
+    assert [blank.evaluate(each) for each in (ExactMatch(), StringPresence())] == [1, 1]
+
+
+def test_pydantic_evals_gets_no_whole_row(blank):
+    require("pydantic_evals")
+    from pydantic_evals.evaluators import EqualsExpected, Evaluator
+
+    @dataclass
+    class Asks(Evaluator):
+        def evaluate(self, ctx):
+            return len(ctx.inputs)
+
+    give_a_whole_row(blank)
+    with pytest.raises(EvaluatorError, match="whole row"):
+        blank.evaluate(Asks())
+    assert blank.evaluate(EqualsExpected()) == 1

@@ -13,6 +13,7 @@ from potato_xdist.case import Attempt, EvalCase
 from potato_xdist.datasets import Dataset
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
+from potato_xdist.evaluators import GivenRow
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.messages import Append, Appended, Gap, Ticket
@@ -102,6 +103,7 @@ class Recorder:
                     self._calls.begin_case(item, attempt)
                 if item in self.selection.rows:
                     dataset = self.selection.arguments[item]["cases"].dataset(item.path)
+                    attempt.row = GivenRow(self.selection.rows[item], dataset.inputs, dataset.reference)
                     _hand_over(dataset, self.selection.rows[item], item, self._attempts[item].handle)
             return self._attempts[item]
 
