@@ -1,6 +1,7 @@
 """Runs real pytest and potato-xdist processes in a scratch project."""
 
 import contextlib
+import functools
 import json
 import os
 import shlex
@@ -11,6 +12,8 @@ import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import warm
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 GSM8K = Path(os.environ.get("GSM8K", REPOSITORY.parent / "shared/data/gsm8k")) / "example_model_solutions.jsonl"
@@ -27,6 +30,11 @@ AMBIENT = (
     "NO_COLOR",
     "PY_COLORS",
 )
+# A fork can't heed these, as Python or the C library reads them once.
+READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "COVERAGE_")
+ONLY_NEW_INTERPRETERS = bool(os.environ.get("NEW_INTERPRETERS")) or sys.platform != "linux"
+# Forks of one server hash strings alike. A project's runs take turns among servers, so that a set's order differs.
+HASH_SEEDS = 3
 
 PRELUDE = """\
 import os, signal, time, pathlib, pytest
@@ -80,6 +88,18 @@ def clean_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith(AMBIENT)}
 
 
+def read_at_start(environment):
+    return frozenset(each for each in environment.items() if each[0].startswith(READ_AT_START))
+
+
+@functools.cache
+def warm_server(libraries, turn):
+    return warm.Server(FIRST_ENVIRONMENT, libraries)
+
+
+FIRST_ENVIRONMENT = clean_environment()
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -101,10 +121,13 @@ def finish(process):
 
 
 class Project:
-    def __init__(self, path):
+    def __init__(self, path, new_interpreter=False):
         self.path = path
         self.store = path / "eval_store"
         self.env = {}  # for every process
+        self.new_interpreter = new_interpreter  # for every run, in place of a fork of a warm one
+        self.libraries = ()  # slow to import, so a warm run finds them imported
+        self._forks = 0
         self.write("pytest.ini", "[pytest]\n")
 
     def write(self, name, content):
@@ -120,16 +143,29 @@ class Project:
     def spawn(self, command, cwd=None, **env):
         # Each test names the plugins that it needs, which keeps a run to a fraction of a second.
         defaults = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "GIT_CEILING_DIRECTORIES": str(self.path.parent)}
+        env = clean_environment() | defaults | {name: str(value) for name, value in (self.env | env).items()}
+        if self._can_fork(command, env):
+            self._forks += 1
+            server = warm_server(self.libraries, self._forks % HASH_SEEDS)
+            return server.start(command[2], [str(each) for each in command[3:]], cwd or self.path, env)
         return subprocess.Popen(
             command,
             cwd=cwd or self.path,
-            env=clean_environment() | defaults | self.env | {name: str(value) for name, value in env.items()},
+            env=env,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
             start_new_session=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        )
+
+    def _can_fork(self, command, env):
+        return (
+            not (ONLY_NEW_INTERPRETERS or self.new_interpreter)
+            and list(command[:3]) in ([sys.executable, "-m", "pytest"], [sys.executable, "-m", "potato_xdist"])
+            and env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+            and read_at_start(env) == read_at_start(FIRST_ENVIRONMENT)
         )
 
     def start(self, arguments="", plugins="-p xdist -p potato_xdist", **env):

@@ -86,6 +86,7 @@ def test_an_exit_before_the_verdict_is_red_and_leaves_no_green_report(project, h
     assert not report.exists() or "INCOMPLETE" in report.read_text()
 
 
+@pytest.mark.new_interpreter
 def test_eval_cases_alone_guard_the_exit_and_other_tests_do_not(project):
     project.suite("def test_it(potato_eval): os._exit(0)").pytest().expect(1, "os._exit() would have ended pytest")
     project.suite("def test_it(): os._exit(0)").pytest().expect(0)
@@ -94,6 +95,7 @@ def test_eval_cases_alone_guard_the_exit_and_other_tests_do_not(project):
 @pytest.mark.parametrize(
     ("hook", "action"), [("pytest_unconfigure", "sys.exit(0)"), ("", "atexit.register(lambda: os._exit(0))")]
 )
+@pytest.mark.new_interpreter
 def test_an_exit_after_the_verdict_keeps_its_colour(project, hook, action):
     conftest(project.suite(TEN), hook, action)
     project.pytest(GATE).expect(0)
@@ -107,6 +109,7 @@ def test_a_forked_child_and_the_caller_of_pytest_main_exit_as_they_like(project)
     finish(project.spawn([sys.executable, "-c", code])).expect(0, "10 passed", "THRESHOLD FAILED")
 
 
+@pytest.mark.new_interpreter
 def test_ctrl_c_after_the_verdict_shows_no_traceback(project):
     project.write("conftest.py", "def pytest_unconfigure(): raise KeyboardInterrupt")
     project.suite(TEN).pytest().expect(2, "verdict: PASSED")

@@ -8,7 +8,10 @@ import pytest
 
 from potato_xdist.plugin.controller import memory
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux"),
+    pytest.mark.new_interpreter,
+]
 
 NOT_FORKED = "workers were not forked"
 IMPORTED = "import os\nwith open(os.environ['LOG'], 'a') as log: log.write(f'import {__name__}\\n')\n"

@@ -227,6 +227,7 @@ def test_ctrl_c_while_a_worker_is_added_interrupts_the_run(project):
 
 
 @pytest.mark.parametrize("worker", [1, 2])
+@pytest.mark.new_interpreter
 def test_ctrl_c_in_a_worker_that_was_just_forked_shows_no_traceback(project, worker):
     project.write(
         "interrupting.py",
@@ -245,6 +246,7 @@ def test_ctrl_c_in_a_worker_that_was_just_forked_shows_no_traceback(project, wor
     assert (done.code, "Traceback" in done.out) == (2, False), done.out
 
 
+@pytest.mark.new_interpreter
 def test_a_template_that_dies_just_after_a_fork_hangs_nothing(project):
     project.write(
         "dying.py",

@@ -1,0 +1,110 @@
+"""Starts `python -m MODULE` by forking a server that has already imported pytest and the package.
+
+The fork is a real process, with its own session, environment, folder, signals and exit status.
+"""
+
+import atexit
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+
+class Server:
+    """Our end of server.py, which imports `libraries` too."""
+
+    def __init__(self, environment, libraries):
+        self._lock = threading.Lock()
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, Path(__file__).with_name("server.py"), str(theirs.fileno()), *libraries],
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        atexit.register(self._close)
+
+    def start(self, module, arguments, folder, environment):
+        request = {"module": module, "arguments": arguments, "folder": str(folder), "environment": environment}
+        ours, theirs = os.pipe()
+        try:
+            return Process(self, self.ask(request, [theirs]), ours)
+        finally:
+            os.close(theirs)
+
+    def ask(self, request, files=()):
+        with self._lock:
+            try:
+                socket.send_fds(self._socket, [json.dumps(request).encode()], files)
+                return json.loads(self._socket.recv(100))
+            except (ConnectionError, json.JSONDecodeError):
+                raise RuntimeError(f"the warm server has died:\n{self._process.stdout.read()}") from None
+
+    def _close(self):
+        self._socket.close()
+        self._process.wait()
+        self._process.stdout.close()
+
+
+class Process:
+    """What the tests use of a `subprocess.Popen`."""
+
+    def __init__(self, server, pid, output):
+        self._server = server
+        self.pid = pid
+        self.returncode = None
+        self.stdout = open(output, errors="replace")  # noqa: SIM115
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stdout.close()
+        self.wait()
+
+    def poll(self):
+        if self.returncode is None:
+            self.returncode = self._server.ask({"poll": self.pid})
+        return self.returncode
+
+    def wait(self, timeout=180):
+        deadline = time.monotonic() + timeout
+        while self.poll() is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired(f"process {self.pid}", timeout)
+            time.sleep(0.002)
+        return self.returncode
+
+    def communicate(self, timeout=180):
+        deadline = time.monotonic() + timeout
+        output = b""
+        with self.stdout:
+            while True:
+                if not select.select([self.stdout], [], [], max(0, deadline - time.monotonic()))[0]:
+                    raise subprocess.TimeoutExpired(f"process {self.pid}", timeout, output)
+                piece = os.read(self.stdout.fileno(), 65536)
+                if not piece:
+                    break
+                output += piece
+        self.wait(timeout)
+        return output.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n"), None
+
+    def send_signal(self, sign):
+        if self.poll() is None:
+            os.kill(self.pid, sign)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)

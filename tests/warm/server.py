@@ -1,0 +1,205 @@
+"""The warm server: `python server.py SOCKET LIBRARY...`. It imports once, and forks a run for each request."""
+
+import atexit
+import gc
+import importlib
+import importlib.metadata
+import io
+import json
+import os
+import pkgutil
+import re
+import runpy
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+# Each is left for the run that needs it, as it imports an optional library.
+LEFT_OUT = re.compile(r"potato_xdist\.(.*\.)?(__main__|calls|embeddings|workbooks|yaml_files)\b")
+# These keep what they find in the environment as they are imported.
+READ_THE_ENVIRONMENT = ("potato_xdist.redaction",)
+
+
+def import_everything(libraries):
+    import potato_xdist  # before pytest, or it would install its finder
+
+    # Not xdist, which keeps `sys.path` as it is imported.
+    for name in ("pytest", "pdb", "execnet", *libraries):
+        importlib.import_module(name)
+    import_modules_of(sys.modules["_pytest"])
+    import_modules_of(potato_xdist)
+
+
+def import_modules_of(package):
+    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        if not LEFT_OUT.match(found.name):
+            module = importlib.import_module(found.name)
+            if found.ispkg:
+                import_modules_of(module)
+
+
+def remember_entry_points():
+    """Each `-p NAME` reads those of every installed package."""
+    known = {each._path: each.entry_points for each in importlib.metadata.distributions()}
+    usual = importlib.metadata.Distribution.entry_points.fget
+    importlib.metadata.PathDistribution.entry_points = property(
+        lambda package: known[package._path] if package._path in known else usual(package)
+    )
+
+
+def send(connection, message, files=()):
+    socket.send_fds(connection, [json.dumps(message).encode()], files)
+
+
+def receive(connection):
+    """A message and its files. Ends the process if the other end has closed."""
+    message, files, _, _ = socket.recv_fds(connection, 1 << 17, 3)
+    if not message:
+        os._exit(0)
+    return json.loads(message), files
+
+
+def serve(connection):
+    """Returns only in a fork, with what that is to run."""
+    while True:
+        request, files = receive(connection)
+        if "poll" in request:
+            pid, status = os.waitpid(request["poll"], os.WNOHANG)
+            send(connection, os.waitstatus_to_exitcode(status) if pid else None)
+        elif os.fork():
+            os.close(files[0])
+        else:
+            os.setsid()
+            send(connection, os.getpid())  # only now can the test signal its group
+            connection.close()
+            os.dup2(files[0], 1)
+            os.dup2(files[0], 2)
+            os.close(files[0])
+            return request
+
+
+def settle_in(request):
+    os.chdir(request["folder"])
+    os.environ.clear()
+    os.environ.update(request["environment"])
+    for name in READ_THE_ENVIRONMENT:
+        importlib.reload(sys.modules[name])
+
+
+class SpareWorker:
+    """A child that a run forks before pytest starts, to stand for a Python that xdist starts later."""
+
+    def __init__(self):
+        self._connection, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.pid = os.fork()
+        if not self.pid:
+            for spare in (self, *SPARES):
+                spare._connection.close()
+            SPARES.clear()
+            become_worker(theirs)
+        theirs.close()
+
+    def start(self, code):
+        (stdin, to_stdin), (from_stdout, stdout) = os.pipe(), os.pipe()
+        request = {"code": code, "folder": os.getcwd(), "environment": dict(os.environ)}
+        with self._connection:
+            send(self._connection, request, [stdin, stdout, 2])
+        os.close(stdin)
+        os.close(stdout)
+        return open(to_stdin, "wb"), open(from_stdout, "rb")
+
+    def wait(self):
+        with suppress(ChildProcessError):
+            return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGKILL)
+
+
+SPARES = []
+
+
+def become_worker(connection):
+    """As `python -u -c CODE`."""
+    with open(os.devnull, "wb") as nothing:  # the test reads the run's output until nobody holds it
+        os.dup2(nothing.fileno(), 1)
+        os.dup2(nothing.fileno(), 2)
+    with connection:
+        request, streams = receive(connection)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
+    unbuffered = io.FileIO(2, "w", closefd=False)
+    sys.stderr = sys.__stderr__ = io.TextIOWrapper(unbuffered, errors="backslashreplace", write_through=True)
+    settle_in(request)
+    sys.argv[:] = ["-c"]
+    sys.path.insert(0, "")
+    exec(request["code"], {"__name__": "__main__"})
+    sys.exit()
+
+
+def keep_spare_workers(count):
+    """Workers beyond these, such as one that replaces a dead one, are new interpreters."""
+    from execnet import gateway_base, gateway_io
+
+    def start(command, execmodel):
+        if not SPARES or command[:-1] != [sys.executable, "-u", "-c"] or python_variables() != at_start:
+            return usual(command, execmodel)
+        spare = SPARES.pop(0)
+        pipes = gateway_base.Popen2IO(*spare.start(command[-1]), execmodel)
+        pipes.wait, pipes.kill = spare.wait, spare.kill
+        return pipes
+
+    at_start = python_variables()
+    for _ in range(count):
+        SPARES.append(SpareWorker())
+    usual, gateway_io.Popen2IOMaster = gateway_io.Popen2IOMaster, start
+
+
+def python_variables():
+    return {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
+
+
+def run(request):
+    """As `python -m MODULE ARGUMENT...`."""
+    settle_in(request)
+    line = " ".join(request["arguments"])
+    workers = re.search(r"(?:^| )-n ?(\d+)", line)
+    if workers and "--potato-concurrency" not in line:
+        keep_spare_workers(int(workers[1]))
+    sys.argv[1:] = request["arguments"]
+    sys.path.insert(0, os.getcwd())
+    runpy.run_module(request["module"], run_name="__main__", alter_sys=True)
+
+
+def main():
+    status = None
+
+    @atexit.register  # first, so it runs last
+    def exit_without_teardown(real_exit=os._exit):
+        """Threads and exit handlers have ended. To take the modules apart would cost a quarter of a run."""
+        if isinstance(status, int):
+            with suppress(OSError, ValueError):  # Python's own exit then reports it
+                sys.stdout.flush()
+                sys.stderr.flush()
+                real_exit(status % 256)
+
+    del sys.path[0]
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()
+    import_everything(sys.argv[2:])
+    remember_entry_points()
+    gc.freeze()  # or each fork would copy every page as it searched for garbage
+    gc.enable()
+    try:
+        run(serve(socket.socket(fileno=int(sys.argv[1]))))
+    except SystemExit as stop:
+        status = stop.code or 0
+        raise
+
+
+if __name__ == "__main__":
+    main()
