@@ -117,6 +117,7 @@ def _secret_names(names: tuple[str | bytes, ...]) -> list[Any]:
 def _secrets(exported: tuple[str | bytes | None, ...], settings: redaction.Settings) -> Mapping[str, bytes]:
     values = [os.fsdecode(value) for value in exported if value]
     values += (value for name, value in settings if _SECRET_VARIABLE.search(name))
+    values += (url["secret"] for _, value in settings for url in redaction.URL_PASSWORD.finditer(value))
     secrets = {}
     for value in values:
         secret = escape_surrogates(value.strip())
