@@ -1,6 +1,16 @@
+import os
+
 import pytest
 from hypothesis import settings
 
+# No library reports on a test run.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    ORT_DISABLE_TELEMETRY="1",
+    LANGSMITH_TRACING="false",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+)
 pytest.register_assert_rewrite("harness")
 
 from harness import Project  # noqa: E402
@@ -9,6 +19,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 OF_IMPORTS = ("test_an_idle_plugin_", "test_pytest_rewrites_")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, as many tests wait."""
+    return os.cpu_count() + 1
 
 
 @pytest.fixture

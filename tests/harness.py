@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -31,10 +33,11 @@ AMBIENT = (
     "PY_COLORS",
 )
 # A fork can't heed these, as Python or the C library reads them once.
-READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "COVERAGE_")
+READ_AT_START = re.compile(r"(PYTHON|LD_|LC_|COVERAGE_).*|LANG|TZ")
 ONLY_NEW_INTERPRETERS = bool(os.environ.get("NEW_INTERPRETERS")) or sys.platform != "linux"
-# Forks of one server hash strings alike. A project's runs take turns among servers, so that a set's order differs.
-HASH_SEEDS = 3
+# Forks of one server hash strings alike. Runs take turns between two servers, so that a set's order differs.
+TURNS = itertools.cycle(range(2))
+PROGRAMS = {"pytest": "pytest", "potato-xdist": "potato_xdist"}
 
 PRELUDE = """\
 import os, signal, time, pathlib, pytest
@@ -89,7 +92,7 @@ def clean_environment():
 
 
 def read_at_start(environment):
-    return frozenset(each for each in environment.items() if each[0].startswith(READ_AT_START))
+    return frozenset(each for each in environment.items() if READ_AT_START.fullmatch(each[0]))
 
 
 @functools.cache
@@ -105,6 +108,21 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.005)
+
+
+def new_process(command, folder, environment, files=()):
+    return subprocess.Popen(
+        command,
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        pass_fds=files,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
 
 
 def kill_group(process):
@@ -127,7 +145,6 @@ class Project:
         self.env = {}  # for every process
         self.new_interpreter = new_interpreter  # for every run, in place of a fork of a warm one
         self.libraries = ()  # slow to import, so a warm run finds them imported
-        self._forks = 0
         self.write("pytest.ini", "[pytest]\n")
 
     def write(self, name, content):
@@ -141,32 +158,33 @@ class Project:
         return self
 
     def spawn(self, command, cwd=None, **env):
+        env = self._environment(env)
+        is_ours = list(command[:3]) in ([sys.executable, "-m", module] for module in PROGRAMS.values())
+        if is_ours and (server := self._warm_server(env)):
+            return server.start(command[2], [str(each) for each in command[3:]], cwd or self.path, env)
+        return new_process(command, cwd or self.path, env)
+
+    def shell(self, script, **env):
+        """Run a bash script, which may call `pytest` and `potato-xdist`, one at a time."""
+        env = self._environment(env)
+        files = []
+        if server := self._warm_server(env):
+            script = "".join(server.shell_function(*program) for program in PROGRAMS.items()) + script
+            files = [server.fileno()]
+        return finish(new_process(["bash", "-ec", script], self.path, env, files))
+
+    def _environment(self, own):
         # Each test names the plugins that it needs, which keeps a run to a fraction of a second.
         defaults = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "GIT_CEILING_DIRECTORIES": str(self.path.parent)}
-        env = clean_environment() | defaults | {name: str(value) for name, value in (self.env | env).items()}
-        if self._can_fork(command, env):
-            self._forks += 1
-            server = warm_server(self.libraries, self._forks % HASH_SEEDS)
-            return server.start(command[2], [str(each) for each in command[3:]], cwd or self.path, env)
-        return subprocess.Popen(
-            command,
-            cwd=cwd or self.path,
-            env=env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-        )
+        return clean_environment() | defaults | {name: str(value) for name, value in (self.env | own).items()}
 
-    def _can_fork(self, command, env):
-        return (
-            not (ONLY_NEW_INTERPRETERS or self.new_interpreter)
-            and list(command[:3]) in ([sys.executable, "-m", "pytest"], [sys.executable, "-m", "potato_xdist"])
-            and env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
-            and read_at_start(env) == read_at_start(FIRST_ENVIRONMENT)
-        )
+    def _warm_server(self, env):
+        """None if the run needs a new interpreter."""
+        if ONLY_NEW_INTERPRETERS or self.new_interpreter or not env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]:
+            return None
+        if read_at_start(env) != read_at_start(FIRST_ENVIRONMENT):
+            return None
+        return warm_server(self.libraries, next(TURNS))
 
     def start(self, arguments="", plugins="-p xdist -p potato_xdist", **env):
         return self.spawn([sys.executable, "-m", "pytest", "-q", *shlex.split(f"{plugins} {arguments}")], **env)

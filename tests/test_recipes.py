@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import REPOSITORY, TEN, Done, Project, finish
+from harness import REPOSITORY, TEN, Done, Project
 
 CI = REPOSITORY / "ci"
 SCHEMAS = {
@@ -53,8 +53,11 @@ def load(recipe):
 
 @pytest.mark.parametrize("recipe", SCHEMAS)
 def test_each_recipe_fits_its_platforms_schema(recipe):
-    command = ["check_jsonschema", "--builtin-schema", f"vendor.{SCHEMAS[recipe]}", CI / f"{recipe}.yml"]
-    assert subprocess.run([sys.executable, "-m", *command]).returncode == 0
+    from check_jsonschema import main
+
+    with pytest.raises(SystemExit) as stop:
+        main(["--builtin-schema", f"vendor.{SCHEMAS[recipe]}", str(CI / f"{recipe}.yml")])
+    assert stop.value.code == 0
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
@@ -78,7 +81,7 @@ def shell(project, script, **env):
     script = re.sub(r"(?m)^(pip install|python3 -m venv) .*", "", script)
     path = os.pathsep.join([str(project.path / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     script = script.replace("-n auto", "-n 0").replace("-n 2", "-n 0")  # workers only cost time here
-    return finish(project.spawn(["bash", "-ec", script], PATH=path, PYTEST_ADDOPTS="-p xdist -p potato_xdist", **env))
+    return project.shell(script, PATH=path, PYTEST_ADDOPTS="-p xdist -p potato_xdist", **env)
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +89,7 @@ def baseline(tmp_path_factory):
     """Made with the commands that every recipe starts with."""
     [commands] = {"".join(re.findall(r"(?m)^#   (.*\n)", path.read_text())) for path in CI.glob("*.yml")}
     project = checkout(tmp_path_factory.mktemp("laptop"))
+    project.new_interpreter = True  # so the installed commands are tried too
     shell(project, commands, GOOD=10).expect(0)
     return (project.path / BASELINE).read_bytes()
 

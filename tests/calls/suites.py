@@ -1,7 +1,8 @@
 # Quick to import, and all that the SDKs are to us.
 ASK = """
 import httpx2 as httpx
-client = httpx.Client(headers={"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}, timeout=60)
+# The server has no TLS, and to load the certificates would take a fifth of the run.
+client = httpx.Client(headers={"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}, timeout=60, verify=False)
 def post(prompt, model="gpt-4o-mini", path="/v1/chat/completions", **more):
     return client.post(os.environ["URL"] + path, json={"model": model, "messages": [{"content": prompt}], **more})
 def ask(prompt, **more): return post(prompt, **more).raise_for_status().json()["choices"][0]["message"]["content"]

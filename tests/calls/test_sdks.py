@@ -74,6 +74,8 @@ def test_call(potato_eval, name):
 COSTS = {"gpt": 0.00018, "claude": 0.00342, "gemini": 0.000442, "embeddings": 0.000022}
 
 
+@pytest.mark.slow
+@pytest.mark.new_interpreter
 def test_every_sdks_calls_are_counted_priced_and_replayed(project, server):
     project.suite(SUITE).pytest("--potato-calls reuse").expect(0, "22 passed", "model calls: 22 made")
     first, outputs = usage(project), [each["outputs"] for each in project.results().values()]
@@ -85,6 +87,7 @@ def test_every_sdks_calls_are_counted_priced_and_replayed(project, server):
     assert [each["outputs"] for each in project.results().values()] == outputs
 
 
+@pytest.mark.slow
 def test_the_servers_answers_have_the_fields_that_the_sdks_declare():
     from anthropic.types import Usage
     from google.genai.types import GenerateContentResponseUsageMetadata

@@ -98,6 +98,7 @@ def test_others(potato_eval):
     assert (without[1][0], len(server.seen)) == (3, 5)
 
 
+@pytest.mark.new_interpreter
 def test_with_the_option_off_nothing_is_patched_or_imported(project, server):
     check = "    import sys\n    assert not hasattr(httpx.Client.send, '__wrapped__') and 'wrapt' not in sys.modules"
     project.suite(judged(1) + check).pytest(POTATO_EVAL_CALLS="off").expect(0)
@@ -130,6 +131,7 @@ def test_an_unknown_cost_passes_no_gate_and_runs_under_no_budget(project, server
     project.pytest("--potato-budget 9").expect(1, "the budget can't be kept", reason)
 
 
+@pytest.mark.new_interpreter  # in which the clients are imported after the watching has begun
 def test_a_price_or_log_usage_makes_a_cost_known(project, server):
     project.suite(f"""{ASK}{CLIENTS}
 def test_priced(potato_eval): ask("hi", model="mine")

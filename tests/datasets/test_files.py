@@ -3,7 +3,7 @@ import io
 import json
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from potato_xdist.datasets import load
@@ -47,8 +47,17 @@ cell = st.text(st.sampled_from('ab1é ,;\t|"\n'), max_size=6)
 @given(st.lists(st.tuples(cell.map("x{}".format), cell), min_size=1), st.sampled_from(",;\t"), st.booleans())
 def test_any_cells_come_back_unchanged(read, rows, separator, quote_all):
     text = table([("q", "a"), *rows], separator, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL)
+    lines = [line for line in text.split("\n") if line.strip()]
+    is_also_unquoted = separator == "\t" and len(lines) > len(rows) + 1 and {line.count("\t") for line in lines} == {1}
+    assume(not is_also_unquoted)  # the next test
     dataset = read("cases.csv", text)
-    assert [tuple(row.values()) for row in dataset.rows] == rows or "quotes were read as text" in dataset.notes[0]
+    assert ([tuple(row.values()) for row in dataset.rows], dataset.notes) == (rows, [])
+
+
+def test_a_tsv_whose_every_line_is_a_whole_row_is_read_so_and_says_so(read):
+    dataset = read("cases.tsv", table([("q", "a"), ("x", "1\ny\t2")], "\t"))
+    assert dataset.rows == [{"q": "x", "a": '"1'}, {"q": "y", "a": '2"'}]
+    assert "quotes were read as text" in dataset.notes[0]
 
 
 @pytest.mark.parametrize(

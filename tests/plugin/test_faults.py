@@ -117,7 +117,7 @@ def test_a_worker_that_dies_in_its_own_sessionfinish_hides_no_miss(project, acti
         "conftest.py",
         f"import os\ndef pytest_sessionfinish(session): hasattr(session.config, 'workerinput') and {action}",
     )
-    done = project.suite(TEN).pytest("-n 2 --potato-threshold correct=0.8")
+    done = project.suite(TEN).pytest("-n 2 --max-worker-restart 1 --potato-threshold correct=0.8")
     assert done.code == 1
     assert "THRESHOLD FAILED: correct = 0.600 < 0.8" in done.out
 

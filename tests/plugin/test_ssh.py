@@ -69,6 +69,7 @@ def far_side(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("workers", "limit"), [(2, ""), (3, "--potato-concurrency=2")])
+@pytest.mark.slow
 def test_workers_over_ssh_give_the_same_result_as_local_ones(project, far_side, workers, limit):
     project.suite(MEETING + SUITE)
     expected = "6 passed, 1 failed, 1 crashed"

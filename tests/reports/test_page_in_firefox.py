@@ -33,6 +33,7 @@ def send(stream, command, **parameters):
 
 
 @pytest.mark.skipif(not FIREFOX, reason="needs Firefox on PATH")
+@pytest.mark.slow
 def test_a_link_opens_a_case_and_the_filters_work(project):
     project.suite(TEN + "    potato_eval.log_outputs([{'role': 'assistant', 'content': os.environ['GOOD']}])")
     project.pytest("--potato-experiment=d", GOOD=6).expect(0)

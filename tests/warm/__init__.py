@@ -7,6 +7,7 @@ import atexit
 import json
 import os
 import select
+import shlex
 import signal
 import socket
 import subprocess
@@ -35,12 +36,21 @@ class Server:
         atexit.register(self._close)
 
     def start(self, module, arguments, folder, environment):
-        request = {"module": module, "arguments": arguments, "folder": str(folder), "environment": environment}
+        command = {"module": module, "arguments": arguments, "path": [os.path.realpath(folder)]}
+        request = command | {"folder": str(folder), "environment": environment}
         ours, theirs = os.pipe()
         try:
-            return Process(self, self.ask(request, [theirs]), ours)
+            return Process(self, self.ask(request, [theirs, theirs]), ours)
         finally:
             os.close(theirs)
+
+    def fileno(self):
+        return self._socket.fileno()
+
+    def shell_function(self, name, module):
+        """Bash's `name` then starts a warm run. Bash must inherit `fileno()`, and nothing else may use it meanwhile."""
+        client = [sys.executable, "-IS", str(Path(__file__).with_name("client.py")), str(self.fileno()), module]
+        return f'{name}() {{ {shlex.join(client)} "$@"; }}\n'
 
     def ask(self, request, files=()):
         with self._lock:

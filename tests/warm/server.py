@@ -68,14 +68,15 @@ def serve(connection):
             pid, status = os.waitpid(request["poll"], os.WNOHANG)
             send(connection, os.waitstatus_to_exitcode(status) if pid else None)
         elif os.fork():
-            os.close(files[0])
+            for file in files:
+                os.close(file)
         else:
             os.setsid()
             send(connection, os.getpid())  # only now can the test signal its group
             connection.close()
-            os.dup2(files[0], 1)
-            os.dup2(files[0], 2)
-            os.close(files[0])
+            for number, file in enumerate(files, 1):
+                os.dup2(file, number)
+                os.close(file)
             return request
 
 
@@ -142,7 +143,7 @@ def become_worker(connection):
 
 
 def keep_spare_workers(count):
-    """Workers beyond these, such as one that replaces a dead one, are new interpreters."""
+    """Workers beyond these are new interpreters."""
     from execnet import gateway_base, gateway_io
 
     def start(command, execmodel):
@@ -163,15 +164,22 @@ def python_variables():
     return {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
 
 
+def workers_asked_for(line):
+    if "--potato-concurrency" in line and "--potato-threads" not in line:
+        return 0  # the plugin forks its own
+    given = re.search(r"(?:^| )-n ?(\d+|auto)", line)
+    if not given:
+        return line.count("popen")
+    return os.cpu_count() if given[1] == "auto" else int(given[1])
+
+
 def run(request):
     """As `python -m MODULE ARGUMENT...`."""
     settle_in(request)
-    line = " ".join(request["arguments"])
-    workers = re.search(r"(?:^| )-n ?(\d+)", line)
-    if workers and "--potato-concurrency" not in line:
-        keep_spare_workers(int(workers[1]))
+    if count := workers_asked_for(" ".join(request["arguments"])):
+        keep_spare_workers(count + 1)  # one may die
     sys.argv[1:] = request["arguments"]
-    sys.path.insert(0, os.getcwd())
+    sys.path[:0] = request["path"]
     runpy.run_module(request["module"], run_name="__main__", alter_sys=True)
 
 
