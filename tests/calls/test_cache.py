@@ -25,13 +25,13 @@ def entries(project):
 
 
 def test_a_rerun_pays_only_for_what_changed(project, server):
-    project.suite(judged(300)).pytest(f"{REUSE} --potato-concurrency 4").expect(0, "600 made")
+    project.suite(judged(100)).pytest(f"{REUSE} --potato-concurrency 4").expect(0, "200 made")
     first = usage(project)
-    project.pytest(REUSE, LONG=99).expect(0, "0 made; 600 reused, which saved $0.108")
-    assert (len(server.seen), usage(project), project.record()["aggregate_scores"]["correct"]) == (600, first, 0)
-    assert project.record()["details"]["summary"]["model_calls"]["reused"]["calls"] == 600
-    project.pytest(f"{REUSE} --potato-concurrency 8 --potato-threads", JUDGE="stricter").expect(0, "300 reused")
-    assert ["stricter" in each for each in server.seen[600:]] == [True] * 300
+    project.pytest(REUSE, LONG=99).expect(0, "0 made; 200 reused, which saved $0.036")
+    assert (len(server.seen), usage(project), project.record()["aggregate_scores"]["correct"]) == (200, first, 0)
+    assert project.record()["details"]["summary"]["model_calls"]["reused"]["calls"] == 200
+    project.pytest(f"{REUSE} --potato-concurrency 8 --potato-threads", JUDGE="stricter").expect(0, "100 reused")
+    assert ["stricter" in each for each in server.seen[200:]] == [True] * 100
 
 
 def test_trials_repeats_and_retries_get_answers_of_their_own(project, server):

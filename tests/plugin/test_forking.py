@@ -8,10 +8,7 @@ import pytest
 
 from potato_xdist.plugin.controller import memory
 
-pytestmark = [
-    pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux"),
-    pytest.mark.new_interpreter,
-]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
 
 NOT_FORKED = "workers were not forked"
 IMPORTED = "import os\nwith open(os.environ['LOG'], 'a') as log: log.write(f'import {__name__}\\n')\n"
@@ -29,6 +26,7 @@ def test_case(potato_eval, worker_id, n):
 
 
 def run(project, body, top="", options="", plugins="-p xdist -p potato_xdist", **libraries):
+    project.new_interpreter = True
     for name, source in libraries.items():
         project.write(f"../site-packages/{name}.py", IMPORTED + source)
     lines = "".join(f"    {line}\n" for line in [*body.splitlines(), "meet()"])
@@ -153,6 +151,7 @@ def test_no_more_workers_start_than_there_are_cases(project):
     assert project.calls().count("collected") == 3
 
 
+@pytest.mark.new_interpreter
 def test_no_more_workers_start_than_the_memory_holds(project):
     free = "from potato_xdist.plugin.controller import memory\nmemory.available_bytes = lambda: 300_000_000"
     project.write("conftest.py", free)
