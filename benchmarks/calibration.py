@@ -10,6 +10,7 @@ from potato_xdist.scoring import statistics
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.regression import check_regressions
+from potato_xdist.settings import Gate
 from potato_xdist.table import Findings, Table
 from potato_xdist.thresholds import Direction
 
@@ -87,10 +88,13 @@ class Run:
                 run.table.add(Result.of(CaseKey(f"t[{n}]", f"t[{n}]", trial), Ending(), feedback))
         return run
 
+    def results(self, only=None):
+        return iter(())
+
     def regresses_from(self, baseline):
         """By the gate's own code."""
         directions = [Direction(key, False) for key in self.table.scores]
-        evidence = Evidence(self, "fail", Pairing(self, baseline))
+        evidence = Evidence(self, Gate(), Pairing(self, baseline))
         return not all(rule.check["passed"] for rule in check_regressions(directions, evidence))
 
 

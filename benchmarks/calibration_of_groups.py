@@ -12,6 +12,7 @@ from potato_xdist.scoring import statistics
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.regression import check_regressions
+from potato_xdist.settings import Gate
 from potato_xdist.thresholds import Direction
 
 RUNS = 2_000
@@ -60,25 +61,37 @@ def one_row(choose, score, truth, limits, count):
 def predictions(folder, seed):
     """false alarms of no-regression on F1, and coverage of its change, for three classes of 70, 25 and 5%"""
     choose = random.Random(seed)
-    for subject, count, size in (("f1(k)", 30, 1), ("f1(k)", 200, 1), ("f1(k:c)", 200, 1), ("f1(k)", 20, 10)):
-        alarms = changes = 0
-        for _ in range(RUNS):
-            expected = [
-                *"c" * size,
-                *(each for _ in range(count - 1) for each in choose.choices("abc", (70, 25, 5)) * size),
-            ]
-            before, after = (predicted(choose, expected, size) for _ in range(2))
-            evidence = Evidence(after, "fail", Pairing(after, Baseline("before", before)))
-            (rule,) = check_regressions([Direction(subject, False)], evidence)
-            alarms += not rule.check["passed"]
-            changes += rule.change["interval"][0] <= 0 <= rule.change["interval"][1]
-        yield f"{subject}, {count} groups of {size}: false alarms {alarms / RUNS:.1%}, coverage {changes / RUNS:.1%}"
+    steady = [("f1(k)", 30, 1), ("f1(k)", 200, 1), ("f1(k:c)", 200, 1), ("f1(k)", 20, 10)]
+    for subject, count, size in steady:
+        yield f"{subject}, {count} groups of {size}: {of_predictions(choose, subject, count, size)}"
+    # A stray answer is a class that no case expects, so the set of classes differs from run to run.
+    for name, stray in (("one stray class", lambda: "none"), ("each a class of its own", lambda: str(choose.random()))):
+        for count, strays in ((30, 1), (200, 0.5), (200, 1.5), (200, 3), (500, 2)):
+            figures = of_predictions(choose, "f1(k)", count, 1, strays / count, stray)
+            yield f"f1(k), {count} cases, {strays} stray answers a run, {name}: {figures}"
 
 
-def predicted(choose, expected, size):
+def of_predictions(choose, subject, count, size, chance_of_a_stray=0.0, stray=None):
+    alarms = changes = wrong_signs = 0
+    for _ in range(RUNS):
+        expected = [
+            *"c" * size,
+            *(each for _ in range(count - 1) for each in choose.choices("abc", (70, 25, 5)) * size),
+        ]
+        before, after = (predicted(choose, expected, size, chance_of_a_stray, stray) for _ in range(2))
+        evidence = Evidence(after, Gate(), Pairing(after, Baseline("before", before)))
+        (rule,) = check_regressions([Direction(subject, False)], evidence)
+        alarms += not rule.check["passed"]
+        changes += rule.change["interval"][0] <= 0 <= rule.change["interval"][1]
+        wrong_signs += rule.change["p_value"] < 0.5 and rule.change["change"] >= 0
+    return f"false alarms {alarms / RUNS:.1%}, coverage {changes / RUNS:.1%}, {wrong_signs} of the wrong sign"
+
+
+def predicted(choose, expected, size, chance_of_a_stray, stray):
     run = Run()
     for n, (wanted, luck) in enumerate(zip(expected, lucks(choose, [size] * (len(expected) // size)), strict=True)):
-        cell = Prediction(wanted if luck < 0.7 else choose.choice("abc"), wanted)
+        answer = wanted if luck < 0.7 else choose.choice("abc")
+        cell = Prediction(stray() if choose.random() < chance_of_a_stray else answer, wanted)
         case = CaseKey(f"t[{n}]", f"t[{n}]", group=str(n // size))
         result = Result.of(case, Ending(), [Feedback("k", float(cell.predicted == wanted))])
         result.predictions = {"k": cell}

@@ -43,10 +43,8 @@ class Scored(Run):
             feedback = [] if score is None or n in unrun else [Feedback("k", score)]
             result = Result.of(CaseKey(f"t[{n}]", f"t[{n}]"), Ending(outcome), feedback)
             result.not_applicable = {"k": ""} if score is None else None
+            result.ranges = {"k": (0.0, 1.0)}
             self.table.add(result)
-
-    def results(self, only=None):
-        return iter(())
 
 
 def wrong_stops(folder, seed):
@@ -69,7 +67,7 @@ def wrong_stops(folder, seed):
         pairing = old and Pairing(run, Baseline("old", Scored(old)))
         wrong = "missed" if judge(run, gate, pairing)["checks"][0]["passed"] else "met"
         assert not name.partition(", ")[2].startswith(wrong)
-        evidence = Evidence(run, "fail", pairing)
+        evidence = Evidence(run, Gate(), pairing)
         rules = Rules.of(gate, evidence)
         # A check's standing is the first that its order reaches, so one look at the end stands for them all.
         errors = sum(settle(rules, evidence, Sampling(f"{seed} {n}")) == [wrong] for n in range(RUNS))
@@ -84,7 +82,7 @@ def is_wrong_with_slow_failures(sampling):
     for n in sorted(range(len(HALF)), key=lambda n: sampling.place(f"t[{n}]", "")):
         ends[n] = slots[0] + (1 if HALF[n] else 3)
         heapq.heapreplace(slots, ends[n])
-    evidence = Evidence(Scored(HALF, unrun=set(sorted(ends, key=ends.get)[40:])), "ignore", None)
+    evidence = Evidence(Scored(HALF, unrun=set(sorted(ends, key=ends.get)[40:])), Gate(unscored="ignore"), None)
     return settle(Rules.of(Gate(["k=0.5001"]), evidence), evidence, sampling) == ["met"]
 
 

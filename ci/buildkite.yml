@@ -1,7 +1,7 @@
 # Copy to .buildkite/pipeline.yml, and set the values under `env`. The agents need Python 3.11 or later.
 # It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
 # It fails without a committed baseline file. To make one, or to accept a drop:
-#   pytest evals --potato-no-gate --potato-experiment=evals
+#   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
 #   potato-xdist accept latest --to=evals/baseline.json
 # The run id is BUILDKITE_BUILD_ID, the commit BUILDKITE_COMMIT and the attempt BUILDKITE_RETRY_COUNT;
 # potato-xdist reads them by itself. $$ leaves a variable for the job's shell.

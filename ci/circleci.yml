@@ -1,7 +1,7 @@
 # Copy to .circleci/config.yml, and set the values under `environment`.
 # It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
 # It fails without a committed baseline file. To make one, or to accept a drop:
-#   pytest evals --potato-no-gate --potato-experiment=evals
+#   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
 #   potato-xdist accept latest --to=evals/baseline.json
 # The run id is CIRCLE_WORKFLOW_WORKSPACE_ID and the commit CIRCLE_SHA1; potato-xdist reads both by itself.
 version: 2.1

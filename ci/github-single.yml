@@ -1,7 +1,7 @@
 # Evals in one job. Copy to .github/workflows/evals.yml, and set the values under `env`.
 # It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
 # It fails without a committed baseline file. To make one, or to accept a drop:
-#   pytest evals --potato-no-gate --potato-experiment=evals
+#   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
 #   potato-xdist accept latest --to=evals/baseline.json
 name: evals
 

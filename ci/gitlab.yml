@@ -1,7 +1,7 @@
 # Copy to .gitlab-ci.yml, and set the variables.
 # It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
 # It fails without a committed baseline file. To make one, or to accept a drop:
-#   pytest evals --potato-no-gate --potato-experiment=evals
+#   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
 #   potato-xdist accept latest --to=evals/baseline.json
 # The run id is CI_PIPELINE_ID and the commit CI_COMMIT_SHA; potato-xdist reads both by itself.
 variables:

@@ -1,7 +1,8 @@
 """What one eval case came to, as shards and records store it."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,6 +10,7 @@ from msgspec import Raw, Struct, field
 
 from potato_xdist.classes import Prediction
 from potato_xdist.exact import mean
+from potato_xdist.ranges import Range
 from potato_xdist.usage import Call
 
 Json = dict[str, Any]
@@ -21,11 +23,12 @@ NULL = Raw(b"null")
 
 _NOT_LOADED = Raw(b"null")  # as a default it is left out of the JSON, while NULL is written
 _TRIAL_SUFFIX = re.compile(r"\[trial\d+\]$|-trial\d+(?=\]$)")
-_ROW_DIGEST = re.compile(r"-[0-9a-f]{10}(?=[\]-])")
 _ERROR_TYPE = re.compile(r"[A-Za-z_]\w{0,99}(?=: |$)")
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _MEASURE = re.compile(
-    r"^usage\.|latency|duration|elapsed"
-    r"|(?<![a-z])(cost|price|usd|dollar|time|second|sec|ms|ttft|token|distance|loss|error)s?(?![a-z])"
+    r"^usage\.|latency|duration|elapsed|toxic|hallucinat|perplexity|violation|refusal|jailbr"
+    r"|(?<![a-z])(cost|price|usd|dollar|time|second|sec|ms|ttft|token|distance|loss|error|failure|bias|harm|leak|risk"
+    r"|wer|mae|r?mse)s?(?![a-z])"
 )
 
 
@@ -43,6 +46,7 @@ class CaseKey(NamedTuple):
     tags: Sequence[str] = ()
     group: str | None = None
     variant: Variant | None = None
+    parameters_digest: str | None = None  # worked out only as the case begins
 
 
 class Ending(NamedTuple):
@@ -88,6 +92,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     traceback: str | None = None
     reason: str | None = None  # why a mark skipped or xfailed it; any other skip has its reason in `error`
     lower_is_better: dict[str, bool] | None = None  # for the keys that were logged with a direction
+    ranges: dict[str, Range] | None = None  # for the keys whose scores are known to be bounded
     not_applicable: dict[str, str] | None = None  # the reason, by key
     parent: str | None = None  # of a subcase
     is_after_loop: bool = False
@@ -96,6 +101,8 @@ class Result(Struct, omit_defaults=True, gc=False):
     input_id: str | None = None
     predictions: dict[str, Prediction] | None = None
     calls: Sequence[Call] = ()
+    parameters_digest: str | None = None
+    inputs_digest: str | None = None  # from a baseline file, in place of the inputs
     # Logged values stay JSON until a report needs them. A shard keeps them on lines of their own.
     inputs: Raw = _NOT_LOADED
     outputs: Raw = _NOT_LOADED
@@ -123,6 +130,7 @@ class Result(Struct, omit_defaults=True, gc=False):
             group=case.group,
             variant=case.variant.name if case.variant else None,
             input_id=case.variant.input_id if case.variant else None,
+            parameters_digest=case.parameters_digest,
         )
 
     @property
@@ -136,6 +144,11 @@ class Result(Struct, omit_defaults=True, gc=False):
 
     def logged(self, name: str) -> Any:
         return parsed(getattr(self, name))
+
+
+def short_digest(data: bytes) -> str:
+    """Of a case's inputs or parameters."""
+    return blake2b(data, digest_size=6).hexdigest()
 
 
 def parsed(value: Raw) -> Any:
@@ -156,9 +169,11 @@ def without_trial(test: str) -> str:
     return _TRIAL_SUFFIX.sub("", test)
 
 
-def without_row_digest(case: str) -> str:
-    """What stays of an id when `@cases` made it from a row's content, and the row is edited."""
-    return _ROW_DIGEST.sub("", case)
+def owner_of(case: str, cases: Container[str]) -> str | None:
+    """The case itself if it is among `cases`, or else the nearest of them that it is a subcase of."""
+    while case and case not in cases:
+        case = case.rpartition("::")[0]
+    return case or None
 
 
 def error_type(outcome: str, error: str | None) -> str:
@@ -167,7 +182,8 @@ def error_type(outcome: str, error: str | None) -> str:
 
 
 def is_named_like_a_measure(key: str) -> bool:
-    return bool(_MEASURE.search(key.lower()))
+    """A hint that higher may not be better. It only ever asks the user, or keeps a report neutral."""
+    return bool(_MEASURE.search(_WORD_START.sub("_", key).lower()))
 
 
 def looks_like_a_score(key: str, low: float, high: float) -> bool:

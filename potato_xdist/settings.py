@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,10 +12,19 @@ from potato_xdist.allowances import parse_budget, parse_price, parse_request_rat
 from potato_xdist.errors import UsageError
 from potato_xdist.portable import command_line, relative_path
 from potato_xdist.text import escape_surrogates
-from potato_xdist.thresholds import Direction, Threshold, parse_direction, parse_rate, parse_threshold
+from potato_xdist.thresholds import (
+    Direction,
+    Threshold,
+    needs_a_baseline,
+    parse_direction,
+    parse_rate,
+    parse_threshold,
+    parse_unscored,
+)
 from potato_xdist.where import parse_where
 
 MAX_COUNT = 10_000  # of parts, trials or cases in flight
+NO_BASELINE = "none"
 REPORT_SUFFIXES = (".md", ".html", ".csv", ".json", ".xml")
 
 
@@ -38,16 +48,25 @@ class Gate:
         """The checks that are on a key."""
         return [*map(parse_threshold, self.threshold), *map(parse_direction, self.no_regression)]
 
+    @property
+    def allowed_loss(self) -> Fraction | None:
+        """The share of trials that may raise an error or lack a score."""
+        return parse_unscored(self.unscored)
+
     def extended(self, given: Mapping[str, Any]) -> "Gate":
         """This gate with more checks added and its other settings replaced."""
         changes = {each.name: given[each.name] for each in fields(self) if each.name in given}
+        own = {"threshold": self.threshold, "no_regression": self.no_regression}
+        if given.get("baseline") == NO_BASELINE:
+            changes["baseline"] = None
+            own = _without_comparisons(own)
         for name in ("threshold", "no_regression"):
-            changes[name] = list(dict.fromkeys([*getattr(self, name), *given.get(name, ())]))
+            changes[name] = list(dict.fromkeys([*own[name], *given.get(name, ())]))
         return replace(self, **changes)
 
     @property
     def needs_a_baseline(self) -> bool:
-        return any(isinstance(rule, Direction) or rule.statistic == "delta" for rule in self.rules)
+        return any(map(needs_a_baseline, self.rules))
 
     def validate(self) -> None:
         if self.needs_a_baseline and not self.baseline:
@@ -114,6 +133,12 @@ class Settings:
         return self.gate.has_checks or any(asked) or bool(self.where)
 
 
+def _without_comparisons(given: Mapping[str, Any]) -> dict[str, Any]:
+    """These options, less the checks that need a baseline."""
+    thresholds = [text for text in given.get("threshold", ()) if not needs_a_baseline(parse_threshold(text))]
+    return {**given, "threshold": thresholds, "no_regression": []}
+
+
 def is_path(reference: str) -> bool:
     """Whether a baseline is named by its path, and not by an id or as `latest`."""
     return any(char in reference for char in "./\\")
@@ -134,6 +159,11 @@ def _one_of(*choices: str) -> Callable[[str], str]:
         return text.lower()
 
     return parse
+
+
+def _unscored(text: str) -> str:
+    parse_unscored(text.lower())
+    return text.lower()
 
 
 def _switch(text: str) -> bool:
@@ -194,14 +224,16 @@ OPTIONS = (
            "fail if mean(KEY) < MIN; also 'STAT>=N' and 'STAT<=N', as in 'p95(latency)<=2'; repeatable",
            "gate", repeatable=True),
     Option("no-regression", "KEY", _kept(parse_direction), "correct",
-           "fail on a significant drop from the baseline; KEY:lower where lower is better; repeatable",
+           "fail on a significant drop from the baseline; KEY:lower or KEY:higher says which is better; repeatable",
            "gate", repeatable=True),
     Option("baseline", "REF", str, "latest",
-           "compare with a file from `potato-xdist accept`, an experiment's id, a record's path, or 'latest'", "gate"),
+           "compare with a file from `potato-xdist accept`, an experiment's id, a record's path, or 'latest'; "
+           "'none' switches the ini file's comparisons off", "gate"),
     Option("min-pass-rate", "R", _kept(parse_rate), "0.9",
            "eval cases that don't pass fail the run only if under R of them pass", "gate"),
-    Option("unscored", "fail|zero|ignore", _one_of("fail", "zero", "ignore"), "zero",
-           "what a check does with cases that have no score (default: fail)", "gate"),
+    Option("unscored", "fail|zero|ignore|PERCENT", _unscored, "2%",
+           "what a check does with cases that have no score (default: fail); "
+           "a percentage lets that share of trials raise an error or lack one", "gate"),
     Option("no-gate", "", _switch, "true", "show thresholds without enforcing them", "gate"),
     Option("experiment", "DATASET", escape_surrogates, "support-agent",
            "record the run as one experiment of DATASET", "record"),
@@ -266,8 +298,10 @@ def environment() -> Origin:
 def resolve(options: Sequence[Option], origins: Sequence[Origin]) -> dict[str, Any]:
     """The checked value of each option that is given. The first origin wins."""
     given: dict[str, Any] = {}
-    for option in options:
-        for origin in reversed(origins):
+    for origin in reversed(origins):
+        if any(option.name == "baseline" and str(origin.get(option)).strip() == NO_BASELINE for option in options):
+            given = _without_comparisons(given)
+        for option in options:
             raw = origin.get(option)
             if raw is None or raw is False or raw == []:
                 continue

@@ -1,16 +1,16 @@
 """A whole run as scoring sees it: a compact table of its results, and what else is known of it."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from potato_xdist.classes import Prediction
+from potato_xdist.ranges import Range
 from potato_xdist.results import FAULTY, OUTCOMES, Result, error_type
 from potato_xdist.sampling import Sampling
 from potato_xdist.usage import Spending
-
-UNKNOWN_KEY = ""  # among a function's declared keys: it logs one that its source doesn't spell out
 
 _SHARED_OUTCOMES = {outcome: outcome for outcome in OUTCOMES}
 
@@ -27,7 +27,7 @@ class Column(NamedTuple):
 
 
 class Slice(NamedTuple):
-    """Some of a run's cases. A case of no variant belongs to each."""
+    """Some of a run's cases."""
 
     tag: str | None = None
     variant: str | None = None
@@ -36,7 +36,7 @@ class Slice(NamedTuple):
         return self.tag is None or self.tag in tags
 
     def has_variant(self, variant: str | None) -> bool:
-        return self.variant is None or variant in (None, self.variant)
+        return self.variant in (None, variant)
 
 
 class Table:
@@ -59,6 +59,8 @@ class Table:
         self.inputs: dict[int, str] = {}  # what a variant's case shares with the others'
         self.predictions: dict[str, dict[int, Prediction]] = {}
         self.variant_names: dict[str, str] = {}  # each by itself, so that the rows share one copy
+        self.no_variant: str | None = None  # where there are variants, the name for the tests without the parameter
+        self.ranges: dict[str, set[Range | None]] = defaultdict(set)  # by key; None for a score without one
         self.directions: dict[str, dict[bool, str]] = {}  # by key and `lower_is_better`: a case that logged it so
         self._shared: dict[Any, Any] = {}
 
@@ -96,6 +98,7 @@ class Table:
             self.groups[row] = share(result.group, result.group)
         if result.variant and result.input_id:
             self.variants[row] = self.variant_names.setdefault(result.variant, result.variant)
+            self.no_variant = self.no_variant or f"no {result.variant.partition('=')[0]}"
             self.inputs[row] = share(result.input_id, result.input_id)
         for key, cell in result.predictions.items() if result.predictions else ():
             self.predictions.setdefault(key, {})[row] = share((Prediction, cell), cell)
@@ -103,12 +106,21 @@ class Table:
             rows, values = self.scores.get(key) or self.scores.setdefault(key, Column.empty())
             rows.append(row)
             values.append(score)
+            self.ranges[key].add(result.ranges.get(key) if result.ranges else None)
+
+    def variant_of(self, row: int) -> str | None:
+        """None only in a run without variants."""
+        return self.variants.get(row, self.no_variant)
+
+    def all_ids(self) -> set[str]:
+        """With the tests that only hold subcases."""
+        return {*self.ids, *self.parents.values()}
 
     def slice(self, text: str | None) -> Slice:
         """From a tag, a variant, or both with a comma between."""
-        if text is None or text in self.variant_names:
+        if text is None or text == self.no_variant or text in self.variant_names:
             return Slice(None, text)
-        for name in self.variant_names:
+        for name in filter(None, (*self.variant_names, self.no_variant)):
             if (rest := text.removesuffix(name).rstrip()).endswith(",") and text.endswith(name):
                 return Slice(rest[:-1].rstrip(), name)
             if text.startswith(f"{name},"):
@@ -149,6 +161,16 @@ class Table:
 
 
 @dataclass
+class UserSelection:
+    """What the user asked pytest to run. Paths start from the rootdir."""
+
+    root: str = "."  # the rootdir, from the folder where pytest was started
+    paths: list[str] | None = None  # and node ids; None if they leave nothing out
+    ignored: list[str] = field(default_factory=list)  # globs
+    deselected: list[str] = field(default_factory=list)  # ids of eval cases
+
+
+@dataclass
 class Findings:
     """What is known of a run beyond its eval cases."""
 
@@ -157,9 +179,12 @@ class Findings:
     faults: list[str] = field(default_factory=list)  # failures that no pass rate excuses
     notes: list[str] = field(default_factory=list)
     skipped_modules: list[str] = field(default_factory=list)
-    # By test function, as its source shows: the keys that it logs, and whether it opens subcases.
-    declared_keys: dict[str, list[str]] = field(default_factory=dict)
-    loops: list[str] = field(default_factory=list)
+    # By test function, all the keys that it can give: by its marker's `keys=`, and as its source proves.
+    marked_keys: dict[str, list[str]] = field(default_factory=dict)
+    proved_keys: dict[str, list[str]] = field(default_factory=dict)
+    named_keys: dict[str, list[str]] | None = None  # what formats before 3 have instead: some of its keys
+    loops: list[str] = field(default_factory=list)  # the functions whose source opens subcases
+    selection: UserSelection = field(default_factory=UserSelection)
     variants: list[str] = field(default_factory=list)  # in the order of their parameter's values
     spending: Spending = field(default_factory=Spending)
     sampling: Sampling | None = None  # if it stopped early, and left cases unrun

@@ -47,6 +47,7 @@ class Direction(NamedTuple):
 
     subject: str
     lower_is_better: bool
+    is_assumed: bool = False  # nobody said which way is better
 
     @property
     def name(self) -> str:
@@ -95,10 +96,27 @@ def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:
 
 def parse_direction(text: str) -> Direction:
     text = escape_surrogates(text.strip())
-    subject = text.removesuffix(":lower")
+    subject, colon, way = text.rpartition(":")
+    if not colon or way not in ("lower", "higher"):
+        is_usage = text.partition("[")[0] in USAGE_KEYS
+        return Direction(text, lower_is_better=is_usage, is_assumed=not is_usage)
     if not subject:
         raise UsageError("it names no key")
-    return Direction(subject, subject != text or subject.partition("[")[0] in USAGE_KEYS)
+    return Direction(subject, lower_is_better=way == "lower")
+
+
+def needs_a_baseline(rule: Threshold | Direction) -> bool:
+    return isinstance(rule, Direction) or rule.statistic == "delta"
+
+
+def parse_unscored(text: str) -> Fraction | None:
+    """The share of trials that may lack a score, if the setting is a percentage."""
+    if text in ("fail", "zero", "ignore"):
+        return None
+    percent = text.removesuffix("%").strip()
+    if percent == text or not re.fullmatch(_NUMBER, percent) or not 0 <= Decimal(percent) <= 100:
+        raise UsageError("choose from fail, zero, ignore, or a percentage")
+    return Fraction(Decimal(percent)) / 100
 
 
 def parse_rate(text: str) -> Fraction:

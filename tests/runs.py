@@ -9,6 +9,7 @@ from potato_xdist.table import Findings, Table
 def case(name, scores, outcome="passed", trial=0, tags=(), error=None):
     feedback = [Feedback(key, float(score)) for key, score in scores.items()]
     result = Result.of(CaseKey(f"t.py::{name}", f"t.py::{name}", trial, tags), Ending(outcome, error), feedback)
+    result.ranges = {key: (0.0, 1.0) for key, score in scores.items() if isinstance(score, bool)}
     result.load({})
     return result
 

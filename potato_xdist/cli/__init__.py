@@ -59,7 +59,8 @@ def _parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        options = [each for each in OPTIONS if each.group in groups and (name, each.name) != ("compare", "baseline")]
+        wanted = (each for each in OPTIONS if each.group in groups or each.name in groups)
+        options = [each for each in wanted if (name, each.name) != ("compare", "baseline")]
         for option in options:
             own.add_argument(f"--{option.name}", **option.argparse_arguments())
         own.add_argument("--json", action="store_true", help="print JSON, for scripts")
@@ -104,11 +105,14 @@ def _parser() -> argparse.ArgumentParser:
     accept = command(
         "accept",
         commands.accept,
-        ("store",),
-        "Accept a run as the standard that later runs are compared with. It may be red, but must be complete.",
+        ("store", "unscored"),
+        "Accept a run as the standard that later runs are compared with. "
+        "It may be red, but must have its scores. Cases that it left out keep their old ones.",
         "latest --to=evals/baseline.json",
     )
     accept.add_argument("reference", metavar="REF", help=f"{_REF}: the newest run")
     accept.add_argument("--to", type=Path, metavar="PATH", help="write a baseline file to commit, not to the store")
     accept.add_argument("--reason", metavar="TEXT", help="why, kept with the baseline")
+    accept.add_argument("--only-new", action="store_true", help="add new cases, remove gone ones, and change no other")
+    accept.add_argument("--allow-partial", action="store_true", help="accept it although cases errored or lack scores")
     return parser

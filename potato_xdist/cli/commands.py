@@ -8,7 +8,7 @@ from pathlib import Path
 from potato_xdist import finalize
 from potato_xdist.cli.console import Progress, display
 from potato_xdist.errors import PASSED, PotatoError, UsageError
-from potato_xdist.reports import data, terminal, view
+from potato_xdist.reports import accepting, data, terminal, view
 from potato_xdist.results import Json
 from potato_xdist.scoring.judge import Scope, judge
 from potato_xdist.scoring.summary import Summary
@@ -24,7 +24,7 @@ from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.store.side_by_side import SideBySide
 from potato_xdist.table import Findings
-from potato_xdist.text import counted, escape_for_terminal, escape_surrogates
+from potato_xdist.text import escape_for_terminal, escape_surrogates
 
 _GATE_OPTIONS = {each.name for each in fields(Gate)}
 
@@ -129,17 +129,15 @@ def accept(arguments: Namespace, given: Json) -> int:
     with Progress("reading the record"):
         store = open_store(settings.store, settings.storage)
         record = find(store, arguments.reference)
-        replaced = acceptance.cases_in(arguments.to) if arguments.to else 0
-        path = acceptance.accept(record, store, arguments.to, arguments.reason and escape_surrogates(arguments.reason))
-    cases = len(set(record.table.ids))
+        reason = arguments.reason and escape_surrogates(arguments.reason)
+        request = acceptance.Request(
+            arguments.to, reason, arguments.only_new, arguments.allow_partial, given.get("unscored")
+        )
+        accepted = acceptance.accept(record, store, request)
     if arguments.json:
-        print(data.as_json({"accepted": record.id, "cases": cases, "path": str(path)}))
-        return PASSED
-    use = f"Commit {path}, and gate with --potato-baseline={path}" if arguments.to else "`latest` now starts from it."
-    about = f"dataset {record.dataset}, suite {record.suite}, {counted(cases, 'case')}"
-    if 2 * cases < replaced:
-        about += f", WHERE THE OLD BASELINE HAD {replaced}"
-    display([(escape_for_terminal(f"accepted {record.id} ({about})"), "bold"), (escape_for_terminal(use), "")])
+        print(data.as_json(accepting.as_data(record.id, accepted)))
+    else:
+        display(accepting.render(record, accepted, is_in_store=not arguments.to))
     return PASSED
 
 

@@ -33,6 +33,7 @@ class Dataset:
     notes: list[str]
     inputs: Columns | None = None
     reference: Columns | None = None
+    id_column: str | None = None  # as the rows spell it
 
     def logged(self, row: Row) -> tuple[Any, Any]:
         """A row's inputs, and its reference or None."""
@@ -109,7 +110,8 @@ def load(
             ids = list(_content_ids(rows))
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
-    return Dataset(rows, ids, [escape_surrogates(f"{name}: {note}") for note in notes], inputs, reference)
+    id_column = next(iter(_spellings(rows[0], id)), None) if id else None
+    return Dataset(rows, ids, [escape_surrogates(f"{name}: {note}") for note in notes], inputs, reference, id_column)
 
 
 def _check_columns(columns: Any, is_table: bool) -> None:

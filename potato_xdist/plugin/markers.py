@@ -14,7 +14,10 @@ from potato_xdist.text import escape_surrogates
 
 NAME = "potato_eval"  # of the marker and of the fixture
 TRIAL = "potato_trial"
-HELP = f"{NAME}(id=None, tags=(), group=None, repeat=None, concurrency=None): an eval case, whose scores are gated."
+HELP = (
+    f"{NAME}(id=None, tags=(), keys=None, group=None, repeat=None, concurrency=None): "
+    "an eval case, whose scores are gated."
+)
 
 
 def has_evals(items: list[pytest.Item]) -> bool:
@@ -48,6 +51,10 @@ def marks_of(node: Any) -> list[pytest.Mark]:
     return [mark for each in node.listchain() for mark in each.own_markers if mark.name == NAME]
 
 
+def marks_of_parameters(item: pytest.Item) -> list[pytest.Mark]:
+    return [mark for mark in item.callspec.marks if mark.name == NAME] if hasattr(item, "callspec") else []
+
+
 def arguments(marks: Iterable[pytest.Mark], test: str) -> dict[str, Any]:
     """Tags add up. For the rest, the last mark wins."""
     merged: dict[str, Any] = {}
@@ -73,9 +80,14 @@ def _argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
     if name == "tags":
         tags = value if isinstance(value, list | tuple | set | frozenset) else [value]
         return sorted({*merged.get("tags", ()), *(escape_surrogates(str(tag)) for tag in tags)})
+    if name == "keys":
+        keys = [value] if isinstance(value, str) else value
+        if not isinstance(keys, list | tuple | set | frozenset) or not all(isinstance(key, str) for key in keys):
+            raise UsageError("list the keys that the function gives, such as ['tone'], or [] for none")
+        return sorted({escape_surrogates(str.__str__(key)) for key in keys})
     if name == "cases" and hasattr(value, "parametrize"):  # from @cases
         return value
-    raise UsageError("the arguments are id, tags, group, repeat and concurrency")
+    raise UsageError("the arguments are id, tags, keys, group, repeat and concurrency")
 
 
 def add_tags_as_keywords(items: list[pytest.Item]) -> None:

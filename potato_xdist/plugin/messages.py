@@ -9,7 +9,7 @@ from msgspec import Struct
 from potato_xdist.calls.limits import Permit
 from potato_xdist.results import CaseKey, Result
 from potato_xdist.sampling import Sampling
-from potato_xdist.shards.entries import Functions, Head, PlanDigests
+from potato_xdist.shards.entries import Chosen, Functions, Head, PlanDigests
 from potato_xdist.usage import Call
 
 
@@ -36,6 +36,7 @@ class Plan(Struct):
     tests: list[str]  # of this part
     cases: list[CaseKey]
     functions: Functions
+    chosen: Chosen
     others: list[str]  # the tests of the other parts, if this part is to list them
     aliases: dict[str, str]  # the name in the shards, by node id, where the two differ
     notes: list[str]

@@ -62,6 +62,11 @@ def fixture_definitions(item: Any) -> dict[str, Any]:
     return {name: chain[-1] for name, chain in info.name2fixturedefs.items() if chain} if info else {}
 
 
+def every_fixture_definition(item: Any) -> list[Any]:
+    """Also those that another of the same name overrides, and may build on."""
+    return [definition for chain in item._fixtureinfo.name2fixturedefs.values() for definition in chain]
+
+
 def fixture_definition(item: Any, name: str) -> Any:
     chain = item._fixtureinfo.name2fixturedefs.get(name) if isinstance(item, pytest.Function) else None
     return chain[-1] if chain else None

@@ -26,7 +26,7 @@ def shown_beside(value: Fraction, admits: Callable[[Fraction], bool], digits: in
 
 
 def check_threshold(threshold: Threshold, evidence: Evidence) -> Check:
-    subject = evidence.subject(threshold.subject, not threshold.is_upper, is_count=threshold.statistic == "count")
+    subject = evidence.subject_of(threshold)
     value, shown, why = None, "n/a", []
     try:
         value = _measure(threshold, subject, evidence)
@@ -36,7 +36,7 @@ def check_threshold(threshold: Threshold, evidence: Evidence) -> Check:
         why = list(error.args)
     is_met = value is not None and threshold.admits(value)
     if threshold.statistic == "delta" and value is not None and not is_met and evidence.pairing:
-        why = [f"If the change is intended, {evidence.pairing.baseline.remedy}"]
+        why = [evidence.way_out("the change is intended")]
     name = threshold.name + " over all trials" * (threshold.counts_every_trial and evidence.scores.is_repeated)
     miss = "leaves out cases" if is_met else f"{'>' if threshold.is_upper else '<'} {threshold.shown_limit}"
     passed = is_met and not subject.objections

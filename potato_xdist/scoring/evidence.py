@@ -1,19 +1,25 @@
 """Picks the scores and the pairs that a check is judged on, and says why if they are not enough."""
 
 import difflib
-from collections.abc import Collection
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from potato_xdist.classes import MAX_CLASSES
 from potato_xdist.scoring import statistics
+from potato_xdist.scoring.accounting import Standard, unaccounted
 from potato_xdist.scoring.comparison import Pairing
 from potato_xdist.scoring.confusion import Metric
+from potato_xdist.scoring.losses import Losses
 from potato_xdist.scoring.missing import Missing, MissingScores
 from potato_xdist.scoring.pairs import Pairs
 from potato_xdist.scoring.samples import Sample, Scores
+from potato_xdist.settings import Gate
 from potato_xdist.table import RunData
 from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import USAGE_KEYS
+from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
 
 NO_CALL_SEEN = "no model call was seen. If another process or gRPC makes them, report each with potato_eval.log_usage."
 _NAMED = 5  # reasons in a message
@@ -38,17 +44,21 @@ class Subject(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, run: RunData, unscored: str, pairing: Pairing | None) -> None:
+    def __init__(self, run: RunData, gate: Gate, pairing: Pairing | None, earlier_gates: Sequence[Gate] = ()) -> None:
+        """`earlier_gates`, by which a record was first judged, only tell which way is better."""
+        self.gate = gate
+        self.all_gates = [gate, *earlier_gates, *([pairing.baseline.gate] if pairing and pairing.baseline.gate else [])]
         self.scores = Scores(run.table)
         self.finder = MissingScores(run)
         self.pairing = pairing
         self.pairings = [each for each in (pairing, pairing and pairing.accepted) if each]  # of a no-regression rule
-        self.unscored = unscored
+        self.unscored = gate.unscored
         self.spending = run.findings.spending
         names = run.table.variant_names
         self.variants = [*dict.fromkeys([*filter(names.__contains__, run.findings.variants), *sorted(names)])]
         self.notes: list[str] = []
         self._missing: dict[tuple[str, str | None], Missing] = {}
+        self._unfair: dict[str, list[str]] = {}
 
     def missing(self, key: str, tag: str | None = None) -> Missing:
         if (key, tag) not in self._missing:
@@ -60,39 +70,126 @@ class Evidence:
         ways = self.scores.table.directions.get(key) or (self.pairing and self.pairing.scores.table.directions.get(key))
         return min(ways) if ways and len(ways) == 1 else None
 
+    @cached_property
+    def losses(self) -> Losses:
+        return self.losses_of([rule.subject for rule in self.gate.rules])
+
+    def losses_of(self, subjects: Collection[str]) -> Losses:
+        named = {self.scores.resolve(subject)[:2] for subject in subjects}
+        missing = [(key, self.missing(key, tag)) for key, tag in named if not self._is_watched(key)]
+        return Losses(self.scores.table, self.finder, missing, self.gate.allowed_loss)
+
+    def _is_watched(self, key: str) -> bool:
+        return key in USAGE_KEYS and self.spending.is_watched
+
+    def way_out(self, condition: str, only_new: bool = False) -> str:
+        """How to accept this run, if `condition` holds. A run that an outage has spoiled must first be completed."""
+        assert self.pairing
+        if spoiled := self.losses.uncovered - self.losses.failed:
+            return f"First rerun the {counted(len(spoiled), 'trial')} with an error or no score: add --potato-resume."
+        remedy = self.pairing.baseline.remedy
+        return f"If {condition}, {remedy.for_new_cases if only_new else remedy.for_all}"
+
+    def subject_of(self, rule: Threshold | Direction) -> Subject:
+        if isinstance(rule, Direction):
+            subject = self.subject(rule.subject, zero_is_worst=not rule.lower_is_better)
+        else:
+            subject = self.subject(rule.subject, zero_is_worst=not rule.is_upper, is_count=rule.statistic == "count")
+        if needs_a_baseline(rule):
+            if subject.key not in self._unfair:
+                self._unfair[subject.key] = list(self._objections_to_comparing(subject.key))
+            subject.objections.extend(self._unfair[subject.key])
+        return subject
+
     def subject(self, name: str, zero_is_worst: bool, is_count: bool = False) -> Subject:
         key, tag, metric = self.scores.resolve(name)
         sample, missing = self.scores.sample(key, tag), self.missing(key, tag)
-        if key in USAGE_KEYS and self.spending.is_watched:
+        if self._is_watched(key):
             return Subject(key, tag, sample, False, self._doubts_of_usage(key, missing))
-        zero_is_worst = zero_is_worst and (bool(metric) or not self.logged_as_lower(key))
-        has_zeros = self.unscored == "zero" and zero_is_worst and not is_count and not metric
-        objections = []
-        unscored = f"{_cases(missing.cases)} no score for {key!r}" + " in one or more trials" * self.scores.is_repeated
         if self.unscored == "ignore":
             if left_out := [*missing.cases, *missing.loops, *missing.vanished]:
                 self.notes.append(f"{_cases(left_out)} no score for {key!r}: left out (--potato-unscored=ignore)")
             return Subject(key, tag, sample, False, [], metric)
-        if missing.cases and self.unscored == "zero" and (has_zeros or is_count):
+        zero_is_worst = zero_is_worst and (bool(metric) or not self.logged_as_lower(key))
+        has_zeros = self.unscored == "zero" and zero_is_worst and not is_count and not metric
+        objections = []
+        cases = [trial.id for trial in missing.trials if trial not in self.losses.covered]
+        unscored = f"{_cases(cases)} no score for {key!r}" + " in one or more trials" * self.scores.is_repeated
+        if cases and self.unscored == "zero" and (has_zeros or is_count):
             self.notes.append(f"{unscored}: {'counted as 0' if has_zeros else 'left out of the count'}")
-            sample = sample.with_zeros(missing.cases if has_zeros else ())
-        elif missing.cases:
-            choices = "ignore (a 0 would help here)" if self.unscored == "zero" else "zero"
-            choices = "ignore (a 0 has no class)" if metric else choices
-            objections += [
-                f"{unscored}: {_names(missing.cases)}",
-                f"Score them, call potato_eval.not_applicable({key!r}), or set --potato-unscored={choices}. "
-                "After an outage, --potato-resume runs just those.",
-            ]
+            self.notes += self._requests_for_keys(key, missing)
+            sample = sample.with_zeros(cases if has_zeros else ())
+        elif cases:
+            objections += [f"{unscored}: {_names(cases)}", self._advice_on_missing(key, metric)]
         if missing.loops:
             objections += unfinished_loops(missing.loops)
+        if objections:
+            objections += self._requests_for_keys(key, missing)
         if missing.vanished and self.pairing:
             objections += [
                 f"{counted(len(missing.vanished), 'subcase')} with a score in {self.pairing.baseline.name} did not "
                 f"run: {_names(missing.vanished)}",
-                f"If you removed them, {self.pairing.baseline.remedy}",
+                self.way_out("you removed them", only_new=True),
             ]
         return Subject(key, tag, sample, has_zeros, objections, metric)
+
+    def _advice_on_missing(self, key: str, metric: Metric | None) -> str:
+        resume = "After an outage, --potato-resume runs just those."
+        if self.gate.allowed_loss is not None and self.losses.overruns:
+            return resume
+        if self.gate.allowed_loss is not None:
+            return (
+                f"--potato-unscored={self.unscored} covers no failed assertion, and no function of several trials "
+                f"that scored none. {resume}"
+            )
+        choice = "2% for a flaky provider"
+        if self.unscored == "zero":
+            choice += " (a 0 has no class)" if metric else " (a 0 would help here)"
+        return f"Score them, call potato_eval.not_applicable({key!r}), or set --potato-unscored={choice}. {resume}"
+
+    def _requests_for_keys(self, key: str, missing: Missing) -> list[str]:
+        """The marker to paste, for each function that may never give this key."""
+        functions = defaultdict(list)
+        for function in sorted(missing.unknown_functions) if key not in USAGE_KEYS else ():
+            functions[json.dumps(self.finder.keys_given.get(function, []), ensure_ascii=False)].append(function)
+        return [
+            f"No case of {listing(names, _NAMED)} gave {key!r}. If none is meant to, add: "
+            f"@pytest.mark.potato_eval(keys={keys})"
+            for keys, names in functions.items()
+            if key in self.scores.table.scores  # else the key is more likely mistyped, or its judge is down
+        ][:_NAMED]
+
+    def _objections_to_comparing(self, key: str) -> Iterator[str]:
+        if self.pairing and self.pairing.baseline.standard:
+            yield from self._objections_to_lost_cases(self.pairing.baseline.standard, key)
+        for pairing in self.pairings:
+            moved = pairing.inputs.moved
+            if cases := sorted(moved.keys() & self.scores.sample(key).ids if moved else ()):
+                yield (
+                    f"The ids aren't stable: {_cases(cases)} the inputs that another id had in "
+                    f"{pairing.baseline.name}. For one, {cases[0]} was {moved[cases[0]]}."
+                )
+                yield (
+                    "Give each case an id that stays with its inputs, not a position: use ids= or an id column. "
+                    "Then make a new baseline from the code as it was before this change."
+                )
+                return
+
+    def _objections_to_lost_cases(self, standard: Standard, key: str) -> Iterator[str]:
+        gone, skipped, rename = unaccounted(self.scores.table, standard, key)
+        if gone:
+            yield f"{counted(len(gone), 'case')} that {standard.name} scored, now gone: {_names(gone)}"
+            if rename:
+                yield (
+                    f"Was {rename[0]} renamed to {rename[1]}? Then rename it in the baseline file too, "
+                    "and its cases are compared as before."
+                )
+        if skipped:
+            cases = counted(len(skipped), "case")
+            yield f"{cases} that {standard.name} scored, now skipped by a mark: {_names(skipped)}"
+            yield "pytest -rsx shows why. To leave them out of one run, deselect them, as in -m 'not slow'."
+        if gone or skipped:
+            yield self.way_out("they are gone for good", only_new=True)
 
     def _doubts_of_usage(self, key: str, missing: Missing) -> list[str]:
         """What is unknown is never taken for 0, nor left out, whatever --potato-unscored says."""
@@ -120,26 +217,20 @@ class Evidence:
         self.require_scores(subject)
         if not self.pairing:
             raise NoValueError("There is no baseline.")
-        baseline = self.pairing.baseline
         pairs = subject.paired_with(self.pairing)
         paired, needed = len(pairs.ids), statistics.fewest_pairs(tests)
-        if modules := self.pairing.skipped_modules(subject.key):
-            raise NoValueError(
-                f"{listing(modules)} has cases in {baseline.name}, but skipped itself here.",
-                f"Run pytest with -rs to see why. If it is meant to, {baseline.remedy}",
-            )
         if paired < pairs.new:
             raise NoValueError(
                 f"Only {paired} of {paired + pairs.new} cases have a {'prediction' if subject.metric else 'score'} "
-                f"for {subject.key!r} in {baseline.name}, and half of them must.",
-                f"If the suite has changed, {baseline.remedy}",
+                f"for {subject.key!r} in {self.pairing.baseline.name}, and half of them must.",
+                self.way_out("the suite has changed", only_new=subject.key in self.pairing.scores.table.scores),
             )
         if pairs.independent < needed:
             size = counted(pairs.independent, "group" if pairs.groups else "pair")
-            raise NoValueError(
-                f"With {size} of cases, no drop could be significant: that takes {needed}.",
-                "Add cases, or use a threshold. To try out a few tests, add --potato-no-gate.",
-            )
+            remedy = "Add cases, or use a threshold. To try out a few tests, add --potato-no-gate."
+            if self.variants and self.scores.table.slice(subject.tag).variant == self.scores.table.no_variant:
+                remedy = f"Give these tests another key, or name each variant, as in {subject.key}[{self.variants[0]}]."
+            raise NoValueError(f"With {size} of cases, no drop could be significant: that takes {needed}.", remedy)
         return pairs
 
 
@@ -152,7 +243,7 @@ def _require_predictions(sample: Sample, metric: Metric) -> None:
         )
     if len(classes) > MAX_CLASSES:
         raise NoValueError(f"{key!r} has over {MAX_CLASSES:,} classes. Map each answer to a class before you log it.")
-    if metric.only is not None and metric.only not in classes:
+    if metric.only is not None and sample.confusion.spelling(metric.only) not in classes:
         expected = [name for name in classes if sample.confusion.expected[name]]
         raise NoValueError(f"{key!r} has no class {metric.only!r}. The classes are: {listing(expected, 30)}.")
 

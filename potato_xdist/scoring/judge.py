@@ -27,6 +27,11 @@ from potato_xdist.usage import Tally
 
 _SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", "not run")
 
+_NO_CASES = (
+    "there is a gate, but no eval case ran. If the ini file's gate isn't meant for these tests, "
+    "keep it beside the evals, in evals/pytest.ini. For one run, add --potato-no-gate."
+)
+
 # "run" and "recorded run" judge everything. A "part" leaves the gate to `merge`. "checks" ignores failed tests.
 Scope = Literal["run", "recorded run", "part", "checks"]
 
@@ -34,12 +39,11 @@ Scope = Literal["run", "recorded run", "part", "checks"]
 def judge(
     run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope = "run", earlier_gates: Sequence[Gate] = ()
 ) -> Summary:
-    """`earlier_gates`, by which a record was first judged, only tell which way is better."""
-    evidence, findings = Evidence(run, gate.unscored, pairing), run.findings
+    evidence, findings = Evidence(run, gate, pairing, earlier_gates), run.findings
     scores = evidence.scores
-    rules = variants.Rules.of(Gate() if scope == "part" else gate, evidence)
-    of_baseline = [pairing.baseline.gate] if pairing and pairing.baseline.gate else []
-    directions = directions_of(evidence, [gate, *earlier_gates, *of_baseline])
+    # Without a case, each check would only say the same again.
+    rules = variants.Rules.of(gate if scope != "part" and run.table.ids else Gate(), evidence)
+    directions = directions_of(evidence)
     lower_is_better = {key for key, direction in directions.items() if direction == "lower"}
 
     bounds = [check_threshold(each, evidence) for each in rules.thresholds]
@@ -63,8 +67,10 @@ def judge(
 
     predictions, side_by_side = [*describe_predictions(evidence)], variants.side_by_side(evidence, lower_is_better)
     outcomes = Counter(scores.case_outcomes)
-    problems = [] if scope == "checks" else [*findings.faults, *_case_problems(scores, outcomes, gate, scope)]
+    problems = [] if scope == "checks" else [*findings.faults, *_case_problems(evidence, outcomes, scope)]
     notes = [*findings.notes, *dict.fromkeys(evidence.notes), *disagreements(scores)]
+    if scope != "part" and gate.allowed_loss is not None:
+        notes += _notes_on_losses(evidence)
     for message, is_relied_on in contradictions(evidence, rules.directions):
         (problems if is_relied_on and not gate.no_gate else notes).append(message)
     spending = findings.spending
@@ -72,7 +78,9 @@ def judge(
     if spending.is_watched and spending.is_empty and outcomes["passed"] + outcomes["failed"] and scope != "part":
         is_problem = spending.has_dollar_budget and scope != "checks"
         (problems if is_problem else notes).append("the budget can't be kept, as " * is_problem + NO_CALL_SEEN)
-    if pairing and not pairing.shares_cases:
+    if scope != "part" and not run.table.ids and gate.has_checks and not gate.no_gate:
+        problems.append(_NO_CASES)
+    elif pairing and not pairing.shares_cases:
         (notes if gate.no_gate or scope == "checks" else problems).append(no_shared_cases(pairing.baseline.name))
     summary = Summary(
         verdict="incomplete",
@@ -103,7 +111,7 @@ def judge(
 
 def tests_lacking_scores(run: RunData, gate: Gate) -> set[str]:
     """The tests that the gate misses a score from."""
-    evidence = Evidence(run, gate.unscored, None)
+    evidence = Evidence(run, gate, None)
     return {test for rule in gate.rules for test in evidence.missing(*evidence.scores.resolve(rule.subject)[:2]).tests}
 
 
@@ -132,7 +140,7 @@ def totals(tally: Tally) -> CallTotals:
 def _regressed(scores: Scores, directions: Sequence[Direction], rules: Sequence[Judged]) -> Iterator[Candidate]:
     for direction, rule in zip(directions, rules, strict=True):
         if rule.dropped_from:
-            yield from worst_cases.regressed(scores, rule.dropped_from, *direction)
+            yield from worst_cases.regressed(scores, rule.dropped_from, direction.subject, direction.lower_is_better)
 
 
 def _beyond_bounds(evidence: Evidence, thresholds: Sequence[Threshold], checks: Sequence[Check]) -> Iterator[Candidate]:
@@ -157,14 +165,29 @@ def _compare(scores: Scores, pairing: Pairing, rules: Sequence[Judged], directio
     return Comparison(
         baseline=pairing.baseline.name,
         keys=[changes[subject] for subject in sorted(changes)],
-        shifted=len(pairing.changed_inputs),
+        shifted=len(pairing.inputs.changed),
         notes=pairing.notes,
     )
 
 
-def _case_problems(scores: Scores, outcomes: Counter[str], gate: Gate, scope: Scope) -> Iterator[str]:
-    table = scores.table
-    failed = sorted({table.ids[row] for row in table.stopped if table.outcomes[row] in FAULTY})
+def _notes_on_losses(evidence: Evidence) -> Iterator[str]:
+    losses, setting = evidence.losses, f"--potato-unscored={evidence.unscored}"
+    if losses.covered:
+        cases = listing(sorted({trial.id for trial in losses.covered}), 3)
+        yield f"{counted(len(losses.covered), 'trial')} with an error or no score left out ({setting}): {cases}"
+    for variant, (lost, ran) in sorted(losses.overruns.items(), key=str):
+        trials = f"{lost} of {counted(ran, 'trial')}" + (f" of {variant}" if variant else "")
+        yield f"{trials} had an error or no score, which is more than {setting} allows"
+
+
+def _case_problems(evidence: Evidence, outcomes: Counter[str], scope: Scope) -> Iterator[str]:
+    table, gate = evidence.scores.table, evidence.gate
+    rows = {row for row in table.stopped if table.outcomes[row] in FAULTY}
+    if gate.allowed_loss is not None and scope == "part":  # only `merge` knows the share
+        rows = {row for row in rows if table.outcomes[row] == "failed"}
+    elif gate.allowed_loss is not None:
+        rows -= evidence.losses.covered_rows
+    failed = sorted({table.ids[row] for row in rows})
     if failed and not gate.min_pass_rate:
         yield f"{counted(len(failed), 'eval case')} did not pass: {listing(failed, 3)}"
     is_relied_on = scope == "recorded run" or (scope == "run" and gate.has_checks)

@@ -6,26 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from potato_xdist.results import function_of
-from potato_xdist.table import UNKNOWN_KEY, Column, RunData, Slice
+from potato_xdist.results import function_of, owner_of
+from potato_xdist.table import Column, RunData, Slice
 from potato_xdist.thresholds import USAGE_KEYS
-
-
-@dataclass
-class Missing:
-    """Case ids, each once for every trial that it applies to."""
-
-    cases: list[str] = field(default_factory=list)
-    loops: list[str] = field(default_factory=list)  # tests that left an unknown number of subcases undone
-    vanished: list[str] = field(default_factory=list)  # subcases that only the baseline has
-    by_mark: list[str] = field(default_factory=list)  # this and the next are excused
-    not_applicable: list[str] = field(default_factory=list)
-    not_run: list[str] = field(default_factory=list)  # which leave the run incomplete as it is
-    tests: set[str] = field(default_factory=set)  # the pytest items behind the first three
-
-    @property
-    def is_unexcused(self) -> bool:
-        return bool(self.cases or self.loops or self.vanished or self.not_run)
 
 
 class _Kind(NamedTuple):
@@ -36,7 +19,9 @@ class _Kind(NamedTuple):
     has_subcases: bool = False
 
 
-class _Case(NamedTuple):
+class Trial(NamedTuple):
+    """One trial of a case or a subcase."""
+
     id: str
     test: str
     kind: _Kind
@@ -45,11 +30,39 @@ class _Case(NamedTuple):
     variant: str | None
 
 
+@dataclass
+class Missing:
+    """The trials that lack a key. Most fields have their cases' ids, each once for every such trial."""
+
+    trials: list[Trial] = field(default_factory=list)  # that nothing excuses
+    loops: list[str] = field(default_factory=list)  # tests that left an unknown number of subcases undone
+    vanished: list[str] = field(default_factory=list)  # subcases that only the baseline has
+    by_mark: list[str] = field(default_factory=list)  # this and the next are excused
+    not_applicable: list[str] = field(default_factory=list)
+    not_run: list[str] = field(default_factory=list)  # which leave the run incomplete as it is
+    tests: set[str] = field(default_factory=set)  # the pytest items behind the first three
+    unknown_functions: set[str] = field(default_factory=set)  # behind the first two, that may never give the key
+
+    @property
+    def cases(self) -> list[str]:
+        return [trial.id for trial in self.trials]
+
+    @property
+    def is_unexcused(self) -> bool:
+        return bool(self.trials or self.loops or self.vanished or self.not_run)
+
+
+class _Search(NamedTuple):
+    unscored: list[tuple[Trial, bool]]  # with whether it is a loop that was left open
+    lost_subcases: dict[Trial, list[str]]
+    unknown_functions: set[str]
+
+
 class MissingScores:
     def __init__(self, run: RunData) -> None:
         self._table = run.table
         self._findings = run.findings
-        self._searched: dict[str, tuple[list[tuple[_Case, bool]], dict[_Case, list[str]]]] = {}
+        self._searched: dict[str, _Search] = {}
 
     def find(self, key: str, tag: str | None = None, in_baseline: Collection[str] = ()) -> Missing:
         """`in_baseline` has the ids that the baseline scored for this key, and is the same in each call."""
@@ -61,7 +74,7 @@ class MissingScores:
             return self._unknown_usage(set(rows), wanted)
         if key not in self._searched:
             self._searched[key] = self._search(key, set(rows), set(in_baseline))
-        unscored, lost = self._searched[key]
+        unscored, lost, unknown_functions = self._searched[key]
         for case, is_open_loop in unscored:
             # Nobody knows the tags of the rows that a loop never reached.
             if not wanted.has_variant(case.variant) or not (is_open_loop or wanted.has_tag(case.tags)):
@@ -73,16 +86,31 @@ class MissingScores:
             elif case.row is not None and table.outcomes[case.row] == "not run":
                 missing.not_run.append(case.id)
             else:
-                (missing.loops if is_open_loop else missing.cases).append(case.id)
+                if is_open_loop:
+                    missing.loops.append(case.id)
+                else:
+                    missing.trials.append(case)
                 missing.tests.add(case.test)
+                if case.kind.function in unknown_functions:
+                    missing.unknown_functions.add(case.kind.function)
         if lost := {case: subcases for case, subcases in lost.items() if wanted.has_variant(case.variant)}:
             self._add_vanished(missing, lost, set(in_baseline), set(rows))
         return missing
 
-    def _search(
-        self, key: str, scored: set[int], in_baseline: set[str]
-    ) -> tuple[list[tuple[_Case, bool]], dict[_Case, list[str]]]:
-        """Each case that lacks the score and whether it is a loop left open; and the subcases that are gone."""
+    def trial(self, row: int) -> Trial:
+        table = self._table
+        return Trial(table.ids[row], table.tests[row], self._kinds[row], table.tags[row], row, table.variant_of(row))
+
+    @cached_property
+    def keys_given(self) -> dict[str, list[str]]:
+        """By function, those that its cases have in this run."""
+        given = defaultdict(list)
+        for key in sorted(self._table.scores.keys() - USAGE_KEYS):
+            for function in {self._kinds[row].function for row in self._table.scores[key].rows}:
+                given[function].append(key)
+        return dict(given)
+
+    def _search(self, key: str, scored: set[int], in_baseline: set[str]) -> _Search:
         table, unscored = self._table, []
         giving = {case.kind for case in self._cases() if case.row in scored or case.id in in_baseline}
         lost = self._lost_subcases(in_baseline)
@@ -90,10 +118,13 @@ class MissingScores:
         deepest: dict[str, int] = {}
         for kind in giving:
             deepest[kind.function] = max(kind.depth, deepest.get(kind.function, 0))
-        # These may give the key though no case shows it.
-        declaring = {function for function, keys in self._findings.declared_keys.items() if key in keys}
-        for function in declaring | self._unproven_functions:
-            deepest.setdefault(function, int(function in self._loops))
+        unknown_functions = set()
+        for function in {kind.function for kind in set(self._kinds)} - deepest.keys():
+            gives = self._gives(function, key)
+            if gives is None:
+                unknown_functions.add(function)
+            if gives is not False:
+                deepest[function] = int(function in self._loops)
 
         for case in self._cases():
             kind, row, depth = case.kind, case.row, deepest.get(case.kind.function, -1)
@@ -103,19 +134,43 @@ class MissingScores:
             needs_one = not has_score and (kind in giving if kind.has_subcases else kind.depth <= depth)
             if is_open_loop or needs_one:
                 unscored.append((case, is_open_loop))
-        return unscored, lost
+        return _Search(unscored, lost, unknown_functions)
+
+    def _gives(self, function: str, key: str) -> bool | None:
+        """Whether a function gives a key that none of its cases has. None if nobody said, and nothing proves it."""
+        if function in self._findings.marked_keys and key not in USAGE_KEYS:
+            return key in self._findings.marked_keys[function]
+        if function not in self._proved_keys:
+            return None
+        return any(key.startswith(each) if each.endswith(":") else key == each for each in self._proved_keys[function])
+
+    @cached_property
+    def _proved_keys(self) -> dict[str, list[str]]:
+        """A run from before format 3 holds no proofs. There, as when it was judged, a case that ended well is one."""
+        named = self._findings.named_keys
+        if named is None:
+            return self._findings.proved_keys
+        proved = dict(self._findings.proved_keys)
+        for kind, outcome in set(zip(self._kinds, self._table.outcomes, strict=True)):
+            keys = named.get(kind.function, [])  # in which "" was a key that is no literal
+            has_scored = kind.function in self.keys_given
+            if (has_scored and outcome in ("passed", "failed", "xfailed")) or (outcome == "passed" and "" not in keys):
+                proved[kind.function] = keys
+        return proved
 
     def _unknown_usage(self, scored: set[int], wanted: Slice) -> Missing:
         """A test that ran has its usage on its own row or else on its subcases', unless that is unknown."""
         table, missing = self._table, Missing()
         known = {table.tests[row] for row in scored}
         for row, test in enumerate(table.tests):
-            if test in known or not (wanted.has_tag(table.tags[row]) and wanted.has_variant(table.variants.get(row))):
+            if test in known or not (wanted.has_tag(table.tags[row]) and wanted.has_variant(table.variant_of(row))):
                 continue
             if table.is_excused_by_mark(row) or (table.outcomes[row] == "skipped" and row in table.not_applicable):
                 missing.by_mark.append(table.ids[row])
+            elif table.outcomes[row] == "not run":
+                missing.not_run.append(table.ids[row])
             else:
-                (missing.not_run if table.outcomes[row] == "not run" else missing.cases).append(table.ids[row])
+                missing.trials.append(self.trial(row))
         return missing
 
     def unfinished_loops(self) -> list[int]:
@@ -128,38 +183,18 @@ class MissingScores:
     def _loops(self) -> set[str]:
         return {*self._findings.loops, *map(function_of, {self._table.tests[row] for row in self._table.parents})}
 
-    @cached_property
-    def _unproven_functions(self) -> set[str]:
-        """Those of which no case passed, or failed an assertion after scoring, so that their keys are unknown.
-
-        Likewise those whose source logs some score, if no case did.
-        """
-        table = self._table
-        scored = set[int]().union(*(column.rows for key, column in table.scores.items() if key not in USAGE_KEYS))
-        proven = {
-            kind.function
-            for row, (kind, outcome) in enumerate(zip(self._kinds, table.outcomes, strict=True))
-            if outcome == "passed" or (row in scored and (outcome == "failed" or table.is_excused_by_mark(row)))
-        }
-        silent = {function for function, keys in self._findings.declared_keys.items() if UNKNOWN_KEY in keys}
-        silent -= {self._kinds[row].function for row in (*scored, *table.not_applicable)} if silent else set()
-        return {kind.function for kind in set(self._kinds)} - proven | silent
-
-    def _lost_subcases(self, in_baseline: set[str]) -> dict[_Case, list[str]]:
+    def _lost_subcases(self, in_baseline: set[str]) -> dict[Trial, list[str]]:
         """The baseline's subcases that are gone, by the case here that they were of."""
         lost = defaultdict(list)
-        if gone := in_baseline.difference(self._table.ids, self._table.parents.values()):
+        if gone := in_baseline - self._table.all_ids():
             by_id = {case.id: case for case in self._cases()}
             for subcase in sorted(gone):
-                above = subcase
-                while above and above not in by_id:
-                    above = above.rpartition("::")[0]
-                if above:
-                    lost[by_id[above]].append(subcase)
+                if owner := owner_of(subcase, by_id):
+                    lost[by_id[owner]].append(subcase)
         return lost
 
     def _add_vanished(
-        self, missing: Missing, lost: dict[_Case, list[str]], in_baseline: set[str], scored: set[int]
+        self, missing: Missing, lost: dict[Trial, list[str]], in_baseline: set[str], scored: set[int]
     ) -> None:
         """Subcases that come and go, as the turns of a conversation do, aren't missing. Those that only go are."""
         table = self._table
@@ -175,26 +210,26 @@ class MissingScores:
                 missing.vanished += subcases
                 missing.tests.add(case.test)
 
-    def _cases(self) -> Iterator[_Case]:
+    def _cases(self) -> Iterator[Trial]:
         table = self._table
         rows = range(len(table.ids))
-        yield from map(_Case, table.ids, table.tests, self._kinds, table.tags, rows, map(table.variants.get, rows))
+        yield from map(Trial, table.ids, table.tests, self._kinds, table.tags, rows, map(table.variant_of, rows))
         yield from self._holders
 
     @cached_property
-    def _holders(self) -> list[_Case]:
+    def _holders(self) -> list[Trial]:
         table = self._table
         firsts = {(parent, table.trials[row]): row for row, parent in table.parents.items()}
         for own in zip(table.ids, table.trials, strict=True) if firsts else ():
             firsts.pop(own, None)
         return [
-            _Case(
+            Trial(
                 parent,
                 table.tests[row],
                 _Kind(self._kinds[row].function, 0, True),
                 table.tags[row],
                 None,
-                table.variants.get(row),
+                table.variant_of(row),
             )
             for (parent, _), row in firsts.items()
         ]

@@ -11,7 +11,7 @@ from typing import Any
 
 from potato_xdist import exact
 from potato_xdist.scoring import statistics
-from potato_xdist.scoring.confusion import Confusion, Metric
+from potato_xdist.scoring.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
 from potato_xdist.scoring.samples import Sample
 from potato_xdist.scoring.summary import Change
 from potato_xdist.text import counted
@@ -67,6 +67,9 @@ class Pairs:
     def _is_binary(self) -> bool:
         return exact.is_binary(self.before) and exact.is_binary(self.after)
 
+    def _p_value(self, gains: Sequence[float]) -> float:
+        return statistics.drop_p_value(gains)
+
     def gains(self, lower_is_better: bool) -> Sequence[float]:
         return array("d", map(neg, self.differences)) if lower_is_better else self.differences
 
@@ -93,7 +96,7 @@ class Pairs:
         change["before"], change["after"] = map(float, self.means)
         change["change"], change["interval"] = float(self.delta), self.interval
         gains = statistics.one_for_each_group(gains, 0.0, self.groups)
-        change["p_value"] = p_value = statistics.drop_p_value(gains)
+        change["p_value"] = p_value = self._p_value(gains)
         if p_value <= statistics.ALPHA:  # the drop was large enough to see
             return change
         is_binary = self._is_binary
@@ -105,38 +108,47 @@ class Pairs:
 
 
 class PredictionPairs(Pairs):
-    """A case's difference is its share in the change of a metric.
+    """A case's difference is its share in the change of a metric. Their mean is that change, so it has their sign."""
 
-    The shares come from the slopes halfway between the two runs. Swapping a case's predictions leaves those as they
-    are and flips its sign, so the test for scores holds here too.
-    """
-
-    metric: Metric
     _ceiling, _is_binary = 1.0, True
 
+    def __init__(
+        self, old: Sample, old_names: Iterable[str], new: Sample, new_names: Sequence[str], metric: Metric
+    ) -> None:
+        self._metric = metric
+        self._spelled = in_one_spelling({*old.confusion.cells, *new.confusion.cells})
+        super().__init__(old, old_names, new, new_names)
+
     def _values_of(self, sample: Sample) -> Sequence[Any]:
-        return [*map(sample.predictions.get, sample.ids)]
+        trials = map(sample.predictions.get, sample.ids)
+        return [cells and [*map(self._spelled.__getitem__, cells)] for cells in trials]
+
+    def _p_value(self, gains: Sequence[float]) -> float:
+        return statistics.lopsided_drop_p_value(gains)
+
+    @cached_property
+    def _confusions(self) -> tuple[Confusion, Confusion]:
+        return Confusion(self.before), Confusion(self.after)
 
     @cached_property
     def differences(self) -> Sequence[float]:
-        slopes, size = Confusion([*self.before, *self.after]).slopes(self.metric), 2 * len(self.ids)
+        worth = worth_of_each_cell(*self._confusions, self._metric) if self.ids else {}
         before, after = (
-            (math.fsum(map(slopes.__getitem__, trials)) / len(trials) for trials in side)
+            (math.fsum(map(worth.__getitem__, trials)) / len(trials) for trials in side)
             for side in (self.before, self.after)
         )
-        return array("d", (size * share for share in map(sub, after, before)))
+        return array("d", (len(self.ids) * share for share in map(sub, after, before)))
 
     @cached_property
     def means(self) -> tuple[Fraction, Fraction]:
-        return Confusion(self.before).value(self.metric), Confusion(self.after).value(self.metric)
+        before, after = self._confusions
+        return before.value(self._metric), after.value(self._metric)
 
 
 def pair(old: Sample, old_names: Iterable[str], new: Sample, new_names: Sequence[str], metric: Metric | None) -> Pairs:
-    if not metric:
-        return Pairs(old, old_names, new, new_names)
-    pairs = PredictionPairs(old, old_names, new, new_names)
-    pairs.metric = metric
-    return pairs
+    if metric:
+        return PredictionPairs(old, old_names, new, new_names, metric)
+    return Pairs(old, old_names, new, new_names)
 
 
 def _packed(values: list[Any]) -> Sequence[Any]:

@@ -52,23 +52,22 @@ class PassRate:
 
 
 def pass_rates(minimum: str, evidence: Evidence) -> Iterator[PassRate]:
-    """One for each variant."""
+    """One for each variant, and one for the tests without the parameter."""
     table = evidence.scores.table
     skips = (row for row in table.stopped if table.outcomes[row] in ("skipped", "xfailed"))
     misses = table.stopped.keys() - {
         row for row in skips if evidence.unscored == "ignore" or row in table.not_applicable
     }
+    misses -= evidence.losses.covered_rows
     # Or the many good turns of a conversation would outvote its failure.
     failed_tests = {table.tests[row] for row in misses if row not in table.parents}
     misses.update(row for row in table.parents if table.tests[row] in failed_tests and table.outcomes[row] == "passed")
     counting: dict[str | None, list[int]] = defaultdict(list)
     for row, outcome in enumerate(table.outcomes):
         if outcome == "passed" or row in misses:
-            counting[table.variants.get(row)].append(row)
+            counting[table.variant_of(row)].append(row)
         elif outcome == "not run":
-            counting.setdefault(table.variants.get(row), [])
-    shared = counting.pop(None, [])
-    variants: list[str | None] = [*filter(counting.__contains__, evidence.variants)]
+            counting.setdefault(table.variant_of(row), [])
+    variants = [*filter(counting.__contains__, (*evidence.variants, table.no_variant))]
     for variant in variants or [None]:
-        rows = counting[variant] + shared
-        yield PassRate(evidence, minimum, variant, rows, misses.intersection(rows))
+        yield PassRate(evidence, minimum, variant, counting[variant], misses.intersection(counting[variant]))

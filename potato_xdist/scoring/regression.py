@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.scoring.directions import question_about
 from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject
 from potato_xdist.scoring.summary import Change, Check
 from potato_xdist.text import apart
@@ -36,31 +37,32 @@ class _Rule:
 
 
 def check_regressions(directions: Sequence[Direction], evidence: Evidence) -> list[Judged]:
-    rules = [_Rule(each, evidence.subject(each.subject, not each.lower_is_better)) for each in directions]
-    for rule in rules:
+    rules = [_Rule(each, evidence.subject_of(each), why_not=question_about(each, evidence)) for each in directions]
+    testable = [rule for rule in rules if not rule.why_not]
+    for rule in testable:
         rule.tests = list(_tests(rule, evidence.pairings))
     tests = [test for rule in rules for test in rule.tests]
     for test, p_value in zip(tests, statistics.holm([_raw_p_value(test) for test in tests]), strict=True):
         test.p_value = p_value
-    for rule in rules:
+    for rule in testable:
         try:
             evidence.pairs(rule.subject, len(tests))
         except NoValueError as error:
             rule.why_not = error.args or ["There is no score to compare."]
-    return [_judge(rule, len(tests)) for rule in rules]
+    return [_judge(rule, len(tests), evidence) for rule in rules]
 
 
 def _tests(rule: _Rule, pairings: Sequence[Pairing]) -> Iterator[_Test]:
     for each in pairings:
         if (pairs := rule.subject.paired_with(each)).ids:
-            yield _Test(each, pairs.describe(*rule.direction))
+            yield _Test(each, pairs.describe(rule.direction.subject, rule.direction.lower_is_better))
 
 
 def _raw_p_value(test: _Test) -> float:
     return test.change["p_value"] or 0.0
 
 
-def _judge(rule: _Rule, tests: int) -> Judged:
+def _judge(rule: _Rule, tests: int, evidence: Evidence) -> Judged:
     p_value, shown, why = None, "n/a", list(rule.why_not)
     drop = None if why else next((test for test in rule.tests if test.p_value <= statistics.ALPHA), None)
     if not why:
@@ -75,13 +77,14 @@ def _judge(rule: _Rule, tests: int) -> Judged:
             f"went from {before} to {after}{since}: {change['regressed']} regressed, "
             f"{change['improved']} improved, p = {shown}{f' (adjusted for {tests} tests)' * (tests > 1)}"
         )
-        why = [f"If the drop is intended, {baseline.remedy}"]
+        why = [evidence.way_out("the drop is intended")]
     passed = not why and not rule.subject.objections
+    requirement = f"p > {statistics.ALPHA}"
     check = Check(
         name=rule.direction.name,
         key=rule.subject.key,
         is_mean=False,
-        requirement=f"p > {statistics.ALPHA}",
+        requirement=f"{requirement}, taking higher as better" if rule.direction.is_assumed else requirement,
         actual=p_value,
         shown=shown,
         passed=passed,

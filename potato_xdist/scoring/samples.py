@@ -9,7 +9,7 @@ from functools import cached_property
 from potato_xdist import exact
 from potato_xdist.classes import Prediction
 from potato_xdist.results import worst
-from potato_xdist.scoring.confusion import Confusion
+from potato_xdist.scoring.confusion import Confusion, in_one_spelling
 from potato_xdist.scoring.subjects import Named, resolve
 from potato_xdist.table import Column, Table
 
@@ -54,9 +54,9 @@ class Sample:
     def predictions(self) -> dict[str, list[Prediction]]:
         """Those of each case's trials."""
         table, grouped = self.scores.table, defaultdict(list)
-        cells = table.predictions.get(self.key, {})
+        cells, spelled = table.predictions.get(self.key, {}), self.scores.spelled_cells.get(self.key, {})
         for row in filter(cells.__contains__, self._column.rows):
-            grouped[table.ids[row]].append(cells[row])
+            grouped[table.ids[row]].append(spelled[cells[row]])
         return dict(grouped)
 
     @cached_property
@@ -65,16 +65,16 @@ class Sample:
 
     @cached_property
     def variants(self) -> set[str | None]:
-        return set(map(self.scores.table.variants.get, self._column.rows))
+        return set(map(self.scores.table.variant_of, self._column.rows))
 
     @cached_property
-    def by_variant(self) -> dict[str, "Sample"]:
+    def by_variant(self) -> dict[str | None, "Sample"]:
         table = self.scores.table
-        columns = {name: Column.empty() for name in table.variant_names}
+        columns = {name: Column.empty() for name in (*table.variant_names, table.no_variant)}
         for row, value in zip(*self._column, strict=True):
-            for rows, values in (columns[table.variants[row]],) if row in table.variants else columns.values():
-                rows.append(row)
-                values.append(value)
+            rows, values = columns[table.variant_of(row)]
+            rows.append(row)
+            values.append(value)
         return {name: Sample(self.scores, self.key, column) for name, column in columns.items()}
 
     def with_zeros(self, cases: Sequence[str]) -> "Sample":
@@ -126,6 +126,11 @@ class Scores:
                         columns[tag].values.append(value)
             self._slices[key] = {tag: Sample(self, key, column) for tag, column in columns.items()}
         return self._slices[key]
+
+    @cached_property
+    def spelled_cells(self) -> dict[str, dict[Prediction, Prediction]]:
+        """By key."""
+        return {key: in_one_spelling(set(cells.values())) for key, cells in self.table.predictions.items()}
 
     @cached_property
     def tags(self) -> set[str]:

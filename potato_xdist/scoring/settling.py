@@ -10,11 +10,13 @@ from itertools import takewhile
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
-from potato_xdist.results import function_of, is_named_like_a_measure
+from potato_xdist.ranges import Range
+from potato_xdist.results import function_of
 from potato_xdist.sampling import Sampling
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.betting import Claim
 from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.scoring.directions import question_about
 from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject
 from potato_xdist.scoring.pass_rates import PassRate
 from potato_xdist.scoring.variants import Rules
@@ -23,7 +25,7 @@ from potato_xdist.thresholds import Direction, Threshold
 
 RISK = 0.001  # that the verdict differs from the full run's
 
-# "as judged" lacks scores, which fails it as ever. "other" is of a kind that no sample settles.
+# "as judged" fails whatever the other cases score. "other" is of a kind that no sample settles.
 Standing = Literal["met", "missed", "open", "as judged", "other"]
 
 
@@ -50,7 +52,7 @@ class _Order:
         return [
             case
             for case in self._ids
-            if wanted.has_tag(table.tags[rows[case]]) and wanted.has_variant(table.variants.get(rows[case]))
+            if wanted.has_tag(table.tags[rows[case]]) and wanted.has_variant(table.variant_of(rows[case]))
         ]
 
     def claim(self, terms: Mapping[str, float], tag: str | None, low: float, high: float, known: float = 0.0) -> Claim:
@@ -71,7 +73,7 @@ def settle(rules: Rules, evidence: Evidence, sampling: Sampling) -> list[Standin
         *(_of_pass_rate(each, order) for each in rules.pass_rates),
     ]
     if order.has_loops or not order.has_begun:
-        return ["other" if order.has_loops else "open"] * len(checks)
+        return ["other" if order.has_loops or each.short_of_that == "other" else "open" for each in checks]
     # Any one claim can turn a run red, so they share the risk. To turn it green, the one that is false must pass.
     risk_of_each = RISK / max(1, sum(len(each.missed_by) for each in checks))
     return [_standing(each, risk_of_each) for each in checks]
@@ -89,11 +91,18 @@ def _standing(check: _Claims, risk: float) -> Standing:
     return check.short_of_that if missed == met == math.inf else "missed" if missed <= met else "met"
 
 
-def _is_from_0_to_1(key: str, evidence: Evidence) -> bool:
-    """Costs and times may well be, but nothing bounds them."""
-    runs = [evidence.scores, *(each.scores for each in evidence.pairings)]
-    values = [each for scores in runs if (each := scores.sample(key).trial_values)]
-    return not is_named_like_a_measure(key) and all(0 <= min(each) <= max(each) <= 1 for each in values)
+def _range_of(subject: Subject, evidence: Evidence) -> Range | None:
+    """That holds the key's scores, in the cases that are left and in the baselines. None if nothing bounds them."""
+    logged = evidence.scores.table.ranges.get(subject.key, set())
+    if None in logged or subject.metric:
+        return None
+    ends = [end for each in logged if each for end in each] or [0.0, 1.0]  # without a score, nothing is claimed
+    if subject.has_zeros:
+        ends.append(0.0)
+    for pairing in evidence.pairings:
+        if known := pairing.scores.sample(subject.key).trial_values:
+            ends += min(known), max(known)
+    return min(ends), max(ends)
 
 
 def _unless_it_lacks_scores(subject: Subject, missed_by: list[Claim], met_by: list[list[Claim]]) -> _Claims:
@@ -101,25 +110,24 @@ def _unless_it_lacks_scores(subject: Subject, missed_by: list[Claim], met_by: li
 
 
 def _of_threshold(threshold: Threshold, evidence: Evidence, order: _Order) -> _Claims:
-    subject = evidence.subject(threshold.subject, not threshold.is_upper)
-    if threshold.statistic not in ("mean", "delta") or subject.metric or not _is_from_0_to_1(subject.key, evidence):
+    subject = evidence.subject_of(threshold)
+    bounds = _range_of(subject, evidence)
+    if threshold.statistic not in ("mean", "delta") or not bounds or (threshold.is_relative and bounds[0] < 0):
         return _Claims([], [], "other")
-    limit, sample, tag = float(threshold.limit), subject.sample, subject.tag
-    if threshold.statistic == "mean" and (limit >= 1 if threshold.is_upper else limit <= 0):
-        return _Claims([], [], "other")  # only a score outside 0 to 1 could miss it, so its author expects some
-    if threshold.statistic == "mean" and sample.values:
+    (low, high), limit, sample, tag = bounds, float(threshold.limit), subject.sample, subject.tag
+    if threshold.statistic == "mean" and sample.values and subject.key in evidence.scores.table.scores:
         terms = {case: value - limit for case, value in zip(sample.ids, map(float, sample.values), strict=True)}
-        claims = [order.claim(terms, tag, -limit, 1 - limit)]
-        if evidence.pairing and 0 <= limit <= 1:
-            claims.append(_beside_the_baseline(terms, limit, subject, evidence.pairing, order))
+        claims = [order.claim(terms, tag, low - limit, high - limit)]
+        if evidence.pairing and low <= limit <= high:
+            claims.append(_beside_the_baseline(terms, limit, high - low, subject, evidence.pairing, order))
     elif threshold.statistic == "delta" and _has_enough_pairs(subject, evidence, order):
         pairs = evidence.pairs(subject)
         factor, offset = (1 + limit / 100, 0.0) if threshold.is_relative else (1.0, limit)
         changes = (
             float(now) - factor * float(then) - offset for then, now in zip(pairs.before, pairs.after, strict=True)
         )
-        bounds = min(0, -factor) - offset, 1 + max(0, -factor) - offset
-        claims = [order.claim(dict(zip(pairs.ids, changes, strict=True)), tag, *bounds)]
+        least, most = sorted((factor * low + offset, factor * high + offset))
+        claims = [order.claim(dict(zip(pairs.ids, changes, strict=True)), tag, low - most, high - least)]
     else:
         return _Claims([], [])
     claims = [claim.opposite for claim in claims] if threshold.is_upper else claims
@@ -127,13 +135,13 @@ def _of_threshold(threshold: Threshold, evidence: Evidence, order: _Order) -> _C
 
 
 def _beside_the_baseline(
-    terms: Mapping[str, float], limit: float, subject: Subject, pairing: Pairing, order: _Order
+    terms: Mapping[str, float], limit: float, width: float, subject: Subject, pairing: Pairing, order: _Order
 ) -> Claim:
     """The baseline's total is known, so only the changes from it are left to sample. Most are 0."""
     old = dict(zip(pairing.scored_ids(subject.key), map(float, pairing.scores.sample(subject.key).values), strict=True))
     expected = {case: old[case] - limit for case in order.of(subject.tag) if case in old}
     changes = {**terms, **{case: terms.get(case, 0.0) - term for case, term in expected.items()}}
-    return order.claim(changes, subject.tag, -1.0, 1.0, math.fsum(expected.values()))
+    return order.claim(changes, subject.tag, -width, width, math.fsum(expected.values()))
 
 
 def _has_enough_pairs(subject: Subject, evidence: Evidence, order: _Order, tests: int = 1) -> bool:
@@ -148,24 +156,27 @@ def _has_enough_pairs(subject: Subject, evidence: Evidence, order: _Order, tests
 
 
 def _of_direction(direction: Direction, evidence: Evidence, order: _Order, tests: int) -> _Claims:
-    subject = evidence.subject(direction.subject, not direction.lower_is_better)
-    if subject.metric or not _is_from_0_to_1(subject.key, evidence):
+    if question_about(direction, evidence):
+        return _Claims([], [], "as judged")
+    subject = evidence.subject_of(direction)
+    if not (bounds := _range_of(subject, evidence)):
         return _Claims([], [], "other")
     if not _has_enough_pairs(subject, evidence, order, tests):
         return _Claims([], [])
     cases = [*dict.fromkeys([*subject.sample.ids, *order.of(subject.tag)])]
-    margin = always_significant([*Counter(evidence.scores.groups_of(cases) or cases).values()], tests)
+    width = bounds[1] - bounds[0]
+    margin = width * always_significant([*Counter(evidence.scores.groups_of(cases) or cases).values()], tests)
     gains = []
     for pairs in map(subject.paired_with, evidence.pairings):
         terms = dict(zip(pairs.ids, pairs.gains(direction.lower_is_better), strict=True))
-        gains.append(order.claim(terms, subject.tag, -1.0, 1.0))
+        gains.append(order.claim(terms, subject.tag, -width, width))
     return _unless_it_lacks_scores(
         subject, [each._replace(known=each.known + margin) for each in gains], [[each] for each in gains]
     )
 
 
 def always_significant(group_sizes: list[int], tests: int) -> float:
-    """A total drop that the regression test finds, however it is spread over the cases."""
+    """In scores from 0 to 1, a total drop that the regression test finds, however it is spread over the cases."""
     level, squares = statistics.ALPHA / tests, sorted((size**2 for size in group_sizes), reverse=True)
     by_normal = 1.05 * NormalDist().inv_cdf(1 - level) * math.sqrt(sum(squares)) + 2 * max(group_sizes)
     by_hoeffding = math.sqrt(2 * sum(squares[: statistics.MAX_ENUMERATED]) * -math.log(level))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from potato_xdist.classes import MAX_CLASSES
 from potato_xdist.scoring.confusion import Metric
+from potato_xdist.scoring.directions import with_known_direction
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.keys import estimate
 from potato_xdist.scoring.pairs import pair
@@ -17,20 +18,25 @@ from potato_xdist.thresholds import Direction, Threshold
 
 
 def variants_of(named: Named, evidence: Evidence) -> dict[str, Named]:
-    """The subject in each variant that has such a score, or should have. None, if it picks its own variant."""
+    """The subject in each variant that has such a score, or should have. None, if it picks its own variant.
+
+    The tests without the parameter count as one more variant.
+    """
     scores = evidence.scores
     if not evidence.variants or scores.table.slice(named.tag).variant:
         return {}
     scoring, found = scores.sample(named.key, named.tag).variants, {}
-    for variant in evidence.variants:
+    for variant in filter(None, (*evidence.variants, scores.table.no_variant)):
         own = named.in_variant(variant)
         if variant in scoring or evidence.missing(own.key, own.tag).is_unexcused:
             found[variant] = own
     return found
 
 
-def _subjects(subject: str, evidence: Evidence) -> list[str]:
-    return [*map(str, variants_of(evidence.scores.resolve(subject), evidence).values())] or [subject]
+def _subjects(rule: Threshold | Direction, evidence: Evidence) -> list[str]:
+    if isinstance(rule, Threshold) and rule.statistic == "sum" and rule.is_upper:  # a bill is of the whole run
+        return [rule.subject]
+    return [*map(str, variants_of(evidence.scores.resolve(rule.subject), evidence).values())] or [rule.subject]
 
 
 class Rules(NamedTuple):
@@ -45,10 +51,9 @@ class Rules(NamedTuple):
     def of(cls, gate: Gate, evidence: Evidence) -> "Rules":
         rules = cls([], [], [*pass_rates(gate.min_pass_rate, evidence)] if gate.min_pass_rate else [], {})
         for rule in gate.rules:
-            named = evidence.scores.resolve(rule.subject)
-            if isinstance(rule, Direction) and not named.metric and evidence.logged_as_lower(named.key):
-                rule = rule._replace(lower_is_better=True)
-            for subject in _subjects(rule.subject, evidence):
+            if isinstance(rule, Direction):
+                rule = with_known_direction(rule, evidence)
+            for subject in _subjects(rule, evidence):
                 if isinstance(rule, Threshold):
                     before, _, after = rule.name.rpartition(rule.subject)
                     rules.thresholds.append(rule._replace(name=(name := before + subject + after), subject=subject))
@@ -69,17 +74,15 @@ def side_by_side(evidence: Evidence, lower_is_better: set[str]) -> Variants | No
         subjects = [Named(key)]
         if key in scores.table.predictions and len(scores.sample(key).confusion.classes) <= MAX_CLASSES:
             subjects.append(Named(key, None, Metric("f1")))
-        if (scoring := scores.sample(key).variants) - {None}:
+        if (scoring := scores.sample(key).variants) - {scores.table.no_variant}:
             for named in subjects:
                 cells = [*_cells(named, [each if each in scoring else None for each in evidence.variants], evidence)]
                 rows.append(VariantRow(key=str(named), lower_is_better=key in lower_is_better, scores=cells))
-            evidence.notes += _caveats(rows[-len(subjects)], None in scoring, evidence.variants)
+            evidence.notes += _caveats(rows[-len(subjects)], evidence.variants)
     return Variants(names=evidence.variants, rows=rows) if rows else None
 
 
-def _caveats(row: VariantRow, has_shared_cases: bool, variants: list[str]) -> Iterator[str]:
-    if has_shared_cases:
-        yield f"{row['key']}: each variant's figures include the tests that lack the parameter"
+def _caveats(row: VariantRow, variants: list[str]) -> Iterator[str]:
     first, *others = row["scores"]
     for name, score in zip(variants[1:], others, strict=True):
         if first and score and score["paired"] < 0.9 * max(first["scored"], score["scored"]):

@@ -77,7 +77,7 @@ def describe(candidates: Sequence[Candidate], run: RunData) -> list[WorstCase]:
         return []
     earlier: dict[str, Result] = {}
     for pairing in {each.pairing for each in chosen.values() if each.pairing}:
-        earlier |= pairing.results_for(case for case, each in chosen.items() if each.pairing is pairing)
+        earlier |= pairing.results_for({case for case, each in chosen.items() if each.pairing is pairing})
     return [_worst_case(each, results[case], earlier.get(case)) for case, each in chosen.items() if case in results]
 
 

@@ -9,6 +9,7 @@ from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.results import CaseKey
 from potato_xdist.sampling import Sampling
 from potato_xdist.settings import Gate
+from potato_xdist.table import UserSelection
 
 CONTROLLER = "job"  # the role of the file that describes a job; the other roles are its test processes
 START_MARK = "start"  # the role of the only file of a job that died before it could describe itself
@@ -110,11 +111,17 @@ class OtherTests(Entry, tag="others"):
     tests: list[str]
 
 
-class Functions(Entry, tag="functions"):
-    """What the source of the eval functions shows."""
+class Functions(Entry, tag="functions", omit_defaults=True):
+    """What is known of the eval functions before they run. `Findings` explains the fields."""
 
-    declared_keys: dict[str, list[str]]
-    loops: list[str]  # the functions that open subcases
+    loops: list[str]
+    marked_keys: dict[str, list[str]] = {}
+    proved_keys: dict[str, list[str]] = {}
+    named_keys: dict[str, list[str]] = field(default={}, name="declared_keys")  # of format 2
+
+
+class Chosen(Entry, tag="chosen"):
+    selection: UserSelection
 
 
 class WorkerDown(Entry, tag="down"):

@@ -18,7 +18,7 @@ from potato_xdist.errors import InputError, WriteError
 from potato_xdist.results import Json
 from potato_xdist.shards.entries import Entry, Head
 
-FORMAT = 2
+FORMAT = 3
 MAGIC = b'{"t":"head","potato_xdist_shard":'
 
 _ENDING = b',"crc":"%08x"}\n'

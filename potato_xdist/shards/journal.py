@@ -1,12 +1,14 @@
 """The lines that a test process writes as its tests run, and how they are read back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 
 import msgspec
 from msgspec import Raw, Struct
 
 from potato_xdist.classes import Prediction
+from potato_xdist.errors import WriteError
+from potato_xdist.ranges import Range
 from potato_xdist.results import LOGGED, CaseKey, Ending, Feedback, Result
 from potato_xdist.shards.files import ENDING_SIZE, Shard, ShardWriter, Sink
 from potato_xdist.usage import Call, scores_of
@@ -61,7 +63,7 @@ class Score(_Line, tag="score"):
     comment: str | None
     prediction: Prediction | None = None
     lower_is_better: bool | None = None
-    range: tuple[float, float] | None = None  # that the score is known to lie in
+    range: Range | None = None  # that the score is known to lie in
 
 
 class NotApplicable(_Line, tag="not_applicable"):
@@ -158,8 +160,10 @@ class CaseLog:
         result.lower_is_better = {
             key: each.lower_is_better for key, each in self.feedback.items() if each.lower_is_better is not None
         } or None
+        result.ranges = {key: each.range for key, each in self.feedback.items() if each.range} or None
         spans, reasons, above = self.spans, self.not_applicable, self.parent
-        result.parent = above.case.id if above else None
+        if above:
+            result.parent, result.parameters_digest = above.case.id, None
         while above:
             spans, reasons, above = spans.or_else(above.spans), {**above.not_applicable, **reasons}, above.parent
         if reasons:
@@ -168,10 +172,20 @@ class CaseLog:
 
 
 class Journal:
-    def __init__(self, sink: Sink) -> None:
-        self._append = sink.append
+    def __init__(self, sink: Sink, on_failure: Callable[[WriteError], None] = lambda error: None) -> None:
+        """`on_failure` hears of each write that fails, since a test may swallow the error."""
+        self._sink = sink
+        self._on_failure = on_failure
         self._numbers = count(1)
         self.file = sink if isinstance(sink, ShardWriter) else None  # a relayed shard can't be read back
+
+    def _append(self, line: bytes) -> int:
+        __tracebackhide__ = True
+        try:
+            return self._sink.append(line)
+        except WriteError as error:
+            self._on_failure(error)
+            raise
 
     def begin(self, case: CaseKey, overlaps: bool = False, is_watched: bool = False) -> CaseLog:
         self._append(_encode(line := Begin(next(self._numbers), case, overlaps, is_watched)))

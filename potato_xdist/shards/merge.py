@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from operator import eq
 
@@ -13,7 +14,17 @@ from potato_xdist.errors import InputError
 from potato_xdist.results import FAULTY, Ending, Result, function_of
 from potato_xdist.settings import Gate
 from potato_xdist.shards.consistency import check_conditions, check_parts
-from potato_xdist.shards.entries import CONTROLLER, START_MARK, Crash, Functions, OwnCases, OwnTests, Seal, WorkerDown
+from potato_xdist.shards.entries import (
+    CONTROLLER,
+    START_MARK,
+    Chosen,
+    Crash,
+    Functions,
+    OwnCases,
+    OwnTests,
+    Seal,
+    WorkerDown,
+)
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob
 from potato_xdist.shards.journal import End, Spans
@@ -139,9 +150,7 @@ class Run:
             for case in (case for entry in shard.read(OwnCases) for case in entry.cases):
                 if case.test in silent:
                     self._rows.add(End(0, Spans(), Result.of(case, Ending(silent[case.test]))))
-        for entry in shard.read(Functions):
-            findings.declared_keys |= entry.declared_keys
-            findings.loops[:] = sorted({*findings.loops, *entry.loops})
+        _read_collection(shard, findings)
         seen = set(outcomes.values())
         if seal.sampling and "not run" in seen and not seal.stopped:
             sampled = set(self.table.tests[first_row:]).difference(seal.sampling.whole)
@@ -191,6 +200,21 @@ class Run:
             raise InputError(
                 f"different tests share the case id {listing(sorted(shared))}. Give each case and subcase its own id."
             )
+
+
+def _read_collection(controller: Shard, findings: Findings) -> None:
+    """Add what one job learned as it collected the tests."""
+    if controller.format < 3:
+        findings.named_keys = findings.named_keys or {}
+    for functions in controller.read(Functions):
+        findings.marked_keys |= functions.marked_keys
+        findings.proved_keys |= functions.proved_keys
+        if findings.named_keys is not None:
+            findings.named_keys |= functions.named_keys
+        findings.loops = sorted({*findings.loops, *functions.loops})
+    for chosen in controller.read(Chosen):
+        deselected = sorted({*findings.selection.deselected, *chosen.selection.deselected})
+        findings.selection = replace(chosen.selection, deselected=deselected)
 
 
 def _labels(jobs: Sequence[StoredJob]) -> dict[str, str]:

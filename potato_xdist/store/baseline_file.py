@@ -1,67 +1,111 @@
 """The small file that `accept` writes: ids and scores, a sorted line for each case, so that its diff reads well."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
 
 import msgspec
 from msgspec import Struct
 
 from potato_xdist.classes import Prediction
-from potato_xdist.codec import digest
-from potato_xdist.results import CaseKey, Ending, Feedback, Json, Result, combine_trials
+from potato_xdist.errors import InputError
+from potato_xdist.portable import command_line, relative_path
+from potato_xdist.results import CaseKey, Ending, Feedback, Json, Result, combine_trials, without_trial
+from potato_xdist.scoring.confusion import hidden
+from potato_xdist.scoring.identity import digests_of
 from potato_xdist.scoring.missing import MissingScores
 from potato_xdist.table import RunData
+from potato_xdist.text import listing
 
-FORMAT = 1
+FORMAT = 2
 MARK = "potato_xdist_baseline"  # the field that holds the format's version
 
+_CONFLICT = re.compile(rb"^(<<<<<<<|>>>>>>>) ", re.MULTILINE)
 _Score = float | None  # None where the case should have had one
 
 
-class _Case(Struct, omit_defaults=True):
+class Line(Struct, omit_defaults=True):
+    """One case."""
+
     id: str
     scores: dict[str, _Score | list[_Score]]  # a list has one for each trial
     predictions: dict[str, list[Prediction]] = {}  # of the trials that have a score
-    file: str | None = None  # where the id doesn't tell it
+    inputs: str | None = None  # a digest, like the next
+    parameters: str | None = None
+    test: str | None = None  # where the id doesn't tell it
+    file: str | None = None  # what format 1 has in place of `test`
+
+    def trials(self, key: str) -> list[_Score]:
+        scores = self.scores.get(key, [])
+        return scores if isinstance(scores, list) else [scores]
 
 
-def encode(head: Json, run: RunData) -> Iterator[bytes]:
+def lines_of(run: RunData) -> Iterator[Line]:
     finder = MissingScores(run)
-    missing = {key: Counter(finder.find(key).cases) for key in sorted(run.table.scores)}
-    if logged := {key: min(ways) for key, ways in sorted(run.table.directions.items()) if len(ways) == 1}:
-        head = head | {"lower_is_better": logged}
-    yield msgspec.json.format(msgspec.json.encode({MARK: FORMAT, **head}), indent=2)[:-2] + b',\n  "cases": ['
+    missing = {}
+    for key in sorted(run.table.scores):
+        found = finder.find(key)
+        missing[key] = Counter(each.id for each in found.trials if each.kind.function not in found.unknown_functions)
     expected = {cell.expected for cells in run.table.predictions.values() for cell in cells.values()}
-    separator = b"\n    "
     for result in run.results():
-        case = _Case(result.id, {})
+        line = Line(result.id, {})
         for key, times in missing.items():
             scores: list[_Score] = [each.scores[key] for each in result.each_trial if key in each.scores]
             if scores := scores + [None] * times[result.id]:
-                case.scores[key] = scores if len(scores) > 1 else scores[0]
+                line.scores[key] = scores if len(scores) > 1 else scores[0]
         for trial in result.each_trial:
             for key, (predicted, wanted) in sorted((trial.predictions or {}).items()):
                 # A class that no case expects is the model's own text.
-                shown = predicted if predicted in expected else f"#{digest(predicted)[:10]}"
-                case.predictions.setdefault(key, []).append(Prediction(shown, wanted))
-        if not result.id.startswith((file := result.test.partition("::")[0]) + "::"):
-            case.file = file
-        if case.scores:
-            yield separator + msgspec.json.format(msgspec.json.encode(case), indent=0)
-            separator = b",\n    "
+                shown = predicted if predicted in expected else hidden(predicted)
+                line.predictions.setdefault(key, []).append(Prediction(shown, wanted))
+        line.inputs, line.parameters = digests_of(result)
+        if not result.id.startswith(test := without_trial(result.test)):
+            line.test = test
+        if line.scores:
+            yield line
+
+
+def lines_in(document: Json) -> list[Line]:
+    lines = msgspec.convert(document["cases"], list[Line])
+    if doubled := [case for case, times in Counter(line.id for line in lines).items() if times > 1]:
+        raise ValueError(f"it has several lines for {listing(doubled, 3)}: keep one of each")
+    return lines
+
+
+def encode(head: Json, lines: Iterable[Line]) -> Iterator[bytes]:
+    head = {MARK: FORMAT} | {name: value for name, value in head.items() if name not in (MARK, "cases")}
+    yield msgspec.json.format(msgspec.json.encode(head), indent=2)[:-2] + b',\n  "cases": ['
+    separator = b"\n    "
+    for line in lines:
+        yield separator + msgspec.json.format(msgspec.json.encode(line), indent=0)
+        separator = b",\n    "
     yield b"\n  ]\n}\n"
 
 
 def decode(document: Json) -> list[Result]:
-    cases = msgspec.convert(document["cases"], list[_Case])
-    keys = {key for case in cases for key in case.scores}
+    lines = lines_in(document)
+    keys = {key for line in lines for key in line.scores}
     directions = msgspec.convert(document.get("lower_is_better", {}), dict[str, bool])
-    return [_result(case, keys, directions) for case in cases]
+    return [_result(line, keys, directions) for line in lines]
 
 
-def _result(case: _Case, keys: set[str], directions: dict[str, bool]) -> Result:
-    by_key = {key: scores if isinstance(scores, list) else [scores] for key, scores in case.scores.items()}
-    test = f"{case.file}::{case.id}" if case.file else case.id
+def refuse_a_conflict(path: Path, file: IO[bytes]) -> None:
+    """Raise if this is a baseline file that git could not merge. Leaves `file` at its start."""
+    is_conflicted = MARK.encode() in (start := file.read(200)) and _CONFLICT.search(start + file.read())
+    file.seek(0)
+    if is_conflicted:
+        name = relative_path(path)
+        raise InputError(
+            f"{name} has a merge conflict. Where both sides added cases, keep the lines of both. Or take one side, as "
+            f"with {command_line(['git', 'checkout', '--theirs', name])}, then run the evals and accept --only-new."
+        )
+
+
+def _result(case: Line, keys: set[str], directions: dict[str, bool]) -> Result:
+    by_key = {key: case.trials(key) for key in case.scores}
+    test = case.test or (f"{case.file}::{case.id}" if case.file else case.id)
     trials, predictions = [], {key: iter(cells) for key, cells in case.predictions.items()}
     for trial in range(max([1, *map(len, by_key.values())])):
         scores = {key: each[trial] for key, each in by_key.items() if trial < len(each)}
@@ -72,6 +116,7 @@ def _result(case: _Case, keys: set[str], directions: dict[str, bool]) -> Result:
         scored = {key: next(predictions[key], None) for key in result.scores.keys() & predictions.keys()}
         result.predictions = {key: cell for key, cell in scored.items() if cell} or None
         result.lower_is_better = directions or None
+        result.inputs_digest, result.parameters_digest = case.inputs, case.parameters
         result.load({})
         trials.append(result)
     return combine_trials(trials)

@@ -6,12 +6,14 @@ from collections.abc import Collection
 
 from potato_xdist.errors import UsageError
 from potato_xdist.portable import command_line, relative_path
-from potato_xdist.results import without_row_digest
-from potato_xdist.scoring.comparison import Baseline, Pairing, no_shared_cases
+from potato_xdist.results import owner_of
+from potato_xdist.scoring.accounting import Standard
+from potato_xdist.scoring.comparison import Baseline, Pairing, Remedy, no_shared_cases
 from potato_xdist.scoring.summary import Summary
 from potato_xdist.settings import Settings, is_path
-from potato_xdist.store import acceptance, latest
+from potato_xdist.store import latest
 from potato_xdist.store.backends import open_store
+from potato_xdist.store.left_out import find_root, left_out
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.table import RunData
@@ -42,12 +44,10 @@ class Baselines:
 
     def require_any_of(self, cases: Collection[str]) -> None:
         """Refuse a baseline that is of another suite, before any model call is paid for."""
-        planned = set(map(without_row_digest, cases))
-        for record in self._newest_first:
-            for case in map(without_row_digest, record.table.ids):
-                # Subcases appear only as their test runs, so until then its id stands for them.
-                if case in planned or any(case[: cut.start()] in planned for cut in re.finditer("::", case)):
-                    return
+        planned = set(cases)
+        # Subcases appear only as their test runs, so until then its id stands for them.
+        if any(owner_of(case, planned) for record in self._newest_first for case in record.table.ids):
+            return
         name = self._name(self._newest_first[0])
         raise UsageError(f"{no_shared_cases(name)} If the suite has changed, {self._way_to_start()}")
 
@@ -58,13 +58,19 @@ class Baselines:
             notes.append(f"{self._newest_first[0].id} is newer, but {chosen.id} has more of this run's cases")
         if chosen.verdict is None and not chosen.is_baseline_file:
             notes.append(f"Potato wrote {chosen.id}, and doesn't record whether a run was complete or green")
-        remedy, anchor = self._way_to_accept(chosen), None
+        remedy, anchor = Remedy(self._way_to_accept(chosen), self._way_to_accept(chosen, only_new=True)), None
         if run.findings.sampling:
-            remedy = f"finish the run with --potato-resume and without --potato-early-stop, then {remedy}"
+            finish = "finish the run with --potato-resume and without --potato-early-stop, then "
+            remedy = Remedy(*(finish + each for each in remedy))
         history = self._newest_first[self._newest_first.index(chosen) :][::-1]
         if len(history) > 1 and self._settings.gate.no_regression:
             anchor = Baseline(history[0].id, latest.FirstScores(history, run.table.ids), remedy)
-        return Pairing(run, Baseline(self._name(chosen), chosen, remedy, notes, anchor, chosen.gate))
+        # Not the newest record: another branch may have written that, with cases of its own.
+        binding = self._accepted or coverage.fullest(history)
+        standard = Standard(self._name(binding), binding.table, left_out(run, binding.table, if_unseen=False))
+        if run.findings.selection.paths and run.table.ids and not find_root(run):
+            notes.append("the project isn't in this folder, so cases outside the run's paths count as gone")
+        return Pairing(run, Baseline(self._name(chosen), chosen, remedy, notes, anchor, chosen.gate, standard))
 
     def _named(self) -> Record:
         if is_path(self._reference) and not os.path.isfile(self._reference):
@@ -77,11 +83,8 @@ class Baselines:
         store, dataset, suite = self._store, self._settings.experiment, self._settings.suite
         if not dataset:
             raise UsageError("the baseline 'latest' is looked up by dataset: add --potato-experiment=DATASET.")
-        records = [each for each in reversed(store.records()) if (each.dataset, each.suite) == (dataset, suite)]
+        self._accepted, records = latest.history(store, dataset, suite)
         self._notes += [f"passed over: {error}" for error in store.damaged.values()][:1]
-        if accepted := acceptance.accepted(store, dataset, suite):
-            self._accepted = next(filter(accepted.is_same_run, records), accepted)  # a record has outputs too
-            records = [each for each in records if each.number > accepted.metadata.get("since", 0)]
         records = [each for each in records if set(jobs).isdisjoint(each.jobs)]
         found = [*latest.eligible(records, {each.name for each in self._settings.gate.rules})]
         if self._accepted:
@@ -98,23 +101,27 @@ class Baselines:
     def _name(self, record: Record) -> str:
         return self._reference if record.is_baseline_file and record is not self._accepted else record.id
 
-    def _way_to_accept(self, chosen: Record) -> str:
+    def _way_to_accept(self, chosen: Record, only_new: bool = False) -> str:
         if self._reference != "latest" and not chosen.is_baseline_file:
             return "choose a newer baseline."
         if not self._settings.dataset:
-            return self._way_to_start()
-        return f"accept this run: {self._accept_command(self._judged)}"
+            return self._way_to_start(chosen, only_new)
+        return f"accept this run: {self._accept_command(self._judged, only_new)}"
 
-    def _way_to_start(self) -> str:
+    def _way_to_start(self, replaced: Record | None = None, only_new: bool = False) -> str:
         settings = self._settings
-        options = ["--potato-no-gate", f"--potato-experiment={settings.experiment or 'evals'}"]
-        options += [f"--potato-suite={settings.suite}"] * (settings.suite != Settings.suite)
+        dataset, suite = (replaced.dataset, replaced.suite) if replaced else (settings.experiment, settings.suite)
+        options = ["--potato-no-gate", f"--potato-experiment={dataset or 'evals'}"]
+        if suite != Settings.suite:
+            options.append(f"--potato-suite={suite}")
         options += store_options(settings, "--potato-")
-        return f"run pytest with {command_line(options)}, then: {self._accept_command()}"
+        return f"run pytest with {command_line(options)}, then: {self._accept_command('latest', only_new)}"
 
-    def _accept_command(self, judged: str = "latest") -> str:
-        to = [f"--to={self._reference}"] if is_path(self._reference) else []
-        return command_line(["potato-xdist", "accept", judged, *to, *store_options(self._settings, "--")])
+    def _accept_command(self, judged: str, only_new: bool) -> str:
+        options = [f"--to={self._reference}"] if is_path(self._reference) else []
+        if only_new:
+            options.append("--only-new")
+        return command_line(["potato-xdist", "accept", judged, *options, *store_options(self._settings, "--")])
 
 
 def store_options(settings: Settings, prefix: str) -> list[str]:

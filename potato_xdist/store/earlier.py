@@ -10,7 +10,7 @@ from potato_xdist.results import without_trial
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence, NoValueError
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.settings import Settings
+from potato_xdist.settings import Gate, Settings
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store.backends import open_store
@@ -29,7 +29,7 @@ class EarlierRun:
         conditions, source = parse_where(settings.where)
         name, run = _named(source, settings) if source else _newest(settings, unrecorded)
         self._baseline = Baseline(name, run, gate=run.gate, picked_the_cases=True)
-        evidence = Evidence(run, "fail", None)
+        evidence = Evidence(run, Gate(), None)
         self.tests = sorted({without_trial(test) for each in conditions for test in _matching(each, evidence, name)})
         if not self.tests:
             raise UsageError(

@@ -3,10 +3,12 @@
 import heapq
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 
+from potato_xdist.codec import digest
 from potato_xdist.results import Result
-from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.samples import Scores
+from potato_xdist.store.backends import Store
 from potato_xdist.store.record import Record, reading
 from potato_xdist.table import Findings, RunData, Table
 
@@ -26,21 +28,38 @@ def eligible(records: Sequence[Record], checks: Collection[str]) -> Iterator[Rec
             yield record
 
 
+def history(store: Store, dataset: str, suite: str) -> tuple[Record | None, list[Record]]:
+    """The accepted baseline in the store, if any, and the records since then, oldest first."""
+    records = [each for each in reversed(store.records()) if (each.dataset, each.suite) == (dataset, suite)]
+    path = accepted_path(store, dataset, suite)
+    if not path.exists():
+        return None, records
+    accepted = Record.at(path)
+    since = [each for each in records if each.number > accepted.metadata.get("since", 0)]
+    if accepted.metadata.get("has_older_lines"):
+        return accepted, since
+    return next(filter(accepted.is_same_run, records), accepted), since  # a record has outputs too
+
+
+def accepted_path(store: Store, dataset: str, suite: str) -> Path:
+    # Each kind of storage numbers its records by itself.
+    return store.folder / "accepted" / f"{store.kind}-{digest([dataset, suite])}.json"
+
+
 class Coverage:
     """How many of a run's scores each record can be paired with. A record is read only if its head leaves hope."""
 
     def __init__(self, run: RunData, subjects: Collection[str]) -> None:
-        self._run = run
         self._scores = Scores(run.table)
         self._keys = {self._scores.resolve(each).key for each in subjects} or set(run.table.scores)
 
     def fullest(self, records: Sequence[Record]) -> Record:
-        """The newest of those that cover the most. `records` are newest first."""
-        best, *older = records
-        if not older:
+        """The first of those that cover the most."""
+        best, *others = records
+        if not others:
             return best
         covered, largest = self._of(best), self._at_most(best)
-        for record in older:
+        for record in others:
             size = self._at_most(record)
             if covered < min(size, self._wanted) and (size > largest or not self._is_enough(covered)):
                 largest = max(largest, size)
@@ -59,8 +78,8 @@ class Coverage:
         return sum(map(record.scored_at_most, self._keys))
 
     def _of(self, record: Record) -> int:
-        pairing = Pairing(self._run, Baseline(record.id, record))
-        return sum(len(set(pairing.scored_ids(key)).intersection(self._scores.sample(key).ids)) for key in self._keys)
+        old = Scores(record.table)
+        return sum(len(set(old.sample(key).ids).intersection(self._scores.sample(key).ids)) for key in self._keys)
 
 
 class FirstScores:

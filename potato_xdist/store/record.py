@@ -22,7 +22,7 @@ from potato_xdist.settings import Gate, Settings
 from potato_xdist.store import baseline_file, foreign
 from potato_xdist.table import Findings, Table
 
-FORMAT = 2
+FORMAT = 3
 OUR_ID = re.compile(r"ci-(\d{1,18})")
 _RESULTS = b'"results":[\n'
 _END = b"\n]}\n"
@@ -110,6 +110,7 @@ class Record:
     @classmethod
     def at(cls, path: Path) -> "Record":
         with reading(path), open(path, "rb") as file:
+            baseline_file.refuse_a_conflict(path, file)
             head = read_head(file)
             file.seek(max(0, file.seek(0, 2) - 64))
             if not file.read().rstrip(b"\0 \t\r\n").endswith(b"}"):
@@ -174,7 +175,10 @@ class Record:
     @cached_property
     def findings(self) -> Findings:
         with reading(self.location):
-            return msgspec.convert(self._contents[0].get("findings", {}), Findings)
+            stored = self._contents[0].get("findings", {})
+            if self.head.get("format", 0) < 3:
+                stored = stored | {"named_keys": stored.get("declared_keys", {})}
+            return msgspec.convert(stored, Findings)
 
     @cached_property
     def table(self) -> Table:
@@ -187,6 +191,19 @@ class Record:
             for each in self._stream(only) if loaded is None else map(copy, loaded):
                 if only is None or each.id in only:
                     yield foreign.from_format_1(each) if self.head.get("format") == 1 else each
+
+    def document(self) -> Json:
+        """All of it, as it was written."""
+        with reading(self.location), self._open() as file:
+            self._refuse_a_newer_format()
+            return _parse(file.read())
+
+    def _refuse_a_newer_format(self) -> None:
+        for field, newest in (("format", FORMAT), (baseline_file.MARK, baseline_file.FORMAT)):
+            if self.head.get(field, newest) > newest:
+                raise InputError(
+                    f"{self.location} has format {self.head[field]}, newer than {newest}. Upgrade potato-xdist."
+                )
 
     def _stream(self, only: Collection[str] | None) -> Iterator[Result]:
         starts = {_encode({"example_id": case})[:-1] for case in only or ()}
@@ -206,11 +223,7 @@ class Record:
     def _contents(self) -> tuple[Json, list[Result] | None]:
         """The details, and the results unless they can be streamed."""
         with reading(self.location), self._open() as file:
-            for field, newest in (("format", FORMAT), (baseline_file.MARK, baseline_file.FORMAT)):
-                if self.head.get(field, newest) > newest:
-                    raise InputError(
-                        f"{self.location} has format {self.head[field]}, newer than {newest}. Upgrade potato-xdist."
-                    )
+            self._refuse_a_newer_format()
             lines = [file.readline() for _ in range(3)]
             if lines[2] == _RESULTS:
                 return orjson.loads(b"{%s}" % lines[1].rstrip(b",\n"))["details"], None

@@ -17,7 +17,10 @@ class SideBySide:
             own = record.findings
             findings.gaps += (f"{name}: {gap}" for gap in (*own.collection_errors, *own.gaps))
             findings.gaps += [f"{name} stopped early, so it is only a sample"] * record.is_sample
-            findings.declared_keys |= own.declared_keys
+            findings.marked_keys |= own.marked_keys
+            findings.proved_keys |= own.proved_keys
+            if own.named_keys is not None:
+                findings.named_keys = (findings.named_keys or {}) | own.named_keys
             findings.loops = sorted({*findings.loops, *own.loops})
         self.table = Table.of(self.results())
 

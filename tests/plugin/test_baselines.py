@@ -28,40 +28,23 @@ def test_one_pair_is_no_evidence(project):
     project.suite(MANY).pytest(f"{RECORD} -k case[7]", GOOD=200).expect(0)
     done = project.pytest(GUARD, GOOD=200).expect(1, "Only 1 of 200 cases have a score")
     follow(project, done, "accept this run")
-    project.pytest(GUARD, GOOD=200).expect(0, "against ci-0002")
+    project.pytest(GUARD, GOOD=200).expect(0)
+    project.pytest(GUARD, GOOD=0).expect(1, "200 regressed")
 
 
-def test_a_suite_may_grow_and_shrink(project):
-    for size, baseline in ((10, ""), (18, "ci-0001"), (30, "ci-0002"), (8, "ci-0003"), (8, "ci-0004")):
+def test_latest_does_not_miss_the_cases_that_another_branch_added(project):
+    for size, baseline in ((10, ""), (18, "ci-0001"), (30, "ci-0002"), (10, "ci-0003"), (10, "ci-0004")):
         project.suite(TEN.replace("range(10)", f"range({size})"))
         project.pytest(GUARD if baseline else RECORD).expect(0, baseline and f"against {baseline}")
+    done = project.suite(TEN.replace("range(10)", "range(8)")).pytest(GUARD).expect(1, "2 cases that ci-0001 scored")
+    follow(project, done, "accept this run")
+    project.pytest(GUARD).expect(0)
 
 
 def test_cases_pair_though_their_inputs_changed(project):
     project.suite(TEN.replace('{"n": n}', "[n, n and time.time()]")).pytest(RECORD, GOOD=10).expect(0)
     project.pytest(GUARD, GOOD=1).expect(1, "9 regressed", "the inputs of 9 paired cases have changed")
     project.pytest(GUARD, GOOD=10).expect(0)
-
-
-@pytest.mark.parametrize("header", ["id", "number"])
-def test_rows_pair_though_their_tag_was_edited(project, header):
-    def rows(tag):
-        lines = (f"{n},What is {n} times two?,{tag if n < 8 else 'easy'}\n" for n in range(40))
-        project.write("rows.csv", f"{header},question,tag\n{''.join(lines)}")
-
-    project.suite("""
-    from potato_xdist import cases
-    @cases("rows.csv", tags="tag")
-    def test_case(potato_eval, case):
-        potato_eval.log_outputs(case["tag"])
-        potato_eval.log_feedback("correct", case["tag"] != "hard")
-    """)
-    rows("easy")
-    project.pytest(RECORD).expect(0)
-    rows("hard")
-    project.pytest(GUARD).expect(1, "8 regressed", "was: easy")
-    rows("fine")
-    project.pytest(GUARD).expect(0, "the inputs of 8 paired cases have changed")
 
 
 def test_small_drops_do_not_add_up_unseen(project):
@@ -132,7 +115,7 @@ def test_a_module_with_cases_in_the_baseline_may_not_skip_itself(project):
     project.pytest(RECORD).expect(0)
     project.command("accept latest --to=base.json").expect(0)
     gate = f"--potato-baseline=base.json {RULE}"
-    project.pytest(gate, SKIP="test_evals").expect(1, "test_evals.py has cases in base.json, but skipped itself")
+    project.pytest(gate, SKIP="test_evals").expect(1, "1 case that base.json scored, now gone: own")
     project.pytest(gate, SKIP="test_plain").expect(0)
 
 
@@ -153,16 +136,13 @@ def test_a_baseline_file_has_a_line_for_each_case_and_nothing_private(project):
     project.suite(TEN.replace("n < int", "n + potato_eval.trial < int")).pytest(f"{RECORD} --potato-repeat 3")
     project.command("accept latest --to=base.json --reason 'a cheaper model'").expect(0, "10 cases")
     text = (project.path / "base.json").read_text()
-    assert '    {"id": "test_suite.py::test_case[5]", "scores": {"correct": [1.0, 0.0, 0.0]}},\n' in text
+    assert '    {"id": "test_suite.py::test_case[5]", "scores": {"correct": [1.0, 0.0, 0.0]}, "inputs": "' in text
     assert ("answer" in text, json.loads(text)["metadata"]["reason"]) == (False, "a cheaper model")
     for saved in (text, "\ufeff" + text.replace("\n", "\r\n"), json.dumps(json.loads(text), sort_keys=True)):
         project.write("base.json", saved.encode())
         project.command(
             "compare base.json latest --threshold 'delta(correct)>=0' --threshold 'delta(correct)<=0'"
         ).expect(0)
-    project.write("base.json", text.replace("    {", "<<<<<<< HEAD\n    {", 1).encode())
-    project.command("compare base.json latest").expect(3, "base.json is damaged")
-    project.command("accept latest --to=base.json").expect(0)
 
 
 def test_accept_refuses_an_incomplete_run_and_overwrites_no_other_file(project):
@@ -174,8 +154,6 @@ def test_accept_refuses_an_incomplete_run_and_overwrites_no_other_file(project):
     assert (project.path / "pytest.ini").read_text() == "[pytest]\n"
     project.command("accept latest --to=base.json").expect(0)
     project.command("accept ci-0002 --to=base.json").expect(0, "10 cases)")
-    project.pytest(f"{RECORD} -k case[1]").expect(0)
-    project.command("accept latest --to=base.json").expect(0, "1 case, WHERE THE OLD BASELINE HAD 10")
 
 
 def test_a_record_from_another_store_can_be_accepted(project):

@@ -92,10 +92,10 @@ def test_case(potato_eval, model, n):
 
 
 @pytest.mark.parametrize(
-    "call", ["rows(potato_eval)", "[potato_eval.subcase(n).log_feedback('correct', 0) for n in range(999)]"]
+    "call", ["rows(potato_eval)", "[potato_eval.subcase(n).log_feedback('correct', False) for n in range(999)]"]
 )
 def test_a_loop_runs_whole_as_its_weight_is_unknown(project, call):
-    helper = "def rows(case):\n    for n in range(999): case.subcase(n).log_feedback('correct', 0)"
+    helper = "def rows(case):\n    for n in range(999): case.subcase(n).log_feedback('correct', False)"
     project.suite(f"{SUITE}{helper}\ndef test_loop(potato_eval): {call}")
     project.pytest(f"{gate(0.5)} {EARLY}").expect(1, "THRESHOLD FAILED", "on a sample")
 
@@ -104,20 +104,44 @@ def test_a_loop_that_the_source_does_not_show_is_not_taken_for_one_case(project)
     hidden = """
 class Runner:
     def run(self, case, score):
-        for n in range(600): case.subcase(n).log_feedback("correct", score)
+        for n in range(int(os.environ["ROWS"])): case.subcase(n).log_feedback("correct", score)
 @pytest.fixture
 def runner(): return Runner()
 @pytest.mark.parametrize("score", eval(os.environ["SCORES"]))
 def test_loop(potato_eval, runner, score): runner.run(potato_eval, score)
 """
-    project.suite(SUITE + hidden).pytest(f"{gate(0.5)} {EARLY}", SCORES=[0]).expect(1, "on a sample")
-    project.pytest(f"{gate(0.5)} {EARLY}", SCORES=[0, 1]).expect(0, "1500 passed")
+    project.suite(SUITE + hidden).pytest(f"{gate(0.5)} {EARLY}", SCORES=[False], ROWS=600).expect(1, "on a sample")
+    project.pytest(f"{gate(0.5)} {EARLY}", SCORES=[False, True] * 11, ROWS=30).expect(0, "960 passed")
 
 
 @pytest.mark.parametrize(("key", "limit"), [("latency", 0.8), ("steps_over", 1)])
 def test_a_measurement_that_is_mostly_under_1_is_not_taken_for_a_score(project, key, limit):
     project.suite(f"{SUITE}\n".replace('"steps", n % 7', f"{key!r}, 300 if n % 100 == 0 else 0.01"))
     project.pytest(f"{EARLY} --potato-threshold '{key}<={limit}'").expect(1, "300 passed")
+
+
+def test_a_count_that_is_mostly_0_or_1_settles_nothing_and_the_run_says_so_at_once(project):
+    project.suite(SUITE.replace('"steps", n % 7', '"count", 25 if n % 50 == 7 else int(n % 50 == 8)'))
+    done = project.pytest(f"{EARLY} --potato-threshold 'count<=0.3'").expect(1, "count = 0.520 > 0.3", "300 passed")
+    assert done.out.index("can't stop early with a pass") < done.out.index("%]")
+    assert "range=" in done.out
+
+
+@pytest.mark.parametrize(("check", "code"), [("stars>=2", 0), ("stars>=4.9", 1), ("delta(stars)>=-1", 0)])
+def test_a_key_with_a_range_is_settled(project, check, code):
+    project.suite(SUITE.replace('"steps", n % 7', '"stars", 3 + n % 3, range=(1, 5)')).pytest(RECORD).expect(0)
+    project.pytest(f"{RECORD} {EARLY} --potato-baseline=latest --potato-threshold '{check}'").expect(
+        code, "a sample of"
+    )
+
+
+@pytest.mark.parametrize(("is_safe", "code"), [(False, 1), (True, 0)])
+def test_a_small_function_runs_whole(project, is_safe, code):
+    small = (
+        f"@pytest.mark.parametrize('n', range(3))\ndef test_safety(potato_eval, n): note('safety'); assert {is_safe}"
+    )
+    project.suite(SUITE + small).pytest(f"{gate(0.5)} {EARLY}").expect(code, "on a sample")
+    assert project.calls().count("safety") == 3
 
 
 def test_missing_scores_and_failures_are_red_as_ever(project):

@@ -64,7 +64,7 @@ def test_an_agent_that_throws_on_its_hard_cases_does_not_score_full_marks(projec
 
 @pytest.mark.parametrize(("mark", "code"), [("xfail", 1), ("xfail(raises=TimeoutError)", 0)])
 def test_xfail_excuses_only_the_exception_that_it_names(project, mark, code):
-    project.suite(f"{TEN}@pytest.mark.{mark}\ndef test_hard(potato_eval): raise TimeoutError")
+    project.suite(f"{TEN}@pytest.mark.{mark}\ndef test_hard(potato_eval): raise TimeoutError(potato_eval)")
     project.pytest(GATE).expect(code, "1 xfailed")
 
 
@@ -138,6 +138,24 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_written(project, how):
     project.command("merge").expect(3, "can't write the shard")
     project.pytest(f"{GATE} --potato-shard 1/1 --potato-resume --potato-may-differ=SIZE", SIZE=1).expect(0, "kept")
     project.command("merge").expect(0, "10 of 10")
+
+
+@pytest.mark.parametrize("how", ["", "-n 2"])
+@pytest.mark.parametrize(("limit", "code"), [(1, 1), (10**9, 0)])
+def test_a_failed_write_leaves_the_run_incomplete_though_the_test_swallows_it(project, how, limit, code):
+    project.suite(f"""
+    from resource import RLIM_INFINITY, RLIMIT_FSIZE, setrlimit
+    @pytest.mark.parametrize("n", range(50))
+    def test_case(potato_eval, n):
+        if n == 23 and first_time(): setrlimit(RLIMIT_FSIZE, ({limit}, RLIM_INFINITY))
+        try: potato_eval.log_feedback("correct", n < 40)
+        except Exception: pass
+        setrlimit(RLIMIT_FSIZE, (RLIM_INFINITY, RLIM_INFINITY))
+    """)
+    options = f"{GATE} --potato-unscored=ignore"
+    done = project.pytest(f"{how} {options}")
+    assert (min(done.code, 1), "INCOMPLETE: can't write the shard" in done.out) == (code, bool(code)), done.out
+    project.pytest(f"{options} --potato-resume").expect(0, "50 of 50")
 
 
 def test_an_unwritable_store_fails_the_run_and_keeps_its_shards(project):

@@ -81,50 +81,6 @@ def test_a_mark_that_did_not_fire_excuses_no_later_skip(project):
     project.suite(most_cases("pytest.skip()").replace("def test_case", marked)).pytest(GATE).expect(1, "196 cases")
 
 
-@pytest.mark.parametrize(("ending", "code"), [("raise TimeoutError", 1), ("pass", 0)])
-def test_a_function_that_never_got_to_its_end_must_have_every_gated_key(project, ending, code):
-    project.suite(f"""
-    @pytest.mark.parametrize("n", range(90))
-    def test_easy(potato_eval, n): potato_eval.log_feedback("safe", 1)
-    @pytest.mark.parametrize("n", range(10))
-    def test_hard(potato_eval, n):
-        potato_eval.log_feedback("latency", 1)
-        {ending}
-    """)
-    project.pytest(f"--potato-threshold safe=1 {RATE}").expect(code, "90 of 100" if code else "90 of 90")
-
-
-@pytest.mark.parametrize(("key", "code"), [("correct", 1), ("style", 0)])
-def test_a_function_that_always_returns_early_must_have_the_keys_that_it_spells_out(project, key, code):
-    project.suite(f"""
-    def test_easy(potato_eval): potato_eval.log_feedback("correct", 1)
-    def test_hard(potato_eval):
-        try: answer = 1 / 0
-        except Exception: return
-        potato_eval.log_feedback("{key}", answer)
-    """)
-    project.pytest(GATE).expect(code)
-
-
-@pytest.mark.parametrize(
-    ("logging", "code"),
-    [("helper(potato_eval)", 1), ("scorer()", 1), ("potato_eval.evaluate(len)", 1), ("note_only(potato_eval)", 0)],
-)
-def test_nor_can_a_function_that_logs_in_another_way_return_early_every_time(project, logging, code):
-    project.suite(f"""
-    def score(handle): handle.log_feedback("correct", 1)
-    def helper(handle): score(handle)
-    def note_only(handle): handle.log_outputs("seen")
-    @pytest.fixture
-    def scorer(potato_eval): return lambda: score(potato_eval)
-    def test_easy(potato_eval): score(potato_eval)
-    def test_hard(potato_eval{", scorer" * ("scorer" in logging)}):
-        if HERE: return
-        {logging}
-    """)
-    project.pytest(GATE).expect(code)
-
-
 def test_a_skip_at_run_time_does_not_raise_the_pass_rate(project):
     project.suite(most_cases("pytest.skip()")).pytest(RATE).expect(1, "pass rate = 0.020", "skipif mark")
     project.pytest(f"{RATE} --potato-unscored ignore").expect(0)

@@ -67,4 +67,6 @@ def test_a_red_run_stays_red(project, seed):
         lesser = choose.choice(["", "-k single", "-k direct", "-k 'not loop'", "--potato-no-gate"])
         run(lesser, hidden=choose.choice([[], wrong]))
         done = run(gate, hidden=choose.choice([wrong, wrong, choose.sample(wrong, 6), []]))
-        assert done.code != 0, done.out
+        # Only pytest.exit ends a run before its verdict. A crash of ours must not pass for red.
+        verdict = "verdict: INCOMPLETE" if "Exit: done" in done.out else "verdict: FAILED"
+        done.expect(1, verdict)

@@ -60,23 +60,36 @@ def test_one_variant_cannot_hide_behind_the_others(project):
     project.pytest(guard).expect(0)
 
 
-def test_tests_without_the_parameter_count_for_each_and_a_skipped_variant_for_none(project):
+def test_each_variant_is_judged_on_its_own_cases_and_the_other_tests_by_themselves(project):
     project.suite("""
 @pytest.mark.parametrize("model", ["a", "b", pytest.param("c", marks=pytest.mark.skip)])
-def test_case(potato_eval, model): potato_eval.log_feedback("correct", 1)
-def test_shared(potato_eval):
-    potato_eval.log_feedback("correct", 0)
+@pytest.mark.parametrize("n", range(20))
+def test_case(potato_eval, model, n): potato_eval.log_feedback("correct", model == "a" or n < 4)
+@pytest.mark.parametrize("n", range(200))
+def test_shared(potato_eval, n):
+    potato_eval.log_feedback("correct", 1)
     potato_eval.log_feedback("safe", 1)
 """)
-    project.pytest(f"{RECORD} {BY} --potato-threshold correct=0.5 --potato-threshold safe=1").expect(0)
-    assert [row["key"] for row in project.record()["details"]["summary"]["variants"]["rows"]] == ["correct"]
-    assert "include the tests that lack" in project.record()["details"]["summary"]["notes"][0]
-    checks = project.record()["details"]["summary"]["checks"]
-    assert {each["name"]: each["actual"] for each in checks} == {
-        "correct[model=a]": 0.5,
-        "correct[model=b]": 0.5,
-        "safe": 1,
+    project.pytest(f"{RECORD} {BY} --potato-threshold correct=0.5 --potato-threshold safe=1").expect(1)
+    summary = project.record()["details"]["summary"]
+    assert [row["key"] for row in summary["variants"]["rows"]] == ["correct"]
+    assert {each["name"]: each["actual"] for each in summary["checks"]} == {
+        "correct[model=a]": 1,
+        "correct[model=b]": 0.2,
+        "correct[no model]": 1,
+        "safe[no model]": 1,
     }
+    project.command("show latest --threshold correct=0.2 --threshold 'correct[no model]=1'").expect(0)
+
+
+def test_an_upper_bound_on_a_sum_is_over_the_whole_run(project):
+    project.suite("""
+@pytest.mark.parametrize("model", "abc")
+def test_case(potato_eval, model): potato_eval.log_usage(model, 1, 1, cost=1.5)
+""")
+    project.pytest(f"{RECORD} {BY} --potato-threshold 'sum(usage.cost)<=2'").expect(1, "sum(usage.cost) = 4.500 > 2")
+    bounds = "--threshold 'sum(usage.cost)<=4.5' --threshold 'sum(usage.cost[model=a])<=2'"
+    project.command(f"show latest {bounds}").expect(0)
 
 
 @pytest.mark.parametrize(

@@ -94,10 +94,10 @@ def test_what_a_red_run_suggests_is_about_that_run(project):
 @pytest.mark.parametrize("n", range(9))
 def test_case(potato_eval, n):
     potato_eval.log_feedback("correct", "BAD" not in os.environ)
-    if "BAD" in os.environ and not n: raise KeyError
+    if "BAD" in os.environ and not n: assert False
 """)
     project.pytest("-k Tech_support").expect(0, "9 passed")
     project.pytest("--potato-baseline=latest --potato-no-regression=correct", BAD=1).expect(1, "accept ci-0002")
     project.command("show eval_store/experiments/ci-0002.json").expect(0, "accept eval_store/experiments/ci-0002.json")
-    project.command("compare ci-0001 ci-0002").expect(0, "KeyError", "correct went from 1 to 0")
+    project.command("compare ci-0001 ci-0002").expect(0, "AssertionError", "correct went from 1 to 0")
     project.pytest("--potato-where 'correct<1 and steps>3'").expect(4, "only be joined by `or`")

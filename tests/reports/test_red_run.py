@@ -133,7 +133,7 @@ def test_the_errored_case_is_among_the_worst_and_is_not_gone():
     assert view.reason(summary["culprits"][0]) == "errored with KeyError"
     [change] = summary["comparison"]["keys"]
     assert (change["gone"], change["unscored"]) == (1, 1)
-    assert sum("choose" in line or "intended" in line for lines in view.failures(summary) for line in lines) == 1
+    assert sum("First rerun" in line for lines in view.failures(summary) for line in lines) == 1
 
 
 def test_the_worst_tags_are_kept_with_their_change():

@@ -25,8 +25,8 @@ def test_cases_after_one_that_has_not_ended_do_not_count():
     order = sorted(range(200), key=lambda n: sampling.place(f"t.py::{n}", ""))
 
     def standing(slow):
-        run = Cases([case(n, {}, "not run") if n == slow else case(n, {"k": 1}) for n in order])
-        evidence = Evidence(run, "fail", None)
+        run = Cases([case(n, {}, "not run") if n == slow else case(n, {"k": True}) for n in order])
+        evidence = Evidence(run, Gate(), None)
         return settle(Rules.of(Gate(["k=0.5"]), evidence), evidence, sampling)
 
     assert (standing(order[2]), standing(order[100])) == (["open"], ["met"])

@@ -5,6 +5,7 @@ from potato_xdist.errors import UsageError
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.judge import judge
 from potato_xdist.settings import Gate
+from potato_xdist.table import Findings
 from potato_xdist.thresholds import parse_threshold
 
 
@@ -98,20 +99,23 @@ def test_trials_are_averaged_first():
 
 
 @pytest.mark.parametrize(
-    ("others", "must"),
+    ("others", "known", "must"),
     [
-        ([case("f[1]", {}, "errored")], True),
-        ([case("f[1]", {"j": 1}, "failed")], True),
-        ([case("g[0]", {}, "crashed")], True),
-        ([case("g[0]", {}, "errored"), case("g[1]", {"j": 1})], False),
-        ([case("f[1]", {})], True),
-        ([case("f[2]", {}, "skipped"), case("f[3]", {}, "xfailed")], False),
-        ([case("g[0]", {"j": 1}, "errored")], True),
-        ([case("g[0]", {"j": 1}, "failed"), case("g[1]", {}, "errored")], False),
+        ([case("f[1]", {}, "errored")], {}, True),
+        ([case("f[1]", {"j": 1}, "failed")], {}, True),
+        ([case("f[1]", {})], {"marked_keys": {"t.py::f": []}}, True),
+        ([case("f[2]", {}, "skipped"), case("f[3]", {}, "xfailed")], {}, False),
+        ([case("g[0]", {}, "crashed")], {}, True),
+        ([case("g[0]", {"j": 1})], {}, True),
+        ([case("g[0]", {}, "errored")], {"marked_keys": {"t.py::g": ["j"]}}, False),
+        ([case("g[0]", {}, "errored")], {"proved_keys": {"t.py::g": []}}, False),
+        ([case("g[0]", {"j": 1})], {"proved_keys": {"t.py::g": ["j", "k"]}}, True),
+        ([case("g[0]", {"j": 1})], {"marked_keys": {"t.py::g": ["j", "k"]}}, True),
     ],
 )
-def test_which_cases_must_have_a_score(others, must):
-    assert check([case("f[0]", {"k": 1}), *others], "k=1")["passed"] != must
+def test_which_cases_must_have_a_score(others, known, must):
+    run = Cases([case("f[0]", {"k": 1}), *others], Findings(**known))
+    assert judge(run, Gate(["k=1"]))["checks"][0]["passed"] != must
 
 
 def test_a_zero_never_helps():
@@ -136,7 +140,7 @@ def test_direction_decides_what_a_regression_is():
     low, high = Cases(scored(range(30))), Cases(scored([n * 1.1 for n in range(30)]))
     verdicts = [
         compare(*runs, no_regression=[rule])["verdict"]
-        for rule in ("k", "k:lower")
+        for rule in ("k:higher", "k:lower")
         for runs in ((low, high), (high, low))
     ]
     assert verdicts == ["passed", "failed", "failed", "passed"]

@@ -31,25 +31,41 @@ def test_old_shards_and_records_open_whole(project, folder):
         assert results["test_rows::0"].parent == "test_old.py::test_rows"
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """The code that wrote format 1."""
-    archive = subprocess.run(["git", "archive", "190e4b8", "potato_xdist"], cwd=REPOSITORY, capture_output=True)
+@pytest.fixture(scope="module", params=[("190e4b8", 1), ("38b9de1", 2)], ids=lambda each: f"format {each[1]}")
+def released(request, tmp_path_factory):
+    """The code that wrote an older format, and that format."""
+    commit, version = request.param
+    archive = subprocess.run(["git", "archive", commit, "potato_xdist"], cwd=REPOSITORY, capture_output=True)
     if archive.returncode:
         pytest.skip("needs the repository's history")
     folder = tmp_path_factory.mktemp("released")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
+    return folder, version
 
 
 @pytest.mark.parametrize("storage", ["file", "sqlite"])
-def test_what_the_first_release_wrote_merges_and_serves_as_a_baseline(project, released, storage):
-    env = {"POTATO_EVAL_STORAGE": storage, "POTATO_EVAL_EXPERIMENT": "d"}
-    project.suite(TEN).parts(2, GOOD=10, PYTHONPATH=released, **env)
-    project.command("merge", PYTHONPATH=released, **env).expect(0, "ci-0001")
-    project.command("show ci-0001 --json --report=r.html --report=r.csv", **env).expect(0, '"format": 1')
-    project.command("merge", **env).expect(0, "10 of 10", "ci-0001", "an earlier merge")
-    project.command("accept ci-0001 --to=base.json", **env).expect(0, "10 cases")
+def test_what_a_release_wrote_merges_and_serves_as_a_baseline(project, released, storage):
+    code, version = released
+    project.env = {"POTATO_EVAL_STORAGE": storage, "POTATO_EVAL_EXPERIMENT": "d"}
+    project.suite(f"{TEN}def test_tone(potato_eval): potato_eval.log_feedback('tone', 1)")
+    project.parts(2, "--potato-threshold=correct=1", GOOD=10, PYTHONPATH=code)
+    project.command("merge", PYTHONPATH=code).expect(0, "ci-0001")
+    project.command("show ci-0001 --json --report=r.html --report=r.csv").expect(0, f'"format": {version}')
+    project.command("show ci-0001 --threshold=correct=1").expect(0)
+    project.command("merge").expect(0, "10 of 10", "ci-0001", "an earlier merge")
+    project.command("accept ci-0001 --to=base.json").expect(0, "11 cases")
     for baseline in ("latest", "base.json"):
         gate = f"--potato-baseline={baseline} --potato-no-regression=correct"
-        project.pytest(gate, GOOD=2, **env).expect(1, "8 regressed, 0 improved")
+        project.pytest(gate, GOOD=2).expect(1, "8 regressed, 0 improved")
+
+
+def test_a_baseline_file_of_format_1_serves_and_takes_new_cases(project):
+    old = (Path(__file__).parent / "format-2/baseline.json").read_text()
+    gate = "--potato-experiment=d --potato-baseline=base.json --potato-no-regression=correct"
+    project.write("base.json", old.encode())
+    project.suite(TEN).pytest(gate, GOOD=2).expect(1, "8 regressed", "base.json has no digests for 10 cases")
+    project.suite(TEN.replace("range(10)", "range(11)")).pytest(gate, GOOD=11).expect(0)
+    project.command("accept latest --to=base.json --only-new").expect(0, "added 1 case")
+    assert set(old.splitlines()) - set((project.path / "base.json").read_text().splitlines()) == {
+        '  "potato_xdist_baseline": 1,'
+    }

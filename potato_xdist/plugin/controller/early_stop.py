@@ -1,7 +1,7 @@
 """For --potato-early-stop: gathers the results as they come, and says when the gate's verdict is settled."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 
 import pytest
@@ -17,6 +17,8 @@ from potato_xdist.settings import Gate
 from potato_xdist.store.baselines import Baselines
 from potato_xdist.table import Findings, Table
 from potato_xdist.text import listing
+
+_WHAT_SETTLES = "it takes a mean of one score a test, which is a bool or is logged with a range, as in range=(0, 1)"
 
 
 def obstacle(config: pytest.Config, gate: Gate, has_custom_scheduler: bool) -> str | None:
@@ -34,12 +36,15 @@ class EarlyStop:
     def __init__(self, plan: Plan, sampling: Sampling, gate: Gate, baselines: Baselines | None) -> None:
         self.sampling = sampling
         self.is_settled = False
+        self.announce: Callable[[str], None] = lambda message: None
+        self._has_announced = False
         self.why_not = "no check was far enough from its bound"
         self.table = Table()
         self.findings = Findings(
-            declared_keys=plan.functions.declared_keys,
+            marked_keys=plan.functions.marked_keys,
+            proved_keys=plan.functions.proved_keys,
             loops=plan.functions.loops,
-            skipped_modules=plan.skipped_modules,
+            selection=plan.chosen.selection,
             variants=list(plan.digests.variants),
         )
         self._results = {case.test: [Result.of(case, Ending("not run"))] for case in plan.cases}
@@ -75,13 +80,16 @@ class EarlyStop:
             if not self.table.scores:  # by which `latest` is chosen
                 return False
             self._baseline = self._baselines.pair(self).baseline
-        evidence = Evidence(self, self._gate.unscored, self._baseline and Pairing(self, self._baseline))
+        evidence = Evidence(self, self._gate, self._baseline and Pairing(self, self._baseline))
         rules = Rules.of(self._gate, evidence)
         standings = settle(rules, evidence, self.sampling)
         if other := [name for name, each in zip(rules.names, standings, strict=True) if each == "other"]:
-            self.why_not = f"a sample can't settle {listing(other)}: it takes a mean of one score from 0 to 1 a test"
+            self.why_not = f"a sample can't settle {listing(other)}: {_WHAT_SETTLES}"
+            if not self._has_announced:
+                self._has_announced = True
+                self.announce(f"this run can't stop early with a pass, as {self.why_not}")
         elif "as judged" in standings:
-            self.why_not = "some cases lack a score"
+            self.why_not = "a check fails whatever the other cases score"
         elif undecided := [name for name, each in zip(rules.names, standings, strict=True) if each == "open"]:
             self.why_not = f"it took every case to settle {listing(undecided)}"
         return "missed" in standings or set(standings) == {"met"}

@@ -45,7 +45,7 @@ def end_session(
             experiment = _finalize(job, job.seal(seal), settings)
         lines = terminal.render(experiment, "part {}/{}".format(*settings.shard) if settings.shard else "verdict")
         is_green = not is_red(experiment.summary["verdict"])
-        is_excused = seal.only_cases_failed and bool(settings.gate.min_pass_rate)
+        is_excused = seal.only_cases_failed  # the verdict has weighed those
         is_unrecorded = experiment.summary["verdict"] == "incomplete" or (
             settings.dataset and not experiment.head["id"]
         )

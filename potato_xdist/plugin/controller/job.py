@@ -105,6 +105,7 @@ class Job:
             self._file.write(OwnTests(plan.tests))
             self._file.write(OwnCases(plan.cases))
             self._file.write(plan.functions)
+            self._file.write(plan.chosen)
             self._file.write(OtherTests(plan.others))
         if self._write_log:
             config.add_cleanup(WriteLog(self._write_log).watch(config.rootpath, settings.store))

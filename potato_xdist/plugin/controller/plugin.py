@@ -150,8 +150,10 @@ class ControllerPlugin:
                 raise UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
         self._job = job = Job(self.config, self.settings, plan, self._launch.start_marks)
         job.earlier_run = self._earlier_run()
-        if plan.obstacles and (reporter := self.config.pluginmanager.get_plugin("terminalreporter")):
-            reporter.write_line(escape_lines_for_terminal("\n".join(["", *plan.obstacles])), yellow=True)
+        if plan.obstacles:
+            self._say("\n".join(plan.obstacles))
+        if job.early_stop:
+            job.early_stop.announce = lambda message: self._say(f"potato-xdist: {message}")
         is_wanted = (
             plan.is_limited or plan.sampling or self.settings.durations or self.config.getoption("dist", "no") == "load"
         )
@@ -160,6 +162,10 @@ class ControllerPlugin:
             job.add_notes(engine.notes_on_a_serial_run(self.config, self.settings, plan.hints.values()))
         elif plan.hints and is_wanted and not self._has_custom_scheduler:
             self._scheduler = Scheduler(self.config, job, self._channels, self._xdist_workers)
+
+    def _say(self, message: str) -> None:
+        if reporter := self.config.pluginmanager.get_plugin("terminalreporter"):
+            reporter.write_line(escape_lines_for_terminal(f"\n{message}"), yellow=True)
 
     def _watch(self, job: "Job") -> None:
         from potato_xdist.plugin.controller import live_line

@@ -1,6 +1,6 @@
 """In each process that collects tests: notices eval cases, and only then starts the rest of the plugin."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -29,6 +29,7 @@ class WorkerPlugin:
         self._channel = channel
         self._fork = fork
         self._skipped_modules: list[str] = []
+        self._deselected: list[pytest.Item] = []
         self._calls = self._watch_calls() if self.settings.calls else None
         if isinstance(channel, WorkerChannel) and self.settings.concurrency:
             from potato_xdist.plugin.worker import debugging
@@ -43,6 +44,9 @@ class WorkerPlugin:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:  # noted here, as xdist passes on only one of the modules that a shared helper skips
             self._skipped_modules.append(escape_surrogates(report.nodeid))
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._deselected += items
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -119,7 +123,7 @@ class WorkerPlugin:
             shuffle(selection, welcome.seed)
         hints, plan = SchedulingHints(selection), None
         if welcome.wants_plan:
-            plan = selection.plan()
+            plan = selection.plan(self._deselected)
             plan.skipped_modules = self._skipped_modules
             hints.add_to(plan)
         return hints, self._channel.ask(Selected(plan), Ticket)

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.messages import Append, Appended, Gap, Ticket
 from potato_xdist.plugin.secrets import note_secrets_of
 from potato_xdist.plugin.worker import outcomes, surrogates
+from potato_xdist.plugin.worker.parameters import ParameterDigests
 from potato_xdist.plugin.worker.selection import Selection
 from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
@@ -78,6 +80,8 @@ class Recorder:
         self._file: ShardWriter | None = None
         self._journal: Journal | None = None
         self._attempts: dict[pytest.Item, Attempt] = {}
+        self._parameters = ParameterDigests()
+        self._has_lost_a_write = False
         self._lock = threading.Lock()
         self._progress: _Progress | None = None
         self._is_worker = isinstance(channel, WorkerChannel)
@@ -96,15 +100,17 @@ class Recorder:
         """The open attempt at an eval case, begun if need be."""
         with self._lock:
             if item not in self._attempts:
-                overlaps = self.overlaps(item)
-                attempt = Attempt(self._open_journal(), self.selection.cases[item], overlaps, bool(self._calls))
+                row = self.selection.rows.get(item)
+                dataset = None if row is None else self.selection.arguments[item]["cases"].dataset(item.path)
+                digest = self._parameters.of(item, row, dataset.id_column if dataset else None)
+                case = self.selection.cases[item]._replace(parameters_digest=digest)
+                attempt = Attempt(self._open_journal(), case, self.overlaps(item), bool(self._calls))
                 self._attempts[item], attempt.prices = attempt, self._channel.settings.price
                 if self._calls:
                     self._calls.begin_case(item, attempt)
-                if item in self.selection.rows:
-                    dataset = self.selection.arguments[item]["cases"].dataset(item.path)
-                    attempt.row = GivenRow(self.selection.rows[item], dataset.inputs, dataset.reference)
-                    _hand_over(dataset, self.selection.rows[item], item, self._attempts[item].handle)
+                if dataset and row is not None:
+                    attempt.row = GivenRow(row, dataset.inputs, dataset.reference)
+                    _hand_over(dataset, row, item, attempt.handle)
             return self._attempts[item]
 
     def _add_shared_call(self, call: Call) -> None:
@@ -123,7 +129,6 @@ class Recorder:
             try:
                 handle = self.attempt(item).handle
             except WriteError as error:
-                self._stop(error)
                 pytest.fail(str(error), pytrace=False)
             if markers.uses_our_fixture(item):
                 # pytest skips a fixture whose value is there already, which saves about what recording costs.
@@ -144,8 +149,6 @@ class Recorder:
         if report.outcome != "passed":
             raised = call.excinfo.value if call.excinfo else None
             ending = self._outcomes.of_report(item, report, raised)
-            if isinstance(raised, WriteError):
-                self._stop(raised)
 
         if call.when == "call":
             # A subtest outside any subcase. If it was skipped, a loop has lost a row.
@@ -181,7 +184,9 @@ class Recorder:
         item, self._progress = progress.item, None
         if self._calls:
             self._calls.end_test(item)
-        try:
+        if self._has_lost_a_write and outcome not in FAULTY:  # whatever the test made of that error
+            outcome = "not run"
+        with suppress(WriteError):  # the run has been stopped for it
             if attempt := self._attempts.pop(item, None):
                 attempt.write_ending(progress.ending._replace(outcome=outcome), progress.seconds)
                 self.on_end(attempt.log)
@@ -189,19 +194,22 @@ class Recorder:
             elif item in self.selection.names and item not in self.selection.cases:
                 with self._lock:
                     self._open_journal().plain_test(self.selection.names[item], outcome)
-        except WriteError as error:
-            self._stop(error)
 
     def _open_journal(self) -> Journal:
         if not self._journal:
             if self._ticket.shard:
                 path, head = self._ticket.shard
-                self._file = ShardWriter(Path(path), head)
-            self._journal = Journal(self._file or _Relay(self._channel))
+                try:
+                    self._file = ShardWriter(Path(path), head)
+                except WriteError as error:
+                    self._stop(error)
+                    raise
+            self._journal = Journal(self._file or _Relay(self._channel), on_failure=self._stop)
         return self._journal
 
     def _stop(self, error: WriteError) -> None:
-        """More model calls would be paid for and lost."""
+        """Something is lost, so the run is incomplete. More model calls would be paid for, and lost too."""
+        self._has_lost_a_write = True
         self._session.shouldfail = self._session.shouldfail or str(error)
         self._channel.tell(Gap(escape_surrogates(str(error))))
 

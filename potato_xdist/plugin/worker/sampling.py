@@ -9,13 +9,13 @@ import pytest
 from potato_xdist.plugin.channel import Channel, LocalChannel
 from potato_xdist.plugin.messages import Ended, Progress
 from potato_xdist.plugin.threads.batches import wide_fixtures
-from potato_xdist.plugin.worker import source
 from potato_xdist.plugin.worker.selection import Selection, has_a_fixed_place, xdist_group
 from potato_xdist.results import CaseKey, Result, function_of
 from potato_xdist.sampling import Sampling
 from potato_xdist.shards.journal import CaseLog
 
 _FIRST_ROUND = 64  # tests
+_SMALL_FUNCTION = 20  # cases
 _GROWTH = 0.4  # each round's size, as a share of those before it
 
 
@@ -40,25 +40,32 @@ def shuffle(selection: Selection, seed: str) -> None:
 
 
 def _place(sampling: Sampling, case: CaseKey) -> tuple[str, str]:
-    return sampling.place(case.variant.input_id if case.variant else case.id, case.id)
+    return sampling.place(_input_of(case), case.id)
+
+
+def _input_of(case: CaseKey) -> str:
+    return case.variant.input_id if case.variant else case.id
 
 
 def _run_whole(selection: Selection, sampling: Sampling) -> set[str]:
-    """The ids of loops, whose weight is unknown, and of tests that must keep their place or their worker.
+    """The ids of the cases that can't be left to chance.
 
-    Where other code gets a function's handle, one of its cases shows whether it is a loop.
+    Those of loops, whose weight is unknown; of small functions, which a sample could miss; and of tests that must
+    keep their place or their worker. One case of each other function shows its keys, and whether it is a loop.
     """
-    whole, unknown = set(), defaultdict(list)
-    loops, is_plain = set(selection.functions.loops), dict[str, bool]()
+    whole: set[str] = set()
+    functions: dict[str, list[CaseKey]] = defaultdict(list)
     for item, case in selection.cases.items():
-        function = function_of(case.test)
-        if function not in is_plain:
-            is_plain[function] = source.keeps_its_handle(item)
-        if function in loops or has_a_fixed_place(item) or xdist_group(item):
+        functions[function_of(case.test)].append(case)
+        if has_a_fixed_place(item) or xdist_group(item):
             whole.add(case.id)
-        elif not is_plain[function]:
-            unknown[function].append(case.id)
-    return whole | {min(ids, key=lambda case: sampling.place(f"first {case}", case)) for ids in unknown.values()}
+    loops = set(selection.functions.loops)
+    for function, cases in functions.items():
+        if function in loops or len({*map(_input_of, cases)}) <= _SMALL_FUNCTION:
+            whole.update(case.id for case in cases)
+        else:
+            whole.add(min(sampling.place(f"first {case.id}", case.id) for case in cases)[1])
+    return whole
 
 
 class SamplingPlugin:

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 
 import pytest
@@ -14,13 +15,13 @@ from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.plugin.worker import source, variants
+from potato_xdist.plugin.worker import source, user_selection, variants
 from potato_xdist.portable import FolderInIds
 from potato_xdist.provenance.imports import own_code
 from potato_xdist.results import CaseKey, Json, function_of, without_trial
 from potato_xdist.sampling import Sampling
 from potato_xdist.settings import Settings
-from potato_xdist.shards.entries import Functions, PlanDigests
+from potato_xdist.shards.entries import Chosen, Functions, PlanDigests
 from potato_xdist.shards.partition import assign, fingerprint
 from potato_xdist.text import escape_surrogates, listing
 
@@ -96,7 +97,7 @@ class Selection:
         self.rows = {item: row for item, row in self.rows.items() if item in self.cases}
         return self.whole
 
-    def plan(self) -> Plan:
+    def plan(self, deselected: Sequence[pytest.Item]) -> Plan:
         tests = [self.names[item] for item in self.own]
         is_split = len(self.own) < len(self.whole)
         part = fingerprint(tests)
@@ -106,6 +107,7 @@ class Selection:
         timed = {self.names[item]: seconds for item, seconds in self.seconds.items()}
         one_of_each = {function_of(self.names[item]): item for item in self.rows}
         datasets = {name: self.arguments[item]["cases"].dataset(item.path) for name, item in one_of_each.items()}
+        left_out = sorted(set(self._ids_of(deselected))) if lists_others or not self.settings.shard else []
         imported, import_paths = own_code(self.config.rootpath)
         return Plan(
             code=sorted({*imported, *map(str, {item.path for item in self.whole})}),
@@ -114,6 +116,7 @@ class Selection:
             tests=tests,
             cases=[self.cases[item] for item in self.own if item in self.cases],
             functions=self.functions,
+            chosen=Chosen(user_selection.describe(self.config, left_out, self.settings.presplit)),
             sampling=self.sampling,
             others=sorted(set(self.names.values()).difference(tests)) if lists_others else [],
             aliases={item.nodeid: name for item, name in self.names.items() if name != item.nodeid},
@@ -132,8 +135,23 @@ class Selection:
     @cached_property
     def functions(self) -> Functions:
         items = {function_of(self.names[item]): item for item in self.own if item in self.cases}
-        keys = {function: found for function, item in items.items() if (found := source.declared_keys(item))}
-        return Functions(keys, [function for function, item in items.items() if source.opens_subcases(item)])
+        found = Functions(loops=[], marked_keys={}, proved_keys={})
+        for function, item in items.items():
+            if source.opens_subcases(item):
+                found.loops.append(function)
+            if (proved := source.proved_keys(item)) is not None:
+                found.proved_keys[function] = proved
+            if "keys" in self.arguments[item]:
+                found.marked_keys[function] = self.arguments[item]["keys"]
+        return found
+
+    def _ids_of(self, deselected: Sequence[pytest.Item]) -> Iterator[str]:
+        """Of the eval cases among these. One that a splitting plugin left to another part is still selected."""
+        for item in deselected:
+            marks = markers.marks_of(item)
+            if item not in self.names and (marks or markers.NAME in getattr(item, "fixturenames", ())):
+                with suppress(UsageError):  # a run that selects it will say what is wrong
+                    yield _case_id(item, self._name(item), markers.arguments(marks, item.nodeid))
 
     def apply(self, items: list[pytest.Item], kept: Collection[str]) -> None:
         """Leave only this part's tests, less those that a resumed run keeps."""
@@ -155,11 +173,8 @@ class Selection:
 
     def _identify(self, item: pytest.Item) -> CaseKey:
         name, arguments, values = self.names[item], self.arguments[item], markers.parameters(item)
-        case = arguments.get("id")
-        if case is None:
-            case = without_trial(name) if markers.TRIAL in values else name
-        elif _PYTEST_REPEAT_STEP in values:
-            case = f"{case}[{values[_PYTEST_REPEAT_STEP] + 1}]"
+        if "keys" in arguments and any("keys" in mark.kwargs for mark in markers.marks_of_parameters(item)):
+            raise UsageError(f"{name}: keys= is about a whole function. Move it from pytest.param to the function.")
         tags, group = arguments.get("tags", ()), arguments.get("group")
         if "cases" in arguments:
             if not isinstance(row := values.get("case"), Row):
@@ -167,7 +182,7 @@ class Selection:
             self.rows[item] = row
             tags = sorted({*tags, *row.tags}) if row.tags else tags
             group = row.group or group
-        return CaseKey(name, case, values.get(markers.TRIAL, 0), tags, group)
+        return CaseKey(name, _case_id(item, name, arguments), values.get(markers.TRIAL, 0), tags, group)
 
     def _refuse_collisions(self) -> None:
         if len(set(self.names.values())) < len(self.whole):
@@ -215,6 +230,13 @@ class Selection:
                 is_positional = _positional_id(argument).search(name) and not isinstance(value, Row)
                 if is_positional and (isinstance(value, tuple | list | dict) or dataclasses.is_dataclass(value)):
                     yield name, digest(plain(value))
+
+
+def _case_id(item: pytest.Item, name: str, arguments: Json) -> str:
+    values, given = markers.parameters(item), arguments.get("id")
+    if given is None:
+        return without_trial(name) if markers.TRIAL in values else name
+    return f"{given}[{values[_PYTEST_REPEAT_STEP] + 1}]" if _PYTEST_REPEAT_STEP in values else str(given)
 
 
 @cache

@@ -1,57 +1,104 @@
-"""What a test function's source says, where its run leaves no trace of it."""
+"""What a test function's own source proves, where its run leaves no trace of it."""
 
 import ast
 import inspect
 import linecache
-from collections.abc import Iterator
 from functools import cache
 from traceback import walk_tb
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType
 
 import pytest
 
 from potato_xdist.plugin import markers, pytest_compat
-from potato_xdist.provenance.imports import is_own
-from potato_xdist.table import UNKNOWN_KEY
+from potato_xdist.thresholds import USAGE_KEYS
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-_OURS_ALONE = frozenset({"log_feedback", "log_prediction"})
 # The methods that log a score, and the position of their `key`.
 _KEY_POSITIONS = {"log_feedback": 0, "log_prediction": 0, "evaluate": 1, "aevaluate": 1}
 
 
-def declared_keys(item: pytest.Item) -> list[str]:
-    """The keys that the function logs. If all of its cases return early, nothing else shows them."""
-    keys: set[str] = set()
-    for name, call in _method_calls(_definition(item)):
-        if (position := _KEY_POSITIONS.get(name)) is None:
-            continue
-        given = [*call.args[position : position + 1], *(each.value for each in call.keywords if each.arg == "key")]
-        if given and isinstance(given[0], ast.Constant) and isinstance(given[0].value, str):
-            keys.add(given[0].value)
-        elif name in _OURS_ALONE or markers.NAME in ast.unparse(call.func):  # other things have an `evaluate`
-            keys.add(UNKNOWN_KEY)
-    if isinstance(item, pytest.Function):
-        fixtures = [each.func for each in pytest_compat.fixture_definitions(item).values()]
-        helpers = [*_helpers(item.function, item.cls), *fixtures]
-        if _logs_scores(helpers, item.cls):
-            keys.add(UNKNOWN_KEY)
-    return sorted(keys)
+class _NoProof(Exception):
+    pass
+
+
+def proved_keys(item: pytest.Item) -> list[str] | None:
+    """All the keys that the function can give, or None if other code may log for it, or a key is no literal.
+
+    A key that ends in a colon stands for all that start with it, as an evaluator may give a list of scores.
+    """
+    function = _definition(item)
+    if not function or _others_can_get_the_handle(item, function):
+        return None
+    try:
+        return sorted({key for call in _calls_on_handles(function) for key in _keys_of(call)})
+    except _NoProof:
+        return None
+
+
+def _others_can_get_the_handle(item: pytest.Item, function: _Function) -> bool:
+    """Through a decorator, a fixture, `request`, or the `self` of a unittest class."""
+    assert isinstance(item, pytest.Function)
+    if hasattr(item.function, "__wrapped__") or function.args.kwarg or hasattr(item.cls, "setUp"):
+        return True
+    if "request" in pytest_compat.argument_names(item):
+        return True
+    if markers.NAME in item.fixturenames and not markers.uses_our_fixture(item):
+        return True
+    for fixture in pytest_compat.every_fixture_definition(item):
+        code = getattr(inspect.unwrap(fixture.func), "__code__", None)
+        if markers.NAME in fixture.argnames or (code and _names_our_fixture(code)):
+            return True
+    return False
+
+
+def _names_our_fixture(code: CodeType) -> bool:
+    """As `request.getfixturevalue` needs it."""
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return markers.NAME in code.co_consts or any(map(_names_our_fixture, inner))
+
+
+def _calls_on_handles(function: _Function) -> list[ast.Call]:
+    """The calls of methods of `potato_eval` and its subcases. Raises if any of those is used in another way."""
+    parents = {child: node for node in ast.walk(function) for child in ast.iter_child_nodes(node)}
+    reads = [node for node in parents if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)]
+    names = {markers.NAME}
+    handles: list[ast.expr] = [node for node in reads if node.id == markers.NAME]
+    calls = []
+    for handle in handles:  # which grows, as subcases are found
+        use = parents[handle]
+        match use, parents.get(use):
+            case (ast.Attribute(attr="trial" | "test_id") | ast.Expr(), _):
+                pass
+            case ast.Attribute(attr=method), ast.Call(func=called) as call if called is use:
+                calls.append(call)
+                if method == "subcase":
+                    handles.append(call)
+            case ast.Assign(targets=[ast.Name(id=name)]), _:
+                if name not in names:
+                    names.add(name)
+                    handles += (node for node in reads if node.id == name)
+            case _:
+                raise _NoProof
+    return calls
+
+
+def _keys_of(call: ast.Call) -> list[str]:
+    method = _method_of(call)
+    if method == "log_usage":
+        return list(USAGE_KEYS)
+    if method not in _KEY_POSITIONS:
+        return []
+    position = _KEY_POSITIONS[method]
+    given = [*call.args[position : position + 1], *(each.value for each in call.keywords if each.arg == "key")]
+    match given:
+        case [ast.Constant(value=str(key))]:
+            return [key, f"{key}:"] if method in ("evaluate", "aevaluate") else [key]
+    raise _NoProof
 
 
 def opens_subcases(item: pytest.Item) -> bool:
-    return _has_subcase_call(_definition(item))
-
-
-def keeps_its_handle(item: pytest.Item) -> bool:
-    """Whether only the function's own code can open a subcase: it hands `potato_eval` to nothing, nor does pytest."""
     function = _definition(item)
-    if not function or any(markers.NAME in each.argnames for each in pytest_compat.fixture_definitions(item).values()):
-        return False
-    nodes = list(ast.walk(function))
-    owners = {node.value for node in nodes if isinstance(node, ast.Attribute)}
-    uses = [node for node in nodes if markers.NAME in (getattr(node, "id", None), getattr(node, "attr", None))]
-    return bool(uses) and owners.issuperset(uses)
+    return bool(function and _has_subcase_call(function))
 
 
 def is_after_loop(error: BaseException, item: pytest.Item) -> bool:
@@ -70,45 +117,13 @@ def is_after_loop(error: BaseException, item: pytest.Item) -> bool:
     return False
 
 
-def _logs_scores(functions: list[object], owner: type | None) -> bool:
-    """Whether any of the project's functions among these does, or any that they call."""
-    seen: set[object] = set()
-    for function in functions:  # which grows
-        if type(function) is FunctionType and function not in seen and is_own(function.__code__.co_filename):
-            seen.add(function)
-            names = set(_names_in(function.__code__))
-            if names & _OURS_ALONE or (markers.NAME in function.__code__.co_varnames and names & {*_KEY_POSITIONS}):
-                return True
-            functions += _helpers(function, owner)
-    return False
+def _has_subcase_call(tree: ast.AST) -> bool:
+    return any(_method_of(node) == "subcase" for node in ast.walk(tree))
 
 
-def _helpers(function: object, owner: type | None) -> Iterator[object]:
-    """What the names in a function stand for: in its module, in its test's class, and in what those hold."""
-    if type(function) is not FunctionType or type(function := inspect.unwrap(function)) is not FunctionType:
-        return
-    names = set(_names_in(function.__code__))
-    found = [function.__globals__[name] for name in names if name in function.__globals__]
-    for holder in (*found, *(owner.__mro__ if owner else ())):
-        if issubclass(type(holder), ModuleType | type):
-            yield from (vars(holder)[name] for name in names if name in vars(holder))
-    yield from found
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
-
-
-def _has_subcase_call(tree: ast.AST | None) -> bool:
-    return any(name == "subcase" for name, _ in _method_calls(tree))
-
-
-def _method_calls(tree: ast.AST | None) -> Iterator[tuple[str, ast.Call]]:
-    for node in ast.walk(tree) if tree else ():
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            yield node.func.attr, node
+def _method_of(node: ast.AST) -> str | None:
+    """The method's name, if this is a call of one."""
+    return node.func.attr if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) else None
 
 
 def _code(item: pytest.Item) -> CodeType | None:

@@ -1,0 +1,117 @@
+"""`accept`, as a team uses it from day to day."""
+
+import difflib
+import json
+
+import pytest
+
+RECORD = "--potato-experiment=d"
+GATE = "--potato-baseline=base.json --potato-no-regression=correct"
+ACCEPT = "accept latest --to=base.json"
+SUITE = """
+@pytest.mark.parametrize("name", os.environ.get("NAMES", "b d f h j l n p r t").split())
+def test_case(potato_eval, name):
+    if name in os.environ.get("DOWN", "").split(): raise TimeoutError
+    if name in os.environ.get("SILENT", "").split(): return
+    potato_eval.log_feedback("correct", __name__ not in os.environ.get("BROKEN", ""))
+"""
+
+
+def changed_lines(before, after):
+    return [line for line in difflib.ndiff(before.splitlines(), after.splitlines()) if line[0] in "+-"]
+
+
+@pytest.mark.parametrize("to", ["--to=base.json", ""])
+@pytest.mark.parametrize("selection", ["test_a.py", "-k test_a"])
+def test_cases_that_the_run_left_out_keep_their_lines(project, to, selection):
+    gate = GATE if to else f"{RECORD} --potato-no-sync --potato-baseline=latest --potato-no-regression=correct"
+    project.suite(SUITE, "test_a.py").suite(SUITE, "test_b.py").pytest(RECORD).expect(0)
+    if to:
+        project.command(ACCEPT).expect(0, "20 cases")
+    project.pytest(f"{RECORD} {selection}", BROKEN="test_a").expect(0)
+    project.command(f"accept latest {to}").expect(0, "20 cases", "kept 10 cases that the run left out")
+    project.pytest(gate, BROKEN="test_a").expect(0)
+    project.pytest(gate, BROKEN="test_a test_b").expect(1, "10 regressed")
+
+
+def test_a_file_that_is_gone_loses_its_lines_unless_the_project_is_out_of_sight(project, tmp_path):
+    project.suite(SUITE, "test_a.py").suite(SUITE, "test_b.py").pytest(RECORD).expect(0)
+    project.command(ACCEPT).expect(0)
+    (project.path / "test_b.py").unlink()
+    project.pytest(f"{RECORD} test_a.py").expect(0)
+    from_outside = "accept latest --store=project/eval_store --to=project/base.json"
+    project.command(from_outside, cwd=tmp_path).expect(0, "kept 10 cases")
+    project.command(ACCEPT).expect(0, "removed 10 cases: correct 1.000")
+
+
+@pytest.mark.parametrize("trouble", ["DOWN", "SILENT"])
+def test_an_outage_is_not_accepted_and_the_advice_is_to_resume(project, trouble):
+    project.suite(SUITE).pytest(RECORD).expect(0)
+    project.command(ACCEPT).expect(0)
+    accepted = (project.path / "base.json").read_text()
+    done = project.pytest(f"{RECORD} {GATE} --potato-unscored=zero", **{trouble: "b d f h j"}).expect(1, "-resume")
+    assert "accept " not in done.out
+    project.command(ACCEPT).expect(3, "5 cases with an error or a missing score", "--allow-partial")
+    project.pytest(f"{RECORD} --potato-unscored=10%", **{trouble: "b d"})
+    project.command(ACCEPT).expect(3, "which --potato-unscored=10% doesn't cover")
+    assert (project.path / "base.json").read_text() == accepted
+    project.command(f"{ACCEPT} --allow-partial").expect(0)
+    project.pytest(f"{RECORD} --potato-unscored=10%", **{trouble: "b"}).expect(0)
+    project.command(ACCEPT).expect(0)
+
+
+@pytest.mark.parametrize("other", ["--potato-experiment=other", f"{RECORD} --potato-suite=nightly"])
+def test_a_run_of_another_experiment_or_suite_is_refused(project, other):
+    project.suite(SUITE).pytest(RECORD).expect(0)
+    project.command(ACCEPT).expect(0)
+    project.pytest(other).expect(0)
+    project.command(ACCEPT).expect(2, "Name a run of that one, such as ci-0001")
+    project.command("accept ci-0001 --to=base.json").expect(0)
+
+
+def test_only_new_touches_no_other_line(project):
+    project.suite(SUITE).pytest(RECORD).expect(0)
+    project.command(ACCEPT).expect(0)
+    before = (project.path / "base.json").read_text()
+    project.pytest(RECORD, NAMES="a d f h j l n p r t z", BROKEN="test_suite").expect(0)
+    project.command(f"{ACCEPT} --only-new").expect(0, "added 2 cases: correct 0.000", "removed 1 case: correct 1.000")
+    changes = changed_lines(before, (project.path / "base.json").read_text())
+    assert sorted(line[0] + json.loads(line[1:-1])["id"][-2] for line in changes) == ["+a", "+z", "-b"]
+    project.pytest(GATE, NAMES="a d f h j l n p r t z", BROKEN="test_suite").expect(1, "9 regressed")
+
+
+def test_two_branches_that_each_add_a_row_merge_and_a_conflict_is_named(project):
+    project.suite(SUITE).pytest(RECORD).expect(0)
+    project.command(ACCEPT).expect(0)
+    project.commit()
+    project.git("add base.json")
+    project.git("commit -qm baseline")
+    start, names = project.git("rev-parse HEAD"), "b d f h j l n p r t"
+    for branch in "cmy":
+        project.git(f"checkout -qb {branch} {start}")
+        project.pytest(RECORD, NAMES=f"{names} {branch}").expect(0)
+        project.command(f"{ACCEPT} --only-new").expect(0)
+        project.git("commit -qam row")
+    project.git("merge -q c m -m both")
+    project.pytest(GATE, NAMES=f"{names} c m y").expect(0, "13 of 13")
+
+    text = (project.path / "base.json").read_text()
+    project.write("base.json", text.replace("    {", "<<<<<<< HEAD\n=======\n>>>>>>> c\n    {", 1).encode())
+    project.pytest(GATE).expect(4, "base.json has a merge conflict")
+    project.command(ACCEPT).expect(3, "base.json has a merge conflict")
+
+
+def test_it_says_the_smallest_drop_and_repeats_make_that_smaller(project):
+    project.suite("""
+    import random
+    @pytest.mark.parametrize("n", range(100))
+    def test_case(potato_eval, n):
+        potato_eval.log_feedback("correct", random.Random(f"{n} {potato_eval.trial}").random() < 0.7)
+    """)
+    drops = []
+    for repeat in (1, 5):
+        project.pytest(f"{RECORD} --potato-repeat={repeat}").expect(0)
+        project.command(ACCEPT).expect(0, "the smallest drop that it can show is about: correct 0.1", "--potato-repeat")
+        drops.append(json.loads(project.command(f"{ACCEPT} --json").out)["smallest_drops"]["correct"])
+    # 2.49 standard errors of the change, where each trial's variance is 0.21.
+    assert drops == pytest.approx([2.49 * (0.21 * trials / 100) ** 0.5 for trials in (2, 1.2)], rel=0.1)
