@@ -45,6 +45,7 @@ def test_no_gate_shows_a_miss_and_its_record_is_no_baseline(project):
 
 
 @pytest.mark.parametrize("how", ["", "-n 2"])
+@pytest.mark.new_interpreter
 def test_an_idle_plugin_prints_writes_and_imports_nothing(project, how):
     check = "assert not {'orjson', 'msgspec', 'filelock', 'rapidfuzz', 'jinja2'} & set(sys.modules)"
     project.write("conftest.py", f"import sys\ndef pytest_unconfigure(): {check}")
@@ -54,6 +55,7 @@ def test_an_idle_plugin_prints_writes_and_imports_nothing(project, how):
 
 
 @pytest.mark.parametrize("how", ["", "-n 2", "--potato-concurrency=3"])
+@pytest.mark.new_interpreter
 def test_pytest_rewrites_the_suite_and_not_our_modules(project, how):
     source = """
     import sys
