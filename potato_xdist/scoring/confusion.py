@@ -9,7 +9,7 @@ from potato_xdist.classes import Prediction, same_classes
 from potato_xdist.codec import digest
 
 # Each is a class's right predictions, over this mix of how often it was predicted and how often expected.
-_MIXES: dict[str, tuple[int | Fraction, int | Fraction]] = {
+MIXES: dict[str, tuple[int | Fraction, int | Fraction]] = {
     "precision": (1, 0),
     "recall": (0, 1),
     "f1": (Fraction(1, 2), Fraction(1, 2)),
@@ -50,7 +50,7 @@ class Confusion:
         return self.cells.get(Prediction(name, name), Fraction(0))
 
     def size(self, kind: str, name: str) -> Fraction:
-        of_predicted, of_expected = _MIXES[kind]
+        of_predicted, of_expected = MIXES[kind]
         return of_predicted * self.predicted[name] + of_expected * self.expected[name]
 
     def _ratio(self, kind: str, name: str) -> Fraction:
@@ -66,7 +66,7 @@ def worth_of_each_cell(before: Confusion, after: Confusion, metric: Metric) -> d
     old, new = set(before.classes_of(metric)), set(after.classes_of(metric))
     per_class = (Fraction(1, len(old)) + Fraction(1, len(new))) / 2
     mean_sum = (before.value(metric) * len(old) + after.value(metric) * len(new)) / 2
-    of_predicted, of_expected = _MIXES[metric.kind]
+    of_predicted, of_expected = MIXES[metric.kind]
 
     def worth(cell: Prediction, name: str) -> Fraction:
         is_predicted, is_expected = cell.predicted == name, cell.expected == name

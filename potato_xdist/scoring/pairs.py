@@ -14,6 +14,7 @@ from potato_xdist.scoring import statistics
 from potato_xdist.scoring.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
 from potato_xdist.scoring.samples import Sample
 from potato_xdist.scoring.summary import Change
+from potato_xdist.scoring.swaps import swapped_p_value
 from potato_xdist.text import counted
 
 USEFUL_DROP = 0.05  # of 0/1 scores; of others, that share of the baseline's mean
@@ -124,7 +125,11 @@ class PredictionPairs(Pairs):
         return [cells and [*map(self._spelled.__getitem__, cells)] for cells in trials]
 
     def _p_value(self, gains: Sequence[float]) -> float:
-        return statistics.lopsided_drop_p_value(gains)
+        by_shares = super()._p_value(gains)
+        has_strays = any(not each.expected[name] for each in self._confusions for name in each.classes)
+        if by_shares > statistics.ALPHA or not has_strays or self._metric.only is not None or self.delta > 0:
+            return by_shares
+        return max(by_shares, swapped_p_value(self.groups or self.ids, self.before, self.after, self._metric.kind))
 
     @cached_property
     def _confusions(self) -> tuple[Confusion, Confusion]:

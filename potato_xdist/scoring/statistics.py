@@ -14,7 +14,6 @@ from potato_xdist.exact import Values, exact, is_binary
 ALPHA = 0.05
 Z = NormalDist().inv_cdf(0.975)
 MAX_ENUMERATED = 16  # changed pairs; 65,536 sign patterns
-_OUTWEIGHING = 10
 _TINY = 1e-300
 
 Groups = Sequence[str] | None  # each value's, where values aren't independent
@@ -153,7 +152,9 @@ def drop_p_value(differences: Sequence[float]) -> float:
         gains = len(changes) - drops
         return _incomplete_beta(drops, gains + 1, 0.5, 0.5) if drops else 1.0
     if len(changes) <= MAX_ENUMERATED:  # with so few, the t-test raises false alarms
-        flipped = _sums_of_subsets(changes)
+        flipped = [0.0]
+        for change in changes:
+            flipped += [each + change for each in flipped]
         tolerance = math.fsum(sizes) * 1e-12
         return sum(each >= -tolerance for each in flipped) / len(flipped)
     largest = max(sizes)
@@ -162,29 +163,6 @@ def drop_p_value(differences: Sequence[float]) -> float:
     # Averages of trials move in steps, and without half a step's allowance false alarms run over.
     step = min(sizes) / largest / len(scaled)
     return _t_tail(-(mean + step) / standard_error(scaled, mean), len(scaled) - 1)
-
-
-def lopsided_drop_p_value(differences: Sequence[float]) -> float:
-    """Like `drop_p_value`, where a few differences may outweigh all the others, as a rare class's do in F1.
-
-    The largest get each pattern of signs, and the sum of the others is taken as normal.
-    """
-    changes = sorted(filter(None, differences), key=lambda change: (-abs(change), change))
-    if len(changes) <= MAX_ENUMERATED:
-        return drop_p_value(differences)
-    largest, others = changes[:_OUTWEIGHING], changes[_OUTWEIGHING:]
-    of_others = NormalDist(0, math.hypot(*others))
-    observed = math.fsum(others) + abs(others[-1])  # with a step's allowance
-    patterns = _sums_of_subsets(largest)
-    by_patterns = math.fsum(of_others.cdf(observed + 2 * flipped) for flipped in patterns) / len(patterns)
-    return max(by_patterns, drop_p_value(differences))
-
-
-def _sums_of_subsets(values: Sequence[float]) -> list[float]:
-    sums = [0.0]
-    for value in values:
-        sums += [each + value for each in sums]
-    return sums
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

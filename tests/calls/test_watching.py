@@ -153,7 +153,9 @@ def test_a_run_in_which_no_call_was_seen_does_not_look_free(project, server):
 
 
 def test_usage_does_not_stand_in_for_a_missing_score(project, server):
-    project.suite(f"{judged(1)}def test_hard(potato_eval): assert not ask('hi')")
+    project.suite(
+        f"{judged(1)}def test_hard(potato_eval): assert not ask('hi'); potato_eval.log_feedback('correct', 1)"
+    )
     project.pytest(f"{WATCH} --potato-threshold correct=1 --potato-min-pass-rate 0").expect(1, "no score for 'correct'")
 
 

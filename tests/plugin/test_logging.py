@@ -87,6 +87,7 @@ def test_threads_tasks_teardowns_and_unittest_can_log(project):
 def test_a_handle_refuses_logs_that_it_could_not_keep(project):
     project.suite("""
     handles = []
+    @pytest.mark.potato_eval(keys=[])
     def test_first(potato_eval): handles.append(potato_eval)
     def test_stale():
         with pytest.raises(RuntimeError, match="has ended"): handles[0].log_feedback("k", 1)
