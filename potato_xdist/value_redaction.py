@@ -22,8 +22,9 @@ from potato_xdist.text import escape_surrogates
 _SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|SECRET|ACCESS|PRIVATE)[-_]?KEY)$", re.IGNORECASE)
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}")
 _FIELDS = ("api_key", "authorization")
+_HEADERS = ("api-key", "x-api-key", "x-goog-api-key")  # as HTTP spells the first
 _FIELD_IN_A_REPR = re.compile(rf"""\b((?:{"|".join(_FIELDS)})['"]?(?:=|: )b?(['"]))(?:\\.|(?!\2)[^\\])+""", re.I)
-_FIELDS_IN_JSON = [f'"{name}":'.encode() for name in _FIELDS]
+_FIELDS_IN_JSON = [f'{name}":'.encode() for name in (*_FIELDS, _HEADERS[0])]
 
 _SHORTEST_KEY = 20
 _KEY_CHARACTERS = f"{string.ascii_letters}{string.digits}_-".encode()
@@ -49,7 +50,7 @@ def redact_text(text: str) -> str:
 def redact_field(name: str, value: object) -> object:
     """The value of a field, unless its name says that it is a secret. An unset one still shows as such."""
     is_unset = value is None or (isinstance(value, str) and not value)
-    return MARK if name.lower() in _FIELDS and not is_unset else value
+    return MARK if name.lower() in (*_FIELDS, *_HEADERS) and not is_unset else value
 
 
 def redact_repr(text: str) -> str:

@@ -154,3 +154,10 @@ def test_a_key_that_changes_is_known_at_once(monkeypatch):
     assert KEY in own_keys()
     monkeypatch.setenv("SERVICE_KEY", KEY[::-1])
     assert KEY[::-1] in own_keys()
+
+
+@pytest.mark.parametrize("header", ["api-key", "X-Api-Key", "x-goog-api-key"])
+def test_a_logged_header_loses_its_key(header):
+    from potato_xdist.value_redaction import redact_json
+
+    assert redact_json(b'{"%s":"0123abcd"}' % header.encode()) == b'{"%s":"<redacted>"}' % header.encode()

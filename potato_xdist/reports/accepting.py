@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from potato_xdist.portable import command_line
-from potato_xdist.reports import terminal
+from potato_xdist.reports import terminal, view
 from potato_xdist.results import Json
 from potato_xdist.store.acceptance import Accepted
 from potato_xdist.store.baseline_file import Line
@@ -18,7 +18,8 @@ _KEYS = 5
 
 
 def render(record: Record, accepted: Accepted, is_in_store: bool) -> list[terminal.Line]:
-    title = f"accepted {record.id} (dataset {record.dataset}, suite {record.suite}, {counted(accepted.cases, 'case')})"
+    about = f"dataset {record.dataset}, {view.description(record.head)}, {counted(accepted.cases, 'case')}"
+    title = f"accepted {record.id} ({about})"
     lines = [*_changes(accepted), *_sensitivity(accepted)]
     if is_in_store:
         lines.append("`latest` now starts from it.")

@@ -53,17 +53,21 @@ class Pairing:
             if zeros:
                 old = old.with_zeros(MissingScores(self.baseline.run).find(key).cases)
             pairs = self._pairs[sample, zeros, metric] = pair(old, old.ids, sample, sample.ids, metric)
-            if pairs.gone:  # a slice pairs by this run's tags, as an older run may have had none
-                lost = set((old if tag is None else self.scores.sample(key, tag)).ids).difference(sample.ids)
-                lost.difference_update(self.baseline.standard.left_out if self.baseline.standard else ())
-                pairs.gone = len(lost.difference(self._run.table.ids)) if lost else 0
-                unscored = lost.difference(sample.scores.sample(key).ids, self._unrun) if lost else ()
-                pairs.unscored = len(unscored) - pairs.gone
+            if pairs.gone:
+                self._count_lost_cases(pairs, old, sample, tag)
         return self._pairs[sample, zeros, metric]
 
-    @cached_property
-    def _unrun(self) -> set[str]:
-        return self._run.table.unrun()
+    def _count_lost_cases(self, pairs: Pairs, old: Sample, new: Sample, tag: str | None) -> None:
+        """A slice goes by this run's tags. Nothing tells those of a case that is gone, so it counts in each."""
+        table, lost = self._run.table, set(old.ids).difference(new.ids)
+        left_out = self.baseline.standard.left_out if self.baseline.standard else ()
+        pairs.gone = len(lost.difference(table.ids, left_out))
+        wanted = table.slice(tag)
+        rows = (row for row, case in enumerate(table.ids) if case in lost and table.outcomes[row] != "not run")
+        in_slice = (
+            row for row in rows if wanted.has_tag(table.tags[row]) and wanted.has_variant(table.variant_of(row))
+        )
+        pairs.unscored = len({table.ids[row] for row in in_slice})
 
     @cached_property
     def inputs(self) -> InputChanges:

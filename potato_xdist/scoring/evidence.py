@@ -125,6 +125,9 @@ class Evidence:
             objections += unfinished_loops(missing.loops)
         if objections:
             objections += self._requests_for_keys(key, missing)
+        if objections and missing.changed_functions:
+            functions = listing(sorted(missing.changed_functions), _NAMED)
+            objections += [f"The baseline has {key!r} from {functions}.", self.way_out("you took it out on purpose")]
         if missing.vanished and self.pairing:
             objections += [
                 f"{counted(len(missing.vanished), 'subcase')} with a score in {self.pairing.baseline.name} did not "

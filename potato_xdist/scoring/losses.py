@@ -19,14 +19,15 @@ class Losses:
         self._table = table
         errored = [finder.trial(row) for row in table.stopped if table.outcomes[row] in ("errored", "crashed")]
         self.lost = set(errored)
-        self.unasked: set[Trial] = set()  # passed, and of a function that may never give the key
+        self.unasked: set[Trial] = set()  # passed, and of a function that may not be meant to give the key
         self._beyond_help = {finder.trial(row) for row in finder.unfinished_loops()} if errored else set()
         if errored:
             ended_well = (row for row, outcome in enumerate(table.outcomes) if outcome in ("passed", "failed"))
             self._give_up_on(errored, unless=ended_well)
         for key, lacking in missing:
+            without_the_key = lacking.unknown_functions | lacking.changed_functions
             for trial in lacking.trials:
-                is_unasked = trial.kind.function in lacking.unknown_functions and trial.row not in table.stopped
+                is_unasked = trial.kind.function in without_the_key and trial.row not in table.stopped
                 if not is_unasked:
                     self.unasked.discard(trial)
                 elif trial not in self.lost:

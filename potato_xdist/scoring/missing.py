@@ -1,6 +1,6 @@
 """Finds the cases that should have a score for a key, and don't. docs/gates.md states the rule."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,7 +41,9 @@ class Missing:
     not_applicable: list[str] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)  # which leave the run incomplete as it is
     tests: set[str] = field(default_factory=set)  # the pytest items behind the first three
-    unknown_functions: set[str] = field(default_factory=set)  # behind the first two, that may never give the key
+    # Of the functions behind the first two, those that may never give the key, and those that no longer do.
+    unknown_functions: set[str] = field(default_factory=set)
+    changed_functions: set[str] = field(default_factory=set)
 
     @property
     def cases(self) -> list[str]:
@@ -56,6 +58,7 @@ class _Search(NamedTuple):
     unscored: list[tuple[Trial, bool]]  # with whether it is a loop that was left open
     lost_subcases: dict[Trial, list[str]]
     unknown_functions: set[str]
+    changed_functions: set[str]
 
 
 class MissingScores:
@@ -74,7 +77,7 @@ class MissingScores:
             return self._unknown_usage(set(rows), wanted)
         if key not in self._searched:
             self._searched[key] = self._search(key, set(rows), set(in_baseline))
-        unscored, lost, unknown_functions = self._searched[key]
+        unscored, lost, unknown_functions, changed_functions = self._searched[key]
         for case, is_open_loop in unscored:
             # Nobody knows the tags of the rows that a loop never reached.
             if not wanted.has_variant(case.variant) or not (is_open_loop or wanted.has_tag(case.tags)):
@@ -91,8 +94,8 @@ class MissingScores:
                 else:
                     missing.trials.append(case)
                 missing.tests.add(case.test)
-                if case.kind.function in unknown_functions:
-                    missing.unknown_functions.add(case.kind.function)
+                missing.unknown_functions |= unknown_functions & {case.kind.function}
+                missing.changed_functions |= changed_functions & {case.kind.function}
         if lost := {case: subcases for case, subcases in lost.items() if wanted.has_variant(case.variant)}:
             self._add_vanished(missing, lost, set(in_baseline), set(rows))
         return missing
@@ -118,6 +121,8 @@ class MissingScores:
         deepest: dict[str, int] = {}
         for kind in giving:
             deepest[kind.function] = max(kind.depth, deepest.get(kind.function, 0))
+        only_in_baseline = deepest.keys() - {self._kinds[row].function for row in scored}
+        changed_functions = {function for function in only_in_baseline if self._gives(function, key) is False}
         unknown_functions = set()
         for function in {kind.function for kind in set(self._kinds)} - deepest.keys():
             gives = self._gives(function, key)
@@ -134,7 +139,7 @@ class MissingScores:
             needs_one = not has_score and (kind in giving if kind.has_subcases else kind.depth <= depth)
             if is_open_loop or needs_one:
                 unscored.append((case, is_open_loop))
-        return _Search(unscored, lost, unknown_functions)
+        return _Search(unscored, lost, unknown_functions, changed_functions)
 
     def _gives(self, function: str, key: str) -> bool | None:
         """Whether a function gives a key that none of its cases has. None if nobody said, and nothing proves it."""
@@ -196,17 +201,22 @@ class MissingScores:
     def _add_vanished(
         self, missing: Missing, lost: dict[Trial, list[str]], in_baseline: set[str], scored: set[int]
     ) -> None:
-        """Subcases that come and go, as the turns of a conversation do, aren't missing. Those that only go are."""
+        """Subcases that come and go, as the turns of a conversation do, aren't missing.
+
+        Those that only go are, and so are those of a test that has replaced some by fewer.
+        """
         table = self._table
         subcases_here = scored & table.parents.keys() if lost else ()
         known_tests = {table.tests[row] for row in subcases_here if table.ids[row] in in_baseline}
         known_tests.update(case.test for case in lost)
-        new = (row for row in subcases_here if table.ids[row] not in in_baseline)
+        new = [row for row in subcases_here if table.ids[row] not in in_baseline]
+        gains = Counter(parent for parent, _ in {(table.parents[row], table.ids[row]) for row in new})
         gaining = {self._kinds[row].function for row in new if table.tests[row] in known_tests}
         named = {*missing.loops, *missing.cases, *missing.by_mark, *missing.not_applicable}
         for case, subcases in lost.items():
             is_excused = case.row in table.not_applicable or case.id in named
-            if case.kind.has_subcases and case.kind.function not in gaining and not is_excused:
+            has_lost = case.kind.function not in gaining or 0 < gains[case.id] < len(subcases)
+            if case.kind.has_subcases and has_lost and not is_excused:
                 missing.vanished += subcases
                 missing.tests.add(case.test)
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from potato_xdist.errors import InputError, UsageError, WriteError
-from potato_xdist.results import Json, owner_of
+from potato_xdist.results import Json, function_of, owner_of
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.losses import Losses
 from potato_xdist.scoring.sensitivity import smallest_drops
 from potato_xdist.store import baseline_file, latest
 from potato_xdist.store.backends import Store
@@ -58,15 +59,20 @@ def accept(record: Record, store: Store, request: Request) -> Accepted:
     gate = replace(record.gate, unscored=request.unscored or record.gate.unscored)
     evidence = Evidence(record, gate, old and Pairing(record, Baseline("", old.run)))
     subjects = [rule.subject for rule in gate.rules] or sorted(record.table.scores.keys() - USAGE_KEYS)
+    losses = evidence.losses_of(subjects)
     if not request.allow_partial:
-        _refuse_missing_scores(record, evidence, subjects)
+        _refuse_missing_scores(record, evidence, subjects, losses)
 
     new = {line.id: line for line in baseline_file.lines_of(record)}
     before = {line.id: line for line in old.lines} if old else {}
     kept = left_out(record, old.run.table, if_unseen=True) if old else set()
     unfinished = {record.table.ids[row] for row in evidence.finder.unfinished_loops()}
     kept.update(case for case in before.keys() - new.keys() if owner_of(case, unfinished))
-    added = [line for case, line in new.items() if case not in before]
+    for case in {trial.id for trial in losses.covered} & before.keys():
+        if case not in new or not new[case].has_a_score:  # one unlucky trial must not cost a case its score
+            new[case] = before[case]
+    unscored = {case for case, line in before.items() if not line.has_a_score}
+    added = [line for case, line in new.items() if case not in before or (case in unscored and line.has_a_score)]
     removed = [line for case, line in before.items() if case not in new and case not in kept]
     if old and request.only_new:
         head, lines = dict(old.head), _with_changes(old.lines, added, removed)
@@ -125,10 +131,13 @@ def _in_store(store: Store, record: Record) -> _Old | None:
     return _Old(old, head, list(baseline_file.lines_of(old)))
 
 
-def _refuse_missing_scores(record: Record, evidence: Evidence, subjects: Collection[str]) -> None:
-    lacking = {trial.id for trial in evidence.losses_of(subjects).uncovered}
+def _refuse_missing_scores(record: Record, evidence: Evidence, subjects: Collection[str], losses: Losses) -> None:
+    lacking = {trial.id for trial in losses.uncovered}
+    lacking.update(record.table.ids[row] for row in evidence.finder.unfinished_loops())
     for subject in subjects:
-        lacking.update(evidence.missing(*evidence.scores.resolve(subject)[:2]).loops)
+        missing = evidence.missing(*evidence.scores.resolve(subject)[:2])
+        unasked = missing.unknown_functions | missing.changed_functions
+        lacking.update(case for case in missing.loops if function_of(case) not in unasked)
     if lacking:
         cases = f"{counted(len(lacking), 'case')} with an error or a missing score"
         if evidence.gate.allowed_loss is not None:
@@ -141,7 +150,7 @@ def _refuse_missing_scores(record: Record, evidence: Evidence, subjects: Collect
 
 def _with_changes(lines: Sequence[Line], added: list[Line], removed: list[Line]) -> list[Line]:
     """The last line stays last. It alone has no comma, so a line after it would change it."""
-    gone = {line.id for line in removed}
+    gone = {line.id for line in (*removed, *added)}
     staying = [line for line in lines if line.id not in gone]
     return [*heapq.merge(staying[:-1], added, key=lambda line: line.id), *staying[-1:]]
 

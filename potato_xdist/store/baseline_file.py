@@ -18,6 +18,7 @@ from potato_xdist.scoring.identity import digests_of
 from potato_xdist.scoring.missing import MissingScores
 from potato_xdist.table import RunData
 from potato_xdist.text import listing
+from potato_xdist.thresholds import USAGE_KEYS
 
 FORMAT = 2
 MARK = "potato_xdist_baseline"  # the field that holds the format's version
@@ -36,6 +37,10 @@ class Line(Struct, omit_defaults=True):
     parameters: str | None = None
     test: str | None = None  # where the id doesn't tell it
     file: str | None = None  # what format 1 has in place of `test`
+
+    @property
+    def has_a_score(self) -> bool:
+        return any(score is not None for key in self.scores.keys() - USAGE_KEYS for score in self.trials(key))
 
     def trials(self, key: str) -> list[_Score]:
         scores = self.scores.get(key, [])

@@ -114,6 +114,9 @@ def test_subcases_that_the_baseline_has_may_not_just_vanish(project):
         1, "1 subcase with a score in ci-0001", "potato-xdist accept"
     )
     project.suite(LOOP.format("n = 'renamed'")).pytest(gate).expect(0)
+    project.suite(LOOP.format("n = 'new'\n        elif n < 4: continue")).pytest(gate).expect(
+        1, "5 subcases with a score"
+    )
 
 
 def test_a_new_test_does_not_make_up_for_the_lost_subcases_of_others(project):

@@ -101,6 +101,36 @@ def test_two_branches_that_each_add_a_row_merge_and_a_conflict_is_named(project)
     project.command(ACCEPT).expect(3, "base.json has a merge conflict")
 
 
+def test_a_function_may_drop_its_key_on_purpose(project):
+    other = "@pytest.mark.potato_eval(keys=['{0}'])\ndef test_other(potato_eval): potato_eval.log_feedback('{0}', 1)"
+    project.suite(SUITE + other.format("correct")).pytest(RECORD).expect(0)
+    project.command(ACCEPT).expect(0)
+    project.suite(SUITE + other.format("tone")).pytest(f"{RECORD} {GATE}").expect(1, "on purpose, accept this run")
+    project.command(ACCEPT).expect(0)
+    project.pytest(GATE).expect(0)
+
+
+def test_a_flake_costs_no_case_its_score(project):
+    flaky, names = f"{RECORD} --potato-unscored=20%", "a b d f h j l n p r t"
+    project.suite(SUITE).pytest(RECORD).expect(0)
+    project.command(ACCEPT).expect(0)
+    project.pytest(flaky, NAMES=names, DOWN="a b").expect(0)
+    project.command(ACCEPT).expect(0)
+    assert (project.path / "base.json").read_text().count('"correct": null') == 1
+    project.pytest(flaky, NAMES=names).expect(0)
+    project.command(f"{ACCEPT} --only-new").expect(0, "added 1 case: correct 1.000", "11 cases")
+    assert '"correct": null' not in (project.path / "base.json").read_text()
+
+
+def test_a_slice_counts_its_own_unscored_cases(project):
+    project.suite(SUITE.replace("def test", "@pytest.mark.parametrize('model', 'xy')\ndef test"))
+    project.pytest(RECORD).expect(0)
+    project.command(ACCEPT).expect(0)
+    project.pytest(f"{RECORD} {GATE} --potato-by=model --potato-unscored=10%", DOWN="b").expect(0)
+    changes = project.record()["details"]["summary"]["comparison"]["keys"]
+    assert [(each["unscored"], each["gone"]) for each in changes] == [(2, 0), (1, 0), (1, 0)]
+
+
 def test_it_says_the_smallest_drop_and_repeats_make_that_smaller(project):
     project.suite("""
     import random
