@@ -26,6 +26,7 @@ BENCHMARKS = {
         overhead.collection,
         terminal.live_line,
         waiting.langchain,
+        waiting.bare_script,
         waiting.long_waits,
         waiting.sleeping,
         waiting.threads,

@@ -19,6 +19,13 @@ def test_case(potato_eval, model, n):
     potato_eval.log_outputs(answer := model.invoke(f"wait {WAITS[n]}").content)
     potato_eval.log_feedback("correct", answer == "ok")
 """
+BARE_SCRIPT = """import json, sys
+from concurrent.futures import ThreadPoolExecutor
+from langchain_openai import ChatOpenAI
+def ask(wait): return ChatOpenAI(model="gpt-4o-mini").invoke(f"wait {wait}").content
+with ThreadPoolExecutor(int(sys.argv[1])) as pool:
+    print(list(pool.map(ask, json.load(open("waits.json")))).count("ok"), "passed")
+"""
 WITH_TMP_PATH = """import json, time, pytest
 WAITS = json.load(open("waits.json"))
 @pytest.mark.parametrize("n", range(len(WAITS)))
@@ -111,6 +118,26 @@ def langchain(folder, seed):
     yield f"{ours:.2f} s; the best, -n {count}, {best:.1f} s: {against('faster by', best / ours, at_least=3)}"
     yield f"-n 32 {times[32]:.1f} s: {against('faster by', times[32] / ours, at_least=5)}"
     yield f"{memory[0]:.0f} MB and {memory[1]:.0f} MB: {against('ratio', memory[0] / memory[1], at_most=0.3)}"
+
+
+def bare_script(folder, seed):
+    """the same suite, against a script that makes its calls from a pool of threads; without timings, and with them"""
+    write_waits(folder, seed, 400, 104, 0.7)
+    (folder / "test_chain.py").write_text(LANGCHAIN)
+    (folder / "script.py").write_text(BARE_SCRIPT)
+    python = peer("langchain-openai", with_ours=True)
+    with model_server() as env:
+        run = partial(Timed, folder=folder, expect="400 passed", LANGSMITH_TRACING="false", **env)
+        for width, cold_target, timed_target in ((32, 1.10, 1), (128, None, None)):
+            suite = f"test_chain.py --potato-concurrency={width}"
+            script, cold, timed = side_by_side(
+                3,
+                partial(run, [python, "script.py", str(width)]),
+                partial(run, pytest(f"{suite} {COLD}", python)),
+                partial(run, pytest(f"{suite} --potato-experiment=d", python)),  # the first round leaves timings
+            )
+            yield f"{width} in flight: {cold:.2f} s and {script:.2f} s: {against('ratio', cold / script, cold_target)}"
+            yield f"{width} in flight, with timings: {timed:.2f} s: {against('ratio', timed / script, timed_target)}"
 
 
 def long_waits(folder, seed):

@@ -59,7 +59,7 @@ class _Message(Struct, tag=True):
 class Collected(_Message):
     """A process has collected the tests. The reply is `Welcome`."""
 
-    doubt: str | None = None  # why this forked worker may differ from an ordinary one
+    differing_variables: list[str]  # by which this forked worker may differ from an ordinary one
 
 
 class Welcome(_Message):

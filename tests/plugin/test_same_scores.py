@@ -18,14 +18,14 @@ def needs(*modules):
     return pytest.mark.skipif(bool(missing), reason=f"needs {missing}")
 
 
-def run_both_ways(project, source, options, *texts, code=0, width=3, forks=True, **env):
+def run_both_ways(project, source, options, *texts, code=0, width=3, **env):
     """Concurrently first, while there are no timings that would part the cases that wait for each other."""
     project.suite(THREE + textwrap.dedent(source))
     calls = []
     for how, meet in ((f"--potato-concurrency={width}", width), ("", 1)):
         run = project.start(f"--potato-experiment=d {options.format(meet=meet)} {how}", MEET=meet, **env)
         done = finish_all(run).expect(code, *texts)
-        assert not forks or "were not forked" not in done.out, done.out
+        assert "were not forked" not in done.out, done.out
         assert "ResourceWarning" not in done.out, done.out
         calls.append(sorted(project.calls()))
         (project.path / "calls.log").unlink(missing_ok=True)
@@ -158,6 +158,7 @@ def test_event_loops(project):
     assert project.record()["aggregate_scores"] == {"correct": 1}
 
 
+@pytest.mark.slow
 @needs("math_verify")
 def test_a_grader_that_times_itself_with_a_signal(project):
     source = """
@@ -208,6 +209,7 @@ def test_coverage_finds_the_same_lines(project):
         assert covered["executed_lines"] == [1, 2, 3, 4, 5, 6, 7]
 
 
+@pytest.mark.slow
 @needs("pytest_django", "django")
 def test_each_django_case_has_the_database_to_itself(project):
     settings = """
@@ -226,8 +228,7 @@ def test_each_django_case_has_the_database_to_itself(project):
         meet()
         potato_eval.log_feedback("correct", [each.name for each in Group.objects.all()] == [str(settings.ROW)])
     """
-    # Django's models can't be imported before its settings, so these are ordinary workers.
-    run_both_ways(project, source, "-p django --ds=site_settings --no-migrations", "3 passed", "1.000", forks=False)
+    run_both_ways(project, source, "-p django --ds=site_settings --no-migrations", "3 passed", "1.000")
 
 
 @pytest.fixture
@@ -246,6 +247,7 @@ def server():
         server.shutdown()
 
 
+@pytest.mark.slow
 @needs("pytest_recording", "pytest_socket", "pytest_timeout")
 def test_cassettes_blocked_sockets_and_time_outs(project, server):
     source = f"""

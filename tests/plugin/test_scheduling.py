@@ -69,6 +69,27 @@ def test_{name}(potato_eval, n):
         assert [peak(project, prefix + name) for name in ("free", "two", "one")] == [3, 2, 1]
 
 
+def test_no_case_overtakes_one_that_waits_for_a_slow_worker(project):
+    conftest = """
+def pytest_runtest_logfinish(nodeid):
+    if nodeid.endswith("first[0]") and "PYTEST_XDIST_WORKER" in os.environ:  # by now it holds the next case
+        first_time("slow")
+        time.sleep(0.3)
+"""
+    project.write("conftest.py", PRELUDE + conftest)
+    source = """
+    @pytest.mark.parametrize("n", range(2))
+    def test_first(potato_eval, n):
+        meet()
+        wait(lambda: n == 0 or (HERE / "slow.log").exists())
+    @pytest.mark.potato_eval(concurrency=1)
+    def test_alone(): pass
+    def test_later(potato_eval): pass
+    """
+    run(write(project, source), "--potato-concurrency=2", meet=2).expect(0)
+    assert [name for name, _ in begun(project)[2:]] == ["test_alone", "test_later"]
+
+
 @pytest.mark.parametrize(("option", "width"), [("", 1), ("-n 2", 2)])
 def test_plain_tests_run_no_wider_than_without_the_option(project, option, width):
     plain = f"""
@@ -142,28 +163,27 @@ class Test{name}:
     assert list(stacks.values()) == [[], [], []]
     assert len(built) == len(set(built))
     for broken in ("TestA", "y"):
-        run(project, "p", meet=1, BREAK=broken).expect(1, "could not tear down")
+        run(project, "p --potato-concurrency=2", meet=1, BREAK=broken).expect(1, "could not tear down")
         assert "errored" in project.outcomes().values()
 
 
 def test_the_longest_cases_begin_first_and_parts_merge(project):
     project.write("timings.json", json.dumps({f"test_suite.py::test_case[{n}]": n + 1 for n in range(9)}))
-    run(write(project, CASES), "--potato-durations=timings.json").expect(0)
+    # A late worker must not clear the cache, which holds the shards.
+    run(write(project, CASES), "--potato-durations=timings.json --cache-clear").expect(0, "9 passed", "0.444")
     assert {name for name, _ in begun(project)[:3]} == {f"test_case[{n}]" for n in (6, 7, 8)}
     for part in (1, 2):
-        run(project, f"--potato-durations=timings.json --potato-shard={part}/2", meet=1).expect(0)
+        run(
+            project, f"--potato-durations=timings.json --potato-shard={part}/2 --potato-concurrency={part}", meet=1
+        ).expect(0)
     project.command("merge").expect(0, "9 of 9", "0.444")
-
-
-def test_a_late_worker_does_not_clear_the_cache_that_holds_the_shards(project):
-    run(write(project, CASES), "--cache-clear").expect(0, "9 passed", "0.444")
 
 
 def test_a_collection_error_runs_no_case(project):
     write(project, CASES).write("test_broken.py", "import nothing_by_this_name")
     run(project).expect(2, "nothing_by_this_name")
     assert not project.calls()
-    run(project, "--continue-on-collection-errors").expect(1, "9 passed")
+    run(project, "--continue-on-collection-errors --potato-concurrency=2", meet=2).expect(1, "9 passed")
 
 
 @pytest.mark.parametrize(("stop", "option"), [("assert 0", "-x"), ("pytest.exit('enough', 0)", "")])
@@ -187,19 +207,19 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(project, sign, whom):
     assert done.code == (2 if sign == signal.SIGINT else -sign), done.out
     (project.path / "go.log").touch()
     (project.path / "calls.log").unlink()
-    run(project, "--potato-resume").expect(0, "9 passed", "0.444")
+    width = 3 if whom < 0 else 1  # workers take time, and how a run resumes doesn't depend on how it ended
+    run(project, f"--potato-resume --potato-concurrency={width}").expect(0, "9 passed", "0.444")
     assert not {name for name, _ in begun(project)} & {f"test_case[{n}]" for n in range(3)}
 
 
-@pytest.mark.parametrize("death", ["die()", "time.sleep(60)"])
+@pytest.mark.parametrize("death", ["die()", "os._exit(1)"])  # the second is how pytest-timeout's thread ends a test
 def test_a_dead_worker_is_blamed_on_its_case_and_replaced(project, death):
     source = f"""
-@pytest.mark.timeout(0.3, method="thread", func_only=True)
 def test_fatal(potato_eval):
     potato_eval.log_feedback("correct", 1)
     {death}
 {CASES.replace("test_case", "test_later")}"""
-    run(write(project, CASES + source), "-p timeout").expect(1, "18 passed, 1 crashed")
+    run(write(project, CASES + source)).expect(1, "18 passed, 1 crashed")
     fatal = project.results()["test_fatal"]
     assert (fatal["outcome"], fatal["scores"]) == ("crashed", {"correct": 1})
     assert len(begun(project)) == 19
@@ -224,37 +244,3 @@ def test_ctrl_c_while_a_worker_is_added_interrupts_the_run(project):
     project.suite("@pytest.mark.parametrize('n', range(9))\ndef test_case(potato_eval, n): time.sleep(1)")
     done = project.pytest("--potato-concurrency 2")
     assert (done.code, "INTERNALERROR" in done.out, "INCOMPLETE" in done.out) == (2, False, True), done.out
-
-
-@pytest.mark.parametrize("worker", [1, 2])
-@pytest.mark.new_interpreter
-def test_ctrl_c_in_a_worker_that_was_just_forked_shows_no_traceback(project, worker):
-    project.write(
-        "interrupting.py",
-        f"""
-        import os, signal
-        forks = []
-        def interrupt(folder):
-            os.killpg(0, signal.SIGINT)
-        def in_child():
-            if len(forks) == 1 + {worker}: os.chdir = interrupt  # the template was the first
-        os.register_at_fork(before=lambda: forks.append(1), after_in_child=in_child)
-        """,
-    )
-    project.suite("@pytest.mark.parametrize('n', range(9))\ndef test_case(potato_eval, n): time.sleep(1)")
-    done = finish_all(project.start("-p interrupting --potato-concurrency 2"))
-    assert (done.code, "Traceback" in done.out) == (2, False), done.out
-
-
-@pytest.mark.new_interpreter
-def test_a_template_that_dies_just_after_a_fork_hangs_nothing(project):
-    project.write(
-        "dying.py",
-        """
-        import os
-        controller = os.getpid()
-        os.register_at_fork(after_in_parent=lambda: os.getpid() == controller or os._exit(1))
-        """,
-    )
-    project.suite("@pytest.mark.parametrize('n', range(4))\ndef test_case(potato_eval, n): pass")
-    finish_all(project.start("-p dying --potato-concurrency 2")).expect(0, "4 passed", "forked from has died")

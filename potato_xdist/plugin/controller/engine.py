@@ -8,10 +8,10 @@ import pytest
 from potato_xdist.settings import Settings
 
 if TYPE_CHECKING:
-    from potato_xdist.plugin.forking.handle import Template
+    from potato_xdist.plugin.forking.handle import Forks
     from potato_xdist.plugin.messages import SchedulingHint
 
-TEMPLATE: "pytest.StashKey[Template]" = pytest.StashKey()
+FORKS: "pytest.StashKey[Forks]" = pytest.StashKey()
 
 
 def _obstacle(options: object) -> str | None:
@@ -31,13 +31,17 @@ def _wants_workers(settings: Settings | None, options: object) -> bool:
     return bool(is_asked and not _obstacle(options) and not getattr(options, "tx", None))
 
 
+def _start_forks(config: pytest.Config, before_conftests: bool) -> None:
+    from potato_xdist.plugin.forking.handle import Forks
+
+    config.stash[FORKS] = forks = Forks(config, before_conftests)
+    config.add_cleanup(forks.close)
+
+
 def fork_template(config: pytest.Config, settings: Settings | None) -> None:
     """Before any conftest.py loads."""
     if _wants_workers(settings, config.known_args_namespace):
-        from potato_xdist.plugin.forking.handle import Template
-
-        config.stash[TEMPLATE] = template = Template(config)
-        config.add_cleanup(template.close)
+        _start_forks(config, before_conftests=True)
         # pytest-cov looks here, this early, to learn whether there will be workers.
         config.known_args_namespace.numprocesses = config.known_args_namespace.numprocesses or 1
 
@@ -45,12 +49,11 @@ def fork_template(config: pytest.Config, settings: Settings | None) -> None:
 def turn_on_xdist(config: pytest.Config, settings: Settings | None) -> None:
     """Before xdist reads its options. It starts one worker, or those of -n, and the pool adds the others."""
     if not settings or not _wants_workers(settings, config.option):
-        if TEMPLATE in config.stash:
-            del config.stash[TEMPLATE]
+        if FORKS in config.stash:
+            del config.stash[FORKS]
         return
-    from potato_xdist.plugin.forking.handle import Template
-
-    config.stash.setdefault(TEMPLATE, Template(None))
+    if FORKS not in config.stash:
+        _start_forks(config, before_conftests=False)
     config.option.numprocesses = config.option.numprocesses or 1
     if config.option.maxworkerrestart is None:
         config.option.maxworkerrestart = str(4 * (settings.concurrency or 1))  # xdist's own rule

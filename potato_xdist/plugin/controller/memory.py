@@ -1,11 +1,10 @@
-"""How much memory is left for more workers, on the machine and in its container."""
+"""How much memory is left for more workers, on a Linux machine and in its container."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
 # By controller, of which version 2 has none: the files of the limit and of the use, and the cache's share of that.
@@ -16,7 +15,8 @@ _FILES = {
 
 
 def available_bytes() -> int:
-    return min([int(psutil.virtual_memory().available), *room_in_cgroups()])
+    free = re.findall(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
+    return min([*(int(each) * 1024 for each in free), *room_in_cgroups()], default=sys.maxsize)
 
 
 def room_in_cgroups(membership: Path = Path("/proc/self/cgroup"), mount: Path = _CGROUPS) -> Iterator[int]:

@@ -49,10 +49,10 @@ class ControllerPlugin:
         self._timings = once(lambda: timings.load(config, settings))
         self._earlier_run = once(self._find_earlier_run)
         self._seed = once(self._choose_seed)
-        if template := config.stash.get(engine.TEMPLATE, None):
+        if forks := config.stash.get(engine.FORKS, None):
             from potato_xdist.plugin.controller import pool
 
-            self._pool = pool.Pool(config, template, settings.concurrency or 1)
+            self._pool = pool.Pool(config, forks, settings.concurrency or 1)
             config.pluginmanager.register(self._pool, "potato_xdist.pool")
 
     def answer(self, peer: Peer, request: "Request") -> "Reply":
@@ -102,8 +102,8 @@ class ControllerPlugin:
         from potato_xdist.plugin.messages import Welcome
 
         with self._lock:
-            if request.doubt and self._pool and self._scheduler:
-                self._pool.template.doubt = request.doubt
+            if request.differing_variables and self._pool and self._scheduler:
+                self._pool.forks.differing_variables.update(request.differing_variables)
                 self._scheduler.unfit.add(peer.role)
             if self.settings.early_stop and not isinstance(peer, LocalChannel):
                 self._has_scheduler.wait()
@@ -218,7 +218,7 @@ class ControllerPlugin:
         if not self._pool:
             return
         if self._collection_errors and self.config.getoption("continue_on_collection_errors"):
-            self._pool.template.doubt = "a test file could not be collected"
+            self._pool.forks.no_fork_reason = "a test file could not be collected"
         elif self._collection_errors:  # as a serial run does, and before any model call is paid for
             scheduler.unfit.update(self._channels)
             xdist.stop("errors during collection")

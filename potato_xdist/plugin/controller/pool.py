@@ -3,16 +3,13 @@
 import os
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any
 
-import psutil
 import pytest
 
 from potato_xdist.plugin.controller import memory
-from potato_xdist.plugin.controller.processes import WorkerProcess
-from potato_xdist.plugin.forking.handle import Template
+from potato_xdist.plugin.controller.processes import WorkerProcess, status_of
+from potato_xdist.plugin.forking.handle import Forks
 from potato_xdist.plugin.xdist_compat import XdistSession, start_workers_with
 from potato_xdist.text import counted
 
@@ -21,28 +18,31 @@ if TYPE_CHECKING:  # it brings in much else, which can load while the first work
 
 _MB = 1_000_000
 _POLL_SECONDS = 0.005
-# A process has settled once its memory has not grown for so long, while it waits or while it computes.
-_SETTLED_SECONDS = {True: 0.015, False: 0.3}
+_WAITING_SECONDS = 0.015  # a worker that has slept for so long is waiting for its model
+_COMPUTING_SECONDS = 0.3  # and one that has computed for so long without growing has loaded what it needs
 _COPIED_SHARE = 0.35  # of the template's memory, which a fork comes to copy
 _USABLE_SHARE = 0.85  # of the free memory
 
 
 class Pool:
-    def __init__(self, config: pytest.Config, template: Template, size: int) -> None:
+    def __init__(self, config: pytest.Config, forks: Forks, size: int) -> None:
         self.config = config
-        self.template = template
+        self.forks = forks
         self._size = size
         self._processes: list[WorkerProcess] = []
         self._by_role: dict[str, WorkerProcess] = {}
         self._said: set[bytes] = set()
         self._scheduler: Scheduler | None = None
         self._room: dict[bool, int] = {}  # for more workers, by whether they are forked
+        self._is_growing = False
         self._limit_reached = ""
         self._first_test_ended = threading.Event()
         start_workers_with(config, self._start_process)
 
     def _start_process(self, command: list[str]) -> tuple[IO[bytes], IO[bytes], WorkerProcess]:
-        self._processes.append(worker := WorkerProcess(command, self.template, self._said))
+        shares_libraries = self._scheduler is not None  # only ours can leave out a worker that turns out to differ
+        worker = WorkerProcess(command, self.forks, shares_libraries, self._said)
+        self._processes.append(worker)
         return worker.stdin, worker.stdout, worker
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
@@ -73,7 +73,7 @@ class Pool:
     def _has_started(self, node: Any) -> None:
         worker = self._by_role[node.gateway.id]
         was_starting, worker.is_starting = worker.is_starting, False
-        if was_starting and self._room:
+        if was_starting and self._is_growing:
             self._xdist.call_soon(self._grow)
 
     def pytest_runtest_logfinish(self) -> None:
@@ -87,25 +87,32 @@ class Pool:
 
     def _grow_once_settled(self) -> None:
         """Until its first test waits or ends, the first worker may yet import an SDK or load a model."""
-        with suppress(psutil.Error):
-            first = self._processes[0].process
-            _wait_until_settled(first, self._first_test_ended.wait)
-            if self.template.pid:
-                _wait_until_settled(psutil.Process(self.template.pid), time.sleep)
+        size, grew_at, computed_at = 0, time.monotonic(), time.monotonic()
+        while not self._first_test_ended.wait(_POLL_SECONDS):
+            now, status = time.monotonic(), status_of(self._processes[0].pid)
+            if status is None:
+                break
+            if status.resident_bytes > size + _MB // 4:
+                size, grew_at = status.resident_bytes, now
+            if status.state != "S":
+                computed_at = now
+            if now - max(grew_at, computed_at) > _WAITING_SECONDS or now - grew_at > _COMPUTING_SECONDS:
+                break
         self._xdist.call_soon(self._grow)
 
     def _grow(self) -> None:
         """One at a time, so that xdist's other events aren't held up."""
-        scheduler, may_fork = self._scheduler, not self.template.doubt
+        scheduler, may_fork = self._scheduler, not self.forks.no_fork_reason
         assert scheduler
-        if may_fork not in self._room:
-            self._room[may_fork] = self._room_for_workers(may_fork)
+        self._is_growing = True
         starting = sum(each.is_starting for each in self._processes)
         # Workers that start in turns are ready sooner, on average, than workers that start all at once.
         if starting >= min(scheduler.waiting_cases, _cores() + 1) or self._xdist.is_stopping:
             return
         if self._count() >= self._size:
             return
+        if may_fork not in self._room:
+            self._room[may_fork] = self._room_for_workers(may_fork)
         if self._room[may_fork] <= 0:
             self._limit_reached = "the free memory holds no more"
             return
@@ -125,8 +132,11 @@ class Pool:
         return len(self._by_role) - len(self._scheduler.unfit) - self._scheduler.deaths
 
     def _room_for_workers(self, are_forked: bool) -> int:
-        first = max(map(_resident_bytes, [each.process.pid for each in self._processes]))
-        shared = _resident_bytes(self.template.pid) if are_forked else 0
+        first = max(_resident_bytes(each.pid) for each in self._processes)
+        if not first:  # only Linux tells
+            return self._size
+        self.forks.prepare()
+        shared = _resident_bytes(self.forks.prepared.template_pid) if are_forked else 0
         each = max(first - shared, 0) + _COPIED_SHARE * shared + 5 * _MB
         return int(memory.available_bytes() * _USABLE_SHARE / each)
 
@@ -139,28 +149,16 @@ class Pool:
             why = self._limit_reached or (few if cases < asked else "no more were needed")
             notes.append(f"{counted(count, 'worker')} started, not {asked}, as {why}")
         if not all(each.is_forked for each in self._processes):
-            notes.append(f"workers were not forked, so they start slower and take more memory: {self.template.doubt}")
+            reason = self.forks.no_fork_reason
+            notes.append(f"workers were not forked, so they start slower and take more memory: {reason}")
+        for library, problem in self.forks.prepared.withdrawn.items():
+            notes.append(f"each worker imported {library} for itself, which is slower: its import {problem}")
         return notes
 
 
-def _wait_until_settled(process: psutil.Process, pause: Callable[[float], object]) -> None:
-    """`pause` returns true to end the wait."""
-    size, grew_at, computed_at = 0, time.monotonic(), time.monotonic()
-    while not pause(_POLL_SECONDS):
-        now, resident = time.monotonic(), process.memory_info().rss
-        if resident > size + _MB // 4:
-            size, grew_at = resident, now
-        if process.status() != psutil.STATUS_SLEEPING:
-            computed_at = now
-        if now - max(grew_at, computed_at) > _SETTLED_SECONDS[True] or now - grew_at > _SETTLED_SECONDS[False]:
-            return
-
-
 def _resident_bytes(pid: int) -> int:
-    try:
-        return int(psutil.Process(pid).memory_info().rss)
-    except psutil.Error:
-        return 0
+    status = status_of(pid)
+    return status.resident_bytes if status else 0
 
 
 def _cores() -> int:

@@ -1,26 +1,42 @@
 """Starts each worker's process for --potato-concurrency: a fork of the template, or else an ordinary Python."""
 
 import os
+import signal
 import subprocess
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
-import psutil
+from potato_xdist.plugin.forking.handle import Forks
 
-from potato_xdist.plugin.forking.handle import Template
+
+@dataclass
+class Status:
+    state: str  # S while it waits, Z once it has ended
+    resident_bytes: int
+
+
+def status_of(pid: int) -> Status | None:
+    """None if there is no such process, or the system is not Linux."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return Status(fields[0].decode(), int(fields[21]) * os.sysconf("SC_PAGE_SIZE"))
 
 
 class WorkerProcess:
     """`said` has what workers have printed as they started, so that each such line shows once."""
 
-    def __init__(self, command: list[str], template: Template, said: set[bytes]) -> None:
+    def __init__(self, command: list[str], forks: Forks, shares_libraries: bool, said: set[bytes]) -> None:
         self.is_starting = True
         self._popen: subprocess.Popen[bytes] | None = None
         with self._pipes() as streams:
-            pid = template.fork(streams)
+            pid = forks.start_worker(streams, shares_libraries)
         if not pid:  # a template that died just after it forked has left a worker on those pipes, which now ends
             for stream in (self.stdin, self.stdout, self._stderr):
                 stream.close()
@@ -28,7 +44,7 @@ class WorkerProcess:
                 self._popen = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
                 pid = self._popen.pid
         self.is_forked = not self._popen
-        self.process = psutil.Process(pid)
+        self.pid = pid
         self._forwarder = threading.Thread(target=self._forward, args=(said,), daemon=True)
         self._forwarder.start()
 
@@ -48,15 +64,24 @@ class WorkerProcess:
     def wait(self) -> None:
         if self._popen:
             self._popen.wait()
-        with suppress(psutil.Error):
-            while self.process.status() != psutil.STATUS_ZOMBIE:  # the template is its parent, and leaves it so
-                self._forwarder.join(0.05) if self._forwarder.is_alive() else time.sleep(0.002)
+        while self._is_a_running_fork():  # which is not our child
+            if self._forwarder.is_alive():
+                self._forwarder.join(0.05)
+            else:
+                time.sleep(0.002)
         self._forwarder.join(0.1)  # a process that a test left behind may hold the pipe for ever
         self.stdout.close()
 
     def kill(self) -> None:
-        with suppress(psutil.Error):
-            self.process.kill()
+        if self._popen:
+            self._popen.kill()
+        elif self._is_a_running_fork():
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    def _is_a_running_fork(self) -> bool:
+        status = status_of(self.pid) if self.is_forked else None
+        return status is not None and status.state != "Z"
 
     def _forward(self, said: set[bytes]) -> None:
         own: set[bytes] = set()

@@ -24,6 +24,7 @@ class _Worker:
     runs_plain_tests: bool = False
     running: Unit | None = None  # whose slots it holds
     reserved: Unit | None = None  # waits for slots
+    is_ready: bool = False  # to run that, once it has them
 
 
 class Scheduler:
@@ -41,7 +42,7 @@ class Scheduler:
         self._cases: deque[Unit] = deque()
         self._plain: deque[Unit] = deque()
         self._collected: list[_Worker] = []
-        self._waiting: deque[_Worker] = deque()
+        self._waiting: deque[_Worker] = deque()  # for slots, in the order of their units
         self._ids: list[str] | None = None
         self._hints: list[SchedulingHint] = []
         self._is_widened = False
@@ -111,7 +112,7 @@ class Scheduler:
         with self._lock:
             if worker := self._find(role):
                 worker.running = None
-                self._waiting.append(worker)
+                worker.is_ready = True
                 self._fill_slots()
 
     def mark_test_complete(self, node: Any, item_index: int, duration: float = 0) -> None:
@@ -187,7 +188,8 @@ class Scheduler:
         if may_start and not self._waiting:
             worker.running = unit
         else:
-            worker.reserved = unit
+            worker.reserved, worker.is_ready = unit, False
+            self._waiting.append(worker)
         worker.channel.send(Work(unit.tests, worker.reserved is unit, unit.width, unit.alone))
 
     def _fits(self, unit: Unit) -> bool:
@@ -196,8 +198,12 @@ class Scheduler:
         return not unit.width or all(in_flight <= each.limit for each in running if each.limit)
 
     def _fill_slots(self) -> None:
-        while self._waiting and (unit := self._waiting[0].reserved) and self._fits(unit):
-            worker = self._waiting.popleft()
+        while self._waiting:
+            worker = self._waiting[0]
+            unit = worker.reserved
+            if not (unit and worker.is_ready and self._fits(unit)):
+                return
+            self._waiting.popleft()
             worker.running, worker.reserved = unit, None
             worker.channel.send(Work(unit.tests))
 

@@ -1,8 +1,10 @@
 """Starts xdist workers by forking them from a template: a process that has imported the suite's libraries.
 
-The controller forks the template before any conftest.py loads. The first worker is forked from it at once, imports
-everything as any worker would, and tells the template each library as it goes. Later workers find those imported.
-The project's own code, conftest.py included, is never in the template: each worker imports it for itself.
+    controller (handle) -> keeper -> the first worker, which reports what it imports (tracer)
+                                  -> the template, which imports the same (preload) -> the other workers (child)
+
+Only the packages in `libraries` are imported by the template. Each worker imports everything else for itself.
+The keeper imports nothing, so it can make a new template without a library that turns out to be unsafe.
 """
 
 from typing import TYPE_CHECKING

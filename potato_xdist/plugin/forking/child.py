@@ -1,4 +1,4 @@
-"""Turns a fork of the template into an xdist worker that can't be told from an ordinary one."""
+"""Turns a fork into an xdist worker that can't be told from an ordinary one."""
 
 import gc
 import io
@@ -9,41 +9,49 @@ import traceback
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 import pytest
 
 from potato_xdist.plugin import forking, pytest_compat, xdist_compat
-from potato_xdist.plugin.forking.handle import StartWorker
+from potato_xdist.plugin.forking.messages import StartWorker
 from potato_xdist.plugin.forking.packages import Packages
-from potato_xdist.plugin.forking.preload import replace_environment
-from potato_xdist.plugin.forking.requests import Preloaded
 from potato_xdist.plugin.forking.tracer import Tracer
-from potato_xdist.plugin.forking.warm_ups import intercept_tls_contexts
 
 _STARTING_THRESHOLD = 1_000_001  # of the cycle collector, which would find little while modules are imported
+
+
+@dataclass
+class Inheritance:
+    """What a forked worker inherits that an ordinary one would have made for itself."""
+
+    packages: Packages
+    assertion_hook: object  # of the pytest that was under way at the fork
+    variables_expected: list[tuple[str, str | None]] = field(default_factory=list)  # as shared libraries read them
+    variables_set: dict[str, str] = field(default_factory=dict)
+    generators: list[object] = field(default_factory=list)  # of random numbers, with no fixed seed
 
 
 class Fork:
     """What the plugin needs in a forked worker."""
 
-    def __init__(self, preloaded: Preloaded, packages: Packages, tracer: Tracer | None) -> None:
+    def __init__(self, inheritance: Inheritance, tracer: Tracer | None) -> None:
         self.files: list[weakref.ref[Any]] = []  # opened at import
-        self._preloaded = preloaded
-        self._packages = packages
+        self._inheritance = inheritance
         self._tracer = tracer
         self._usual_threshold = gc.get_threshold()
-        packages.stand_in()
+        inheritance.packages.stand_in()
         gc.set_threshold(_STARTING_THRESHOLD)
         gc.enable()
 
     def begin(self, config: pytest.Config) -> None:
         """Before any conftest.py loads."""
-        self._packages.stand_down()
+        self._inheritance.packages.stand_down()
         config.pluginmanager.register(self)
         if self._tracer:
-            self._tracer.start(config)
+            self._tracer.join(config)
 
     def pytest_collection_finish(self) -> None:
         self.files += _open_files()
@@ -51,28 +59,37 @@ class Fork:
         if gc.get_threshold()[0] == _STARTING_THRESHOLD:
             gc.set_threshold(*self._usual_threshold)
 
-    def doubt(self) -> str | None:
-        """Once the suite is imported: why a library may not be as this worker would have imported it."""
-        for name, value in self._preloaded.variables_read.items():
-            if os.environ.get(name) not in (value, self._preloaded.variables_set.get(name, value)):
-                return f"a library read {name} as it was imported, and its value differs between workers or tests"
-        return None
+    def differing_variables(self) -> list[str]:
+        """Once the suite is imported: those for which a shared library saw another value than this worker has."""
+        inherited = self._inheritance
+        differing = {name for name, value in inherited.variables_expected if os.environ.get(name) != value}
+        return sorted(name for name in differing if (name, os.environ.get(name)) not in inherited.variables_set.items())
 
 
-def run(
-    request: StartWorker, streams: Sequence[int], preloaded: Preloaded, packages: Packages, template: Connection | None
-) -> NoReturn:
-    status, fork = 1, Fork(preloaded, packages, Tracer(template) if template else None)
+def fork_worker(
+    request: StartWorker,
+    streams: Sequence[int],
+    inheritance: Inheritance,
+    not_its_own: Sequence[Connection],
+    reporter: Connection | None = None,
+) -> int:
+    """Returns the worker's pid. With a `reporter`, the worker reports its imports there."""
+    pid = os.fork()
+    if pid:
+        return pid
+    status, fork = 1, None
     try:
+        os.setpgid(0, request.process_group)
+        for connection in not_its_own:
+            connection.close()
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
             os.close(stream)
         os.chdir(request.folder)
-        replace_environment(request.environment | preloaded.variables_set)
-        _reseed(preloaded.generators)
-        if preloaded.tls_contexts:
-            intercept_tls_contexts(preloaded.take_tls_context, len(preloaded.tls_contexts))
-        forking.this_fork = fork
+        replace_environment(request.environment | inheritance.variables_set)
+        _reseed(inheritance.generators)
+        sys.meta_path[:] = [each for each in sys.meta_path if each is not inheritance.assertion_hook]
+        forking.this_fork = fork = Fork(inheritance, Tracer(reporter) if reporter else None)
         xdist_compat.serve_as_worker()
         status = 0
     except KeyboardInterrupt:  # the controller reports it
@@ -80,7 +97,13 @@ def run(
     except BaseException:
         traceback.print_exc()
     finally:
-        _exit(status, fork.files)
+        _exit(status, fork.files if fork else [])
+
+
+def replace_environment(wanted: dict[str, str]) -> None:
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - os.environ.items())
 
 
 def _reseed(generators: Sequence[Any]) -> None:

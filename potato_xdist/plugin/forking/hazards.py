@@ -3,52 +3,44 @@
 import fcntl
 import os
 import stat
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from operator import gt
 from pathlib import Path
 from typing import Any
 
-import pytest
-
-_WORKER_ID = "PYTEST_XDIST_WORKER"
 _RESTARTED_AFTER_FORK = ("jemalloc",)  # threads, by name
 
 
 class SharedState:
-    def __init__(self, own_files: set[int]) -> None:
-        # What pytest itself inherited, ordinary workers could have too.
-        self._harmless = {each for each in _open_files() if each[0] in own_files or os.get_inheritable(each[0])}
+    """What this process has come to hold since the object was made."""
+
+    def __init__(self) -> None:
+        self._harmless = set(_open_files())
         self._temporary: list[str] = []
-        self._culprit = "a library"  # the last whose import left more threads or files than it found
 
     @contextmanager
-    def watch(self, library: str) -> Iterator[None]:
+    def noting_folders(self) -> Iterator[None]:
         """Around an import."""
 
         def mkdtemp(*arguments: Any, **keywords: Any) -> Any:
-            self._temporary.append(folder := usual(*arguments, **keywords))
+            folder = usual(*arguments, **keywords)
+            self._temporary.append(folder)
             return folder
 
         usual, tempfile.mkdtemp = tempfile.mkdtemp, mkdtemp
-        before = self._counts()
         try:
             yield
         finally:
             tempfile.mkdtemp = usual
-            if any(map(gt, self._counts(), before)):
-                self._culprit = library
-
-    def _counts(self) -> tuple[int, ...]:
-        return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), len(self._temporary)
 
     def find(self) -> str | None:
-        found = self._thread() or self._file() or _shared_memory()
-        found = found or next((f"the folder {each}" for each in self._temporary if os.path.exists(each)), None)
-        return found and f"importing {self._culprit} set up {found}"
+        found = self._thread() or self._file() or _shared_memory() or self._folder()
+        return f"sets up {found}" if found else None
+
+    def _folder(self) -> str | None:
+        return next((f"the folder {each}" for each in self._temporary if os.path.exists(each)), None)
 
     def _file(self) -> str | None:
         for file, target in _open_files():
@@ -93,14 +85,3 @@ def _native_threads() -> list[str]:
 
 def _shared_memory() -> str | None:
     return "shared memory" if b" rw-s " in Path("/proc/self/maps").read_bytes() else None
-
-
-def plugin_that_reads_the_worker_id(config: pytest.Config) -> str | None:
-    """Plugins were imported before the template was forked, where nothing watched them."""
-    for plugin, _ in config.pluginmanager.list_plugin_distinfo():
-        name, path = getattr(plugin, "__name__", ""), getattr(plugin, "__file__", "")
-        with suppress(OSError, SyntaxError, ValueError):
-            source = Path(path).read_bytes() if name in sys.modules else b""
-            if _WORKER_ID.encode() in source and _WORKER_ID in compile(source, path, "exec").co_consts:
-                return f"the plugin {name} reads the worker's id as it is imported"
-    return None

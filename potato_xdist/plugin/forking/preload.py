@@ -7,87 +7,87 @@ import os
 import random
 import sys
 import warnings
-from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pytest
 
-from potato_xdist.plugin import pytest_compat
-from potato_xdist.plugin.forking import hazards
-from potato_xdist.plugin.forking.requests import Aliases, ImportLibrary, Preloaded
-from potato_xdist.plugin.forking.warm_ups import PydanticModel, TlsContext
-from potato_xdist.provenance.imports import own_modules
+from potato_xdist.plugin.forking.child import Inheritance, replace_environment
+from potato_xdist.plugin.forking.hazards import SharedState
+from potato_xdist.plugin.forking.libraries import THEIR_VARIABLES, is_the_published_one, library_of
+from potato_xdist.plugin.forking.messages import Collected, Import, Imported
+from potato_xdist.plugin.forking.tracer import real_name
+from potato_xdist.provenance.imports import is_own
 
+# Left out, so that a library which goes through all the variables doesn't seem to depend on these.
 _PER_WORKER = ("PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST")
 
 
 class Preloader:
-    def __init__(self, config: pytest.Config, own_files: set[int]) -> None:
-        self.preloaded = Preloaded()
-        self.assertion_hook = pytest_compat.assertion_hook(config)
-        self._warnings_are_errors = any(each.startswith("error") for each in pytest_compat.warning_filters(config))
-        self._shared = hazards.SharedState(own_files)
-        self._seeded: set[int] = set()
-        self._is_checked = False
-        self._doubt = hazards.plugin_that_reads_the_worker_id(config)
-        own = own_modules()
-        if tools := own.keys() & {"_pytest", "pluggy", "xdist", "execnet"}:
-            self._doubt = f"{min(tools)} is not an installed package"
-        for name in own:  # plugins of the project's own, which each worker must import for itself
-            del sys.modules[name]
-        self._inherited = set(sys.modules)
-        self._aliases = Aliases({})  # the first worker's
+    def __init__(self, inheritance: Inheritance, warnings_are_errors: bool) -> None:
+        self._inheritance = inheritance
+        self._warnings_are_errors = warnings_are_errors
+        self._shared_state = SharedState()
+        self._seeded: set[int] = set()  # the ids of generators with a fixed seed
+        self._is_ready = False
 
-    def load(self, step: ImportLibrary | Aliases | TlsContext | PydanticModel) -> None:
-        if self._doubt or (isinstance(step, ImportLibrary) and step.name in sys.modules):
-            return
-        self._is_checked = False
-        if isinstance(step, ImportLibrary):
-            self._import(step)
-        elif isinstance(step, Aliases):
-            self._aliases = step
-        elif isinstance(step, PydanticModel):
-            step.build()
-        elif context := step.make():
-            self.preloaded.tls_contexts.append((step, context))
+    def load(self, step: Import) -> Imported:
+        if step.module in sys.modules:
+            return Imported(set(), None)
+        sys.path[:] = step.path
+        if not is_the_published_one(library_of(step.module)):
+            return Imported(set(), None)
+        self._is_ready = False
+        given = {name: value for name, value in step.environment.items() if name not in _PER_WORKER}
+        replace_environment(given)
+        with _noting_lookups() as read:
+            problem = self._import(step)
+        self._inheritance.variables_expected += [(name, given.get(name)) for name in read]
+        return Imported(read, problem or self._keep_variables_set(given) or self._shared_state.find())
 
-    def _import(self, library: ImportLibrary) -> None:
-        sys.path[:] = library.path
-        if library.rewrites_asserts:
-            pytest.register_assert_rewrite(library.name)
-        try:
-            with (
-                self._environment(library),
-                self._noting_seeds(),
-                _as_under_pytest() as caught,
-                self._shared.watch(library.name),
-            ):
-                importlib.import_module(library.name)
-        except ImportError:  # an optional one, which fails in every worker alike
-            return
-        except BaseException as error:
-            self._doubt = f"{library.name} can't be imported by itself ({type(error).__name__})"
-            return
+    def _import(self, step: Import) -> str | None:
+        """Returns what the import did that forks can't share, if anything."""
+        if step.rewrites_asserts:
+            pytest.register_assert_rewrite(step.module)
+        before = set(sys.modules)
+        with self._noting_seeds(), self._shared_state.noting_folders(), _as_under_pytest() as caught:
+            try:
+                importlib.import_module(step.module)
+            except ImportError:  # an optional one, which fails in every worker alike
+                pass
+            except BaseException as error:
+                return f"raises {type(error).__name__} without the rest of the suite"
         if caught and self._warnings_are_errors:
-            self._doubt = f"{library.name} warns as it is imported, and warnings are errors"
-
-    def doubt(self) -> str | None:
-        """Why forking isn't safe now, if so. If it is, this readies the process for it."""
-        if not self._doubt and not self._is_checked:
-            self._doubt = self._other_modules() or self._shared.find()
-            self.preloaded.generators += (each for each in gc.get_objects() if self._needs_a_new_seed(each))
-            gc.freeze()  # or each worker's collector would copy the shared pages
-            self._is_checked = True
-        return self._doubt
-
-    def _other_modules(self) -> str | None:
-        if own := own_modules():
-            return f"a library imports the project's {min(own)}"
-        replaced = dict(self._aliases.found.items() - Aliases.now().found.items()).keys()
-        if names := replaced & (sys.modules.keys() - self._inherited):
-            return f"the suite replaces the module {min(names)}"
+            return "warns, and warnings are errors"
+        for name, alias in step.aliases.items():
+            if name in sys.modules and real_name(sys.modules[name]) != alias:
+                return f"may use the module {name}, which the suite replaces"
+        for name in sorted(sys.modules.keys() - before):
+            if _is_the_projects(sys.modules[name]):
+                return f"imports the project's {name}"
         return None
+
+    def _keep_variables_set(self, given: dict[str, str]) -> str | None:
+        """The suite would see any other variable sooner in a forked worker than in an ordinary one."""
+        for name, _ in sorted(os.environ.items() ^ given.items()):
+            if name not in THEIR_VARIABLES or name not in os.environ:
+                return f"sets {name}"
+            self._inheritance.variables_set[name] = os.environ[name]
+        return None
+
+    def expect_later_changes(self, collected: Collected) -> None:
+        """The suite may change a variable after a library has read it, if it does so alike in every worker."""
+        expected = self._inheritance.variables_expected
+        for index, (name, value) in enumerate(expected):
+            if name not in _PER_WORKER and value == collected.variables_at_start.get(name):
+                expected[index] = (name, collected.variables_now.get(name))
+
+    def get_ready_to_fork(self) -> None:
+        if not self._is_ready:
+            self._inheritance.generators += [each for each in gc.get_objects() if self._needs_a_new_seed(each)]
+            gc.freeze()  # or each worker's collector would copy the shared pages
+            self._is_ready = True
 
     def _needs_a_new_seed(self, thing: Any) -> bool:
         kind = type(thing)  # isinstance would wake lazy proxies
@@ -111,31 +111,31 @@ class Preloader:
         finally:
             random.Random.seed = usual  # type: ignore[method-assign]
 
-    @contextmanager
-    def _environment(self, library: ImportLibrary) -> Iterator[None]:
-        """The first worker's, less its id. Each worker later checks that it has the values that were read."""
-        given = {name: value for name, value in library.environment.items() if name not in _PER_WORKER}
-        replace_environment(given)
-        read, usual = self.preloaded.variables_read, type(os.environ)
 
-        class Watched(usual):  # type: ignore[valid-type, misc]
-            def __getitem__(self, name: str) -> str:
-                read.setdefault(name, given.get(name))
-                return super().__getitem__(name)  # type: ignore[no-any-return]
-
-        os.environ.__class__ = Watched
-        try:
-            yield
-        finally:
-            os.environ.__class__ = usual
-            self.preloaded.variables_set |= dict(os.environ.items() - given.items())
+def _is_the_projects(module: object) -> bool:
+    try:
+        path = object.__getattribute__(module, "__dict__")["__file__"]  # getattr would wake a lazy module
+    except (AttributeError, KeyError):
+        return False
+    return isinstance(path, str) and is_own(path) and os.path.isfile(path)
 
 
-def replace_environment(wanted: dict[str, str]) -> None:
-    environment: MutableMapping[str, str] = os.environ
-    for name in environment.keys() - wanted.keys():
-        del environment[name]
-    environment.update(wanted.items() - environment.items())
+@contextmanager
+def _noting_lookups() -> Iterator[set[str]]:
+    """Yields the names of the variables that are looked up meanwhile."""
+    read: set[str] = set()
+    usual = type(os.environ)
+
+    class Watched(usual):  # type: ignore[valid-type, misc]
+        def __getitem__(self, name: str) -> Any:
+            read.add(os.fsdecode(name))  # os.get_exec_path tries bytes too
+            return super().__getitem__(name)
+
+    os.environ.__class__ = Watched
+    try:
+        yield read
+    finally:
+        os.environ.__class__ = usual
 
 
 @contextmanager
@@ -148,5 +148,4 @@ def _as_under_pytest() -> Iterator[list[warnings.WarningMessage]]:
             warnings.simplefilter("always")
             yield caught
     finally:
-        with suppress(ValueError):
-            root.removeHandler(handler)
+        root.removeHandler(handler)

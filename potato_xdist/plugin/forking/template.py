@@ -1,58 +1,31 @@
-"""The template's own process: it imports what the first worker imports, and forks the others."""
+"""The template's own process: it imports what the keeper tells it to, and forks workers."""
 
-import gc
 import os
 import signal
-import socket
-import sys
-from contextlib import suppress
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
+from typing import NoReturn
 
-import pytest
-
-from potato_xdist.plugin.forking import child
-from potato_xdist.plugin.forking.handle import StartWorker
-from potato_xdist.plugin.forking.packages import Packages
+from potato_xdist.plugin.forking.child import Inheritance, fork_worker
+from potato_xdist.plugin.forking.messages import Collected, Import, Setup, StartWorker, receive_streams
 from potato_xdist.plugin.forking.preload import Preloader
 
+IMPORT_SECONDS = 120  # after which an import counts as hung
 
-def serve(controller: Connection, config: pytest.Config) -> None:
-    interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when the controller does
-    gc.disable()
-    with open(os.devnull, "r+b") as nothing:
-        for stream in range(3):
-            os.dup2(nothing.fileno(), stream)
-    packages = Packages()
-    imports, tracer = Pipe(duplex=False)
-    preloader = Preloader(config, own_files={controller.fileno(), imports.fileno(), tracer.fileno()})
+
+def serve(keeper: Connection, setup: Setup, inheritance: Inheritance) -> NoReturn:
+    preloader = Preloader(inheritance, setup.warnings_are_errors)
     while True:
-        if imports in wait([each for each in (imports, controller) if not each.closed]):
-            try:
-                preloader.load(imports.recv())
-            except (EOFError, OSError):
-                imports.close()
-            continue
-        try:
-            request: StartWorker = controller.recv()
-            reply: int | str | None = preloader.doubt()
-            with socket.socket(fileno=os.dup(controller.fileno())) as carrier:
-                streams = socket.recv_fds(carrier, 1, 3)[1]
-        except (EOFError, OSError):
-            return
-        if not reply:
-            try:
-                reply = os.fork()
-            except OSError as error:
-                reply = f"the system refused to fork ({error.strerror})"
-        if reply == 0:
-            controller.close()
-            imports.close()
-            signal.signal(signal.SIGINT, interrupt)
-            sys.meta_path[:] = [each for each in sys.meta_path if each is not preloader.assertion_hook]
-            child.run(request, streams, preloader.preloaded, packages, None if tracer.closed else tracer)
-        tracer.close()  # only the first worker has it
-        for stream in streams:
-            os.close(stream)
-        with suppress(OSError):
-            controller.send(reply)
+        request: Import | Collected | StartWorker = keeper.recv()
+        if isinstance(request, Import):
+            signal.alarm(IMPORT_SECONDS)  # which ends this process
+            imported = preloader.load(request)
+            signal.alarm(0)
+            keeper.send(imported)
+        elif isinstance(request, Collected):
+            preloader.expect_later_changes(request)
+        else:
+            streams = receive_streams(keeper)
+            preloader.get_ready_to_fork()
+            keeper.send(fork_worker(request, streams, inheritance, [keeper]))
+            for stream in streams:
+                os.close(stream)

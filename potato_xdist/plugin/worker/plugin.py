@@ -115,7 +115,7 @@ class WorkerPlugin:
         from potato_xdist.plugin.worker.hints import SchedulingHints
         from potato_xdist.plugin.worker.selection import Selection
 
-        welcome = self._channel.ask(Collected(self._fork.doubt() if self._fork else None), Welcome)
+        welcome = self._channel.ask(Collected(self._fork.differing_variables() if self._fork else []), Welcome)
         selection = Selection(self.config, self.settings, items, self.before_splitting, welcome.timings, welcome.wanted)
         if welcome.seed:
             from potato_xdist.plugin.worker.sampling import shuffle
