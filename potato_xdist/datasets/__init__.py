@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from potato_xdist.codec import digest, plain
-from potato_xdist.datasets.reading import Reading, Source
-from potato_xdist.datasets.rows import Row, column_name
+from potato_xdist.codec import digest
+from potato_xdist.datasets.ids import Checkout, content_ids, given_ids
+from potato_xdist.datasets.rows import Placed, Row, column_name
 from potato_xdist.errors import UsageError
 from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.text import escape_surrogates, listing
@@ -20,9 +19,7 @@ from potato_xdist.text import escape_surrogates, listing
 DEFAULT_ID = "id"
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
-_NOT_FOR_K = re.compile(r"[^\w.+:/-]+")  # what pytest's -k can't spell
 _TAG_SEPARATOR = re.compile(r"[,;|]")
-_LONGEST_ID = 100
 Columns = str | Sequence[str]  # one name stands for its cell, and a list for a dict of cells
 
 
@@ -31,6 +28,7 @@ class Dataset:
     rows: list[Row]
     ids: list[str]
     notes: list[str]
+    checkout: Checkout
     inputs: Columns | None = None
     reference: Columns | None = None
     id_column: str | None = None  # as the rows spell it
@@ -52,7 +50,7 @@ class Dataset:
     @cached_property
     def version(self) -> str:
         """A digest of the rows, whatever their order."""
-        return digest(sorted(map(_content_digest, self.rows)))
+        return digest(sorted(row_digest for _, row_digest in map(self.checkout.identify, self.rows)))
 
 
 def load(
@@ -63,29 +61,36 @@ def load(
     group: str | None = None,
     *,
     columns: Sequence[str] | None = None,
+    key: str | None = None,
+    sheet: str | None = None,
     inputs: Columns | None = None,
     reference: Columns | None = None,
-    test_source: Source | None = None,
+    root: Path | None = None,
 ) -> Dataset:
-    """Raises UsageError, naming the file, the line and the remedy."""
+    """The arguments are those of `@cases`, with the test's `folder` and the checkout's `root`.
+
+    Raises UsageError, naming the file, the line and the remedy.
+    """
     from potato_xdist.datasets import files  # every process that logs a case imports this package
 
     notes: list[str] = []
+    checkout = Checkout(root)
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     name = "the rows given to @cases" if path is None else path
     is_many = path is not None and files.is_many(folder, path)
     try:
-        if columns is not None:
-            _check_columns(columns, path is not None and not is_many and files.is_table(Path(path)))
-        if path is None:
-            placed = _from_mappings(source)
-        elif is_many:
-            placed = files.read_many(folder, path, notes)
-        else:
-            named = [*tags, *_as_list(id), *_as_list(group), *_as_list(inputs), *_as_list(reference)]
-            placed = files.read_file(folder / path, Reading.of(test_source or Source(), columns, named), notes)
+        named = [*tags, *_as_list(None if id == DEFAULT_ID else id), *_as_list(group)]
+        named += [*_as_list(inputs), *_as_list(reference)]
+        layout = files.Layout(columns, key, sheet, frozenset(map(column_name, named)) if path else frozenset())
+        layout.check(None if is_many else path)
         places, rows = [], []
         with without_cycle_collection():
+            if path is None:
+                placed = _from_mappings(source)
+            elif is_many:
+                placed = files.read_many(folder, path, notes)
+            else:
+                placed = files.read_file(folder / path, layout, notes)
             for place, row in placed:
                 places.append(place)
                 rows.append(row)
@@ -95,34 +100,28 @@ def load(
             raise UsageError("there are no rows. Add at least one case.")
         for column in tags:
             for row, cell in zip(rows, _column(rows, column), strict=True):
-                row.tags = (*row.tags, *_tags(cell))
+                row.tags = (*row.tags, *_tags(checkout.relative(cell)))
         notes += _unify_tags(rows)
         for row, cell in zip(rows, _column(rows, group), strict=True) if group else ():
-            row.group = None if _or_none(cell) is None else escape_surrogates(str(cell).strip().lower()) or None
+            if cell is not None:
+                row.group = escape_surrogates(str(checkout.relative(cell)).strip().lower()) or None
         for column in [*_as_list(inputs), *_as_list(reference)]:
             if not _spellings(_columns(rows), column):
                 raise _no_column(rows, column)
         if is_many and id == DEFAULT_ID:
-            ids = _given_ids([*map(files.without_suffix, places)], places, id)
+            ids = given_ids([*map(files.without_suffix, places)], places, id)
         elif id and (id != DEFAULT_ID or _spellings(_columns(rows), id)):
-            ids = _given_ids(_column(rows, id), places, id)
+            ids = given_ids(checkout.relative(_column(rows, id)), places, id)
         else:
-            ids = list(_content_ids(rows))
+            ids = list(content_ids(rows, checkout))
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
     id_column = next(iter(_spellings(rows[0], id)), None) if id else None
-    return Dataset(rows, ids, [escape_surrogates(f"{name}: {note}") for note in notes], inputs, reference, id_column)
+    notes = [escape_surrogates(f"{name}: {note}") for note in notes]
+    return Dataset(rows, ids, notes, checkout, inputs, reference, id_column)
 
 
-def _check_columns(columns: Any, is_table: bool) -> None:
-    if not is_table:
-        raise UsageError("columns= is only for a CSV, TSV or xlsx file. Remove it.")
-    is_list = isinstance(columns, list | tuple) and columns
-    if not is_list or not all(isinstance(name, str) and name.strip() for name in columns):
-        raise UsageError('columns= takes a name for each column, as in columns=["question", "answer"].')
-
-
-def _from_mappings(source: Any) -> Iterator[tuple[str, Row]]:
+def _from_mappings(source: Any) -> Placed:
     if hasattr(source, "itertuples"):  # a DataFrame, whose members are its columns' names
         source = source.to_dict("records")
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
@@ -157,7 +156,7 @@ def _or_none(cell: Any) -> Any:
 
 
 def _no_column(rows: list[Row], name: str) -> UsageError:
-    return UsageError(f"there is no column {name!r}. The columns are: {listing(_columns(rows), 30)}.")
+    return UsageError(f"there is no column {name!r}. The columns are: {listing(_columns(rows), 30)}.{rows[0].HINT}")
 
 
 def _column(rows: list[Row], name: str) -> list[Any]:
@@ -188,43 +187,3 @@ def _unify_tags(rows: list[Row]) -> list[str]:
         for row in rows:
             row.tags = [usual[tag.lower()] for tag in row.tags]
     return [f"the tag {tag!r} was read as {usual[tag.lower()]!r}" for tag in sorted(uses) if tag != usual[tag.lower()]]
-
-
-def _given_ids(cells: list[Any], places: list[str], column: str) -> list[str]:
-    seen: dict[str, str] = {}
-    for cell, place in zip(cells, places, strict=True):
-        text = "" if cell is None or isinstance(cell, dict | list) else str(cell).strip()
-        if not text:
-            raise UsageError(f"{place} has no {column!r}. Give it one, or pass id=None to name rows by their content.")
-        if text in seen:
-            raise UsageError(
-                f"{place} repeats the id {text[:_LONGEST_ID]!r} of {seen[text]}. "
-                "Give each row its own, or pass id=None to name rows by their content."
-            )
-        seen[text] = place
-    spelled = [_NOT_FOR_K.sub("_", text)[:_LONGEST_ID] for text in seen]
-    uses = Counter(spelled)
-    return [
-        id if uses[id] == 1 or id == text else f"{id}-{digest(escape_surrogates(text))[:8]}"
-        for id, text in zip(spelled, seen, strict=True)
-    ]
-
-
-def _content_ids(rows: list[Row]) -> Iterator[str]:
-    """A few words of the row's longest text, then its digest. Exact copies are numbered."""
-    copies: Counter[str] = Counter()
-    for row in rows:
-        text = max(((len(value), value) for value in row.values() if isinstance(value, str)), default=(0, ""))[1]
-        words = re.findall(
-            r"[a-z0-9]+", unicodedata.normalize("NFKD", text[:40]).encode("ascii", "ignore").decode().lower()
-        )
-        id = f"{'_'.join(words[:4]) or 'row'}-{_content_digest(row)[:10]}"
-        copies[id] += 1
-        yield id if copies[id] == 1 else f"{id}-{copies[id]}"
-
-
-def _content_digest(row: Row) -> str:
-    try:
-        return digest(row.content())
-    except TypeError:  # something that JSON can't hold
-        return digest(plain(row.content()))

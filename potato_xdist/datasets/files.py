@@ -2,36 +2,50 @@
 
 import glob
 import gzip
-import json
 import os
 import re
 import zlib
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from potato_xdist.codec import MAX_DEPTH
-from potato_xdist.datasets import limits
-from potato_xdist.datasets.reading import Reading
-from potato_xdist.datasets.rows import Row
-from potato_xdist.datasets.tables import read_sheet, read_table
+from potato_xdist.datasets import dialects, limits
+from potato_xdist.datasets.documents import cases_in, has_json_lines, holds_mappings, json_lines, parse_json
+from potato_xdist.datasets.rows import Placed, Row
+from potato_xdist.datasets.tables import read_rows
 from potato_xdist.errors import UsageError
 from potato_xdist.text import listing
-
-Placed = Iterator[tuple[str, Row]]
 
 _TABLES = (".csv", ".tsv", ".xlsx")
 _DOCUMENTS = (".json", ".yaml", ".yml")
 _SUFFIXES = (".jsonl", *_DOCUMENTS, *_TABLES)
 _WILDCARD = re.compile(r"[*?[]")
 _CHUNK = 1 << 20
-_LISTS_OF_CASES = frozenset({"cases", "tests", "test_cases", "examples", "samples", "questions"})
-_LISTS_IN_A_CASE = frozenset({"turns", "messages", "conversation", "history"})
 
 
-def read_file(path: Path, reading: Reading, notes: list[str]) -> Placed:
+class Layout(NamedTuple):
+    """What `@cases` was told about where the cases are in a file."""
+
+    columns: Sequence[str] | None
+    key: str | None
+    sheet: str | None
+    named: frozenset[str]  # the columns that its other arguments name
+
+    def check(self, file: str | None) -> None:
+        """Refuse an argument that this file has no use for. `file` is None for any other source."""
+        for argument, suffixes in (("columns", _TABLES), ("key", _DOCUMENTS), ("sheet", (".xlsx",))):
+            if getattr(self, argument) is not None and _suffix(file or "") not in suffixes:
+                raise UsageError(f"{argument}= is only for one file of the type {' '.join(suffixes)}. Remove it.")
+        if not isinstance(self.key, str | None) or not isinstance(self.sheet, str | None):
+            raise UsageError('key= and sheet= take a name, as in sheet="Cases".')
+        if self.columns is not None:
+            names = self.columns if isinstance(self.columns, list | tuple) else ()
+            if not names or not all(isinstance(name, str) and name.strip() for name in names):
+                raise UsageError('columns= takes a name for each column, as in columns=["question", "answer"].')
+
+
+def read_file(path: Path, layout: Layout, notes: list[str]) -> Placed:
     suffix = _suffix(path)
     if suffix not in _SUFFIXES:
         raise UsageError(
@@ -40,25 +54,19 @@ def read_file(path: Path, reading: Reading, notes: list[str]) -> Placed:
         )
     if suffix == ".xlsx":
         with _extra("xlsx"):
-            from potato_xdist.datasets.workbooks import read_cells
-        yield from read_sheet(read_cells(_bytes(path), notes), reading, notes)
-    elif suffix in _TABLES:
-        yield from read_table(_text(path), reading, notes)
-    elif suffix == ".jsonl":
-        yield from _json_lines(_text(path))
-    elif suffix == ".json" and _has_json_lines(text := _text(path)):
-        yield from _json_lines(text)
-    else:
-        documents = [_json(text, 1, "Fix it.")] if suffix == ".json" else _yaml(_text(path))
-        if len(documents) == 1:
-            listed = _listed(documents[0], notes)
+            from potato_xdist.datasets.workbooks import read_sheet
+        table = read_sheet(_bytes(path), layout.sheet, len(layout.columns or ()), notes)
+        return read_rows(table, layout.columns, layout.named, notes)
+    text = _text(path)
+    if suffix in _TABLES:
+        if layout.columns:
+            table = dialects.by_width(text, len(layout.columns), notes)
         else:
-            listed = [row for each in documents for row in (each if isinstance(each, list) else [each])]
-        yield from (_placed(f"item {number}", row) for number, row in enumerate(listed, 1))
-
-
-def is_table(path: Path) -> bool:
-    return _suffix(path) in _TABLES
+            table = dialects.by_header(text, layout.named, notes)
+        return read_rows(table, layout.columns, layout.named, notes)
+    if suffix == ".jsonl" or (suffix == ".json" and layout.key is None and has_json_lines(text)):
+        return json_lines(text)
+    return cases_in(_documents(text, suffix), layout.key, notes)
 
 
 def is_many(folder: Path, source: str) -> bool:
@@ -79,21 +87,16 @@ def read_many(folder: Path, source: str, notes: list[str]) -> Placed:
             continue
         has_cases = True
         try:
-            documents = [_json(_text(path), 1, "Fix it.")] if suffix == ".json" else _yaml(_text(path))
+            documents = _documents(_text(path), suffix)
         except UsageError as error:
             raise UsageError(f"{place}: {error}") from None
-        if len(documents) != 1 or not isinstance(documents[0], dict) or _holds_cases(documents[0]):
+        if len(documents) != 1 or not isinstance(documents[0], dict) or holds_mappings(documents[0].get("cases")):
             raise UsageError(f"{place} is not one case. Put one object in each file, or give @cases this file alone.")
         yield place, Row(documents[0])
     if others and not has_cases:
         raise UsageError(f"only JSON and YAML files can each be a case, and these are not: {listing(others, 5)}.")
     if others:
         notes.append(f"these are not JSON or YAML files, and were not read: {listing(others, 5)}")
-
-
-def _holds_cases(document: dict[Any, Any]) -> bool:
-    cases = document.get("cases")
-    return isinstance(cases, list) and any(isinstance(each, dict) for each in cases)
 
 
 def without_suffix(place: str) -> str:
@@ -150,75 +153,9 @@ def _text(path: Path | str) -> str:
     raise UsageError(f"line {line} is not UTF-8 text. Save the file as UTF-8 (in Excel, as 'CSV UTF-8').")
 
 
-def _yaml(text: str) -> list[Any]:
+def _documents(text: str, suffix: str) -> list[Any]:
+    if suffix == ".json":
+        return [parse_json(text)]
     with _extra("yaml"):
         from potato_xdist.datasets.yaml_files import documents
     return documents(text)
-
-
-def _has_json_lines(text: str) -> bool:
-    """Whether a whole object ends a line and another starts the next, which one JSON document can't have."""
-    return text.lstrip().startswith("{") and bool(re.search(r"\}[ \t]*\n\s*\{", text))
-
-
-def _json_lines(text: str) -> Placed:
-    for number, line in enumerate(text.split("\n"), 1):
-        if line and not line.isspace():
-            yield _placed(f"line {number}", _json(line, number, "Put one whole JSON object on each line."))
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise ValueError(f"an object repeats the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r}")
-    return found
-
-
-# Python's json, as orjson would round an integer of over 64 bits and drop a repeated key without a word.
-_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
-
-
-def _json(text: str, first_line: int, remedy: str) -> Any:
-    try:
-        value = _decode(text)
-        if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
-            raise RecursionError
-    except json.JSONDecodeError as error:
-        place = f"line {first_line + error.lineno - 1}, column {error.colno}"
-        raise UsageError(f"{place} is not valid JSON ({error.msg}). {remedy}") from None
-    except ValueError as error:
-        raise UsageError(f"from line {first_line}: {error}. Fix it.") from None
-    except RecursionError:
-        raise UsageError(f"from line {first_line}: the data is nested over {MAX_DEPTH} deep. Flatten it.") from None
-    return value
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        members = (each.values() if type(each) is dict else each for each in level if type(each) in (dict, list))
-        level = [member for each in members for member in each if type(member) in (dict, list)]
-    return bool(level)
-
-
-def _listed(document: Any, notes: list[str]) -> list[Any]:
-    if isinstance(document, list):
-        return document
-    members = document if isinstance(document, dict) else {}
-    if members and not any(isinstance(each, dict | list) for each in members.values()):
-        return [document]  # a stream, or JSON Lines, of one case
-    keys = [key for key, each in members.items() if isinstance(each, list) and each and isinstance(each[0], dict)]
-    if len(members) > 1 and keys and _LISTS_IN_A_CASE.issuperset(keys) and _LISTS_OF_CASES.isdisjoint(members):
-        return [document]
-    likelier = [key for key in _LISTS_OF_CASES.difference(keys) if isinstance(members.get(key), list)]
-    if len(keys) != 1 or (likelier and keys[0] not in _LISTS_OF_CASES):
-        raise UsageError("can't tell which list holds the cases. Make the file one list of objects.")
-    if others := [repr(key) for key in members if key != keys[0]]:
-        notes.append(f"the cases are the list under {keys[0]!r}, and these keys were not read: {listing(others)}")
-    return list(members[keys[0]])
-
-
-def _placed(place: str, row: Any) -> tuple[str, Row]:
-    if not isinstance(row, dict):
-        raise UsageError(f'{place} is not a JSON object or a YAML mapping. Write each case like {{"question": "..."}}.')
-    return place, Row(row)

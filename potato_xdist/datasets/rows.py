@@ -1,18 +1,23 @@
 """What a test gets as its `case`."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Self
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NoReturn, Self
 
+from potato_xdist.errors import UsageError
 from potato_xdist.text import listing
 
 _POTATO_FIELDS = frozenset({"id", "inputs", "reference_outputs", "split"})
 
 
+@lru_cache(maxsize=1024)  # asked for each cell of a table
 def column_name(header: str) -> str:
     return header.strip().lower()
 
 
 class Row(dict[str, Any]):
+    HINT = ""  # follows the message about a missing column
     tags: Sequence[str] = ()
     group: str | None = None
     hidden: Mapping[str, Any] = {}  # columns that only a lookup by name finds
@@ -21,7 +26,7 @@ class Row(dict[str, Any]):
         __tracebackhide__ = True
         if column in self.hidden:
             return self.hidden[column]
-        raise KeyError(f"there is no column {column!r}. The columns are: {listing([*map(str, self)], 30)}")
+        raise KeyError(f"there is no column {column!r}. The columns are: {listing([*map(str, self)], 30)}.{self.HINT}")
 
     def get(self, column: str, default: Any = None, /) -> Any:
         return self[column] if column in self or column in self.hidden else default
@@ -44,6 +49,9 @@ class Row(dict[str, Any]):
     def content(self) -> dict[str, Any]:
         """What ids and digests are made from."""
         return self
+
+
+Placed = Iterator[tuple[str, Row]]  # each row with its place, such as "line 3"
 
 
 class TableRow(Row):
@@ -80,7 +88,21 @@ class TableRow(Row):
 
     def content(self) -> dict[str, Any]:
         """In lower case, as ids in stored baselines were made."""
-        return dict(zip(map(column_name, self), self.values(), strict=True))
+        return dict(zip(map(column_name, self), dict.values(self), strict=True))
+
+
+class RowByName(TableRow):
+    """A row below a header that nobody declared. If that header is really a case, any lookup by name shows it."""
+
+    HINT = " If these are a title or a case, name the columns with @cases(..., columns=[...])."
+
+    def values(self) -> NoReturn:
+        """Reading by position would not show it, and the first case would be lost in silence."""
+        __tracebackhide__ = True
+        raise UsageError(
+            "case.values() reads cells by position, which needs columns=. If the table's first row is its header, "
+            f"add columns={json.dumps([*self], ensure_ascii=False)} to @cases. If that row is a case, give other names."
+        )
 
 
 def unshared(value: Any) -> Any:
@@ -88,7 +110,8 @@ def unshared(value: Any) -> Any:
     try:
         if not isinstance(value, Row):
             return _copy(value, {})
-        row = value.fresh()
+        # What is logged goes to evaluators, whose code the user may not be able to change.
+        row = TableRow(value).fresh() if isinstance(value, RowByName) else value.fresh()
     except RecursionError:
         return value
     row.hidden = value.hidden

@@ -8,40 +8,76 @@ from collections.abc import Iterator
 from typing import Any
 
 import openpyxl
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from potato_xdist.datasets import limits
 from potato_xdist.datasets.cell_formats import shown
+from potato_xdist.datasets.grid import Grid, MergedCell, extent
 from potato_xdist.errors import UsageError
 from potato_xdist.text import listing
 
 _FORMULA = re.compile(rb"f[ >](?<=[<:]f.)")  # <f> or <x:f>, found by its letter, which is rarer than <
+_MERGED = re.compile(rb"""mergeCell(?<=[<:]mergeCell)\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_STRICT = b"//purl.oclc.org/ooxml/"
 _RECALCULATE = "Open the file in a spreadsheet program and save it"
 
 
-def read_cells(data: bytes, notes: list[str]) -> list[list[str]]:
-    """The first visible sheet that holds anything."""
+def read_sheet(data: bytes, name: str | None, least_width: int, notes: list[str]) -> Grid:
+    """The sheet of this name, or else the first visible one that holds anything."""
+    unknown: set[str] = set()
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions, which don't matter here
             limits.check_size(sum(each.file_size for each in archive.infolist()), "unpacked, the file")
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            sheets = [sheet for sheet in book.worksheets if any(cell.value is not None for cell in _cells(sheet))]
-            if not sheets:
-                return []
-            sheet = next((each for each in sheets if each.sheet_state == "visible"), sheets[0])
-            if others := [repr(each.title) for each in sheets if each is not sheet]:
-                notes.append(f"only the sheet {sheet.title!r} was read, and not {listing(others, 10)}")
-            if any(_FORMULA.search(archive.read(name)) for name in archive.namelist() if "worksheets/" in name):
+            if any(_STRICT in archive.read(part) for part in archive.namelist() if part.endswith("workbook.xml")):
+                raise UsageError("this is a Strict Open XML workbook. Save it as 'Excel Workbook (.xlsx)'.")
+            reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
+            reader.read()
+            sheet = _choose(reader.wb.worksheets, name, notes)
+            # In its quick, read-only mode, openpyxl tells neither of merged cells nor of formulas.
+            xml = archive.read(
+                next(part.target for each, part in reader.parser.find_sheets() if each.name == sheet.title)
+            )
+            if _FORMULA.search(xml):
                 _check_formulas(sheet, openpyxl.load_workbook(io.BytesIO(data), read_only=True)[sheet.title], notes)
-            unknown: set[str] = set()
             rows = [[_text(cell, unknown) for cell in row] for row in sheet.iter_rows()]
+            merged = [range_boundaries(cells.decode()) for cells in _MERGED.findall(xml)]
     except UsageError:
         raise
     except Exception as error:  # zip, XML and openpyxl each have errors of their own
         raise UsageError(f"can't read it as a workbook ({error}). Save it as .xlsx, without a password.") from None
     notes.extend(f"cells in the format {each!r} were read as plain numbers" for each in sorted(unknown))
-    return rows
+    return _grid(rows, merged, least_width)
+
+
+def _choose(sheets: list[Any], name: str | None, notes: list[str]) -> Any:
+    filled = [sheet for sheet in sheets if any(cell.value is not None for cell in _cells(sheet))]
+    if name is not None:
+        for sheet in sheets:
+            if sheet.title.lower() == name.lower():
+                return sheet
+        raise UsageError(f"there is no sheet {name!r}. The sheets are: {listing([each.title for each in sheets], 30)}.")
+    sheet = next((each for each in filled if each.sheet_state == "visible"), (filled or sheets)[0])
+    if others := [repr(each.title) for each in filled if each is not sheet]:
+        notes.append(f"only the sheet {sheet.title!r} was read, and not {listing(others, 10)}. Pick one with sheet=")
+    return sheet
+
+
+def _grid(rows: list[list[str]], merged: list[tuple[int, int, int, int]], least_width: int) -> Grid:
+    """A sheet stores no empty cells at the end of a row, and its table may not start in column A."""
+    table = Grid()
+    for line, row in enumerate(rows, 1):
+        table.add(line, row[: extent(row)])
+    margin = min((next(n for n, cell in enumerate(row) if cell.strip()) for row in table.rows), default=0)
+    width = max([*(len(row) - margin for row in table.rows), least_width])
+    limits.check_size(width * len(table.rows) * 8, "with its empty cells, the sheet")
+    table.rows = [row[margin:] + [""] * (width + margin - len(row)) for row in table.rows]
+    for left, top, right, bottom in merged:  # these count from 1
+        if top <= len(rows) and left <= len(rows[top - 1]) and (text := rows[top - 1][left - 1]):
+            table.merged.append(MergedCell(range(top, bottom + 1), range(left - 1 - margin, right - margin), text))
+    return table
 
 
 def _cells(sheet: Any) -> Iterator[Any]:

@@ -1,17 +1,12 @@
 """`@cases`: a test for each row of a dataset."""
 
-import inspect
-import linecache
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from potato_xdist import datasets
-from potato_xdist.datasets.reading import Source
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import markers
 from potato_xdist.text import escape_for_terminal
@@ -26,6 +21,8 @@ def cases(
     *,
     group: str | None = None,
     columns: Sequence[str] | None = None,
+    key: str | None = None,
+    sheet: str | None = None,
     inputs: datasets.Columns | None = None,
     reference: datasets.Columns | None = None,
 ) -> pytest.MarkDecorator:
@@ -35,12 +32,13 @@ def cases(
     the test's file. Or it is an iterable of mappings.
     `id`, `tags` and `group` name columns. Without an id column, a row's id comes from its content.
     `inputs` and `reference` name the column, or columns, to log as such.
-    `columns` names the columns of a table that has no header.
+    `columns` names the columns of a table that has no header, or whose cells the test reads by position.
+    `key` names the list that holds the cases in a JSON or YAML mapping, and `sheet` a workbook's sheet.
     """
     mark: pytest.MarkDecorator = getattr(pytest.mark, markers.NAME)
     tags = [tags] if isinstance(tags, str) else tags or ()
     load = partial(datasets.load, source, id=id, tags=tags, group=group)
-    return mark(cases=Cases(partial(load, columns=columns, inputs=inputs, reference=reference)))
+    return mark(cases=Cases(partial(load, columns=columns, key=key, sheet=sheet, inputs=inputs, reference=reference)))
 
 
 class Cases:
@@ -50,19 +48,23 @@ class Cases:
         self._load = load
         self._loaded: dict[Path, datasets.Dataset] = {}
 
-    def dataset(self, test_file: Path, function: Any = None) -> datasets.Dataset:
-        if test_file not in self._loaded:
-            source = Source(file="".join(linecache.getlines(str(test_file))))
-            with suppress(OSError, TypeError):  # a generated test has none
-                source = source._replace(test=inspect.getsource(function))
-            self._loaded[test_file] = self._load(test_file.parent, test_source=source)
+    def dataset(self, test_file: Path) -> datasets.Dataset:
+        """The rows that this file's tests were made from."""
         return self._loaded[test_file]
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
+        test_file = metafunc.definition.path
         try:
             if ARGUMENT not in metafunc.fixturenames:
                 raise UsageError(f"@cases gives each row as an argument named `{ARGUMENT}`: add it to the test.")
-            dataset = self.dataset(metafunc.definition.path, metafunc.function)
+            if test_file not in self._loaded:
+                self._loaded[test_file] = self._load(test_file.parent, root=_checkout(metafunc.config.rootpath))
         except UsageError as error:
             raise pytest.Collector.CollectError(escape_for_terminal(f"{metafunc.definition.name}: {error}")) from None
+        dataset = self.dataset(test_file)
         metafunc.parametrize(ARGUMENT, dataset.rows, ids=dataset.ids)
+
+
+def _checkout(rootdir: Path) -> Path:
+    """The top of the git checkout, which may be above pytest's rootdir."""
+    return next((folder for folder in (rootdir, *rootdir.parents) if (folder / ".git").exists()), rootdir)

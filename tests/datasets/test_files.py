@@ -51,7 +51,7 @@ def test_any_cells_come_back_unchanged(read, rows, separator, quote_all):
     is_also_unquoted = separator == "\t" and len(lines) > len(rows) + 1 and {line.count("\t") for line in lines} == {1}
     assume(not is_also_unquoted)  # the next test
     dataset = read("cases.csv", text)
-    assert ([tuple(row.values()) for row in dataset.rows], dataset.notes) == (rows, [])
+    assert ([(row["q"], row["a"]) for row in dataset.rows], dataset.notes) == (rows, [])
 
 
 def test_a_tsv_whose_every_line_is_a_whole_row_is_read_so_and_says_so(read):
@@ -124,7 +124,7 @@ def test_ordinary_files_are_read(read, name, text, rows):
         ("a.yaml", "- q: a: b", "line 1, column 7 is not plain YAML"),
         ("a.yaml", "- q: !!python/name:os.getcwd", "not plain YAML"),
         ("a.yaml", "# nothing yet", "no rows"),
-        ("a.yaml", "name: x\ncases: []", "which list"),
+        ("a.yaml", "name: x\ncases: []", "'cases' holds no list of cases"),
         ("a.yaml", "- &a {q: *a}", "nested over 100"),
         pytest.param("a.yaml", "- " * 100_000, "nested over 100", id="deep YAML"),
     ],
@@ -174,12 +174,8 @@ def test_rows_of_one_column_are_not_taken_for_a_title(read, name, lines):
 def test_a_title_or_a_comment_is_still_passed_over(read):
     for title in ("Questions\n", "questions\n\n", "# exported 2024, by me\n"):
         assert read("a.csv", f"{title}q,a\nx,1\ny,2").rows == [{"q": "x", "a": "1"}, {"q": "y", "a": "2"}]
-    with pytest.raises(UsageError, match="whether the header is on line 1 or 3"):
-        read("a.csv", "frase\nuno dos\ntres; cuatro\ncinco; seis\nsiete; ocho")
+    assert len(read("a.csv", "frase\nuno dos\ntres; cuatro\ncinco; seis\nsiete; ocho").rows) == 4
 
 
-def test_the_wrong_list_is_not_taken_for_the_cases(read):
-    for text in ('{"cases": [], "skipped": [{"q": "old"}]}', '{"providers": [{"id": "gpt"}], "tests": ["hi"]}'):
-        with pytest.raises(UsageError, match="which list holds the cases"):
-            read("a.json", text)
+def test_a_conversation_is_one_case(read):
     assert read("a.json", '{"id": "1", "turns": [{"q": "a"}, {"q": "b"}]}').ids == ["1"]

@@ -1,3 +1,4 @@
+import copy
 import gzip
 import json
 from datetime import date, datetime, time, timedelta
@@ -10,7 +11,7 @@ import yaml
 
 from potato_xdist.codec import plain
 from potato_xdist.datasets import limits, load
-from potato_xdist.datasets.reading import Source
+from potato_xdist.datasets.rows import unshared
 from potato_xdist.errors import UsageError
 
 ROWS = [
@@ -67,7 +68,9 @@ def test_a_git_lfs_pointer_is_refused(read, tmp_path, name):
 )
 def test_a_table_without_a_header_needs_columns(read, text):
     with pytest.raises(UsageError, match="columns="):
-        read("a.csv", text)
+        read("a.csv", text).rows[0].fresh().values()
+    with pytest.raises((UsageError, KeyError), match="columns="):
+        read("a.csv").rows[0]["question"]
     cells = [line.split("\t" if "\t" in text else ",") for line in text.splitlines()]
     dataset = read("a.csv", columns=list("uvwxyz"[: len(cells[0])]))
     assert ([[*row.values()] for row in dataset.rows], dataset.notes) == (cells, [])
@@ -91,27 +94,44 @@ def test_an_odd_header_is_still_a_header(read, text):
     assert len(read("a.csv", text).rows) == 2
 
 
-def test_the_test_settles_whether_plain_words_are_a_header(project):
+def test_reading_by_position_needs_columns_wherever_it_happens(project):
     project.write("words.csv", "cat,chat\ndog,chien\ncow,vache\n")
-    head = "from potato_xdist import cases\n@cases('words.csv'{})\ndef test_it(case): "
-    by_position = "en, fr = case.values()\ndef of_another(case): case['cat']"
-    project.suite(head.format("") + by_position).pytest().expect(2, "may be a case", "columns=")
-    project.suite(head.format(", columns=['en', 'fr']") + "case.values()").pytest().expect(0, "3 passed")
-    project.suite(head.format("") + "print(case)").pytest().expect(0, "2 passed", "line 1 was read as the header")
-    assert "header" not in project.suite(head.format("") + "case['Cat']").pytest().expect(0, "2 passed").out
+    project.write("helper.py", "def cells(row): return list(row.values())")
+    suite = """
+    from helper import cells
+    from potato_xdist import cases
+    @cases("words.csv", columns={})
+    def test_it(case): assert len(cells(case)) == 2
+    """
+    project.suite(suite.format(None)).pytest().expect(1, "2 failed", 'add columns=["cat", "chat"] to @cases')
+    project.suite(suite.format(["cat", "chat"])).pytest().expect(0, "2 passed")
+    project.suite(suite.format(["en", "fr"])).pytest().expect(0, "3 passed")
+
+
+def test_a_row_under_a_header_is_otherwise_a_plain_dict(read):
+    row = read("a.csv", "q,a\nx,y\n").rows[0].fresh()
+    assert {**row} == dict(row.items()) == json.loads(json.dumps(row)) == copy.deepcopy(row) == {"q": "x", "a": "y"}
+    assert list(unshared(row).values()) == ["x", "y"]  # as an evaluator gets it
+
+
+def test_a_header_that_is_not_plain_names_is_noted_unless_cases_names_a_column(read):
+    assert "line 1 was read as the header" in read("a.csv", "What is 2+2?,4\nAnd 3+3?,6\n").notes[0]
+    assert read("a.csv", "Land,2024\nPeru,5\n", inputs="land").notes == []
+
+
+def test_the_line_that_the_error_offers_reads_the_same_rows(read):
+    for text in ("Cases\n\nQ; A \nx;y\n", ",q\n0,x\n"):
+        before = read("a.csv", text)
+        assert read("a.csv", columns=list(before.rows[0])).ids == before.ids
 
 
 @pytest.mark.parametrize(
     "text", ["Is it on time?\nIs it late?\nIs it lost?\n", "Cities\nTown or city\nLima\nOslo\n", "2\n3\n4\n"]
 )
-def test_a_column_that_the_test_names_is_the_header(read, text):
+def test_a_column_that_cases_names_is_the_header(read, text):
     *_, name, first, second = text.splitlines()
     rows = [{name: first}, {name: second}]
-    assert (
-        read("a.csv", text, test_source=Source(file=f"case.get({name!r})")).rows
-        == read("a.csv", inputs=name).rows
-        == rows
-    )
+    assert read("a.csv", text, inputs=name).rows == read("a.csv", columns=[name]).rows == rows
 
 
 @pytest.mark.parametrize(
@@ -152,13 +172,13 @@ def test_a_remark_beside_one_exported_column_is_no_part_of_it(read, options):
 
 
 def test_an_empty_column_loses_no_column_that_has_a_name(read):
-    assert read("a.csv", "Title,,\n,,\nquestion,,remark\nx,,\ny,,\nz,,r\n").rows[2]["remark"] == "r"
+    assert read("a.csv", "My title,,\n,,\nquestion,,remark\nx,,\ny,,\nz,,r\n").rows[2]["remark"] == "r"
     assert read("a.csv", "x,,\ny,,\nz,,r\n", columns=["a", "b", "c"]).rows[2]["c"] == "r"
 
 
 @pytest.mark.parametrize("above", ["Owner,Sales\nDate,2024-01-02\n\n", "Input,Output\n", "QA set,v2,\n"])
-def test_what_is_above_the_header_that_the_test_names_is_a_title(read, above):
-    dataset = read("a.csv", f"{above}question,answer\nx,1\ny,2\n", test_source=Source("case['question']"))
+def test_what_is_above_the_header_that_cases_names_is_a_title(read, above):
+    dataset = read("a.csv", f"{above}question,answer\nx,1\ny,2\n", inputs="question")
     assert [row["question"] for row in dataset.rows] == ["x", "y"]
     assert "read as a title" in dataset.notes[0]
 
@@ -180,7 +200,8 @@ def test_columns_find_the_separator_of_cells_that_span_lines(read):
 
 def test_columns_never_make_a_header_a_case_in_silence(read):
     assert read("a.csv", "0,1\n5,6\n", columns=["0", "1"]).rows == [{"0": "5", "1": "6"}]
-    assert "looks like a header" in read("a.csv", "question,answer\nx,y\n", columns=["q", "a"]).notes[0]
+    assert "If it is the header" in read("a.csv", "question,answer\nWhy?,y\n", columns=["q", "a"]).notes[0]
+    assert "If it is the header" in read("a.csv", "q,answer\nx,y\n", columns=["q", "a"]).notes[0]
     for name, columns, message in (
         ("a.csv", ["q"] * 2, "repeats"),
         ("a.csv", "q", "a name"),

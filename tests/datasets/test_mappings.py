@@ -1,0 +1,61 @@
+"""Which list of a JSON or YAML mapping holds the cases."""
+
+import json
+
+import pytest
+
+from potato_xdist.errors import UsageError
+
+CASES, OTHER = [{"q": "x"}, {"q": "y"}], [{"id": "a-model"}]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.yaml"])
+@pytest.mark.parametrize(
+    ("document", "key"),
+    [
+        *(({"evaluators": OTHER, usual: CASES}, None) for usual in ("cases", "tests", "examples", "rows", "Data")),
+        ({"name": "set", "questions": CASES}, None),
+        ({"train": OTHER, "test": CASES}, "test"),
+        ({"cases": OTHER, "hard": CASES}, "hard"),
+        ({"id": "chat", "turns": CASES}, "turns"),
+    ],
+)
+def test_the_cases_are_found(read, name, document, key):
+    dataset = read(name, json.dumps(document), key=key)
+    assert dataset.rows == CASES
+    assert "were not read" in dataset.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("document", "key", "message"),
+    [
+        ({"providers": OTHER, "tests": "file://rows.csv"}, None, "'tests' holds no list of cases"),
+        ({"description": "set", "tests": "file://rows.csv"}, None, "'tests' holds no list of cases"),
+        ({"providers": OTHER, "tests": ["file://rows.csv"]}, None, "'tests' holds no list of cases"),
+        ({"cases": [], "skipped": OTHER}, None, "'cases' holds no list of cases"),
+        ({"cases": CASES, "examples": OTHER}, None, "which list.*key='cases', key='examples'"),
+        ({"providers": OTHER, "prompts": ["hi"]}, None, "which list"),
+        ({"cases": CASES}, "test", "no key 'test'.*key='cases'"),
+        ({"cases": [*CASES, "z"]}, None, "item 3 is not"),
+        (CASES, "cases", "Remove key="),
+        ({"cases": CASES}, ["cases"], "take a name"),
+    ],
+)
+def test_no_other_list_is_taken_for_the_cases(read, document, key, message):
+    with pytest.raises(UsageError, match=message):
+        read("a.json", json.dumps(document), key=key)
+
+
+def test_an_argument_for_another_format_is_refused(read):
+    for argument in ("key", "sheet"):
+        with pytest.raises(UsageError, match=f"{argument}= is only for"):
+            read("a.csv", "q\nx\n", **{argument: "cases"})
+
+
+def test_a_run_reads_the_cases_and_never_the_providers(project):
+    suite = "from potato_xdist import cases\n@cases('a.yaml', key={!r})\ndef test_it(case): assert case['inputs']"
+    project.write("a.yaml", "cases:\n- inputs: hello\n- inputs: bonjour\nevaluators:\n- MaxDuration: 2\n")
+    project.suite(suite.format(None)).pytest().expect(0, "2 passed")
+    project.write("a.yaml", "providers:\n- inputs: a-model\ntests: file://rows.csv\n")
+    project.pytest().expect(2, "'tests' holds no list of cases")
+    project.suite(suite.format("providers")).pytest().expect(0, "1 passed")
