@@ -12,9 +12,9 @@ import pytest
 
 from potato_xdist import plain_imports
 from potato_xdist.gc_pause import without_cycle_collection
-from potato_xdist.plugin import forking, markers, options, potato_compat
+from potato_xdist.plugin import forking, markers, options, potato_compat, startup
 from potato_xdist.plugin.channel import CHANNEL, Channel, LocalChannel, WorkerChannel
-from potato_xdist.plugin.controller import engine, startup
+from potato_xdist.plugin.controller import engine
 from potato_xdist.plugin.controller.launch import Launch
 from potato_xdist.plugin.controller.plugin import ControllerPlugin
 from potato_xdist.plugin.worker.plugin import WorkerPlugin
@@ -34,16 +34,19 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, Any]:
-    startup.note_environment(early_config)
     if fork := forking.this_fork:
         forking.this_fork = None  # a run nested in a test is not this worker
         early_config.stash[_FORK] = fork
         fork.begin(early_config)
     # A worker can't yet be told from a run that is nested in one, so both wait for pytest_configure.
     if "PYTEST_XDIST_WORKER" in os.environ:
+        startup.note_environment(early_config)
         return (yield)
     settings = options.peek(early_config, is_early=True)
     engine.fork_template(early_config, settings)
+    startup.note_environment(early_config)
+    if settings and settings.wants_a_run:
+        startup.watcher(early_config, settings)
     launch = Launch.of(early_config).begin(settings)
     try:
         return (yield)

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from potato_xdist.calls.limits import Permit
+from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.results import CaseKey, Result
 from potato_xdist.sampling import Sampling
 from potato_xdist.shards.entries import Chosen, Functions, Head, PlanDigests
@@ -40,8 +41,7 @@ class Plan(Struct):
     others: list[str]  # the tests of the other parts, if this part is to list them
     aliases: dict[str, str]  # the name in the shards, by node id, where the two differ
     notes: list[str]
-    code: list[str] = []  # the files of the tests, and the project's modules that they imported
-    import_paths: list[str] = []  # outside the rootdir
+    seen: Conditions = msgspec.field(default_factory=Conditions)  # as the tests were collected
     skipped_modules: list[str] = []
     hints: dict[str, SchedulingHint] = {}
     sampling: Sampling | None = None
@@ -65,6 +65,7 @@ class Collected(_Message):
 class Welcome(_Message):
     timings: dict[str, float]
     wants_plan: bool  # one plan is enough, as every process collects the same
+    variables: dict[str, str]  # the digests of those that pytest was started with
     seed: str | None = None  # of the order, if the run may stop early
     wanted: list[str] | None = None  # the tests of --potato-where, without their trials
 
@@ -80,7 +81,7 @@ class Ticket(_Message):
 
     kept: list[str] = []  # tests that a resumed job has finished
     shard: tuple[str, Head] | None = None  # the path and head of its shard, unless the controller writes that
-    write_log: str | None = None  # where a worker notes the files that its tests write
+    conditions: Conditions | None = None  # that the job has noted already
     watches_calls: bool = False  # also if only the job that this one resumes was asked to
     paid_answers: str | None = None  # the folder of answers that a resumed job must not pay for again
     is_scheduled: bool = False  # by us, and not by xdist

@@ -1,4 +1,4 @@
-"""Which run this is. `conditions` adds the code and the settings that it ran with."""
+"""Which run this is. The other modules find the code and the inputs that it ran with."""
 
 import os
 from collections.abc import Iterable

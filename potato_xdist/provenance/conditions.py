@@ -1,30 +1,118 @@
-"""The code and the settings that a job ran with."""
+"""The code and the inputs that a job was seen to use, and how those of two jobs differ."""
 
-import msgspec
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from potato_xdist.codec import digest
+from potato_xdist.portable import command_line
+from potato_xdist.text import listing
+
+_WORDS_OF_A_MODEL = ("MODEL", "PROMPT", "TEMPERATURE", "BASE_URL")
 
 
-class Conditions(msgspec.Struct, omit_defaults=True):
-    """Names and digests, never a value. Secrets are left out altogether."""
+class Conditions(Struct, omit_defaults=True):
+    """Names and digests, never a value. Files are named from the rootdir."""
 
     tree: str = ""  # git's id of the committed files
-    place: str = ""  # the same for jobs that ran in one folder
     files: dict[str, str] = {}
-    edited: list[str] = []  # of `files`, those that differ from the commit
-    essential: list[str] = []  # untracked, but imported or a prompt: a job without one ran other code
-    programs: list[str] = []  # other untracked code, which may be a runner's own
-    written: list[str] = []  # by a run
-    is_whole: bool = True  # whether the search for files ended within its bounds
+    edited: set[str] = set()  # of `files`, those that differ from the commit
+    untracked: set[str] = field(default_factory=set, name="essential")  # those that git doesn't know
+    mentioned: set[str] = set()  # those that a module names
+    written: set[str] = set()
     options: dict[str, str] = {}  # the project's own, where they aren't the default
     ini: dict[str, str] = {}
-    variables: dict[str, str] = {}
-    env_files: dict[str, str] = {}  # by "NAME in .env"
+    variables: dict[str, str] = {}  # as NAME, as PREFIX*, or as "NAME in .env"
     packages: dict[str, str] = {}
-    # `merge` has no source to search, so a part says which variables and data files its source names.
-    named: list[str] = []
     may_differ: list[str] = []
     mixed: list[str] = []  # what was allowed to differ in this resume and in the ones before it
+    named: set[str] = set()  # only in format 2: what its source named, as nothing was watched
 
     @property
     def is_edited(self) -> bool:
         """Whether the code differs from its commit."""
-        return bool(self.tree and {*self.edited, *self.essential}.difference(self.written))
+        return bool(self.tree and (self.edited | self.untracked) - self.written)
+
+    @property
+    def modules(self) -> set[str]:
+        return {name for name in self.files if name.endswith(".py")} - self.mentioned - self.edited
+
+    def add(self, seen: "Conditions") -> None:
+        """Take in what another process of the job saw. A file that changed as the job ran equals no other."""
+        for name, content in seen.files.items():
+            known = self.files.setdefault(name, content)
+            self.files[name] = content if known == content else digest([known, content])
+        self.variables |= seen.variables
+        self.mentioned |= seen.mentioned
+        self.written |= seen.written
+
+    def from_format_2(self) -> "Conditions":
+        """It has every file and variable. Keep those that it compared."""
+        kept = self.named | self.edited | self.untracked
+        files = {name: content for name, content in self.files.items() if name in kept}
+        variables = {name: value for name, value in self.variables.items() if name in kept or configures_a_model(name)}
+        return replace(self, files=files, variables=variables)
+
+
+class Difference(NamedTuple):
+    what: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"the {self.what} {self.name}"
+
+
+def configures_a_model(name: str) -> bool:
+    """Such a setting counts though nobody was seen to read it, as a subprocess or a library may."""
+    return any(word in name.upper().replace("-", "_") for word in _WORDS_OF_A_MODEL)
+
+
+def differences(first: Conditions, second: Conditions, written: Collection[str]) -> list[Difference]:
+    """`written` has the files that any job of the run wrote."""
+    found = {*_seen_by_one(first, second), *_seen_by_one(second, first)}
+    if first.tree and second.tree and first.tree != second.tree:  # though the CI's variable gave them one commit
+        found.add(Difference("commit at", "HEAD"))
+    outputs = {*written, *(name.rpartition("/")[0] + "/" for name in written), "./"}
+    return sorted(each for each in found if each.what != "file" or each.name not in outputs)
+
+
+def _seen_by_one(job: Conditions, other: Conditions) -> Iterator[Difference]:
+    """What the other job never looked at can't have changed its results, unless it is known to have lacked it."""
+    had_no_such_file = (job.mentioned if other.modules >= job.modules else set()) | (
+        job.edited if other.tree else set()
+    )
+    for name, content in job.files.items():
+        if other.files.get(name, None if name in had_no_such_file else content) != content:
+            yield Difference("file", name)
+    for name, value in job.variables.items():
+        variable, _, file = name.partition(" in ")
+        was_unset = file in other.files if file else configures_a_model(variable)
+        if other.variables.get(name, "" if was_unset else value) != value:
+            yield Difference("variable", name)
+    yield from (Difference("option", name) for name, value in job.options.items() if other.options.get(name) != value)
+    # A key is unknown to a job that didn't load the conftest.py that declares it.
+    yield from (Difference("ini key", name) for name, value in job.ini.items() if other.ini.get(name, value) != value)
+
+
+def not_allowed(found: Sequence[Difference], may_differ: Collection[str]) -> list[Difference]:
+    """An option may go without its dashes, a variable of a .env file without the file, and a folder for its files."""
+    patterns = [pattern.lstrip("-").removeprefix("./").rstrip("/") for pattern in may_differ]
+
+    def is_allowed(name: str) -> bool:
+        return any(name == each or fnmatchcase(name, each) or fnmatchcase(name, f"{each}/*") for each in patterns)
+
+    return [each for each in found if not any(map(is_allowed, each.name.lstrip("-").split(" in ")))]
+
+
+def describe(found: Sequence[Difference]) -> str:
+    return listing([*map(str, found)])
+
+
+def how_to_allow(found: Sequence[Difference], flag: str) -> str:
+    names = list(dict.fromkeys(name.partition(" in ")[0] for _, name in found))
+    flags = command_line(f"{flag}={name}" for name in names[:3])
+    more = " and so on (globs work)" if len(names) > 3 else ""
+    return f"If that can't change a score, or a subprocess of the tests wrote it, add {flags}{more}"

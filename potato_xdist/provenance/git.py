@@ -7,22 +7,15 @@ from pathlib import Path
 
 from potato_xdist.portable import command_line
 
-_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1, "!": 1}  # in `git status --porcelain=v2`
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}  # in `git status --porcelain=v2`
 
 
 @dataclass
 class Status:
     tree: str = ""  # the committed content; empty if git can't tell
-    top: Path | None = None
     edited: list[Path] = field(default_factory=list)
     submodules: dict[Path, str] = field(default_factory=dict)  # that are at another commit than the committed one
-    untracked: list[Path] = field(default_factory=list)
-    ignored: list[Path] = field(default_factory=list)
-
-    def covers(self, folder: Path) -> bool:
-        """Whether git tracks the folder."""
-        is_inside = self.top is not None and folder.is_relative_to(self.top)
-        return is_inside and {folder, *folder.parents}.isdisjoint(self.untracked + self.ignored)
+    untracked: set[Path] = field(default_factory=set)  # files and folders, but for ignored ones
 
 
 def _run(folder: Path, *arguments: str) -> tuple[str, str]:
@@ -39,31 +32,27 @@ def head(folder: Path) -> str:
     return _run(folder, "rev-parse", "HEAD")[0]
 
 
-def tracked(folder: Path, patterns: list[str]) -> list[str]:
-    return _run(folder, "ls-files", "-z", "--recurse-submodules", "--", *patterns)[0].split("\0")[:-1]
-
-
 def status(folder: Path) -> Status:
     answer, _ = _run(folder, "rev-parse", "--show-cdup", "HEAD^{tree}")
     if not answer:
         return Status()
     up, _, tree = answer.rpartition("\n")
     top = Path(os.path.normpath(folder / up))
-    found = Status(tree, top)
+    found = Status(tree)
     error = _add_changes(top, found)
     return Status() if error else found
 
 
 def _add_changes(top: Path, found: Status) -> str:
-    options = ("--porcelain=v2", "-z", "--no-renames", "-unormal", "--ignored=matching", "--ignore-submodules=none")
+    options = ("--porcelain=v2", "-z", "--no-renames", "-unormal", "--ignore-submodules=none")
     answer, error = _run(top, "status", *options)
     for entry in answer.split("\0"):
         if entry[:1] not in _FIELDS_BEFORE_PATH:
             continue
-        kind, *states, name = entry.split(" ", _FIELDS_BEFORE_PATH[entry[0]])
+        _, *states, name = entry.split(" ", _FIELDS_BEFORE_PATH[entry[0]])
         path = top / name
         if not states:
-            (found.untracked if kind == "?" else found.ignored).append(path)
+            found.untracked.add(path)
         elif states[1].startswith("S") and (path / ".git").exists():
             if states[1][1] == "C" or states[0][0] != ".":
                 found.submodules[path] = head(path)

@@ -1,5 +1,6 @@
-"""Finds the code that this process can import, apart from Python's, ours and installed packages'."""
+"""Tells the project's code from Python's, ours and installed libraries'."""
 
+import csv
 import os
 import sys
 import sysconfig
@@ -7,18 +8,40 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-_OURS = Path(__file__).parents[1]
+OURS = os.path.join(Path(__file__).parents[1], "")
 
 
 @cache
-def _foreign_folders() -> tuple[str, ...]:
-    folders = (os.path.dirname(os.__file__), str(_OURS), *map(sysconfig.get_path, ("stdlib", "platstdlib", "scripts")))
+def _folders_of_python() -> tuple[str, ...]:
+    folders = (os.path.dirname(os.__file__), *map(sysconfig.get_path, ("stdlib", "platstdlib", "scripts")))
     return tuple(os.path.join(folder, "") for folder in (*folders, os.path.join(sys.base_prefix, "DLLs")))
 
 
+@cache
+def _installed_from_here() -> tuple[str, ...]:
+    """The packages that came from a folder or a file, as with `pip install .`, and not from an index."""
+    found: set[str] = set()
+    for folder in (Path(each) for each in sys.path if str(each).endswith("-packages")):
+        for origin in folder.glob("*.dist-info/direct_url.json"):
+            with suppress(OSError, ValueError):
+                if "file://" in origin.read_text("utf-8"):
+                    rows = csv.reader(origin.with_name("RECORD").read_text("utf-8").splitlines())
+                    tops = {row[0].partition("/")[0] for row in rows if row and row[0].endswith(".py")} - {".."}
+                    found.update(os.path.join(folder, top, "") for top in tops)
+    return tuple(found)
+
+
+def is_of_python(path: str) -> bool:
+    is_installed = "site-packages" in path or "dist-packages" in path
+    return path.startswith("<frozen") or (not is_installed and (path + os.sep).startswith(_folders_of_python()))
+
+
 def is_own(path: str) -> bool:
-    is_installed = "site-packages" in path or "dist-packages" in path or path.startswith("<frozen")
-    return not is_installed and not (path + os.sep).startswith(_foreign_folders())
+    if path.startswith(OURS):
+        return False
+    if "site-packages" in path or "dist-packages" in path:
+        return (path + os.sep).startswith(_installed_from_here())
+    return not is_of_python(path)
 
 
 def own_modules() -> dict[str, str]:
@@ -30,15 +53,3 @@ def own_modules() -> dict[str, str]:
             if is_own(path) and not name.startswith(("__", "sitecustomize")) and os.path.isfile(path):
                 found[name] = os.path.abspath(path)
     return found
-
-
-def own_code(root: Path) -> tuple[list[str], list[str]]:
-    """The files imported so far, and the folders outside `root` from which more may be."""
-    files = own_modules()
-    # `python -m` puts the working folder on the path, whatever else is in there.
-    folders = {os.path.abspath(entry) for entry in sys.path} - {os.getcwd()}
-    packages = (path.removesuffix(f"{os.sep}__init__.py") for name, path in files.items() if "." not in name)
-    folders.update(map(os.path.dirname, packages))
-    outside = [Path(each) for each in folders if is_own(each) and not Path(each).is_relative_to(root)]
-    wanted = (each for each in outside if os.path.isdir(each) and not os.path.isdir(each / _OURS.name))
-    return sorted(set(files.values())), sorted(map(str, wanted), reverse=True)  # inner folders first

@@ -3,11 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from potato_xdist.text import escape_surrogates
 
+_IMPORT = re.compile(r"^[ \t]*(?:from (\w+)|import ([\w., ]+))", re.MULTILINE)
 _TOOLS = re.compile(r"pytest(_\w+)?|potato_xdist")
 
 
@@ -23,7 +25,16 @@ def installed() -> dict[str, str]:
     return {name: version for name, version in versions.items() if not _TOOLS.fullmatch(name)}
 
 
-def provides(package: str, modules: Collection[str]) -> bool:
+def imported_by(modules: Iterable[Path], packages: Collection[str]) -> list[str]:
+    """Those of the packages that these files import."""
+    statements = (
+        each for path in modules if path.is_file() for each in _IMPORT.findall(path.read_text("utf-8", "replace"))
+    )
+    names = {re.split(r"\W", name.strip())[0] for one, several in statements for name in (one or several).split(",")}
+    return [package for package in packages if _provides(package, names)]
+
+
+def _provides(package: str, modules: Collection[str]) -> bool:
     from importlib import metadata
 
     if package in modules:

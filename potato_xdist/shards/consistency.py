@@ -1,13 +1,15 @@
 """Proves that the parts of a run saw the same tests, code and settings, and ran each test once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
+from itertools import combinations
+
+from msgspec import to_builtins
 
 from potato_xdist.codec import as_text, digest
 from potato_xdist.errors import InputError
-from potato_xdist.provenance import differences
-from potato_xdist.provenance.kinds import Kind, kind_of
+from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed
 from potato_xdist.shards.entries import CONTROLLER, OtherTests, OwnTests
 from potato_xdist.shards.jobs import StoredJob
 from potato_xdist.shards.partition import add_up
@@ -58,28 +60,26 @@ def check_parts(jobs: Sequence[StoredJob], all_present: bool) -> list[str]:
     return [f"{problem} {remedy}" for problem in problems]
 
 
-def check_conditions(jobs: Sequence[StoredJob], may_differ: Collection[str]) -> list[str]:
+def check_conditions(
+    jobs: Sequence[StoredJob], by_job: Mapping[str, Conditions], may_differ: Collection[str]
+) -> list[str]:
     """Raise if the jobs ran different code or settings. Return a note on what was allowed to differ."""
-    known = [(job, job.head.conditions) for job in jobs if job.head.conditions]
-    parts = [conditions for _, conditions in known]
-    if 0 < len(known) < len(jobs):
-        raise InputError(
-            "some parts were run by potato-xdist 0.1, which didn't record their settings. "
-            "Rerun those with the version that ran the others."
-        )
-    allowed = {*may_differ, *(pattern for part in parts for pattern in part.may_differ)}
-    found = differences.between_parts(parts)
-    if refused := differences.not_allowed(found, allowed):
-        pairs = ((job, differences.between_parts([parts[0], part])) for job, part in known)
-        odd = next((job for job, own in pairs if refused[0] in own), None)
-        which = f"parts {jobs[0].head.part} and {odd.head.part}" if odd else "the parts"
-        remedy = f"Rerun every part with the same ones. {differences.how_to_allow(refused, '--may-differ')}"
-        # What a subprocess writes looks like an edit, and would differ again after any rerun.
-        if all(what == "file" and kind_of(name) is not Kind.PROGRAM for what, name in refused):
-            allow = differences.how_to_allow(refused, "--may-differ", "that is the tests' own output")
-            remedy = f"{allow}\nIf it was edited, rerun every part."
-        raise InputError(f"{which} ran with different code or settings: {differences.describe(refused)}. {remedy}")
-    return [f"allowed to differ between the parts: {differences.describe(found)}"] if found else []
+    if len({job.files[CONTROLLER].format for job in jobs}) > 1:
+        raise InputError("the parts were run by different versions of potato-xdist. Rerun them all with one.")
+    parts = {job.head.part: by_job[job.id] for job in jobs if job.id in by_job}
+    allowed = {*may_differ, *(pattern for part in parts.values() for pattern in part.may_differ)}
+    written = {name for part in parts.values() for name in part.written}
+    # Most parts saw the very same, so few pairs are left to compare.
+    distinct = {digest(to_builtins(parts[number], order="sorted")): number for number in sorted(parts, reverse=True)}
+    found: set[Difference] = set()
+    for first, second in combinations(sorted(distinct.values()), 2):
+        found.update(own := differences(parts[first], parts[second], written))
+        if refused := not_allowed(own, allowed):
+            raise InputError(
+                f"parts {first} and {second} ran with different code or settings: {describe(refused)}. "
+                f"Rerun every part with the same ones. {how_to_allow(refused, '--may-differ')}"
+            )
+    return [f"allowed to differ between the parts: {describe(sorted(found))}"] if found else []
 
 
 def _require_same(jobs: Sequence[StoredJob], what: str, get: Callable[[StoredJob], object], remedy: str) -> None:

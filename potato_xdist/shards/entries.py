@@ -154,3 +154,4 @@ class Seal(Entry, tag="seal"):
     notes: list[str] = []
     gaps: list[str] = []
     sampling: Sampling | None = None  # if it stopped early
+    seen: Conditions | None = None  # what the controller read and wrote after the job began

@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from potato_xdist.classes import Prediction
 from potato_xdist.errors import WriteError
+from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.ranges import Range
 from potato_xdist.results import LOGGED, CaseKey, Ending, Feedback, Result
 from potato_xdist.shards.files import ENDING_SIZE, Shard, ShardWriter, Sink
@@ -99,8 +100,16 @@ class PlainTest(_Line, tag="test"):
     outcome: str
 
 
+class Seen(_Line, tag="seen"):
+    """Files and variables that the process has read or written."""
+
+    conditions: Conditions
+
+
 _encode = msgspec.json.Encoder().encode
-decode_line = msgspec.json.Decoder(Begin | Open | Value | Score | NotApplicable | Called | Row | End | PlainTest).decode
+decode_line = msgspec.json.Decoder(
+    Begin | Open | Value | Score | NotApplicable | Called | Row | End | PlainTest | Seen
+).decode
 
 
 class CaseLog:
@@ -172,10 +181,16 @@ class CaseLog:
 
 
 class Journal:
-    def __init__(self, sink: Sink, on_failure: Callable[[WriteError], None] = lambda error: None) -> None:
+    def __init__(
+        self,
+        sink: Sink,
+        on_failure: Callable[[WriteError], None] = lambda error: None,
+        take_seen: Callable[[], Conditions | None] = lambda: None,
+    ) -> None:
         """`on_failure` hears of each write that fails, since a test may swallow the error."""
         self._sink = sink
         self._on_failure = on_failure
+        self._take_seen = take_seen
         self._numbers = count(1)
         self.file = sink if isinstance(sink, ShardWriter) else None  # a relayed shard can't be read back
 
@@ -206,7 +221,12 @@ class Journal:
         self._append(_encode(line))
         log.add(line)
 
+    def note_conditions(self) -> None:
+        if seen := self._take_seen():
+            self._append(_encode(Seen(seen)))
+
     def end(self, log: CaseLog, duration: float) -> None:
+        self.note_conditions()  # first, so that no result outlives the record of what it depends on
         for line in log.closing_lines(duration):
             self._append(_encode(line))
 
@@ -214,6 +234,7 @@ class Journal:
         self._append(_encode(Called(0, call)))
 
     def plain_test(self, test: str, outcome: str) -> None:
+        self.note_conditions()
         self._append(_encode(PlainTest(test, outcome)))
 
 
@@ -221,12 +242,13 @@ def start_of(kind: type[_Line]) -> bytes:
     return f'{{"t":"{kind.__struct_config__.tag}"'.encode()
 
 
-def closings(shard: Shard) -> Iterator[tuple[Row | End | PlainTest | Called, int, int]]:
-    """The lines that close attempts, and the model calls, each with its offset and size.
+def closings(shard: Shard) -> Iterator[tuple[Row | End | PlainTest | Called | Seen, int, int]]:
+    """The lines that close attempts, the model calls and what was seen, each with its offset and size.
 
     After them come the ones that a kill kept from being written, with a size of 0.
     """
-    closing, beginning = (start_of(End), start_of(Row), start_of(PlainTest), start_of(Called)), start_of(Begin)
+    closing = (start_of(End), start_of(Row), start_of(PlainTest), start_of(Called), start_of(Seen))
+    beginning = start_of(Begin)
     offset = begun = 0
     ended: set[int] = set()
     for line in shard.lines():

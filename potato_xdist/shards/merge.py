@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from itertools import islice
 from operator import eq
@@ -11,6 +12,7 @@ from msgspec import to_builtins
 
 from potato_xdist.codec import digest
 from potato_xdist.errors import InputError
+from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.results import FAULTY, Ending, Result, function_of
 from potato_xdist.settings import Gate
 from potato_xdist.shards.consistency import check_conditions, check_parts
@@ -44,6 +46,7 @@ class Run:
         self.findings = Findings(gaps=list(selected.gaps), notes=list(selected.notes))
         self.test_outcomes: dict[str, str] = {}  # of the last part read
         self.damage: list[str] = []  # the gaps that lie in the files, not in the run
+        self.conditions: dict[str, Conditions] = {}  # by job
         self._rows = Rows()
         self.table = self._rows.table
         self._contents: list[object] = []
@@ -61,14 +64,14 @@ class Run:
             self.findings.arguments = planned[0].head.arguments
         self.findings.variants = [*dict.fromkeys(name for job in planned for name in job.plan.variants)]
         self.labels = _labels([job for chain in selected.parts.values() for job in chain])
-        self.has_uncommitted_changes = any(job.head.conditions.is_edited for job in planned if job.head.conditions)
+        self.has_uncommitted_changes = any(each.is_edited for each in self.conditions.values())
         self.findings.spending = spending = self._rows.spending
         spending.is_watched = any(job.head.watches_calls for job in planned)
         spending.has_dollar_budget = any(job.head.has_dollar_budget for job in planned)
         self._datasets = sorted({each for job in planned for each in job.plan.datasets.values()})
         if whole and planned:
             self._check_parts(planned)
-            self.findings.notes += check_conditions(planned, may_differ)
+            self.findings.notes += check_conditions(planned, self.conditions, may_differ)
         self._order = array("q", sorted(range(len(self.table.ids)), key=self.table.ids.__getitem__))
         self._check_ids()
 
@@ -121,6 +124,7 @@ class Run:
             gaps.append(
                 f"{job.label}the file *-{job.id}-{CONTROLLER}.jsonl is missing. Fetch it again, or rerun the job."
             )
+        conditions = self._begin_conditions(job, seal)
         by_id = {each.id: each for each in chain}
         for owner, role, name, size in seal.files if seal else ():
             shard = by_id[owner].files.get(role) if owner in by_id else None
@@ -132,13 +136,24 @@ class Run:
                 )
         # A test moves to another worker only when its own has died, so the order of deaths is the order of attempts.
         for role in sorted(job.files.keys() - {CONTROLLER}, key=lambda role: (deaths.get(role, len(deaths)), role)):
-            self._rows.read(job.files[role])
+            self._rows.read(job.files[role], conditions)
             self._contents.append([job.id, role, job.files[role].size])
         if job is chain[-1] and controller and seal:
             # As it was written, so that a field that `Gate` gains later changes no older run's key.
             gate = next(controller.entries("head")).get("gate")
             self._contents.append([seal.status != 0 and not seal.only_cases_failed, gate])
         return seal
+
+    def _begin_conditions(self, job: StoredJob, seal: Seal | None) -> Conditions | None:
+        """A resumed job has taken over those of the jobs before it."""
+        if not job.head.conditions:
+            return None
+        conditions = self.conditions[job.id] = deepcopy(job.head.conditions)
+        if job.files[CONTROLLER].format < 3:
+            conditions = self.conditions[job.id] = conditions.from_format_2()
+        if seal and seal.seen:
+            conditions.add(seal.seen)
+        return conditions
 
     def _account(self, job: StoredJob, seal: Seal, blamed: set[str], first_row: int) -> None:
         """Give each test that left no result an outcome, and name what went wrong outside the eval cases."""

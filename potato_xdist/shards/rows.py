@@ -12,9 +12,10 @@ from itertools import groupby
 from msgspec import Raw
 
 from potato_xdist.errors import InputError
+from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.results import LOGGED, Result, combine_trials, worst
 from potato_xdist.shards.files import Shard
-from potato_xdist.shards.journal import Called, End, PlainTest, Row, closings, decode_line
+from potato_xdist.shards.journal import Called, End, PlainTest, Row, Seen, closings, decode_line
 from potato_xdist.table import Table
 from potato_xdist.usage import Spending
 
@@ -38,8 +39,11 @@ class Rows:
         self._outcomes, self._first_rows = {}, {}
         return self._outcomes
 
-    def read(self, shard: Shard) -> None:
-        """Take a shard's attempts. Each replaces any earlier attempt at its test, whole."""
+    def read(self, shard: Shard, conditions: Conditions | None = None) -> None:
+        """Take a shard's attempts. Each replaces any earlier attempt at its test, whole.
+
+        What its process was seen to read and write is added to `conditions`.
+        """
         self._shards.append(shard)
         subcases: dict[int, list[tuple[Row, int, int]]] = defaultdict(list)
         ended: set[int] = set()
@@ -59,6 +63,9 @@ class Rows:
                 self._outcomes[test] = outcomes[0] if len(outcomes) == 1 else worst(outcomes)
             elif isinstance(entry, Called):
                 self.spending.add(entry.call)
+            elif isinstance(entry, Seen):
+                if conditions:
+                    conditions.add(entry.conditions)
             elif isinstance(entry, PlainTest):
                 self._outcomes[entry.test] = entry.outcome
             else:

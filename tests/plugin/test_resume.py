@@ -21,10 +21,25 @@ def test_a_kept_failure_of_an_ordinary_test_keeps_the_run_red(project):
     project.pytest(RESUME).expect(1, "5 passed", "1 test failed: test_suite.py::test_plain")
 
 
-def test_resume_with_nothing_begun_runs_all_and_with_nothing_left_runs_none(project):
-    project.suite(TEN).pytest(RESUME).expect(0, "found nothing to resume")
-    project.pytest(f"{RESUME} -n 2").expect(0, "kept 10", "recorded experiment: ci-0001")
+@pytest.mark.parametrize("part", ["", "--potato-shard=1/2"])
+def test_a_complete_green_run_is_never_resumed(project, part):
+    project.suite(TEN).pytest(f"{RESUME} {part}").expect(0, "found nothing to resume")
+    ran = len(project.calls())
+    project.pytest(f"{RESUME} {part} -n 2").expect(0, "complete and green, so this one starts afresh")
+    assert len(project.calls()) == 2 * ran
+
+
+def test_a_complete_red_run_stays_red_and_runs_nothing(project):
+    options = f"{RESUME} --potato-threshold=correct=0.9"
+    project.suite(TEN).pytest(options).expect(1)
+    project.pytest(options).expect(1, "kept 10", "recorded experiment: ci-0001")
     assert (len(project.calls()), len(project.records())) == (10, 1)
+
+
+def test_a_part_whose_errors_were_left_to_merge_is_resumed(project):
+    options = "--potato-shard=2/2 --potato-resume --potato-unscored=1%"
+    project.suite(TEN + "    if n == 5 and first_time(): raise TimeoutError").pytest(options).expect(0, "1 errored")
+    project.pytest(options).expect(0, "kept 4", "5 passed")
 
 
 def test_a_part_resumes_in_a_later_ci_attempt(project):
@@ -45,14 +60,13 @@ def test_a_part_resumes_in_a_later_ci_attempt(project):
     [
         (lambda project: project.commit(), "", "the run was of commit"),
         (lambda project: project.write("agent.py", "MODEL = 2"), "", "have changed: the file agent.py"),
-        (lambda project: project.write("helper.py", "x = 1"), "-n 2", "the file helper.py"),
-        (lambda project: project.write("prompt.txt", "Be long."), "", "the file prompt.txt"),
+        (lambda project: project.write("prompt.txt", "Be long."), "-n 2", "the file prompt.txt"),
         (lambda project: None, "-k 'not 9'", "the selection differs"),
         (lambda project: next(project.path.rglob("*-main.jsonl")).write_bytes(b""), "", "is empty, damaged"),
     ],
 )
 def test_resume_refuses_another_run_and_says_why(project, change, arguments, reason):
-    project.suite(DIES_ONCE).write("agent.py", "MODEL = 1")
+    project.suite(f"open('prompt.txt').close(){DIES_ONCE}").write("agent.py", "MODEL = 1")
     project.commit()
     project.write("prompt.txt", "Be brief.")
     project.pytest(RECORD).expect(-9)

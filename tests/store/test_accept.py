@@ -123,7 +123,7 @@ def test_a_flake_costs_no_case_its_score(project):
 
 
 def test_a_slice_counts_its_own_unscored_cases(project):
-    project.suite(SUITE.replace("def test", "@pytest.mark.parametrize('model', 'xy')\ndef test"))
+    project.suite(SUITE.replace("def test_case(", "@pytest.mark.parametrize('model', 'xy')\ndef test_case(model, "))
     project.pytest(RECORD).expect(0)
     project.command(ACCEPT).expect(0)
     project.pytest(f"{RECORD} {GATE} --potato-by=model --potato-unscored=10%", DOWN="b").expect(0)

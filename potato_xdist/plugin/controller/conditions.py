@@ -1,76 +1,94 @@
-"""Gathers from pytest what a job's conditions are made of: its code, its own options and its environment."""
+"""Works out the conditions that a job starts with: its commit and edits, its own options and its environment."""
 
-import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from potato_xdist.plugin import pytest_compat
-from potato_xdist.plugin.controller import startup
+from potato_xdist.codec import digest
+from potato_xdist.plugin import pytest_compat, startup
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.plugin.secrets import ini_values, note_secrets_of
-from potato_xdist.provenance.files import Project
-from potato_xdist.provenance.survey import Given, Survey
-from potato_xdist.provenance.writes import WriteLog
+from potato_xdist.provenance import git, packages
+from potato_xdist.provenance.conditions import Conditions, configures_a_model
+from potato_xdist.provenance.digests import setting_digests, variable_digest
+from potato_xdist.provenance.imports import is_own
+from potato_xdist.provenance.watcher import Watcher
+from potato_xdist.secret_settings import env_files
 from potato_xdist.settings import Settings
 
-# The modules of plugins that choose, order, retry or report tests, and don't configure what is tested.
-_TOOLS = re.compile(
-    r"(_pytest|xdist|anyio|flaky|allure_pytest|teamcity|ddtrace|testmon|langsmith|_hypothesis_pytestplugin|syrupy"
-    r"|random_order|pytest_(cov|rerunfailures|retry|timeout|split|shard|test_groups|circleci_parallelized|randomly"
-    r"|order|repeat|asyncio|html|metadata|jsonreport|json_ctrf|ctrf|md|md_report|csv|reportlog|reportportal|sugar"
-    r"|pretty|instafail|clarity|icdiff|benchmark|durations|profiling|memray|forked|picked|azurepipelines"
-    r"|custom_exit_code|github_actions_annotate_failures))(\.|$)"
-)
+
+def starting_variables(config: pytest.Config, watcher: Watcher) -> dict[str, str]:
+    """Their digests. A worker's own environment also has what conftest.py has set since."""
+    note_secrets_of(config, ())
+    return setting_digests(config.stash[startup.ENVIRONMENT], watcher.checkout)
 
 
-def survey(config: pytest.Config, settings: Settings, plan: Plan, write_log: Path) -> Survey:
+def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Watcher) -> Conditions:
     startup.note_options(config)
-    used = [*map(Path, plan.code), *([config.inipath] if config.inipath else [])]
-    project = Project(
-        root=config.rootpath,
-        started=config.stash[startup.TIME],
-        writes=WriteLog(write_log),
-        used=used,
-        import_paths=[*map(Path, plan.import_paths)],
-        skipped={*map(Path, [settings.store, *settings.report])},
-    )
+    code = [Path(watcher.path(name)) for name in plan.seen.modules]
+    note_secrets_of(config, code)
     options, ini = _own_settings(config)
-    here = config.invocation_params.dir
-    note_secrets_of(config, used)
-    given = Given(config.stash[startup.ENVIRONMENT], options, ini, here, settings.may_differ)
-    return Survey(project, given, is_part=bool(settings.shard))
+    conditions = Conditions(
+        options=setting_digests(options, watcher.checkout),
+        ini=setting_digests(ini, watcher.checkout),
+        packages={name: digest(version) for name, version in packages.installed().items()},
+        may_differ=list(settings.may_differ),
+    )
+    of_models = [name for name in watcher.variables if configures_a_model(name)]
+    conditions.variables = {name.upper(): variable_digest(name.upper(), watcher.variables) for name in of_models}
+    conditions.add(plan.seen)
+
+    watcher.know(conditions)
+    watcher.add_loaded_modules()
+    watcher.add_files_named_by(map(config.stash[startup.ENVIRONMENT].get, of_models))
+    watcher.add_files_named_by([config.inipath, *map(options.get, conditions.options), *map(ini.get, conditions.ini)])
+    if "dotenv" in sys.modules:  # a plugin may have loaded them before the watch began
+        watcher.add_files_named_by(env_files(config.rootpath, {path.parent for path in code}))
+    status = git.status(config.rootpath)
+    for path in status.edited:
+        watcher.add_file(str(path))
+    conditions.add(watcher.take() or Conditions())
+
+    conditions.tree = status.tree
+    conditions.files |= {watcher.name(str(path)): commit for path, commit in status.submodules.items()}
+    conditions.edited = {watcher.name(str(path)) for path in (*status.edited, *status.submodules)} & {*conditions.files}
+    conditions.untracked = {watcher.name(str(path)) for path in code if status.untracked & {path, *path.parents}}
+    return conditions
 
 
 def _own_settings(config: pytest.Config) -> tuple[dict[str, object], dict[str, object]]:
-    """The options that aren't at their defaults, and the ini values, less those of pytest, ours and other tools."""
-    of_tools = _Declarations()
+    """The options that aren't at their defaults, and the ini values: the project's, and any that configure a model."""
+    declared = _Declarations()
     for hook in config.hook.pytest_addoption.get_hookimpls():
-        if _TOOLS.match(hook.function.__module__):
-            # pytest doesn't note who declared what. If this fails, more options count, and none is missed.
-            with suppress(Exception):
-                hook.function(*(of_tools for _ in hook.argnames))
+        if is_own(hook.function.__code__.co_filename):
+            try:  # pytest doesn't note who declared what
+                hook.function(*(declared for _ in hook.argnames))
+            except Exception:
+                declared.may_be_any = True
 
     values = config.stash[startup.OPTIONS]
-    declared = pytest_compat.declared_options(config)
-    foreign = {dest for flag, dest, _ in declared if flag in of_tools.names or flag.startswith("--potato-")}
     options: dict[str, object] = {}
-    for flag, dest, default in declared:
+    for flag, dest, default in pytest_compat.declared_options(config):
         with suppress(Exception):  # a value that can't be compared
-            if dest in foreign or values.get(dest, default) == default:
+            if not declared.has(flag) or values.get(dest, default) == default:
                 continue
         options.setdefault(flag, values.get(dest))
-    ini = ini_values(config)
-    return options, {name: ini[name] for name in ini if name not in of_tools.names and not name.startswith("potato_")}
+    return options, {name: value for name, value in ini_values(config).items() if declared.has(name)}
 
 
 class _Declarations:
     """Stands in for pytest's parser, groups and plugin manager, and keeps the names that it is given."""
 
     def __init__(self) -> None:
-        self.names = {"addopts", "minversion", "pythonpath", "required_plugins"}  # declared in no hook
+        self.names: set[str] = set()
+        self.may_be_any = False
+
+    def has(self, name: str) -> bool:
+        is_ours = name.startswith(("--potato-", "potato_"))
+        return not is_ours and (self.may_be_any or name in self.names or configures_a_model(name))
 
     def __getattr__(self, method: str) -> Any:
         def declare(*names: Any, **details: Any) -> "_Declarations":

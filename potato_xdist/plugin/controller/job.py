@@ -13,6 +13,7 @@ from potato_xdist import provenance
 from potato_xdist.allowances import parse_budget
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines
+from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import Peer
 from potato_xdist.plugin.controller import conditions
 from potato_xdist.plugin.controller.early_stop import EarlyStop
@@ -22,7 +23,6 @@ from potato_xdist.plugin.controller.workspace import Workspace
 from potato_xdist.plugin.messages import Plan, Ticket
 from potato_xdist.plugin.options import collecting_arguments
 from potato_xdist.provenance import git
-from potato_xdist.provenance.writes import WriteLog
 from potato_xdist.settings import Settings
 from potato_xdist.shards.builds import current_build
 from potato_xdist.shards.entries import (
@@ -42,7 +42,7 @@ from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs
 from potato_xdist.shards.rows import Rows
 from potato_xdist.store.baselines import Baselines
 from potato_xdist.store.earlier import EarlierRun
-from potato_xdist.text import counted, escape_surrogates
+from potato_xdist.text import escape_surrogates
 
 
 class Job:
@@ -57,7 +57,7 @@ class Job:
         self.id = secrets.token_hex(6)
         self.notes: list[str] = plan.notes if plan else []
         self.hints = plan.hints if plan else {}
-        self._label = label = "part {}/{}: ".format(*settings.shard) if settings.shard else ""
+        self._label = "part {}/{}: ".format(*settings.shard) if settings.shard else ""
         self.gaps: list[str] = []
         self.writers: set[str] = set()  # the workers that must have a shard
         self._dead: set[str] = set()
@@ -66,21 +66,17 @@ class Job:
         self.workspace = Workspace(config, settings)
         self.head = self._describe(config, settings)
 
-        self._write_log = self.workspace.root and self.workspace.root / ".written"
-        survey = conditions.survey(config, settings, plan, self._write_log) if plan and self._write_log else None
-        if survey:
-            self.head.conditions = survey.conditions
+        self._watcher = startup.watcher(config, settings)
+        if plan and self.workspace.root:
+            self.head.conditions = conditions.at_start(config, settings, plan, self._watcher)
         if not self.head.run.commit and (reason := git.why_no_commit(config.rootpath)):
             self.notes.append(f"the commit isn't recorded: {escape_surrogates(reason)}")
 
         resumed = None
-        if settings.resume and survey and self.workspace.root:
-            resumed = find_resumed(self.workspace.root, self.head, survey, self.notes)
-            self.notes.append(
-                f"{label}resumed: kept {counted(len(resumed.kept), 'finished test')}"
-                if resumed
-                else f"{label}found nothing to resume"
-            )
+        if settings.resume and self.head.conditions and self.workspace.root:
+            notes: list[str] = []
+            resumed = find_resumed(self.workspace.root, self.head, self._watcher, notes)
+            self.add_notes(notes)
         self.kept = resumed.kept if resumed else []
         self._earlier = resumed.chain if resumed else []
         self.head.resumes = [job.id for job in self._earlier]
@@ -107,8 +103,6 @@ class Job:
             self._file.write(plan.functions)
             self._file.write(plan.chosen)
             self._file.write(OtherTests(plan.others))
-        if self._write_log:
-            config.add_cleanup(WriteLog(self._write_log).watch(config.rootpath, settings.store))
 
     def _describe(self, config: pytest.Config, settings: Settings) -> Head:
         return Head(
@@ -147,10 +141,11 @@ class Job:
         return len({case.test for case in self.plan.cases}.difference(self.kept)) if self.plan else 0
 
     def ticket(self, peer: Peer, is_scheduled: bool) -> Ticket:
-        ticket = Ticket(self.kept, is_scheduled=is_scheduled, watches_calls=self.head.watches_calls)
+        ticket = Ticket(
+            self.kept, conditions=self.head.conditions, is_scheduled=is_scheduled, watches_calls=self.head.watches_calls
+        )
         if peer.shares_disk:
             ticket.shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
-            ticket.write_log = str(self._write_log) if self._write_log else None
             ticket.paid_answers = str(self.paid_answers) if self._keeps_answers else None
         return ticket
 
@@ -202,7 +197,7 @@ class Job:
             seal.sampling = self.early_stop.sampling
         elif self.early_stop and not seal.stopped:
             self.notes.append(f"the run didn't stop early, as {self.early_stop.why_not}")
-        seal.notes, seal.gaps = self.notes, self.gaps
+        seal.notes, seal.gaps, seal.seen = self.notes, self.gaps, self._watcher.take()
         self._write(seal)
         for file in (self._file, *self._relayed.values()):
             file.close()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from potato_xdist.errors import PotatoError, UsageError
+from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import ControllerChannel, LocalChannel, Peer
 from potato_xdist.plugin.controller import engine, timings
 from potato_xdist.plugin.controller.launch import Launch
@@ -48,6 +49,7 @@ class ControllerPlugin:
         self._limits = once(self._make_limits)
         self._timings = once(lambda: timings.load(config, settings))
         self._earlier_run = once(self._find_earlier_run)
+        self._variables = once(self._digest_variables)
         self._seed = once(self._choose_seed)
         if forks := config.stash.get(engine.FORKS, None):
             from potato_xdist.plugin.controller import pool
@@ -108,7 +110,15 @@ class ControllerPlugin:
             if self.settings.early_stop and not isinstance(peer, LocalChannel):
                 self._has_scheduler.wait()
             wanted = earlier.tests if (earlier := self._earlier_run()) else None
-            return Welcome(self._timings(), not self._job and not is_dry(self.config), self._seed(), wanted)
+            wants_plan = not self._job and not is_dry(self.config)
+            return Welcome(self._timings(), wants_plan, self._variables(), self._seed(), wanted)
+
+    def _digest_variables(self) -> dict[str, str]:
+        from potato_xdist.plugin.controller.conditions import starting_variables
+
+        watcher = startup.watcher(self.config, self.settings)
+        watcher.variables = variables = starting_variables(self.config, watcher)
+        return variables
 
     def _find_earlier_run(self) -> "EarlierRun | None":
         if not self.settings.where:

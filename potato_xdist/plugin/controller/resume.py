@@ -3,13 +3,16 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from potato_xdist.errors import UsageError
-from potato_xdist.provenance import differences
-from potato_xdist.provenance.survey import Survey
-from potato_xdist.scoring.judge import tests_lacking_scores
-from potato_xdist.settings import Gate
+from potato_xdist.provenance import packages
+from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed
+from potato_xdist.provenance.digests import variable_digest
+from potato_xdist.provenance.watcher import Watcher
+from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.judge import judge, tests_lacking_scores
+from potato_xdist.scoring.verdict import is_red
+from potato_xdist.settings import NO_BASELINE, Gate
+from potato_xdist.shards import files
 from potato_xdist.shards.entries import CONTROLLER, Head
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob, find_jobs, job_in_name, resumed_chain
 from potato_xdist.shards.merge import Run
@@ -24,8 +27,8 @@ class Resumed(NamedTuple):
     run: Run
 
 
-def find_resumed(root: Path, head: Head, survey: Survey, notes: list[str]) -> Resumed | None:
-    """`head` is that of the job about to start."""
+def find_resumed(root: Path, head: Head, watcher: Watcher, notes: list[str]) -> Resumed | None:
+    """`head` is that of the job about to start. Its conditions gain those of the job that it resumes."""
     scan = find_jobs([root] if root.is_dir() else [])
     # A job that was stopped as it collected has no plan, and replaces nothing.
     planned = [job for job in scan.jobs.values() if CONTROLLER in job.files and job.head.plan]
@@ -39,21 +42,38 @@ def find_resumed(root: Path, head: Head, survey: Survey, notes: list[str]) -> Re
         if others := [_other_identity(job.head, head) for job in sorted(same_part, key=lambda job: -job.head.started)]:
             nearest = min(others, key=len)
             notes.append(f"the nearest run to resume had another {' and '.join(nearest)}")
+        notes.append("found nothing to resume")
         return None
     part = head.plan and head.plan.part
     # A quick look at a few tests since the big run must not stand in its way.
     last = max(candidates, key=lambda job: (job.plan.part == part, job.head.started))
-    if reason := _difference(last.head, head):
-        raise UsageError(f"can't resume: {reason}. {_START_OVER}")
-    notes += _check_conditions(last, survey)
-
     damage: list[str] = []
     chain = resumed_chain(last, scan, damage)
     damage += [str(error) for path, error in scan.unreadable.items() if job_in_name(path) in {job.id for job in chain}]
     run = Run(SelectedJobs(head.run, {head.part: chain}), whole=False)
+    if not damage and _is_complete_and_green(run, is_part=head.run.parts > 1):
+        notes.append("the last run was complete and green, so this one starts afresh")
+        return None
+    if reason := _difference(last.head, head):
+        raise UsageError(f"can't resume: {reason}. {_START_OVER}")
+    if last.files[CONTROLLER].format < files.FORMAT or last.id not in run.conditions:
+        raise UsageError(f"can't resume: an older potato-xdist began the run. {_START_OVER}")
     if damage := damage + run.damage:
         raise UsageError(f"can't resume: {damage[0]} {_START_OVER}")
-    return Resumed(chain, _finished_tests(run, head.gate), run)
+    assert head.conditions
+    _take_over(run.conditions[last.id], head.conditions, watcher)
+    kept = _finished_tests(run, head.gate)
+    notes.append(f"resumed: kept {counted(len(kept), 'finished test')}")
+    return Resumed(chain, kept, run)
+
+
+def _is_complete_and_green(run: Run, is_part: bool) -> bool:
+    """By its own gate, less what needs a baseline. A part with lost trials may yet turn `merge` red."""
+    gate = run.gate.extended({"baseline": NO_BASELINE})
+    losses = Evidence(run, run.gate, None).losses
+    if run.findings.sampling or ((losses.lost - losses.unasked) if is_part else losses.uncovered) - losses.failed:
+        return False
+    return not is_red(judge(run, gate, scope="part" if is_part else "run")["verdict"])
 
 
 def _finished_tests(run: Run, gate: Gate) -> list[str]:
@@ -100,21 +120,25 @@ def _difference(earlier: Head, now: Head) -> str | None:
     return None
 
 
-def _check_conditions(job: StoredJob, survey: Survey) -> list[str]:
-    """Raise if the code or the settings have changed. Return notes."""
-    earlier = job.head.conditions
-    if not earlier:
-        raise UsageError(f"can't resume: potato-xdist 0.1 began the run, and didn't record its settings. {_START_OVER}")
-    last_alive = max(shard.path.stat().st_mtime for shard in job.files.values())
-    edited = survey.edited_after(last_alive) if earlier.place == survey.conditions.place else set()
-    then, now = (replace(each, written=[*set(each.written) - edited]) for each in (earlier, survey.conditions))
-    found = differences.since(then, now, survey.source())
-    if refused := differences.not_allowed(found, survey.conditions.may_differ):
+def _take_over(earlier: Conditions, now: Conditions, watcher: Watcher) -> None:
+    """Look again at all that the earlier job read, and add it to `now`. Raise if any of it has changed."""
+    for name in earlier.files.keys() - earlier.written - now.files.keys():
+        watcher.add_file(watcher.path(name))
+    now.add(watcher.take() or Conditions())
+    now.variables |= {
+        name: variable_digest(name, watcher.variables) for name in earlier.variables if " in " not in name
+    }
+    now.written |= earlier.written
+    now.mentioned |= earlier.mentioned
+
+    found = differences(earlier, now, now.written)
+    upgraded = [name for name, version in earlier.packages.items() if now.packages.get(name, version) != version]
+    if upgraded:
+        code = (Path(watcher.path(name)) for name in earlier.files if name.endswith(".py"))
+        found += (Difference("package", name) for name in packages.imported_by(code, upgraded))
+    if refused := not_allowed(found, now.may_differ):
         raise UsageError(
-            f"can't resume: the code or settings have changed: {differences.describe(refused)}. {_START_OVER} "
-            + differences.how_to_allow(refused, "--potato-may-differ")
+            f"can't resume: the code or settings have changed: {describe(refused)}. {_START_OVER} "
+            + how_to_allow(refused, "--potato-may-differ")
         )
-    survey.conditions.mixed = sorted({*earlier.mixed, *map(str, found)})
-    if not survey.conditions.is_whole:
-        return ["too many files to compare them all with the resumed run's; commit the project's files to git"]
-    return []
+    now.mixed = sorted({*earlier.mixed, *map(str, found)})

@@ -7,7 +7,7 @@ import pytest
 
 from potato_xdist.errors import PotatoError
 from potato_xdist.gc_pause import without_cycle_collection
-from potato_xdist.plugin import markers
+from potato_xdist.plugin import markers, startup
 from potato_xdist.plugin.channel import Channel, LocalChannel, WorkerChannel
 from potato_xdist.text import escape_lines_for_terminal, escape_surrogates
 
@@ -30,6 +30,8 @@ class WorkerPlugin:
         self._fork = fork
         self._skipped_modules: list[str] = []
         self._deselected: list[pytest.Item] = []
+        if self.settings.wants_a_run:
+            startup.watcher(config, self.settings)
         self._calls = self._watch_calls() if self.settings.calls else None
         if isinstance(channel, WorkerChannel) and self.settings.concurrency:
             from potato_xdist.plugin.worker import debugging
@@ -57,6 +59,8 @@ class WorkerPlugin:
         done = yield  # every other plugin has now had its say
         if not self.recorder and (self.settings.wants_a_run or markers.has_evals(items)):
             self._start(session, items)
+        elif not self.recorder:
+            startup.stop_watching(self.config)
         return done
 
     @pytest.fixture
@@ -76,7 +80,6 @@ class WorkerPlugin:
         from potato_xdist.plugin.messages import Refusal
         from potato_xdist.plugin.worker.loop import WorkLoop
         from potato_xdist.plugin.worker.recorder import Recorder
-        from potato_xdist.provenance.writes import WriteLog
 
         channel = self._channel
         try:
@@ -87,8 +90,6 @@ class WorkerPlugin:
             if isinstance(channel, LocalChannel):  # for a worker, the controller does this
                 raise pytest.UsageError(escape_lines_for_terminal(str(error))) from None
             return
-        if ticket.write_log and isinstance(channel, WorkerChannel):  # the controller's job keeps its own
-            self.config.add_cleanup(WriteLog(ticket.write_log).watch(self.config.rootpath, self.settings.store))
         hints.selection.apply(items, kept=set(ticket.kept))
         calls = self._calls or (self._watch_calls() if ticket.watches_calls else None)
         self.recorder = Recorder(session, hints.selection, ticket, channel, calls)
@@ -122,8 +123,13 @@ class WorkerPlugin:
 
             shuffle(selection, welcome.seed)
         hints, plan = SchedulingHints(selection), None
+        watcher = startup.watcher(self.config, self.settings)
+        watcher.variables = welcome.variables
+        watcher.add_loaded_modules()
         if welcome.wants_plan:
             plan = selection.plan(self._deselected)
             plan.skipped_modules = self._skipped_modules
+            watcher.add_files_named_by({item.path for item in selection.whole})
+            plan.seen = watcher.take() or plan.seen
             hints.add_to(plan)
         return hints, self._channel.ask(Selected(plan), Ticket)

@@ -15,7 +15,7 @@ from potato_xdist.datasets import Dataset
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
 from potato_xdist.evaluators import GivenRow
-from potato_xdist.plugin import markers
+from potato_xdist.plugin import markers, startup
 from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.messages import Append, Appended, Gap, Ticket
 from potato_xdist.plugin.secrets import note_secrets_of
@@ -81,6 +81,9 @@ class Recorder:
         self._journal: Journal | None = None
         self._attempts: dict[pytest.Item, Attempt] = {}
         self._parameters = ParameterDigests()
+        self._watcher = startup.watcher(session.config, channel.settings)
+        if ticket.conditions:
+            self._watcher.know(ticket.conditions)
         self._has_lost_a_write = False
         self._lock = threading.Lock()
         self._progress: _Progress | None = None
@@ -177,6 +180,10 @@ class Recorder:
             attempt = self._attempts.get(self._progress.item)
             if not attempt or attempt.is_open:  # else its body ended beside others, and has its outcome
                 self._finish(self._progress, "not run")
+        self._watcher.on_news = lambda: None
+        if self._journal:
+            with suppress(WriteError):
+                self._journal.note_conditions()
         if self._file:
             self._file.close()
 
@@ -204,7 +211,8 @@ class Recorder:
                 except WriteError as error:
                     self._stop(error)
                     raise
-            self._journal = Journal(self._file or _Relay(self._channel), on_failure=self._stop)
+            self._journal = Journal(self._file or _Relay(self._channel), self._stop, self._watcher.take)
+            self._watcher.on_news = self._journal.note_conditions
         return self._journal
 
     def _stop(self, error: WriteError) -> None:

@@ -17,7 +17,6 @@ from potato_xdist.plugin import markers
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.plugin.worker import source, user_selection, variants
 from potato_xdist.portable import FolderInIds
-from potato_xdist.provenance.imports import own_code
 from potato_xdist.results import CaseKey, Json, function_of, without_trial
 from potato_xdist.sampling import Sampling
 from potato_xdist.settings import Settings
@@ -108,10 +107,7 @@ class Selection:
         one_of_each = {function_of(self.names[item]): item for item in self.rows}
         datasets = {name: self.arguments[item]["cases"].dataset(item.path) for name, item in one_of_each.items()}
         left_out = sorted(set(self._ids_of(deselected))) if lists_others or not self.settings.shard else []
-        imported, import_paths = own_code(self.config.rootpath)
         return Plan(
-            code=sorted({*imported, *map(str, {item.path for item in self.whole})}),
-            import_paths=import_paths,
             notes=[note for dataset in datasets.values() for note in dataset.notes],
             tests=tests,
             cases=[self.cases[item] for item in self.own if item in self.cases],

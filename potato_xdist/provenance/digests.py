@@ -1,0 +1,86 @@
+"""Digests of files and of settings, which hold nothing of a secret and are the same on every runner."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from potato_xdist.codec import digest
+from potato_xdist.redaction import is_secret_name, without_secrets
+from potato_xdist.secret_settings import is_secret
+from potato_xdist.text import escape_surrogates
+
+MISSING = "missing"
+
+# With secrets, these are all that is never compared. docs/faults.md lists them.
+_OF_THE_TERMINAL = (
+    r"HOME|USER|HOSTNAME|SHELL|PWD|(PYTHON)?PATH|TE?MP|TMPDIR|TERM|COLUMNS|LINES|(NO|FORCE)_COLOR"
+    r"|PROMPT_COMMAND|GIT_TERMINAL_PROMPT|(VIRTUAL_ENV|CONDA|PYTEST)\w*"
+)
+_OF_THE_JOB = (
+    r"(POTATO_EVAL_)?(SHARD|PART)(_INDEX)?|POTATO_EVAL_RESUME|RUNNER_\w+|GITHUB_(JOB|RUN_ATTEMPT|ENV|OUTPUT|STEP_SUMMARY)"
+    r"|(CI|CIRCLE|BUILDKITE)_(JOB|NODE|RUNNER|AGENT|PARALLEL|RETRY|BUILD_NUM|BUILD_URL|WORKFLOW_JOB)\w*"
+)
+_NEVER_COMPARED = re.compile(f"{_OF_THE_TERMINAL}|{_OF_THE_JOB}")
+_NO_DIFFERENCE = re.compile(
+    r"(?<=://)\S*@"  # a URL's login
+    r"|((?<=localhost)|(?<=127\.0\.0\.1)|(?<=0\.0\.0\.0)|(?<=\[::1\])):\d+"
+    r"| at 0x[0-9a-fA-F]+"
+)
+_MAY_HOLD_A_SECRET = re.compile(r"[:= ]|[\w-]{20}")
+_LARGEST_WHOLE = 32_000_000  # bytes
+_PIECES, _PIECE = 64, 65_536  # that are read of a larger file
+
+
+def setting_digests(settings: Mapping[str, object], checkout: Path) -> dict[str, str]:
+    """Of variables, options or ini keys, less those that are never compared."""
+    return {
+        # What is named like a secret and got here is a plain key, which redaction would blank.
+        escape_surrogates(name): digest(value if is_secret_name(name) else _plain(value, checkout))
+        for name, value in settings.items()
+        if not is_secret(name, value) and not _NEVER_COMPARED.fullmatch(name.lstrip("-").replace("-", "_").upper())
+    }
+
+
+def variable_digest(wanted: str, variables: Mapping[str, str]) -> str:
+    """Of the variables of this name in any letter case, or with this start if it ends in *. Empty if none is set."""
+    start = wanted.removesuffix("*")
+    found = [(name, value) for name, value in variables.items() if name.upper().startswith(start)]
+    found = sorted(each for each in found if start != wanted or each[0].upper() == wanted)
+    return digest(found) if found else ""
+
+
+def _plain(value: object, checkout: Path) -> object:
+    if isinstance(value, Mapping):
+        return setting_digests({str(name): each for name, each in value.items()}, checkout)
+    if isinstance(value, list | tuple):
+        return [_plain(each, checkout) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(digest(_plain(each, checkout)) for each in value)
+    if type(value).__repr__ is object.__repr__ and hasattr(value, "__dict__"):  # made by an option's `type`
+        return _plain(vars(value), checkout)
+    text = _NO_DIFFERENCE.sub("", str(value))
+    if checkout.parent != checkout and str(checkout) in text:
+        text = re.sub(rf"(?<![\w.]){re.escape(str(checkout))}({re.escape(os.sep)}|(?![\w.-]))", "", text)
+    return escape_surrogates(without_secrets(text) if _MAY_HOLD_A_SECRET.search(text) else text)
+
+
+def file_digest(path: str) -> str:
+    """Of a file's content, whatever its line ends. A path that ends in a slash stands for the folder's listing."""
+    try:
+        if path.endswith("/"):
+            return digest(sorted(ascii(name) for name in os.listdir(path) if not name.startswith((".", "__pycache__"))))
+        if not os.path.isfile(path):  # reading a pipe would wait for ever
+            return MISSING
+        with open(path, "rb") as file:
+            size = os.path.getsize(path)
+            if size <= _LARGEST_WHOLE:
+                return hashlib.sha256(file.read().replace(b"\r\n", b"\n")).hexdigest()[:16]
+            content = hashlib.sha256(b"%d" % size)
+            for piece in range(_PIECES):
+                file.seek((size - _PIECE) * piece // (_PIECES - 1))
+                content.update(file.read(_PIECE))
+            return content.hexdigest()[:16]
+    except OSError:
+        return MISSING
