@@ -72,7 +72,8 @@ class Trial:
         for job in self.jobs:
             self.pytest(job, kill=job == victim and self.random.random() < 0.9)
         self.check_nothing_lost()
-        if self.random.random() < 0.3:
+        # A run that was complete and green would start afresh, and so replace its scores.
+        if self.random.random() < 0.3 and self.merge("--no-sync").code == 3:
             self.pytest(f"{victim} --potato-resume", kill=True)
             self.check_nothing_lost()
         is_damaged = self.random.random() < 0.5 and self.damage()

@@ -17,7 +17,7 @@ def mentioned(modules: Collection[str], checkout: Path, is_wanted: Callable[[str
     """Each file, and whether it is named in full. The modules' strings must hold every piece of its path.
 
     The path may start from the checkout, the current folder, or a folder that holds a module. In a folder that is
-    named, a suffix stands for its files, as in "outputs/*.parquet".
+    named, a suffix stands for its files, as in "outputs/*.parquet". A log is taken for an output.
     """
     texts = {text for module in modules for text in _texts_in(module)}
     yield from ((text, True) for text in texts if _is_a_file_elsewhere(text))
@@ -30,7 +30,7 @@ def mentioned(modules: Collection[str], checkout: Path, is_wanted: Callable[[str
             continue
         seen.add(real)
         with suppress(OSError):
-            paths = {name: os.path.join(folder, name) for name in os.listdir(folder)}
+            paths = {name: os.path.join(folder, name) for name in os.listdir(folder) if not name.endswith(".log")}
             named = [path for name, path in paths.items() if name in words and is_wanted(path)]
             folders += filter(os.path.isdir, named)
             yield from ((path, True) for path in named if os.path.isfile(path))
