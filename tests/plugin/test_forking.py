@@ -283,6 +283,17 @@ def test_installing_us_does_not_change_how_xdist_counts_cores():
     assert not [path for path in (REPOSITORY / "potato_xdist").rglob("*.py") if "psutil" in path.read_text()]
 
 
+def test_each_worker_gets_tls_contexts_of_its_own_with_the_right_certificates(project):
+    body = """first, second, other = openai.context(), openai.context(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+assert first is not second and first.check_hostname and second.check_hostname and not other.check_hostname
+assert first.cert_store_stats() == usual(cafile=certifi.where()).cert_store_stats() != usual(capath=str(HERE)).cert_store_stats()
+first.check_hostname = False"""  # noqa: E501
+    pytest.importorskip("certifi")
+    sdk = "import certifi, ssl\ndef context(): return ssl.create_default_context(cafile=certifi.where())"
+    done = run(project, body, "import certifi, openai, ssl\nusual = ssl._create_default_https_context", openai=sdk)
+    assert all_shared(done)
+
+
 def test_a_breakpoint_says_how_to_reach_it(project):
     project.suite("def test_it(potato_eval): breakpoint()")
     project.pytest("--potato-concurrency 2").expect(1, "Add --potato-concurrency=1")

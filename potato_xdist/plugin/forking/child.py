@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from ssl import SSLContext
 from typing import Any, NoReturn
 
 import pytest
@@ -18,6 +19,7 @@ import pytest
 from potato_xdist.plugin import forking, pytest_compat, xdist_compat
 from potato_xdist.plugin.forking.messages import StartWorker
 from potato_xdist.plugin.forking.packages import Packages
+from potato_xdist.plugin.forking.tls import TlsContext, intercept_tls_contexts
 from potato_xdist.plugin.forking.tracer import Tracer
 
 _STARTING_THRESHOLD = 1_000_001  # of the cycle collector, which would find little while modules are imported
@@ -32,6 +34,14 @@ class Inheritance:
     variables_expected: list[tuple[str, str | None]] = field(default_factory=list)  # as shared libraries read them
     variables_set: dict[str, str] = field(default_factory=dict)
     generators: list[object] = field(default_factory=list)  # of random numbers, with no fixed seed
+    tls_contexts: list[tuple[TlsContext, SSLContext]] = field(default_factory=list)
+
+    def take_tls_context(self, wanted: TlsContext) -> SSLContext | None:
+        """Each is handed out once, as its owner may change it."""
+        for index, (call, _) in enumerate(self.tls_contexts):
+            if call == wanted:
+                return self.tls_contexts.pop(index)[1]
+        return None
 
 
 class Fork:
@@ -88,6 +98,8 @@ def fork_worker(
         os.chdir(request.folder)
         replace_environment(request.environment | inheritance.variables_set)
         _reseed(inheritance.generators)
+        if inheritance.tls_contexts:
+            intercept_tls_contexts(inheritance.take_tls_context, len(inheritance.tls_contexts))
         sys.meta_path[:] = [each for each in sys.meta_path if each is not inheritance.assertion_hook]
         forking.this_fork = fork = Fork(inheritance, Tracer(reporter) if reporter else None)
         xdist_compat.serve_as_worker()

@@ -34,6 +34,7 @@ from potato_xdist.plugin.forking.messages import (
     send_streams,
 )
 from potato_xdist.plugin.forking.packages import Packages
+from potato_xdist.plugin.forking.tls import TlsContext
 
 
 def serve(controller: Connection, config: pytest.Config) -> NoReturn:
@@ -54,7 +55,7 @@ class _Keeper:
         self._setup = setup
         self._inheritance = inheritance
         self._reports, self._reporter = Pipe(duplex=False)  # the first worker gets the second end
-        self._steps: list[Import | Collected] = []
+        self._steps: list[Import | Collected | TlsContext] = []
         self._withdrawn: dict[str, str] = {}
         self._variables_read: dict[str, set[str]] = defaultdict(set)  # by library
         self._start_template()
@@ -103,7 +104,7 @@ class _Keeper:
         while self._steps_taken < len(self._steps):
             step = self._steps[self._steps_taken]
             self._steps_taken += 1
-            if isinstance(step, Collected):
+            if not isinstance(step, Import):
                 self._template.send(step)
             elif library_of(step.module) not in self._withdrawn:
                 self._import(step)

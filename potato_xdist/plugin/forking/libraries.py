@@ -39,7 +39,7 @@ SHAREABLE = {
 }
 
 # What they set for their own use as they are imported. A forked worker has these from its start.
-THEIR_VARIABLES = ("TIKTOKEN_CACHE_DIR",)
+THEIR_VARIABLES = ("TIKTOKEN_CACHE_DIR", "TOKENIZERS_PARALLELISM")
 
 
 def library_of(module: str) -> str:

@@ -8,6 +8,7 @@ from typing import NoReturn
 from potato_xdist.plugin.forking.child import Inheritance, fork_worker
 from potato_xdist.plugin.forking.messages import Collected, Import, Setup, StartWorker, receive_streams
 from potato_xdist.plugin.forking.preload import Preloader
+from potato_xdist.plugin.forking.tls import TlsContext
 
 IMPORT_SECONDS = 120  # after which an import counts as hung
 
@@ -15,7 +16,7 @@ IMPORT_SECONDS = 120  # after which an import counts as hung
 def serve(keeper: Connection, setup: Setup, inheritance: Inheritance) -> NoReturn:
     preloader = Preloader(inheritance, setup.warnings_are_errors)
     while True:
-        request: Import | Collected | StartWorker = keeper.recv()
+        request: Import | Collected | TlsContext | StartWorker = keeper.recv()
         if isinstance(request, Import):
             signal.alarm(IMPORT_SECONDS)  # which ends this process
             imported = preloader.load(request)
@@ -23,6 +24,9 @@ def serve(keeper: Connection, setup: Setup, inheritance: Inheritance) -> NoRetur
             keeper.send(imported)
         elif isinstance(request, Collected):
             preloader.expect_later_changes(request)
+        elif isinstance(request, TlsContext):
+            if context := request.make():
+                inheritance.tls_contexts.append((request, context))
         else:
             streams = receive_streams(keeper)
             preloader.get_ready_to_fork()

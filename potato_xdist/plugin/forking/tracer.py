@@ -14,6 +14,7 @@ import pytest
 from potato_xdist.plugin import pytest_compat
 from potato_xdist.plugin.forking.libraries import is_listed, library_of
 from potato_xdist.plugin.forking.messages import Collected, Import
+from potato_xdist.plugin.forking.tls import TlsContext, intercept_tls_contexts
 
 
 class Tracer:
@@ -37,6 +38,7 @@ class Tracer:
         self._assertion_hook = pytest_compat.assertion_hook(config)
         sys.meta_path.remove(self)
         sys.meta_path.insert(0, self)
+        intercept_tls_contexts(self._tell)
         config.pluginmanager.register(self)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
@@ -57,7 +59,7 @@ class Tracer:
                     self._aliases[name] = real_name(module)
         return self._aliases.copy()
 
-    def _tell(self, step: Import | Collected) -> None:
+    def _tell(self, step: Import | Collected | TlsContext) -> None:
         if os.getpid() == self._pid:  # and not in a process that a test has forked
             with self._lock, suppress(OSError):  # the keeper is gone, which the controller will find
                 self._keeper.send(step)
