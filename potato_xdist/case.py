@@ -62,6 +62,8 @@ class Attempt:
     def blame_subcase(self, ending: Ending) -> bool:
         """Give an ending to the subcase that was used last, if one was used since the last call."""
         log, self.last_used = self.last_used, self.log
+        if self.caller and log is not self.log and not self.caller.refusal:
+            self.caller.judge_answers(has_errored=ending.outcome == "errored")
         if log is self.log or ending.is_after_loop:
             return False
         if log.ending.outcome not in FAULTY and ending.outcome != log.ending.outcome:
@@ -69,20 +71,25 @@ class Attempt:
             self._is_written = False
         return True
 
-    def add_call(self, call: Call) -> None:
+    def add_call(self, call: Call, log: CaseLog | None = None) -> None:
+        """To the attempt, or to the subcase whose `log` is given."""
+        log = log or self.log
         with self.lock:
             if self._is_written:  # by a thread that outlived the test
                 self.journal.shared_call(call)
+                self.journal.bill(os.urandom(8).hex(), call.figures)
             else:
-                self.journal.add(self.log, Called(self.log.number, call))
+                self.journal.add(log, Called(log.number, call))
 
     def write_ending(self, ending: Ending, duration: float) -> None:
         """It may be written again, if pytest's verdict adds to that of the test's body."""
         if self.caller and self.watcher:
             self.watcher.overlapping.discard(self.caller)
-            self.caller.finish()
+            self.watcher.finish(self.caller)
             if refusal := self.caller.refusal:  # whatever the test made of it
                 ending = Ending("not run" if isinstance(refusal, BudgetSpent) else "errored", redact(str(refusal)))
+            elif ending.outcome != "not run":
+                self.caller.judge_answers(has_errored=ending.outcome == "errored")
         with self.lock:
             self.is_open = False
             if not self._is_written or ending != self.log.ending:
@@ -194,10 +201,9 @@ class EvalCase:
         call = Prices(attempt.prices).of_usage(_name(model, "model"), tokens[0], tokens[1], dollars)
         with self._lock():
             attempt.use(attempt.last_used)
+            attempt.add_call(call, self._log)
         if attempt.watcher and attempt.caller:
-            attempt.watcher.log_usage(attempt.caller, call)
-        else:
-            attempt.add_call(call)
+            attempt.watcher.count_logged_usage(attempt.caller, call)
 
     def evaluate(
         self,

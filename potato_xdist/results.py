@@ -101,6 +101,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     input_id: str | None = None
     predictions: dict[str, Prediction] | None = None
     calls: Sequence[Call] = ()
+    has_shared_usage: bool = False  # its `usage.*` scores hold an equal share of its loop's calls
     parameters_digest: str | None = None
     inputs_digest: str | None = None  # from a baseline file, in place of the inputs
     # Logged values stay JSON until a report needs them. A shard keeps them on lines of their own.

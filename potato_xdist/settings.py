@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from potato_xdist.allowances import parse_budget, parse_price, parse_request_rate
 from potato_xdist.errors import UsageError
+from potato_xdist.hosts import parse_host
 from potato_xdist.portable import command_line, relative_path
 from potato_xdist.text import escape_surrogates
 from potato_xdist.thresholds import (
@@ -103,6 +104,7 @@ class Settings:
     budget: str | None = None
     rate: str | None = None
     price: Sequence[str] = ()
+    model_host: Sequence[str] = ()
 
     @classmethod
     def of(cls, given: Mapping[str, Any], gate: Gate | None = None) -> "Settings":
@@ -279,6 +281,9 @@ OPTIONS = (
            "the most model calls to each host, over all workers; also N/s", "job"),
     Option("price", "MODEL=IN,OUT", _kept(parse_price), "my-model=0.5,1.5",
            "a model's price in dollars for a million tokens; repeatable", "job", repeatable=True),
+    Option("model-host", "HOST:PORT", _kept(parse_host), "localhost:8000",
+           "a server of yours that only serves models, as a provider does; HOST:* is any port; repeatable",
+           "job", repeatable=True),
 )
 # fmt: on
 
@@ -311,7 +316,7 @@ def resolve(options: Sequence[Option], origins: Sequence[Origin]) -> dict[str, A
                 # One threshold on the command line must not switch off the ini file's other ones.
                 replaced = {parse_threshold(text).target for text in values}
                 values += [text for text in given.get("threshold", ()) if parse_threshold(text).target not in replaced]
-            elif option.name in ("no-regression", "may-differ"):
+            elif option.name in ("no-regression", "may-differ", "model-host"):
                 values += given.get(option.field, ())
             elif option.name in ("price", "label"):
                 values[:0] = given.get(option.field, ())  # the last for a name wins

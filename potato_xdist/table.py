@@ -54,6 +54,7 @@ class Table:
         self.errors: dict[int, tuple[str, str | None]] = {}  # the type and the place
         self.parents: dict[int, str] = {}
         self.not_applicable: dict[int, tuple[str, ...]] = {}
+        self.shared_usage: dict[int, str] = {}  # rows whose usage is only a share of this test's
         self.groups: dict[int, str] = {}
         self.variants: dict[int, str] = {}
         self.inputs: dict[int, str] = {}  # what a variant's case shares with the others'
@@ -83,6 +84,8 @@ class Table:
         else:
             self.tests.append(share(result.test, result.test))
             self.parents[row] = share(result.parent, result.parent)
+            if result.has_shared_usage:
+                self.shared_usage[row] = self.tests[row]
         if result.outcome in FAULTY or (result.error and result.outcome != "not run"):
             self.stopped[row] = result.is_after_loop
         if result.outcome in FAULTY:
@@ -148,7 +151,7 @@ class Table:
 
         self.stopped, self.parents = renumbered(self.stopped), renumbered(self.parents)
         self.not_applicable, self.groups = renumbered(self.not_applicable), renumbered(self.groups)
-        self.errors = renumbered(self.errors)
+        self.errors, self.shared_usage = renumbered(self.errors), renumbered(self.shared_usage)
         self.variants, self.inputs = renumbered(self.variants), renumbered(self.inputs)
         self.predictions = {key: left for key, cells in self.predictions.items() if (left := renumbered(cells))}
         old_scores, self.scores = self.scores, {}

@@ -2,8 +2,9 @@
 
 import difflib
 import os
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import orjson
+from filelock import FileLock, Timeout
 from msgspec import Struct
 
 from potato_xdist.codec import digest
@@ -23,6 +25,7 @@ from potato_xdist.whole_files import whole_file
 
 MAX_BYTES = 2_000_000_000
 _SHOWN_LINES = 20
+_LONGEST_CLAIM = 600  # seconds
 
 
 class Entry(Struct, tag="1", tag_field="potato_xdist_cache"):
@@ -30,17 +33,18 @@ class Entry(Struct, tag="1", tag_field="potato_xdist_cache"):
     content_type: str
     content: bytes
     request: str  # to show how a later one differs
+    job: str = ""  # that got it
 
 
 class Request:
     """All of a request that its answer depends on. No credential is part of that."""
 
-    def __init__(self, address: str, features: str, body: Json) -> None:
+    def __init__(self, address: str, features: Mapping[str, str], body: Json) -> None:
         # SDK versions differ in the order of fields, and in whether they spell out what is unset.
         fields = {
             name: value for name, value in body.items() if value is not None and (name, value) != ("stream", False)
         }
-        self._value = {"address": address, "features": features, "body": _in_order(fields)}
+        self._value = {"address": address, "features": dict(sorted(features.items())), "body": _in_order(fields)}
         self.digest = digest(orjson.dumps(self._value).decode())
 
     def text(self) -> str:
@@ -64,28 +68,11 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def get(self, key: Key) -> Entry | None:
-        if entry := _read(path := self._path(key)):
-            with suppress(OSError):
-                os.utime(path)  # which spares it from pruning
-        return entry
-
-    def put(self, key: Key, entry: Entry) -> None:
-        try:
-            with whole_file(self._path(key)) as file:
-                file.write(zlib.compress(msgspec.json.encode(entry), 1))
-        except OSError as error:
-            raise WriteError(
-                f"can't write to the cache {self.folder}: {error.strerror}. "
-                "Free some space or make it writable, then rerun with --potato-resume."
-            ) from None
-
-    def explain_miss(self, key: Key, request: Request) -> str:
-        """How the request differs from the most similar one that this caller stored."""
-        stored = {entry.request for path in self._path(key).parent.glob("*.z") if (entry := _read(path))}
+    def explain_miss(self, key: Key, new: str) -> str:
+        """How the `new` request differs from the most similar one that this caller stored."""
+        stored = {entry.request for path in self.folder_of(key).glob("*.z") if (entry := _read(path))}
         if not stored:
             return f"{self.folder} holds no answer for this case and trial."
-        new = request.text()
         if new in stored:
             return "It holds this request, but fewer times than the case now sends it."
         changes = min((list(_changes(old, new)) for old in sorted(stored)), key=len)
@@ -104,9 +91,75 @@ class Cache:
                     path.unlink()
                     path.parent.rmdir()
 
-    def _path(self, key: Key) -> Path:
+    def folder_of(self, key: Key) -> Path:
         caller = digest(key.caller)
-        return self.folder / caller[:2] / caller[2:] / f"{key.request}-{key.repeat}.z"
+        return self.folder / caller[:2] / caller[2:]
+
+
+class Slot:
+    """The place of one answer. Its file's name says whether it has served a case well, or came just before an error."""
+
+    def __init__(self, cache: Cache, key: Key) -> None:
+        self._cache = cache
+        stem = f"{cache.folder_of(key)}{os.sep}{key.request}-{key.repeat}"
+        self._confirmed, self._new, self._doubted = (Path(f"{stem}.{state}.z") for state in ("good", "new", "doubted"))
+        self._found: Path | None = None
+
+    def get(self, even_if_doubted: bool) -> Entry | None:
+        for path in (self._confirmed, self._new, *([self._doubted] if even_if_doubted else [])):
+            if entry := _read(path):
+                self._found = path
+                with suppress(OSError):
+                    os.utime(path)  # which spares it from pruning
+                return entry
+        return None
+
+    def put(self, entry: Entry) -> None:
+        try:
+            with whole_file(self._new) as file:
+                file.write(zlib.compress(msgspec.json.encode(entry), 1))
+            self._confirmed.unlink(missing_ok=True)
+            self._doubted.unlink(missing_ok=True)
+        except OSError as error:
+            raise WriteError(
+                f"can't write to the cache {self._cache.folder}: {error.strerror}. "
+                "Free some space or make it writable, then rerun with --potato-resume."
+            ) from None
+        self._found = self._new
+
+    def confirm(self) -> None:
+        self._mark(self._confirmed)
+
+    def doubt(self) -> None:
+        """An answer that has served a case well stays."""
+        self._mark(self._doubted)
+
+    def _mark(self, state: Path) -> None:
+        if self._found == self._new:
+            with suppress(OSError):  # another worker has done so
+                self._new.replace(state)
+
+
+class Claim:
+    """The right to fill a slot, which one process has at a time. A kill gives it up."""
+
+    def __init__(self, cache: Cache, key: Key) -> None:
+        path = cache.folder_of(key) / f"{key.request}-{key.repeat}.lock"
+        self._lock = FileLock(path, timeout=0, thread_local=False)
+        self._deadline = time.monotonic() + _LONGEST_CLAIM
+
+    def take(self) -> bool:
+        """Whether to go on. Without locks, or after a long wait, each worker asks for itself."""
+        try:
+            self._lock.acquire()
+        except Timeout:
+            return time.monotonic() > self._deadline
+        except (OSError, NotImplementedError):
+            pass
+        return True
+
+    def release(self) -> None:
+        self._lock.release(force=True)
 
 
 def _read(path: Path) -> Entry | None:

@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
 from itertools import count
+from typing import NamedTuple, Protocol
 
+from potato_xdist.hosts import Host
 from potato_xdist.usage import Call
 
 
 class CallRefused(BaseException):
-    """No `Exception`, or an SDK would retry, and then report a connection error in its place."""
+    """No `Exception`, or an SDK would retry, and an agent's loop might for ever."""
 
 
 class BudgetSpent(CallRefused):
@@ -21,20 +23,47 @@ class NotInCache(CallRefused):
     """What differs is in its notes, which pytest shows, and which no record keeps."""
 
 
+class RefusedInAPool(Exception):
+    """Stands for a refusal outside the test's own thread. A pool would wait for ever for a worker that it killed."""
+
+
+class Unread(NamedTuple):
+    """Traffic that we saw go out and can't read."""
+
+    host: Host
+    what: str  # as in "a call to HOST through aiohttp"
+    is_a_call: bool  # as far as was known when it was sent
+
+
+class StoredAnswer(Protocol):
+    def confirm(self) -> None: ...
+
+    def doubt(self) -> None: ...
+
+
 class Caller:
     """One attempt at a test, or one setup of a fixture that tests share."""
 
-    def __init__(self, name: str, record: Callable[[Call], None], earlier: "Caller | None" = None) -> None:
-        """After an `earlier` attempt, a retry gets answers of its own."""
+    def __init__(self, name: str, record: Callable[[Call, str], None], earlier: "Caller | None" = None) -> None:
+        """`record` takes each call, with a name for it. After an `earlier` attempt, a retry gets answers of its own."""
         self.name = name
         self.record = record
+        self.is_shared = False  # so several workers may make its calls
+        self.thread = threading.main_thread()  # that runs the test's own code
         self.refusal: CallRefused | None = None
         self.saved_seconds = 0.0
         self.unfinished: set[Callable[[], None]] = set()  # each ends a stream that is still open
-        self.unseen: list[Callable[[], None]] = []  # each records a call that `log_usage` has yet to account for
+        self.unread: list[Unread] = []
+        self.reported = 0  # calls of `log_usage`, each of which accounts for one of `unread`
+        self.model_hosts: set[Host] = set()  # that have answered one of its model calls
         self.given_up: list[tuple[object, Call]] = []  # each with its request, until that is sent again
+        self.answers: list[StoredAnswer] = []  # that it got or gave to a cache, in order
         self._repeats: dict[str, set[int]] = earlier._repeats if earlier else defaultdict(set)
         self._lock = threading.Lock()
+
+    @property
+    def unread_calls(self) -> list[Unread]:
+        return [each for each in self.unread if each.is_a_call or each.host in self.model_hosts]
 
     def number(self, request: str) -> int:
         """Which of its identical requests this is."""
@@ -47,17 +76,20 @@ class Caller:
         """The request failed, so the SDK's retry is to take its place."""
         self._repeats[request].discard(number)
 
-    def refuse(self, refusal: CallRefused) -> CallRefused:
+    def refuse(self, refusal: CallRefused, is_forked: bool = False) -> BaseException:
+        """Returns what to raise. The case ends by the refusal, whatever the test makes of that."""
         self.refusal = self.refusal or refusal
+        if is_forked or threading.current_thread() not in (self.thread, threading.main_thread()):
+            return RefusedInAPool(str(refusal))
         return refusal
 
-    def finish(self) -> None:
-        pending = [*self.unfinished.copy(), *self.unseen]
-        self.unseen = []
-        for end in pending:
-            end()
-        while self.given_up:
-            self.record(self.given_up.pop()[1])
+    def judge_answers(self, has_errored: bool) -> None:
+        """The last answer before an error may have caused it, so it is asked for again next time."""
+        answers, self.answers = self.answers, []
+        if has_errored and answers:
+            answers[-1].doubt()
+        for answer in answers if not has_errored else ():
+            answer.confirm()
 
 
 # Where cases overlap in one process. Elsewhere the running test is the caller, whatever the thread.

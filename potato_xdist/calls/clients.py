@@ -7,12 +7,14 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
-from potato_xdist.calls import httpx_clients, protocols
+from potato_xdist.calls import httpx_clients, sockets
 from potato_xdist.calls.callers import CALLER, Caller
-from potato_xdist.calls.httpx_clients import reach_network
 from potato_xdist.calls.patches import Patches
+from potato_xdist.calls.sockets import reach_network, seen_into
 from potato_xdist.calls.watcher import Watcher
+from potato_xdist.hosts import Host
 
 __tracebackhide__ = True
 
@@ -21,11 +23,13 @@ _sleep = time.sleep
 
 def watch(watcher: Watcher, cases_overlap: bool) -> Patches:
     patches = Patches()
+    sockets.watch(watcher, patches)
     for name in ("httpx", "httpx2"):
         patches.on_import(name, lambda httpx: httpx_clients.watch(httpx, watcher, patches))
     for name in ("httpcore", "httpcore2"):
         patches.on_import(name, partial(_notice_connections, patches))
     patches.on_import("http.client", partial(_notice_http_client, watcher, patches))
+    patches.on_import("urllib3.connection", partial(_see_into_urllib3, patches))
     patches.on_import("aiohttp", partial(_notice_aiohttp, watcher, patches))
     # A private name. With it off, google-genai's async client uses httpx, as where aiohttp isn't installed.
     patches.on_import("google.genai._api_client", lambda module: patches.set(module, "has_aiohttp", False))
@@ -34,11 +38,9 @@ def watch(watcher: Watcher, cases_overlap: bool) -> Patches:
     return patches
 
 
-def _is_a_call(method: str, url: object) -> bool:
-    return method.upper() == "POST" and not reach_network() and protocols.looks_like_a_call(urlsplit(str(url)).path)
-
-
 def _notice_connections(patches: Patches, httpcore: ModuleType) -> None:
+    """Under trio or uvloop, its sockets are not Python's."""
+
     def send(usual: Any, *arguments: Any) -> Any:
         reach_network()
         return usual(*arguments)
@@ -53,25 +55,58 @@ def _notice_connections(patches: Patches, httpcore: ModuleType) -> None:
             patches.wrap(getattr(httpcore, f"Async{name}"), "handle_async_request", send_async)
 
 
+def _as_a_known_client(usual: Any, *arguments: Any, **keywords: Any) -> Any:
+    with seen_into():
+        return usual(*arguments, **keywords)
+
+
 def _notice_http_client(watcher: Watcher, patches: Patches, http: ModuleType) -> None:
     def putrequest(usual: Any, connection: Any, method: str, url: str, *others: Any, **keywords: Any) -> Any:
-        if _is_a_call(method, url):
-            for seconds in watcher.unseen("through requests, urllib or boto3", connection.host):
+        if method.upper() == "POST" and not reach_network():
+            target = urlsplit(url)  # a whole address, if it goes to a proxy
+            own = tunnels.get(connection) or Host.at(connection.host, connection.port)
+            host = Host.at(target.hostname, target.port) if target.hostname else own
+            for seconds in watcher.pace_unread(host, target.path):
                 _sleep(seconds)
+            watcher.note_unread(host, target.path, "through requests, urllib or boto3")
         return usual(connection, method, url, *others, **keywords)
 
+    def set_tunnel(
+        usual: Any, connection: Any, host: str, port: int | None = None, *others: Any, **keywords: Any
+    ) -> Any:
+        target = urlsplit(f"//{host}")
+        tunnels[connection] = Host.at(target.hostname or host, port or target.port)
+        return usual(connection, host, port, *others, **keywords)
+
+    tunnels: WeakKeyDictionary[Any, Host] = WeakKeyDictionary()
+    patches.wrap(http.HTTPConnection, "set_tunnel", set_tunnel)
     patches.wrap(http.HTTPConnection, "putrequest", putrequest)
+    patches.wrap(http.HTTPConnection, "connect", _as_a_known_client)
+    patches.wrap(http.HTTPConnection, "send", _as_a_known_client)
+
+
+def _see_into_urllib3(patches: Patches, urllib3: ModuleType) -> None:
+    """It sends through http.client, but connects by itself."""
+    patches.wrap(urllib3.HTTPConnection, "connect", _as_a_known_client)
+    patches.wrap(urllib3.HTTPSConnection, "connect", _as_a_known_client)
 
 
 def _notice_aiohttp(watcher: Watcher, patches: Patches, aiohttp: ModuleType) -> None:
     import asyncio
 
+    async def connect(usual: Any, *arguments: Any, **keywords: Any) -> Any:
+        with seen_into():
+            return await usual(*arguments, **keywords)
+
     async def send(usual: Any, request: Any, *others: Any) -> Any:
-        if _is_a_call(request.method, request.url):
-            for seconds in watcher.unseen("through aiohttp", request.url.host):
+        if request.method.upper() == "POST" and not reach_network():
+            host = Host.at(request.url.host, request.url.port)
+            for seconds in watcher.pace_unread(host, request.url.path):
                 await asyncio.sleep(seconds)
+            watcher.note_unread(host, request.url.path, "through aiohttp")
         return await usual(request, *others)
 
+    patches.wrap(aiohttp.BaseConnector, "connect", connect)
     patches.wrap(aiohttp.ClientRequest, "send", send)
 
 

@@ -1,13 +1,11 @@
-"""One job's budget and pace. The controller keeps them, for all of its workers."""
+"""One job's pace. The controller keeps it, for all of its workers."""
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple, Protocol
 
-from potato_xdist.allowances import Budget
-from potato_xdist.usage import TIMED_OUT, Call
+from potato_xdist.calls.budget import Purse
 
 _MARGIN = 0.975  # of a given rate, since requests don't arrive as evenly as they leave
 _WINDOW = 1.0  # seconds: the shortest over which a server is taken to count requests
@@ -30,8 +28,6 @@ class Coordinator(Protocol):
 
     def hold(self, host: str, ticket: int, seconds: float) -> None:
         """A request got a 429."""
-
-    def spend(self, call: Call) -> None: ...
 
 
 class Pace:
@@ -81,40 +77,17 @@ class Pace:
 
 
 class Limits:
-    """`on_stop` hears why no more calls may start."""
-
-    def __init__(self, budget: Budget | None, rate: float | None, on_stop: Callable[[str], None]) -> None:
-        self._budget = budget
-        self._on_stop = on_stop
-        self._spent = self._dearest = 0.0
-        self._refusal: str | None = None
+    def __init__(self, purse: Purse, rate: float | None) -> None:
+        self.purse = purse
         self._paces: dict[str, Pace] = defaultdict(lambda: Pace(rate))
         self._lock = threading.Lock()
 
     def admit(self, host: str, ticket: int | None) -> Permit:
+        if refusal := self.purse.refusal():
+            return Permit(refusal=refusal)
         with self._lock:
-            if self._budget and self._spent >= self._budget.amount:
-                self._stop(f"the budget of {self._budget} is spent. Rerun with --potato-resume to spend another.")
-            if self._refusal:
-                return Permit(refusal=self._refusal)
             return self._paces[host].admit(monotonic(), ticket)
 
     def hold(self, host: str, ticket: int, seconds: float) -> None:
         with self._lock:
             self._paces[host].hold(monotonic(), ticket, seconds)
-
-    def spend(self, call: Call) -> None:
-        if not self._budget:
-            return
-        with self._lock:
-            amount = call.tokens if self._budget.is_in_tokens else call.cost
-            if call.why_unknown == TIMED_OUT:  # too common to stop a run for
-                amount = self._dearest
-            self._spent, self._dearest = self._spent + (amount or 0), max(self._dearest, amount or 0)
-            if amount is None:
-                self._stop(f"the budget can't be kept, as {call.why_unknown}")
-
-    def _stop(self, reason: str) -> None:
-        if not self._refusal:
-            self._refusal = reason
-            self._on_stop(reason)

@@ -18,10 +18,12 @@ class Patches:
 
     def set(self, owner: object, name: str, value: object) -> None:
         if self._undo is not None:
-            self._undo.append(functools.partial(setattr, owner, name, getattr(owner, name)))
+            is_inherited = name not in vars(owner)
+            restore = functools.partial(setattr, owner, name, getattr(owner, name))
+            self._undo.append(functools.partial(delattr, owner, name) if is_inherited else restore)
             setattr(owner, name, value)
 
-    def wrap(self, owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """`wrapper` gets the usual method, and then its arguments."""
         usual = getattr(owner, name)
 

@@ -1,6 +1,7 @@
 """From the usage that an answer gives to a call's tokens and cost. The prices are those of `genai-prices`."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -26,7 +27,9 @@ class Prices:
 
         get_snapshot()
 
-    def of_answer(self, protocol: Protocol, answer: Answer, asked_for: str, url: str, seconds: float) -> Call:
+    def of_answer(
+        self, protocol: Protocol, answer: Answer, asked_for: str, url: str, seconds: float, headers: Mapping[str, str]
+    ) -> Call:
         from genai_prices import extract_usage
 
         names = [name for name in (answer.model, asked_for) if name] or ["unnamed"]
@@ -41,7 +44,7 @@ class Prices:
 
     def of_usage(self, model: str, input_tokens: int, output_tokens: int, cost: float | None) -> Call:
         """For a call that a test reports itself."""
-        call = Call(_shown(model), input_tokens, output_tokens, cost, 0.0)
+        call = Call(_shown(model), input_tokens, output_tokens, cost, None)
         if cost is not None:
             return call
         with suppress(ImportError):
@@ -58,6 +61,13 @@ class Prices:
             return replace(call, cost=float(cost / 1_000_000), why_unknown=None)
         remedy = f"--potato-price={_shown(asked_for or call.model)}=IN,OUT"
         return replace(call, why_unknown=f"{call.model} has no price: add {remedy}") if call.cost is None else call
+
+
+def is_a_provider(host: str) -> bool:
+    """Whether the price list knows a provider at this host name."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    return any(re.match(provider.api_pattern, f"https://{host}/") for provider in get_snapshot().providers)
 
 
 def _listed_cost(usage: Any, models: Sequence[str], url: str | None = None, provider: str = "openai") -> float | None:

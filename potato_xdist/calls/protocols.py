@@ -37,6 +37,7 @@ _OTHERS = re.compile(
     r"/model/[^/]+/(invoke|converse)|/api/(chat|generate|embed(dings)?)$|/v[12]/(chat|embed|rerank)$"
     r"|/models/[^/]+:predict|/images/(generations|edits)$|/audio/(speech|transcriptions|translations)$"
 )
+_FREE = re.compile(r"(/count_tokens|:countTokens|/input_tokens|/tokenize|/moderations|/files|/token|/traces/ingest)$")
 _MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)")
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _NO_QUOTA = re.compile(rb"insufficient_quota|billing_hard_limit|credit balance|spend_limit|usage limits|PerDay")
@@ -55,6 +56,11 @@ def looks_like_a_call(path: str) -> bool:
     """By its path alone, where the body is out of reach."""
     is_unmistakable = "/v1" in path or "/chat/" in path or "/deployments/" in path
     return is_other_call(path) or (is_unmistakable and any(pattern.search(path) for pattern, _, _ in _PATTERNS))
+
+
+def is_free(path: str) -> bool:
+    """Whether a POST to this path of a model host costs nothing."""
+    return bool(_FREE.search(path))
 
 
 def is_other_call(path: str) -> bool:

@@ -42,8 +42,8 @@ def uses_our_fixture(item: pytest.Item) -> bool:
     return bool(definition and definition.func.__module__ == "potato_xdist.plugin.worker.plugin")
 
 
-def parameters(item: pytest.Item) -> dict[str, Any]:
-    return item.callspec.params if hasattr(item, "callspec") else {}
+def parameters(item: pytest.Item | None) -> dict[str, Any]:
+    return item.callspec.params if item and hasattr(item, "callspec") else {}
 
 
 def marks_of(node: Any) -> list[pytest.Mark]:

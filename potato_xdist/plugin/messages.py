@@ -83,6 +83,7 @@ class Ticket(_Message):
     shard: tuple[str, Head] | None = None  # the path and head of its shard, unless the controller writes that
     conditions: Conditions | None = None  # that the job has noted already
     watches_calls: bool = False  # also if only the job that this one resumes was asked to
+    job: str = ""
     paid_answers: str | None = None  # the folder of answers that a resumed job must not pay for again
     is_scheduled: bool = False  # by us, and not by xdist
 
@@ -143,6 +144,23 @@ class RateLimited(_Message):
 
 class Spent(_Message):
     call: Call
+    asked_for: str  # the model, as the request named it
+
+
+class WantsToSpend(_Message):
+    """A call is about to reach the network. The reply is `MaySpend`."""
+
+
+class MaySpend(_Message):
+    refusal: str | None
+
+
+class WantsCodeDigest(_Message):
+    """The reply is `CodeDigest`."""
+
+
+class CodeDigest(_Message):
+    digest: str
 
 
 class Ended(_Message):
@@ -156,9 +174,21 @@ class Progress(_Message):
 
 
 Request = (
-    Collected | Selected | Refusal | Append | Gap | WantsWork | WantsSlot | WantsToCall | RateLimited | Spent | Ended
+    Collected
+    | Selected
+    | Refusal
+    | Append
+    | Gap
+    | WantsWork
+    | WantsSlot
+    | WantsToCall
+    | RateLimited
+    | Spent
+    | WantsToSpend
+    | WantsCodeDigest
+    | Ended
 )
-Reply = Welcome | Ticket | Refusal | Appended | Work | CallPermit | Progress | None
+Reply = Welcome | Ticket | Refusal | Appended | Work | CallPermit | MaySpend | CodeDigest | Progress | None
 
 
 # These use `json`, as msgspec's own encoder refuses the lone surrogates that paths and node ids can hold.

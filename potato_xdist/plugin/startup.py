@@ -37,13 +37,20 @@ def watcher(config: pytest.Config, settings: Settings) -> "Watcher":
         from potato_xdist.provenance.watcher import Watcher
 
         note_environment(config)
-        ours = [settings.store, *settings.report, settings.gate.baseline, settings.durations]
-        if config.pluginmanager.has_plugin("cacheprovider"):
-            ours.append(str(config.rootpath / config.getini("cache_dir")))
-        config.stash[_WATCHER] = found = Watcher(config.rootpath, config.stash[_LOOKUPS].pending, filter(None, ours))
+        config.stash[_WATCHER] = found = Watcher(
+            config.rootpath, config.stash[_LOOKUPS].pending, our_files(config, settings)
+        )
         found.start()
         config.add_cleanup(found.stop)
     return config.stash[_WATCHER]
+
+
+def our_files(config: pytest.Config, settings: Settings) -> list[str]:
+    """The files and folders that potato-xdist and pytest's cache keep in the project."""
+    ours = [settings.store, *settings.report, settings.gate.baseline, settings.durations]
+    if config.pluginmanager.has_plugin("cacheprovider"):
+        ours.append(str(config.rootpath / config.getini("cache_dir")))
+    return [os.path.abspath(config.invocation_params.dir / each) for each in ours if each]
 
 
 def stop_watching(config: pytest.Config) -> None:

@@ -12,7 +12,7 @@ from potato_xdist.scoring.pass_rates import PassRate
 from potato_xdist.scoring.samples import Sample
 from potato_xdist.scoring.summary import Check
 from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import Threshold
+from potato_xdist.thresholds import USAGE_KEYS, Threshold
 
 
 def shown_beside(value: Fraction, admits: Callable[[Fraction], bool], digits: int = 3) -> str:
@@ -38,7 +38,9 @@ def check_threshold(threshold: Threshold, evidence: Evidence) -> Check:
     if threshold.statistic == "delta" and value is not None and not is_met and evidence.pairing:
         why = [evidence.way_out("the change is intended")]
     name = threshold.name + " over all trials" * (threshold.counts_every_trial and evidence.scores.is_repeated)
-    miss = "leaves out cases" if is_met else f"{'>' if threshold.is_upper else '<'} {threshold.shown_limit}"
+    miss = f"{'>' if threshold.is_upper else '<'} {threshold.shown_limit}"
+    if is_met:
+        miss = "can't be relied on" if evidence.doubts_the_figures(threshold, subject) else "leaves out cases"
     passed = is_met and not subject.objections
     return Check(
         name=name,
@@ -68,7 +70,7 @@ def _measure(threshold: Threshold, subject: Subject, evidence: Evidence) -> Frac
         case "mean":
             return sample.mean
         case "sum":
-            return exact.total(values)
+            return exact.total(values) + _beyond_cases(subject, evidence)
         case "count":
             return Fraction(len(values))
         case "min" | "max":
@@ -83,6 +85,17 @@ def _measure(threshold: Threshold, subject: Subject, evidence: Evidence) -> Frac
                 raise NoValueError("The baseline's mean is 0, so no change is a share of it. Drop the % sign.")
             return 100 * pairs.delta / abs(pairs.means[0])
     return _pass_k(threshold, sample)
+
+
+def _beyond_cases(subject: Subject, evidence: Evidence) -> Fraction:
+    """The sum of a usage key is the whole run's bill."""
+    if subject.key not in USAGE_KEYS or subject.tag is not None:
+        return Fraction(0)
+    total = evidence.spending.total_beyond_cases(subject.key)
+    if total is None:
+        why = evidence.spending.why_unknown[:3]
+        raise NoValueError(f"A call of a wider fixture, or of another test, has an unknown {subject.key}.", *why)
+    return total
 
 
 def _pass_k(threshold: Threshold, sample: Sample) -> Fraction:

@@ -16,6 +16,7 @@ from potato_xdist.scoring.losses import Losses
 from potato_xdist.scoring.missing import Missing, MissingScores
 from potato_xdist.scoring.pairs import Pairs
 from potato_xdist.scoring.samples import Sample, Scores
+from potato_xdist.scoring.usage_checks import objections_to_a_replay, objections_to_shares
 from potato_xdist.settings import Gate
 from potato_xdist.table import RunData
 from potato_xdist.text import counted, listing
@@ -76,11 +77,8 @@ class Evidence:
 
     def losses_of(self, subjects: Collection[str]) -> Losses:
         named = {self.scores.resolve(subject)[:2] for subject in subjects}
-        missing = [(key, self.missing(key, tag)) for key, tag in named if not self._is_watched(key)]
+        missing = [(key, self.missing(key, tag)) for key, tag in named if key not in USAGE_KEYS]
         return Losses(self.scores.table, self.finder, missing, self.gate.allowed_loss)
-
-    def _is_watched(self, key: str) -> bool:
-        return key in USAGE_KEYS and self.spending.is_watched
 
     def way_out(self, condition: str, only_new: bool = False) -> str:
         """How to accept this run, if `condition` holds. A run that an outage has spoiled must first be completed."""
@@ -95,16 +93,21 @@ class Evidence:
             subject = self.subject(rule.subject, zero_is_worst=not rule.lower_is_better)
         else:
             subject = self.subject(rule.subject, zero_is_worst=not rule.is_upper, is_count=rule.statistic == "count")
+        subject.objections.extend(self.doubts_the_figures(rule, subject))
         if needs_a_baseline(rule):
             if subject.key not in self._unfair:
                 self._unfair[subject.key] = list(self._objections_to_comparing(subject.key))
             subject.objections.extend(self._unfair[subject.key])
         return subject
 
+    def doubts_the_figures(self, rule: Threshold | Direction, subject: Subject) -> list[str]:
+        replayed = objections_to_a_replay(rule, subject.key, self.scores.table) if self.spending.is_replayed else []
+        return [*replayed, *objections_to_shares(rule, subject.sample)]
+
     def subject(self, name: str, zero_is_worst: bool, is_count: bool = False) -> Subject:
         key, tag, metric = self.scores.resolve(name)
         sample, missing = self.scores.sample(key, tag), self.missing(key, tag)
-        if self._is_watched(key):
+        if key in USAGE_KEYS:
             return Subject(key, tag, sample, False, self._doubts_of_usage(key, missing))
         if self.unscored == "ignore":
             if left_out := [*missing.cases, *missing.loops, *missing.vanished]:
@@ -153,7 +156,7 @@ class Evidence:
     def _requests_for_keys(self, key: str, missing: Missing) -> list[str]:
         """The marker to paste, for each function that may never give this key."""
         functions = defaultdict(list)
-        for function in sorted(missing.unknown_functions) if key not in USAGE_KEYS else ():
+        for function in sorted(missing.unknown_functions):
             functions[json.dumps(self.finder.keys_given.get(function, []), ensure_ascii=False)].append(function)
         return [
             f"No case of {listing(names, _NAMED)} gave {key!r}. If none is meant to, add: "
@@ -196,10 +199,17 @@ class Evidence:
 
     def _doubts_of_usage(self, key: str, missing: Missing) -> list[str]:
         """What is unknown is never taken for 0, nor left out, whatever --potato-unscored says."""
-        if self.spending.is_empty:
+        if self.spending.is_empty and self.spending.is_watched:
             return [NO_CALL_SEEN]
-        unknown = f"{_cases(missing.cases)} an unknown {key}: {_names(missing.cases)}"
-        return [unknown, *self.spending.why_unknown[:_NAMED]] if missing.cases else []
+        cases = [*missing.cases, *missing.loops]
+        if not cases or self.spending.is_empty:
+            return []
+        why = self.spending.why_unknown[:_NAMED]
+        if key == "usage.seconds":
+            why.append("A call that is reported with log_usage has no time. Log your own, under another key.")
+        elif not self.spending.is_watched:
+            why.append(f"Call potato_eval.log_usage in each, or potato_eval.not_applicable({key!r}).")
+        return [f"{_cases(cases)} an unknown {key}: {_names(cases)}", *why]
 
     def require_scores(self, subject: Subject) -> None:
         if subject.sample.values:
@@ -212,7 +222,8 @@ class Evidence:
             hint += " To pick a variant, add --potato-by." * ("=" in tag and not self.variants)
             raise NoValueError(f"No case tagged {tag!r} has a score for {key!r}. {hint}")
         if key in USAGE_KEYS:
-            raise NoValueError(*[] if self.spending.is_watched else ["Add --potato-calls=watch to count model calls."])
+            is_counted = self.spending.is_watched or not self.spending.is_empty
+            raise NoValueError(*[] if is_counted else ["Add --potato-calls=watch to count model calls."])
         raise NoValueError(f"No case has a score for {key!r}. {_suggest(key, keys, 'keys')}")
 
     def pairs(self, subject: Subject, tests: int = 1) -> Pairs:

@@ -76,8 +76,10 @@ def judge(
     spending = findings.spending
     notes += (f"some usage is unknown, as {why}" for why in spending.why_unknown[:5])
     if spending.is_watched and spending.is_empty and outcomes["passed"] + outcomes["failed"] and scope != "part":
-        is_problem = spending.has_dollar_budget and scope != "checks"
-        (problems if is_problem else notes).append("the budget can't be kept, as " * is_problem + NO_CALL_SEEN)
+        if spending.has_dollar_budget and scope != "checks":
+            problems.append(f"the budget can't be kept, as {NO_CALL_SEEN}")
+        else:
+            notes.append(NO_CALL_SEEN)
     if scope != "part" and not run.table.ids and gate.has_checks and not gate.no_gate:
         problems.append(_NO_CASES)
     elif pairing and not pairing.shares_cases:

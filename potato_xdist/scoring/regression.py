@@ -68,7 +68,8 @@ def _judge(rule: _Rule, tests: int, evidence: Evidence) -> Judged:
     if not why:
         p_value = drop.p_value if drop else min(test.p_value for test in rule.tests)
         shown = f"{p_value:.4g}" if (float(f"{p_value:.4g}") <= statistics.ALPHA) == bool(drop) else repr(p_value)
-    headline = "can't be compared" if why else "leaves out cases"
+    is_in_doubt = why or evidence.doubts_the_figures(rule.direction, rule.subject)
+    headline = "can't be compared" if is_in_doubt else "leaves out cases"
     if drop:
         change, baseline = drop.change, drop.pairing.baseline
         since = "" if drop is rule.tests[0] else f" since the accepted run {baseline.name}"

@@ -25,6 +25,11 @@ class Sample:
         self.trial_values = column.values + array("d", [0.0] * len(zeros)) if zeros else column.values
 
     @property
+    def rows(self) -> Sequence[int]:
+        """Of the trials that have the score."""
+        return self._column.rows
+
+    @property
     def _trial_ids(self) -> list[str]:
         return [*map(self.scores.table.ids.__getitem__, self._column.rows), *self._zeros]
 

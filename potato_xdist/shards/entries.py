@@ -75,6 +75,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     presplit: bool = False
     repeat: int | None = None
     watches_calls: bool = False
+    replays_calls: bool = False
     has_dollar_budget: bool = False
     labels: dict[str, str] = {}
     arguments: list[str] = []  # for pytest to collect the same tests

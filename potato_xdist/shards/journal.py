@@ -12,7 +12,7 @@ from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.ranges import Range
 from potato_xdist.results import LOGGED, CaseKey, Ending, Feedback, Result
 from potato_xdist.shards.files import ENDING_SIZE, Shard, ShardWriter, Sink
-from potato_xdist.usage import Call, scores_of
+from potato_xdist.usage import Call, Figures, scores_of
 
 _PASSED = Ending()
 _NO_REASONS: Mapping[str, str] = {}
@@ -74,8 +74,15 @@ class NotApplicable(_Line, tag="not_applicable"):
 
 
 class Called(_Line, tag="call"):
-    n: int  # or 0, if it counts against no case
+    n: int  # of the attempt or the subcase; or 0, if it counts against no case
     call: Call
+
+
+class Billed(_Line, tag="billed"):
+    """What is on the run's bill and in no case's scores. `name` is the same wherever the same call is made."""
+
+    name: str
+    figures: Figures
 
 
 class Row(_Line, tag="row"):
@@ -108,7 +115,7 @@ class Seen(_Line, tag="seen"):
 
 _encode = msgspec.json.Encoder().encode
 decode_line = msgspec.json.Decoder(
-    Begin | Open | Value | Score | NotApplicable | Called | Row | End | PlainTest | Seen
+    Begin | Open | Value | Score | NotApplicable | Called | Billed | Row | End | PlainTest | Seen
 ).decode
 
 
@@ -124,7 +131,7 @@ class CaseLog:
         self.spans = Spans()
         self.feedback: dict[str, Score] = {}
         self.not_applicable = _NO_REASONS
-        self.calls: list[Call] | None = None  # of the whole attempt, if they are counted
+        self.calls: list[Call] | None = None  # if they are counted; the watcher gives all to the attempt
         self.ending = _PASSED
         self.subcases: dict[str, CaseLog] = parent.subcases if parent else {}  # all of the attempt's, by id
         if parent:
@@ -148,14 +155,23 @@ class CaseLog:
     def closing_lines(self, duration: float) -> Iterator[Row | End]:
         is_a_case = not self.subcases or self.feedback or self.not_applicable or self.ending.outcome != "passed"
         share = 0.0 if is_a_case else duration / len(self.subcases)
-        has_usage = self.calls is not None and (self.calls or self.ending.outcome not in ("skipped", "not run"))
-        calls = self.calls or []
-        usage = scores_of(calls, 1 if is_a_case else len(self.subcases)) if has_usage else {}
-        for subcase in self.subcases.values():
-            yield Row(self.number, *subcase._closed(share, *(({}, ()) if is_a_case else (usage, calls))))
-            calls = calls if is_a_case else []  # the subcases share the usage, and the first lists the calls
+        calls, rows = self.calls or [], list(self.subcases.values())
+        of_rows = [call for row in rows for call in row.calls or ()]
+        has_usage = bool(calls or of_rows) or (
+            self.calls is not None and self.ending.outcome not in ("skipped", "not run")
+        )
+        for row in rows:
+            if is_a_case or not has_usage:
+                yield Row(self.number, *row._closed(share, {}, ()))
+                continue
+            # The rows share what the test didn't log on one of them, and the first lists those calls.
+            own = row.calls or []
+            spans, result = row._closed(share, scores_of(own, calls, len(rows)), calls + own if row is rows[0] else own)
+            result.has_shared_usage = bool(calls) and len(rows) > 1
+            yield Row(self.number, spans, result)
         if is_a_case:
-            yield End(self.number, *self._closed(duration, usage, calls))
+            usage = scores_of(calls + of_rows) if has_usage else {}
+            yield End(self.number, *self._closed(duration, usage, calls + of_rows))
         else:
             yield End(self.number, Spans(), test=self.case.test)
 
@@ -233,6 +249,9 @@ class Journal:
     def shared_call(self, call: Call) -> None:
         self._append(_encode(Called(0, call)))
 
+    def bill(self, name: str, figures: Figures) -> None:
+        self._append(_encode(Billed(name, figures)))
+
     def plain_test(self, test: str, outcome: str) -> None:
         self.note_conditions()
         self._append(_encode(PlainTest(test, outcome)))
@@ -242,12 +261,12 @@ def start_of(kind: type[_Line]) -> bytes:
     return f'{{"t":"{kind.__struct_config__.tag}"'.encode()
 
 
-def closings(shard: Shard) -> Iterator[tuple[Row | End | PlainTest | Called | Seen, int, int]]:
+def closings(shard: Shard) -> Iterator[tuple[Row | End | PlainTest | Called | Billed | Seen, int, int]]:
     """The lines that close attempts, the model calls and what was seen, each with its offset and size.
 
     After them come the ones that a kill kept from being written, with a size of 0.
     """
-    closing = (start_of(End), start_of(Row), start_of(PlainTest), start_of(Called), start_of(Seen))
+    closing = (start_of(End), start_of(Row), start_of(PlainTest), start_of(Called), start_of(Billed), start_of(Seen))
     beginning = start_of(Begin)
     offset = begun = 0
     ended: set[int] = set()

@@ -67,6 +67,7 @@ class Run:
         self.has_uncommitted_changes = any(each.is_edited for each in self.conditions.values())
         self.findings.spending = spending = self._rows.spending
         spending.is_watched = any(job.head.watches_calls for job in planned)
+        spending.is_replayed = bool(spending.reused.calls) or any(job.head.replays_calls for job in planned)
         spending.has_dollar_budget = any(job.head.has_dollar_budget for job in planned)
         self._datasets = sorted({each for job in planned for each in job.plan.datasets.values()})
         if whole and planned:

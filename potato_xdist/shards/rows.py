@@ -15,7 +15,7 @@ from potato_xdist.errors import InputError
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.results import LOGGED, Result, combine_trials, worst
 from potato_xdist.shards.files import Shard
-from potato_xdist.shards.journal import Called, End, PlainTest, Row, Seen, closings, decode_line
+from potato_xdist.shards.journal import Billed, Called, End, PlainTest, Row, Seen, closings, decode_line
 from potato_xdist.table import Table
 from potato_xdist.usage import Spending
 
@@ -63,6 +63,8 @@ class Rows:
                 self._outcomes[test] = outcomes[0] if len(outcomes) == 1 else worst(outcomes)
             elif isinstance(entry, Called):
                 self.spending.add(entry.call)
+            elif isinstance(entry, Billed):
+                self.spending.add_to_the_bill(entry.name, entry.figures)
             elif isinstance(entry, Seen):
                 if conditions:
                     conditions.add(entry.conditions)

@@ -25,7 +25,7 @@ def _of_record(record: Record) -> dict[str, float]:
     timings: dict[str, float] = defaultdict(float)
     for result in record.results():
         for trial in result.each_trial:
-            timings[trial.test] += trial.duration + sum(call.seconds for call in trial.calls if call.is_reused)
+            timings[trial.test] += trial.duration + sum(call.seconds or 0 for call in trial.calls if call.is_reused)
     return timings
 
 

@@ -9,5 +9,5 @@ def server(project):
     """Each pytest of the project talks to it, and records its run."""
     project.libraries = ("httpx2", "httpcore2", "requests", "genai_prices.data", "potato_xdist.calls.clients")
     with ModelServer() as server:
-        project.env = server.env | {"POTATO_EVAL_EXPERIMENT": "d"}
+        project.env = server.env | {"POTATO_EVAL_EXPERIMENT": "d", "POTATO_EVAL_MODEL_HOST": server.env["URL"]}
         yield server

@@ -169,7 +169,7 @@ def test_the_entries_used_longest_ago_go_first(project, server):
 
 def test_a_request_is_the_same_after_an_upgrade_and_not_after_a_real_change():
     def digest(body, address="https://host/v1/chat/completions"):
-        return Request(address, "", body).digest
+        return Request(address, {}, body).digest
 
     schema = {"type": "object", "properties": {"reason": {}, "answer": {}}}
     body = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "schema": schema}

@@ -55,7 +55,7 @@ def test_case(potato_eval, retries):
     client.timeout = 60
     if retries: ask("hi")
 """)
-    done = project.pytest("--potato-budget 1 --potato-threshold 'sum(usage.cost)<=1'")
+    done = project.pytest("--potato-calls watch --potato-threshold 'sum(usage.cost)<=1'")
     done.expect(1, "2 passed", "3 made", "1 case has an unknown usage.cost: test_suite.py::test_case[0]", "timed out")
 
 

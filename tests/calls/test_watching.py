@@ -92,7 +92,7 @@ def test_others(potato_eval):
     server.go_on = lambda: not wait_until(project.calls, 20)  # the first piece came by itself
     project.pytest().expect(0)
     server.seen.clear()
-    project.pytest(WATCH).expect(0, "1 made")
+    project.pytest(WATCH).expect(0, "3 made")
     without, watched = ([each["outputs"] for each in record["results"]] for record in project.records())
     assert without == watched
     assert (without[1][0], len(server.seen)) == (3, 5)
@@ -128,6 +128,7 @@ def test_an_unknown_cost_passes_no_gate_and_runs_under_no_budget(project, server
     gate = "--potato-threshold 'usage.cost<=9' --potato-unscored ignore"
     project.pytest(f"{WATCH} {gate}").expect(1, "1 case has an unknown usage.cost", reason, "1 call of unknown cost")
     assert "usage.cost" not in usage(project)["test_case[1]"]
+    project.suite(f"{ASK}def test_case(potato_eval): {UNKNOWN[reason]}\n{CLIENTS}")
     project.pytest("--potato-budget 9").expect(1, "the budget can't be kept", reason)
 
 

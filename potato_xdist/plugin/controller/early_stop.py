@@ -33,7 +33,9 @@ def obstacle(config: pytest.Config, gate: Gate, has_custom_scheduler: bool) -> s
 class EarlyStop:
     """It is the run so far, as scoring sees one."""
 
-    def __init__(self, plan: Plan, sampling: Sampling, gate: Gate, baselines: Baselines | None) -> None:
+    def __init__(
+        self, plan: Plan, sampling: Sampling, gate: Gate, baselines: Baselines | None, is_replayed: bool
+    ) -> None:
         self.sampling = sampling
         self.is_settled = False
         self.announce: Callable[[str], None] = lambda message: None
@@ -47,6 +49,7 @@ class EarlyStop:
             selection=plan.chosen.selection,
             variants=list(plan.digests.variants),
         )
+        self.findings.spending.is_replayed = is_replayed
         self._results = {case.test: [Result.of(case, Ending("not run"))] for case in plan.cases}
         self._gate, self._baselines = gate, baselines
         self._baseline: Baseline | None = None

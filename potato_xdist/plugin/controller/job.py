@@ -85,14 +85,16 @@ class Job:
         self.earlier_run: EarlierRun | None = None  # of --potato-where
         self.early_stop = None
         if plan and plan.sampling:
-            self.early_stop = EarlyStop(plan, plan.sampling, settings.gate, self.baselines)
+            self.early_stop = EarlyStop(plan, plan.sampling, settings.gate, self.baselines, self.head.replays_calls)
             if resumed:
                 self.early_stop.keep(resumed.run.results(), set(self.kept))
 
         last = self._earlier[-1].files[CONTROLLER].path.parent if self._earlier else None
         self.folder = self.workspace.claim(self.id, last)
         self.head.follows = sorted(earlier_jobs(self.folder, self.head.run, self.head.part).union(self.head.resumes))
-        self.paid_answers = self.folder / f"answers-{(self.head.resumes or [self.id])[0]}"
+        # A part's shards are uploaded, and its answers must not go with them.
+        private = Path(settings.store) if settings.shard else self.folder
+        self.paid_answers = private / f"answers-{(self.head.resumes or [self.id])[0]}"
         self._keeps_answers = bool(settings.budget) or self.paid_answers.exists()
         self.head.watches_calls = bool(settings.calls) or any(job.head.watches_calls for job in self._earlier)
         self._file = ShardWriter(self.path(CONTROLLER), self.head)
@@ -119,6 +121,7 @@ class Job:
             presplit=settings.presplit,
             repeat=settings.repeat,
             labels=settings.labels,
+            replays_calls=settings.calls in ("reuse", "offline"),
             has_dollar_budget=bool(settings.budget and not parse_budget(settings.budget).is_in_tokens),
             arguments=collecting_arguments(config),
         )
@@ -142,7 +145,11 @@ class Job:
 
     def ticket(self, peer: Peer, is_scheduled: bool) -> Ticket:
         ticket = Ticket(
-            self.kept, conditions=self.head.conditions, is_scheduled=is_scheduled, watches_calls=self.head.watches_calls
+            self.kept,
+            job=self.id,
+            conditions=self.head.conditions,
+            is_scheduled=is_scheduled,
+            watches_calls=self.head.watches_calls,
         )
         if peer.shares_disk:
             ticket.shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))

@@ -47,6 +47,7 @@ class ControllerPlugin:
         self._notes: list[str] = []
         self._lock = threading.Lock()
         self._limits = once(self._make_limits)
+        self._code_digest = once(self._digest_code)
         self._timings = once(lambda: timings.load(config, settings))
         self._earlier_run = once(self._find_earlier_run)
         self._variables = once(self._digest_variables)
@@ -71,8 +72,12 @@ class ControllerPlugin:
                     return messages.CallPermit(self._limits().admit(host, ticket))
                 case messages.RateLimited(host, ticket, seconds):
                     self._limits().hold(host, ticket, seconds)
-                case messages.Spent(call):
-                    self._limits().spend(call)
+                case messages.Spent(call, asked_for):
+                    self._limits().purse.spend(call, asked_for)
+                case messages.WantsToSpend():
+                    return messages.MaySpend(self._limits().purse.refusal())
+                case messages.WantsCodeDigest():
+                    return messages.CodeDigest(self._code_digest())
                 case messages.Ended(results):
                     is_settled = bool(self._job and self._job.early_stop and self._job.early_stop.add(results))
                     if is_settled and self._scheduler:
@@ -99,6 +104,11 @@ class ControllerPlugin:
         from potato_xdist.plugin.controller.calls import limits_of
 
         return limits_of(self.settings, self._call_refusals.append)
+
+    def _digest_code(self) -> str:
+        from potato_xdist.provenance.code import code_digest
+
+        return code_digest(self.config.rootpath, startup.our_files(self.config, self.settings))
 
     def _welcome(self, peer: Peer, request: "Collected") -> "Welcome":
         from potato_xdist.plugin.messages import Welcome

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import inspect
 import sys
+import threading
 from collections.abc import Generator, Hashable, Iterator
 from concurrent.futures import Future
 from itertools import pairwise, takewhile
@@ -216,6 +217,7 @@ class Runner:
             CALLER.set(attempt.caller)
             if attempt.watcher and attempt.caller:
                 attempt.watcher.overlapping.add(attempt.caller)
+                attempt.caller.thread = threading.current_thread()
             values = {**fixtures, markers.NAME: attempt.handle}
             values.update(
                 (name, value)

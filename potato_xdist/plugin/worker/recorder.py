@@ -26,7 +26,6 @@ from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import CaseLog, Journal
 from potato_xdist.text import escape_surrogates
-from potato_xdist.usage import Call
 
 if TYPE_CHECKING:
     from potato_xdist.plugin.worker.calls import CallsPlugin
@@ -85,7 +84,7 @@ class Recorder:
         if ticket.conditions:
             self._watcher.know(ticket.conditions)
         self._has_lost_a_write = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._progress: _Progress | None = None
         self._is_worker = isinstance(channel, WorkerChannel)
         self._adds_properties = bool(getattr(session.config.option, "xmlpath", None))
@@ -93,7 +92,7 @@ class Recorder:
         self.on_end: Callable[[CaseLog], None] = lambda log: None
         self._calls = calls
         if calls:
-            calls.begin_job(ticket, self._add_shared_call)
+            calls.begin_job(ticket, self._write)
 
     def running_case(self) -> EvalCase | None:
         attempt = self._progress and self._attempts.get(self._progress.item)
@@ -116,9 +115,9 @@ class Recorder:
                     _hand_over(dataset, row, item, attempt.handle)
             return self._attempts[item]
 
-    def _add_shared_call(self, call: Call) -> None:
+    def _write(self, note: Callable[[Journal], None]) -> None:
         with self._lock:
-            self._open_journal().shared_call(call)
+            note(self._open_journal())
 
     def open_attempt(self, item: pytest.Item) -> Attempt | None:
         return self._attempts.get(item)

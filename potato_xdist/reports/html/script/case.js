@@ -38,7 +38,7 @@ function callsView({ calls, callsLeftOut = 0 }) {
     figure(call.input_tokens, count),
     figure(call.output_tokens, count),
     figure(call.cost, (cost) => `$${cost.toLocaleString("en", { maximumSignificantDigits: 3 })}`),
-    call.seconds.toFixed(2),
+    figure(call.seconds, (seconds) => seconds.toFixed(2)),
   ];
   const content = () => [
     table(["model", "tokens in", "out", "cost", "seconds"], calls.map(line)),

@@ -1,0 +1,51 @@
+"""Keeps credentials out of the cache, and out of what tells one request from another."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from potato_xdist.codec import digest
+from potato_xdist.redaction import MARK, is_secret_name, own_keys
+
+_SHORTEST = 16  # characters of a credential
+_CREDENTIAL = re.compile(
+    r"^key$|authorization|-auth$|api[-_]?key$|subscription-key$|token$|secret$|cookie|signature|^sig$"
+)
+# These differ between requests, machines or versions of an SDK, and don't change the answer.
+_PASSING = re.compile(
+    r"user-agent|host|connection|accept.*|content-.*|x-stainless-.*|x-goog-api-client|x-server-timeout|(x-amz-)?date"
+    r"|idempotency-key|.*(request|correlation)-id|traceparent|tracestate|baggage|.*-trace(-id)?|x-datadog-.*|(x-)?b3.*"
+)
+_TEXT_IN_JSON = re.compile(rb'"([^"\\]{1,50})"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
+
+
+def features(fields: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Digests of the headers and the query's fields that an answer may depend on, as on a gateway's routing."""
+    found = defaultdict(list)
+    for name, value in fields:
+        if not _PASSING.fullmatch(name.lower()) and not _CREDENTIAL.search(name.lower()):
+            found[name.lower()].append(value)
+    return {name: digest(sorted(values)) for name, values in found.items()}
+
+
+def credentials_in(fields: Iterable[tuple[str, str]]) -> list[str]:
+    return [part for name, value in fields if is_secret_name(name) for part in value.replace(";", " ").split()]
+
+
+def secrets_now(of_the_request: Sequence[str]) -> list[str]:
+    return [each for each in (*of_the_request, *own_keys()) if len(each) >= _SHORTEST]
+
+
+def quotes_any(answer: bytes, secrets: Sequence[str]) -> bool:
+    """Also in pieces, as a stream gives its text."""
+    pieces: Mapping[bytes, list[bytes]] = defaultdict(list)
+    for field, text in _TEXT_IN_JSON.findall(answer) if secrets else ():
+        pieces[field].append(text)
+    texts = [answer, *(b"".join(each) for each in pieces.values() if len(each) > 1)]
+    return any(secret.encode(errors="replace") in text for secret in secrets for text in texts)
+
+
+def without(text: str, secrets: Sequence[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MARK)
+    return text

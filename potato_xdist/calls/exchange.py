@@ -1,0 +1,187 @@
+"""One model call, for sync and async clients alike: reuse it, or pace it, send it, price it and store it."""
+
+from collections.abc import Generator, Mapping, Sequence
+from time import perf_counter
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from potato_xdist.calls import protocols
+from potato_xdist.calls.cache import Claim, Entry, Key, Request, Slot
+from potato_xdist.calls.callers import NotInCache
+from potato_xdist.calls.credentials import quotes_any, secrets_now, without
+from potato_xdist.calls.protocols import Protocol
+from potato_xdist.calls.turns import Turn
+from potato_xdist.calls.watcher import Watcher
+from potato_xdist.errors import WriteError
+from potato_xdist.hosts import Host
+from potato_xdist.results import Json
+from potato_xdist.usage import Call
+
+__tracebackhide__ = True
+
+_TIMED_OUT = "a call timed out or was cancelled, and may still be charged for"
+_POLL_SECONDS = 0.02
+
+
+class Outgoing(NamedTuple):
+    protocol: Protocol
+    body: Json
+    host: Host
+    path: str
+    url: str  # without credentials or a query
+    features: Mapping[str, str]  # the headers and the query, as far as the answer may depend on them
+    credentials: Sequence[str]
+
+
+class Exchange:
+    """One request, and its answer. It is a model call once it reaches the network, and until then may be a mock's."""
+
+    def __init__(self, watcher: Watcher, outgoing: Outgoing, may_be_mocked: bool) -> None:
+        self.is_real = False
+        self.caller = watcher.current()
+        self.turn = Turn(watcher.controller, str(outgoing.host))
+        self._may_be_mocked = may_be_mocked
+        self._miss: NotInCache | None = None
+        self._watcher = watcher
+        self._outgoing = outgoing
+        self._model = protocols.model_asked_for(outgoing.path, outgoing.body)
+        self._sent_at = 0.0
+        self._claim: Claim | None = None
+        self._key: Key | None = None
+        if watcher.caches.read or watcher.caches.write or self.caller.is_shared:
+            self._request = Request(outgoing.url, self._features(), outgoing.body)
+            self._key = Key(self.caller.name, self._request.digest, self.caller.number(self._request.digest))
+
+    def _features(self) -> dict[str, str]:
+        features, caches = dict(self._outgoing.features), self._watcher.caches
+        if self._may_be_mocked:  # so that a mock is never given a real answer
+            features["transport"] = "patched"
+        if (caches.read or caches.write) and not self._watcher.serves_models(self._outgoing.host):
+            features["the project's code"] = self._watcher.controller.code_digest()  # which that host may be running
+        return features
+
+    def wait_for_other_workers(self) -> Generator[float, None, None]:
+        """Of the workers that set up one fixture, the first asks, and the others get its answer."""
+        if self._key and self.caller.is_shared and self._watcher.caches.write:
+            self._claim = Claim(self._watcher.caches.write[0], self._key)
+            while not self._claim.take():
+                yield _POLL_SECONDS
+
+    def reuse(self) -> Entry | None:
+        watcher, key, caches = self._watcher, self._key, self._watcher.caches
+        if not key:
+            return None
+        for cache in caches.read or (caches.write if self.caller.is_shared else ()):
+            slot = Slot(cache, key)
+            entry = slot.get(even_if_doubted=caches.is_offline)
+            if entry and (caches.read or (caches.job and entry.job == caches.job)):
+                self._release()
+                self._note_answer([] if caches.is_offline else [slot])
+                self.caller.saved_seconds += entry.call.seconds or 0
+                self._record(replace(watcher.prices.with_given_price(entry.call, self._model), is_reused=True))
+                return entry
+        if caches.is_offline:
+            self._miss = self._explain_miss(key)
+            if not self._may_be_mocked:
+                raise watcher.refuse(self.caller, self._miss)
+        return None
+
+    def _explain_miss(self, key: Key) -> NotInCache:
+        message = f"the cache has no answer to this call to {self._model}. Run with --potato-calls=reuse"
+        if not self._watcher.serves_models(self._outgoing.host):
+            message += (
+                f". Answers of {self._outgoing.host} are kept only while the project's code is unchanged. If it "
+                f"serves a model, and not your code, always add --potato-model-host={self._outgoing.host}"
+            )
+        miss = NotInCache(message)
+        miss.add_note(self._watcher.caches.read[-1].explain_miss(key, self._stored_request()))
+        return miss
+
+    def waits(self, is_paced: bool) -> Generator[float, None, None]:
+        """The seconds to sleep before the request is sent."""
+        self._watcher.prices.load()
+        if is_paced or self.is_real:
+            yield from self._watcher.wait_for(self.turn, self.caller)
+        self.is_real, self._sent_at = False, perf_counter()
+
+    def reach_network(self) -> None:
+        """It may have waited in a pool of connections since it was let through."""
+        if self._miss:
+            raise self._watcher.refuse(self.caller, self._miss)
+        if not self.is_real:
+            self._watcher.keep_the_budget(self.caller)
+            self.is_real = True
+
+    def failed(self, gave_up: bool = False) -> None:
+        """No answer came. Providers charge for none, unless it was the client that `gave_up` on it."""
+        if gave_up and self.is_real:
+            call = Call.unknown(self._model or "unnamed", _TIMED_OUT, self._seconds())
+            self.caller.given_up.append((self._outgoing.body, call))
+            self._watcher.controller.spend(call, self._model)
+        if self._key:
+            self.caller.give_back(self._key.request, self._key.repeat)
+        self._release()
+
+    def answered(self, headers: Mapping[str, str], content: bytes) -> None:
+        """With as much of the answer as was read."""
+        watcher, outgoing, content_type = self._watcher, self._outgoing, headers.get("content-type", "")
+        answer = protocols.read_answer(outgoing.protocol, content, is_stream="event-stream" in content_type)
+        if not answer.is_whole:
+            self.failed()
+        if answer.is_error and not answer.usage and not outgoing.body.get("stream"):
+            return
+        call = watcher.prices.of_answer(outgoing.protocol, answer, self._model, outgoing.url, self._seconds(), headers)
+        call = self._with_timeouts(call)
+        slots = [Slot(cache, self._key) for cache in watcher.caches.write] if self._key and answer.is_whole else []
+        if slots and quotes_any(content, secrets_now(outgoing.credentials)):
+            slots = []
+        try:
+            for slot in slots:
+                slot.put(Entry(call, content_type, content, self._stored_request(), watcher.caches.job))
+        except WriteError as error:
+            watcher.failure = error
+        self._release()
+        self._note_answer(slots)
+        self._record(call)
+
+    def _with_timeouts(self, call: Call) -> Call:
+        """The test has waited for the attempts that the client gave up on, too."""
+        earlier = [each for each in self.caller.given_up if each[0] == self._outgoing.body]
+        for each in earlier:
+            self.caller.given_up.remove(each)
+            self._watcher.record_only(self._watcher.unbilled, each[1])
+        seconds = sum(each.seconds or 0 for each in (call, *(given_up for _, given_up in earlier)))
+        return replace(call, seconds=round(seconds, 6), timeouts=len(earlier)) if earlier else call
+
+    def _note_answer(self, slots: Sequence[Slot]) -> None:
+        self.caller.model_hosts.add(self._outgoing.host)
+        self.caller.answers.append(_Stored(slots))
+
+    def _record(self, call: Call) -> None:
+        name = f"{self._key.request}-{self._key.repeat}" if self._key else ""
+        self._watcher.record(self.caller, call, self._model, name)
+
+    def _release(self) -> None:
+        if self._claim:
+            self._claim.release()
+
+    def _seconds(self) -> float:
+        return round(perf_counter() - self._sent_at, 6)
+
+    def _stored_request(self) -> str:
+        return without(self._request.text(), secrets_now(self._outgoing.credentials))
+
+
+class _Stored(NamedTuple):
+    """One answer, in each cache that has it."""
+
+    slots: Sequence[Slot]
+
+    def confirm(self) -> None:
+        for slot in self.slots:
+            slot.confirm()
+
+    def doubt(self) -> None:
+        for slot in self.slots:
+            slot.doubt()

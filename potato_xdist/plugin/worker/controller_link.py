@@ -1,0 +1,42 @@
+"""The job's limits on model calls, as a process that runs tests reaches them."""
+
+from functools import cached_property
+
+from potato_xdist.calls.limits import Permit
+from potato_xdist.errors import WriteError
+from potato_xdist.plugin import messages
+from potato_xdist.plugin.channel import Channel
+from potato_xdist.usage import Call
+
+
+class ControllerLink:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def admit(self, host: str, ticket: int | None) -> Permit:
+        try:
+            return self._channel.ask(messages.WantsToCall(host, ticket), messages.CallPermit).permit
+        except WriteError as error:
+            return Permit(refusal=str(error))
+
+    def hold(self, host: str, ticket: int, seconds: float) -> None:
+        self._channel.tell(messages.RateLimited(host, ticket, seconds))
+
+    def spend(self, call: Call, asked_for: str) -> None:
+        if self._channel.settings.budget:
+            self._channel.tell(messages.Spent(call, asked_for))
+
+    def budget_refusal(self) -> str | None:
+        if not self._channel.settings.budget:
+            return None
+        try:
+            return self._channel.ask(messages.WantsToSpend(), messages.MaySpend).refusal
+        except WriteError as error:
+            return str(error)
+
+    def code_digest(self) -> str:
+        return self._code_digest
+
+    @cached_property
+    def _code_digest(self) -> str:
+        return self._channel.ask(messages.WantsCodeDigest(), messages.CodeDigest).digest

@@ -1,0 +1,39 @@
+"""One digest of all the project's code, also of what only another process runs."""
+
+import os
+import secrets
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+
+from potato_xdist.codec import digest
+from potato_xdist.portable import relative_path
+from potato_xdist.provenance import git
+from potato_xdist.provenance.digests import file_digest
+
+# Of the files that git doesn't track, these are taken for a run's output.
+_OUTPUTS = (".log", ".json", ".jsonl", ".csv", ".xml", ".html", ".db", ".sqlite", ".lock", ".pyc")
+_NOT_THE_PROJECTS = ("__pycache__", "node_modules", "site-packages")
+_MOST_FILES = 5_000
+
+
+def code_digest(root: Path, skipped: Collection[str]) -> str:
+    """Of the commit, its edits, and the files that git doesn't ignore. `skipped` has our own files and folders."""
+    status = git.status(root)
+    unknown = (file for start in sorted(status.untracked if status.tree else [root]) for file in _files(start, skipped))
+    files = [*map(str, status.edited), *islice(unknown, _MOST_FILES)]
+    if len(files) >= _MOST_FILES:  # too many to vouch for
+        return secrets.token_hex(8)
+    contents = {ascii(relative_path(file, root)): file_digest(file) for file in files if file not in skipped}
+    return digest([status.tree, sorted(status.submodules.values()), contents])
+
+
+def _files(path: Path, skipped: Collection[str]) -> Iterator[str]:
+    if str(path) in skipped or path.name in _NOT_THE_PROJECTS or os.path.exists(path / "pyvenv.cfg"):
+        return
+    if os.path.isdir(path) and not path.is_symlink():
+        for name in os.listdir(path) if os.access(path, os.R_OK) else ():
+            if not name.startswith("."):
+                yield from _files(path / name, skipped)
+    elif not path.name.endswith(_OUTPUTS):
+        yield str(path)
