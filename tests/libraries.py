@@ -13,7 +13,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import REPOSITORY, Project, comparable, finish
+from harness import REPOSITORY, Project, finish
 from model_server import ModelServer
 from overlap import MEETING
 
@@ -239,6 +239,11 @@ def write_project(folder, suite, server):
     return project
 
 
+def scores(record):
+    """Each case's outcome and scores, but for the time that its calls took."""
+    return {each["example_id"]: (each["outcome"], each["scores"] | {"usage.seconds": 0}) for each in record["results"]}
+
+
 def check(python, suite, folder):
     """Returns the listed libraries that were shared, and our notes on those that were not."""
     with ModelServer() as server:
@@ -248,7 +253,7 @@ def check(python, suite, folder):
         workers = {pid: set(loaded) for pid, *loaded in map(str.split, project.calls())}
         finish(project.spawn(command)).expect(0, "8 passed")
     concurrent, serial = project.records()
-    assert comparable(concurrent) == comparable(serial), "the scores differ"
+    assert scores(concurrent) == scores(serial), f"{scores(concurrent)} are not {scores(serial)}"
     assert serial["aggregate_scores"]["correct"] == 1, "the suite itself is broken"
     assert "were not forked" not in done.out, done.out
     for pid, module in map(str.split, (folder / "imports.log").read_text().splitlines()):

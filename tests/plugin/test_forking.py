@@ -176,6 +176,13 @@ import openai, {", ".join(HAZARDS)}, pydantic_ai"""
     assert [len(set(values(project, name))) for name in harmless] == [2, 2, 2]  # the first worker's, and the template's
 
 
+def test_a_slow_template_does_not_hold_up_the_first_worker(project):
+    sdk = """import time
+while b"PYTEST_XDIST_WORKER" not in os.environb and "begun" not in open(os.environ["LOG"]).read(): time.sleep(0.005)"""
+    top = "os.environ['LONG'] = 'x' * 100_000  # so that one report fills a pipe\nimport openai, httpx"
+    assert all_shared(run(project, "", top, openai=sdk, httpx=""))
+
+
 def test_a_warning_at_import_is_an_error_in_every_worker_or_in_none(project):
     body = "with pytest.raises(UserWarning): import openai"
     done = run(project, body, options="-W error", openai="import warnings; warnings.warn('old')")

@@ -62,18 +62,19 @@ class _Keeper:
 
     def run(self) -> NoReturn:
         while True:
-            ready = wait([each for each in (self._reports, self._controller) if not each.closed])
-            if self._reports in ready:
-                self._take_report()
-            else:
+            self._catch_up()
+            if self._wait_for(self._controller):
                 self._controller.send(self._answer(self._controller.recv()))
 
-    def _take_report(self) -> None:
+    def _wait_for(self, connection: Connection) -> bool:
+        """Returns false if a report came first. Reports are always taken, or the first worker would be held up."""
+        if self._reports not in wait([each for each in (self._reports, connection) if not each.closed]):
+            return True
         try:
             self._steps.append(self._reports.recv())
         except (EOFError, OSError):
             self._reports.close()
-        self._catch_up()
+        return False
 
     def _answer(self, request: Prepare | StartWorker) -> Prepared | int:
         if isinstance(request, StartWorker):
@@ -112,6 +113,8 @@ class _Keeper:
     def _import(self, step: Import) -> None:
         try:
             self._template.send(step)
+            while not self._wait_for(self._template):
+                pass
             imported: Imported = self._template.recv()
         except (EOFError, OSError):
             imported = Imported(set(), "crashes or hangs")
