@@ -40,7 +40,9 @@ _OTHERS = re.compile(
 _FREE = re.compile(r"(/count_tokens|:countTokens|/input_tokens|/tokenize|/moderations|/files|/token|/traces/ingest)$")
 _MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)")
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
-_NO_QUOTA = re.compile(rb"insufficient_quota|billing_hard_limit|credit balance|spend_limit|usage limits|PerDay")
+_NO_QUOTA = re.compile(
+    rb"insufficient_quota|billing_(hard_limit|not_active)|credit balance|spend_limit|usage limits|PerDay|-per-day"
+)
 
 
 def protocol_of(path: str, body: bytes) -> tuple[Protocol, Json] | None:
@@ -143,9 +145,9 @@ def _is_last(state: Json) -> bool:
     return is_blocked or is_finished or is_final
 
 
-def is_out_of_quota(content: bytes) -> bool:
+def is_final_refusal(headers: Mapping[str, str], content: bytes) -> bool:
     """Whether a 429 says that waiting won't help."""
-    return bool(_NO_QUOTA.search(content))
+    return headers.get("x-should-retry") == "false" or bool(_NO_QUOTA.search(content))
 
 
 def retry_after(headers: Mapping[str, str], content: bytes) -> float | None:

@@ -29,7 +29,7 @@ class Turn:
         """After a 429."""
         seconds = protocols.retry_after(headers, content)
         self._waited += seconds or 0
-        if protocols.is_out_of_quota(content) or self._waited > _MAX_WAIT or self._attempts >= _MAX_ATTEMPTS:
+        if protocols.is_final_refusal(headers, content) or self._waited > _MAX_WAIT or self._attempts >= _MAX_ATTEMPTS:
             return False
         # A server that names no time gets longer and longer.
         seconds = min(2.0 ** (self._attempts - 1), 30) if seconds is None else seconds
