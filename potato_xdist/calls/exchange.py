@@ -40,7 +40,7 @@ class Exchange:
     def __init__(self, watcher: Watcher, outgoing: Outgoing, may_be_mocked: bool) -> None:
         self.is_real = False
         self.caller = watcher.current()
-        self.turn = Turn(watcher.controller, str(outgoing.host))
+        self.turn = Turn(watcher.turns, str(outgoing.host), outgoing.body)
         self._may_be_mocked = may_be_mocked
         self._miss: NotInCache | None = None
         self._watcher = watcher

@@ -216,7 +216,6 @@ class _Call:
             self.exchange.failed()
             return response
         self._route.was_real()
-        self.exchange.turn.was_accepted()
         if response.is_closed:
             self.exchange.answered(response.headers, response.content)
         else:

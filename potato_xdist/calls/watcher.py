@@ -13,7 +13,7 @@ from potato_xdist.calls import limits, protocols
 from potato_xdist.calls.cache import Cache
 from potato_xdist.calls.callers import CALLER, BudgetSpent, Caller, CallRefused, NotInCache, Unread
 from potato_xdist.calls.prices import Prices, is_a_provider
-from potato_xdist.calls.turns import Turn
+from potato_xdist.calls.turns import Turn, Turns
 from potato_xdist.errors import WriteError
 from potato_xdist.hosts import Host
 from potato_xdist.usage import Call
@@ -47,6 +47,7 @@ class Watcher:
         self, controller: Controller, prices: Prices, caches: Caches, named_hosts: Sequence[Host], caller: Caller
     ) -> None:
         self.controller = controller
+        self.turns = Turns(controller)
         self.prices = prices
         self.caches = caches
         self.caller = caller  # of whatever has no other in its context
@@ -126,7 +127,7 @@ class Watcher:
     def pace_unread(self, host: Host, path: str) -> Generator[float, None, None]:
         """Yields the seconds to wait."""
         if self.is_here and not self.caches.is_offline and self.is_a_call(host, path):
-            yield from self.wait_for(Turn(self.controller, str(host)), self.current())
+            yield from self.wait_for(Turn(self.turns, str(host)), self.current())
 
     def note_unread(self, host: Host, path: str | None, how: str) -> None:
         """As it goes out. A host that isn't known to serve models may yet answer a call of this caller's."""

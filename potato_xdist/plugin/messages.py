@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from potato_xdist.calls.limits import Permit
+from potato_xdist.calls.pace import Cause, Promise
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.results import CaseKey, Result
 from potato_xdist.sampling import Sampling
@@ -129,7 +130,8 @@ class WantsToCall(_Message):
     """A model call is about to start. The reply is `CallPermit`."""
 
     host: str
-    ticket: int | None
+    promise: Promise | None
+    is_retry: bool
 
 
 class CallPermit(_Message):
@@ -137,9 +139,16 @@ class CallPermit(_Message):
 
 
 class RateLimited(_Message):
+    """A model call got a 429. The reply is `RateLimitCause`."""
+
     host: str
-    ticket: int
-    seconds: float
+    turn: float
+    earlier_turn: float | None
+    wait: float
+
+
+class RateLimitCause(_Message):
+    cause: Cause
 
 
 class Spent(_Message):
@@ -188,7 +197,9 @@ Request = (
     | WantsCodeDigest
     | Ended
 )
-Reply = Welcome | Ticket | Refusal | Appended | Work | CallPermit | MaySpend | CodeDigest | Progress | None
+Reply = (
+    Welcome | Ticket | Refusal | Appended | Work | CallPermit | RateLimitCause | MaySpend | CodeDigest | Progress | None
+)
 
 
 # These use `json`, as msgspec's own encoder refuses the lone surrogates that paths and node ids can hold.

@@ -1,14 +1,8 @@
 """Budgets and rate limits."""
 
-import heapq
-import random
-import threading
-import time
-
 import pytest
+from model_server import Handler
 from suites import ASK, COST, judged, usage
-
-from potato_xdist.calls.limits import Pace
 
 
 @pytest.mark.parametrize(
@@ -49,86 +43,31 @@ def test_reused_calls_need_no_budget(project, server):
     project.pytest("--potato-calls reuse --potato-budget 0").expect(0, "4 reused")
 
 
-@pytest.mark.parametrize("prompt", ["busy", "busy until"])
-def test_a_429_holds_every_worker_back_and_is_retried_outside_the_usage(project, server, prompt):
-    project.suite(f"""{ASK}
-def test_limited(potato_eval):
-    while not (HERE / "ready.log").exists(): time.sleep(0.01)
-    note("asking")
-    ask("{prompt}")
-def test_other(potato_eval):
-    ask("first")
-    first_time("ready")
-    while not (HERE / "refused.log").exists(): time.sleep(0.01)
-    ask("second")
-""")
-    seen_at = []
-
-    def is_over_its_rate():
-        seen_at.append(time.monotonic())
-        if len(seen_at) == 2:
-            threading.Timer(0.4, project.write, ["refused.log", ""]).start()
-
-    server.is_over_its_rate = is_over_its_rate
-    project.pytest("--potato-calls watch --potato-concurrency 2").expect(0, "3 made")
-    assert min(seen_at[2:]) - seen_at[1] >= 0.95
-    assert usage(project)["test_limited"]["usage.seconds"] < min(seen_at[2:]) - seen_at[1]
+def test_a_429_is_retried_after_its_wait_which_is_outside_the_usage(project, server):
+    project.suite(f"{ASK}\ndef test_limited(potato_eval): ask('busy')")
+    project.pytest("--potato-calls watch").expect(0, "1 made")
+    refused_at, accepted_at = server.accepted_at
+    assert usage(project)["test_limited"]["usage.seconds"] < 1 <= accepted_at - refused_at
 
 
 @pytest.mark.parametrize(
-    ("options", "refusals"), [("--potato-rate 8/s", range(3)), ("--potato-calls watch --potato-threads", range(1, 40))]
+    ("options", "refusals"), [("--potato-rate 8/s", range(3)), ("--potato-calls watch --potato-threads", range(1, 20))]
 )
 def test_no_case_is_lost_to_a_rate_limit(project, server, options, refusals):
-    server.rate, server.delay = 10, 0.1
-    project.suite(judged(12)).pytest(f"{options} --potato-concurrency 12").expect(0, "24 made")
-    assert len(server.seen) - 24 in refusals
+    server.rate = 10
+    project.suite(judged(7)).pytest(f"{options} --potato-concurrency 4").expect(0, "14 made")
+    assert len(server.seen) - 14 in refusals
 
 
-def window(seconds, limit, accepted, now):
-    recent = [each for each in accepted[-limit:] if each > now - seconds]
-    return max(1, round(recent[0] + seconds - now)) if len(recent) >= limit else None
+class TooLarge(Handler):
+    def reply(self, document, status=200, **headers):
+        if "enormous" in document["model"]:
+            document, status = {"error": {"message": "Request too large"}}, 429
+        super().reply(document, status, **headers)
 
 
-def sliding(accepted, now):
-    return window(1, 20, accepted, now)
-
-
-def per_minute(accepted, now):
-    return window(60, 1200, accepted, now)
-
-
-def fixed(accepted, now):
-    return 1 if sum(int(each) == int(now) for each in accepted[-20:]) >= 20 else None
-
-
-def bucket(accepted, now):
-    is_empty = any(count - 20 * (now - each) > 19 for count, each in enumerate(reversed(accepted), 1))
-    return 1 if is_empty else None
-
-
-@pytest.mark.parametrize("given", [None, 20])
-@pytest.mark.parametrize(("limiter", "calls"), [(sliding, 300), (fixed, 300), (bucket, 300), (per_minute, 5_000)])
-def test_the_pace_keeps_near_each_kind_of_limit_of_20_a_second(limiter, calls, given):
-    """On a simulated clock, with 32 callers."""
-    choose, pace, accepted, refused = random.Random(0), Pace(given), [], 0
-    events = [(choose.random() / 2, caller, "ask", None) for caller in range(32)]
-    heapq.heapify(events)
-    while len(accepted) < calls:
-        now, caller, step, ticket = heapq.heappop(events)
-        if step == "ask":
-            permit = pace.admit(now, ticket)
-            following = (
-                now + (permit.wait or choose.random() / 100),
-                "ask" if permit.wait else "arrive",
-                permit.ticket,
-            )
-        elif retry_after := limiter(accepted, now):
-            refused += 1
-            pace.hold(now, ticket, retry_after)
-            following = (now, "ask", None)
-        else:
-            accepted.append(now)
-            following = (now + choose.random() / 2, "ask", None)
-        heapq.heappush(events, (following[0], caller, *following[1:]))
-    assert refused < calls * (0.01 if given else 0.2)
-    assert accepted[-1] < calls / 20 * (1.05 if given else 1.2)
+def test_a_request_that_is_always_refused_goes_back_to_its_test(project, server):
+    server.RequestHandlerClass = TooLarge
+    project.suite(judged(5) + "def test_large(potato_eval): ask('all of it', model='enormous')")
+    project.pytest("--potato-calls watch -n 2").expect(1, "429 Too Many Requests", "5 passed", "10 made")
+    assert 2 <= len(server.seen) - 10 <= 5

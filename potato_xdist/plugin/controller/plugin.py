@@ -68,10 +68,10 @@ class ControllerPlugin:
                     self._scheduler.give_work(peer.role)
                 case messages.WantsSlot() if self._scheduler:
                     self._scheduler.give_slot(peer.role)
-                case messages.WantsToCall(host, ticket):
-                    return messages.CallPermit(self._limits().admit(host, ticket))
-                case messages.RateLimited(host, ticket, seconds):
-                    self._limits().hold(host, ticket, seconds)
+                case messages.WantsToCall(host, promise, is_retry):
+                    return messages.CallPermit(self._limits().admit(host, promise, is_retry))
+                case messages.RateLimited(host, turn, earlier_turn, wait):
+                    return messages.RateLimitCause(self._limits().report_429(host, turn, earlier_turn, wait))
                 case messages.Spent(call, asked_for):
                     self._limits().purse.spend(call, asked_for)
                 case messages.WantsToSpend():

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from potato_xdist.calls.limits import Permit
+from potato_xdist.calls.pace import Cause, Promise
 from potato_xdist.errors import WriteError
 from potato_xdist.plugin import messages
 from potato_xdist.plugin.channel import Channel
@@ -13,14 +14,18 @@ class ControllerLink:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
 
-    def admit(self, host: str, ticket: int | None) -> Permit:
+    def admit(self, host: str, promise: Promise | None, is_retry: bool) -> Permit:
         try:
-            return self._channel.ask(messages.WantsToCall(host, ticket), messages.CallPermit).permit
+            return self._channel.ask(messages.WantsToCall(host, promise, is_retry), messages.CallPermit).permit
         except WriteError as error:
             return Permit(refusal=str(error))
 
-    def hold(self, host: str, ticket: int, seconds: float) -> None:
-        self._channel.tell(messages.RateLimited(host, ticket, seconds))
+    def report_429(self, host: str, turn: float, earlier_turn: float | None, wait: float) -> Cause:
+        try:
+            request = messages.RateLimited(host, turn, earlier_turn, wait)
+            return self._channel.ask(request, messages.RateLimitCause).cause
+        except WriteError:
+            return Cause.LIMIT  # the retry will ask for a permit, and hear why there is none
 
     def spend(self, call: Call, asked_for: str) -> None:
         if self._channel.settings.budget:
