@@ -23,6 +23,7 @@ class Price(NamedTuple):
     model: str
     input: float
     output: float
+    cached: float  # for the input tokens that the provider had cached
 
 
 def parse_budget(text: str) -> Budget:
@@ -41,10 +42,10 @@ def parse_request_rate(text: str) -> float:
 
 
 def parse_price(text: str) -> Price:
-    match = re.fullmatch(rf"(.+?)\s*={_NUMBER},{_NUMBER}", text, re.ASCII)
+    match = re.fullmatch(rf"(.+?)\s*={_NUMBER},{_NUMBER}(?:,{_NUMBER})?", text, re.ASCII)
     if not match:
-        raise UsageError("write MODEL=IN,OUT, in dollars for a million tokens")
-    return Price(match[1], _number(match[2]), _number(match[3]))
+        raise UsageError("write MODEL=IN,OUT or MODEL=IN,OUT,CACHED, in dollars for a million tokens")
+    return Price(match[1], _number(match[2]), _number(match[3]), _number(match[4] or match[2]))
 
 
 def _number(text: str) -> float:

@@ -279,7 +279,7 @@ OPTIONS = (
            "start no model call once this is spent: US dollars, or as in 2000000tokens", "job"),
     Option("rate", "N/min", _kept(parse_request_rate), "600/min",
            "the most model calls to each host, over all workers; also N/s", "job"),
-    Option("price", "MODEL=IN,OUT", _kept(parse_price), "my-model=0.5,1.5",
+    Option("price", "MODEL=IN,OUT[,CACHED]", _kept(parse_price), "my-model=0.5,1.5",
            "a model's price in dollars for a million tokens; repeatable", "job", repeatable=True),
     Option("model-host", "HOST:PORT", _kept(parse_host), "localhost:8000",
            "a server of yours that only serves models, as a provider does; HOST:* is any port; repeatable",

@@ -24,6 +24,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     why_unknown: str | None = None
     is_anyones: bool = False  # it is counted elsewhere, and may or may not be this case's
     cached_tokens: int = 0  # of the input tokens
+    tool_fees: float | None = 0.0  # of the cost, for the server's own tools
+    is_cost_reported: bool = False  # by the answer
     timeouts: int = 0  # how often the client had given up on this request before
 
     @classmethod

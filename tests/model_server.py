@@ -38,6 +38,14 @@ GEMINI_USAGE = {
     "thoughtsTokenCount": 60,
     "totalTokenCount": 1100,
 }
+INTERACTIONS_USAGE = {
+    "total_input_tokens": 1000,
+    "input_tokens_by_modality": [{"modality": "text", "tokens": 1000}],
+    "total_cached_tokens": 400,
+    "total_output_tokens": 40,
+    "total_thought_tokens": 60,
+    "total_tokens": 1100,
+}
 
 
 def chat(request, text):
@@ -100,7 +108,20 @@ def gemini(request, text):
     return part(text, GEMINI_USAGE, finishReason="STOP"), stream
 
 
+def interactions(request, text):
+    begun = {"id": "i", "model": request["model"], "status": "in_progress"}
+    ended = begun | {"status": "completed", "usage": INTERACTIONS_USAGE}
+    stream = [
+        {"event_type": "interaction.created", "interaction": begun},
+        {"event_type": "step.delta", "index": 0, "delta": {"type": "text", "text": text}},
+        {"event_type": "interaction.completed", "interaction": ended},
+        "[DONE]",
+    ]
+    return ended | {"steps": [{"type": "model_output", "content": [{"type": "text", "text": text}]}]}, stream
+
+
 ANSWERS = {"/completions": chat, "/responses": responses, "/embeddings": embeddings, "/messages": anthropic}
+ANSWERS["/interactions"] = interactions
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -122,14 +122,18 @@ def test_windows_stops_early_and_resumes(windows):
 # The real price list needs pydantic, which can't load under Debian's wine 8.
 PRICE_LIST = """
 from types import SimpleNamespace as Thing
-def extract_usage(document, **_): return Thing(usage=Thing(input_tokens=10, output_tokens=10))
+Usage = PriceCalculation = Provider = UsageExtractor = Thing
+def extract(_): return None, Thing(input_tokens=10, output_tokens=10, reported_value=lambda _: 0)
+READ = [Thing(path="prompt_tokens"), Thing(path="completion_tokens")]
+SELLER = Thing(id="openai", extractors=[Thing(api_flavor="chat", mappings=READ, extract=extract)])
+def get_snapshot(): return Thing(providers=[], find_provider=lambda *_: SELLER)
 def calc_price(*_, **__): return Thing(total_price=0.01)
 """
 
 
 def test_windows_caps_and_reuses_model_calls(windows):
-    windows.write("genai_prices/__init__.py", PRICE_LIST)
-    windows.write("genai_prices/data_snapshot.py", "def get_snapshot(): pass")
+    for module in ("__init__", "data_snapshot", "types"):
+        windows.write(f"genai_prices/{module}.py", PRICE_LIST)
     options = "-n 2 --potato-calls=reuse --potato-rate=50/s"
     with ModelServer() as server:
         windows.env = server.env

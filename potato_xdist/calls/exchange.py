@@ -79,7 +79,7 @@ class Exchange:
                 self._release()
                 self._note_answer([] if caches.is_offline else [slot])
                 self.caller.saved_seconds += entry.call.seconds or 0
-                self._record(replace(watcher.prices.with_given_price(entry.call, self._model), is_reused=True))
+                self._record(replace(entry.call, is_reused=True))
                 return entry
         if caches.is_offline:
             self._miss = self._explain_miss(key)
@@ -160,7 +160,7 @@ class Exchange:
 
     def _record(self, call: Call) -> None:
         name = f"{self._key.request}-{self._key.repeat}" if self._key else ""
-        self._watcher.record(self.caller, call, self._model, name)
+        self._watcher.record(self.caller, self._watcher.prices.with_given_price(call, self._model), self._model, name)
 
     def _release(self) -> None:
         if self._claim:

@@ -1,19 +1,30 @@
-"""From the usage that an answer gives to a call's tokens and cost. The prices are those of `genai-prices`."""
+"""A call's tokens and cost: as its answer reports it, else at a given price, else at that of `genai-prices`."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 
 from msgspec.structs import replace
 
 from potato_xdist.allowances import parse_price
-from potato_xdist.calls.protocols import GEMINI, Answer, Protocol
+from potato_xdist.calls.bills import bill_of
+from potato_xdist.calls.protocols import Answer, Protocol
 from potato_xdist.exact import exact
 from potato_xdist.text import escape_surrogates, shorten
 from potato_xdist.usage import Call
 
-_NO_USAGE = "an answer gave no usage (a stream that was cut short, or an OpenAI one without include_usage)"
+_NO_USAGE = (
+    "an answer gave no usage (one in the background, a stream that was cut short, "
+    "or an OpenAI stream without include_usage)"
+)
+# Providers' hosts that the price list lacks, or matches only loosely.
+_MODEL_HOSTS = re.compile(
+    r"(generativelanguage|([\w-]+-)?aiplatform(\.[\w.]+)?)\.googleapis\.com"
+    r"|(bedrock(-[a-z-]+)?|aws-external-anthropic)\.[a-z-]+-\d\.(amazonaws\.com|api\.aws)"
+    r"|[\w-]+\.api\.openai\.com|api\.moonshot\.(ai|cn)|api\.together\.ai|router\.huggingface\.co"
+)
+# The price list matches every host of these domains, though most serve no model.
+_SHARED_DOMAINS = re.compile(r"(?<!^claude\.)googleapis\.com$|\.modal\.(run|direct)$|azure-api\.net$")
 
 
 class Prices:
@@ -23,24 +34,45 @@ class Prices:
     @staticmethod
     def load() -> None:
         """It takes a quarter of a second, which a run from the cache is spared."""
-        from genai_prices.data_snapshot import get_snapshot
+        from potato_xdist.calls import price_list
 
-        get_snapshot()
+        price_list.providers()
 
+    @staticmethod
     def of_answer(
-        self, protocol: Protocol, answer: Answer, asked_for: str, url: str, seconds: float, headers: Mapping[str, str]
+        protocol: Protocol, answer: Answer, asked_for: str, url: str, seconds: float, headers: Mapping[str, str]
     ) -> Call:
-        from genai_prices import extract_usage
+        """Without a given price, which may be another when the answer is reused."""
+        from potato_xdist.calls import price_list
 
         names = [name for name in (answer.model, asked_for) if name] or ["unnamed"]
-        try:
-            document = {"usageMetadata" if protocol == GEMINI else "usage": answer.usage}
-            usage = extract_usage(document, provider_id=protocol.provider, api_flavor=protocol.flavor).usage
-            tokens = int(usage.input_tokens), int(usage.output_tokens)
-        except (ValueError, TypeError, LookupError):
-            return Call(_shown(names[0]), None, None, None, seconds, why_unknown=_NO_USAGE)
-        call = Call(_shown(names[0]), *tokens, _listed_cost(usage, names, url, protocol.provider), seconds)
-        return self.with_given_price(call, asked_for)
+        model, seller = _shown(names[0]), price_list.seller_at(url)
+        if not answer.usage:
+            return Call.unknown(model, _NO_USAGE, seconds)
+        bill = bill_of(protocol, answer, headers)
+        tokens = price_list.tokens_of(bill, protocol, seller)
+        if not tokens:
+            return Call.unknown(model, f"an answer of {model} gave no count of its input and output tokens", seconds)
+        usage = tokens.usage
+        call = Call(model, int(usage.input_tokens), int(usage.output_tokens), None, seconds)
+        call.cached_tokens = int(min(usage.cache_read_tokens, usage.input_tokens))
+        # A gateway reports 0 for a model whose price it doesn't know.
+        if bill.reported_cost or (bill.reported_cost == 0 and seller):
+            return replace(call, cost=bill.reported_cost, is_cost_reported=True)
+
+        listed = price_list.price_of(usage, names, seller, bill.terms, bill.tools)
+        if tools := sorted(bill.tools.keys() - (listed.priced_tools if listed else ())):
+            why = f"{model} used a server tool that has no price ({_shown(', '.join(tools))})"
+            return replace(call, tool_fees=None, why_unknown=f"{why}: use usage.tokens, and a budget in tokens")
+        if not listed:
+            return replace(call, why_unknown=_no_price(model, asked_for))
+        if listed.tool_fees:  # or records would hold each 0
+            call.tool_fees = listed.tool_fees
+        terms = [] if listed.has_the_terms else [f"{name}={value}" for name, value in bill.terms.items()]
+        if unpriced := ", ".join([*terms, *tokens.unread]):
+            why = f"{model} has no price for {_shown(unpriced)}"
+            return replace(call, why_unknown=f"{why}: upgrade genai-prices, or add {_option(model, asked_for)}")
+        return replace(call, cost=listed.cost)
 
     def of_usage(self, model: str, input_tokens: int, output_tokens: int, cost: float | None) -> Call:
         """For a call that a test reports itself."""
@@ -50,37 +82,45 @@ class Prices:
         with suppress(ImportError):
             from genai_prices import Usage
 
-            call.cost = _listed_cost(Usage(input_tokens=input_tokens, output_tokens=output_tokens), [model])
+            from potato_xdist.calls import price_list
+
+            usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
+            if listed := price_list.price_of(usage, [model], None, {}, {}):
+                call.cost = listed.cost
+        if call.cost is None:
+            call.why_unknown = _no_price(call.model, model)
         return self.with_given_price(call, model)
 
     def with_given_price(self, call: Call, asked_for: str) -> Call:
-        if call.input_tokens is None:
+        price = self._given.get(asked_for) or self._given.get(call.model)
+        if not price or call.is_cost_reported or call.input_tokens is None or call.tool_fees is None:
             return call
-        if price := self._given.get(asked_for) or self._given.get(call.model):
-            cost = exact(price.input) * call.input_tokens + exact(price.output) * (call.output_tokens or 0)
-            return replace(call, cost=float(cost / 1_000_000), why_unknown=None)
-        remedy = f"--potato-price={_shown(asked_for or call.model)}=IN,OUT"
-        return replace(call, why_unknown=f"{call.model} has no price: add {remedy}") if call.cost is None else call
+        millionths = (
+            exact(price.input) * (call.input_tokens - call.cached_tokens)
+            + exact(price.cached) * call.cached_tokens
+            + exact(price.output) * (call.output_tokens or 0)
+        )
+        return replace(call, cost=float(millionths / 1_000_000 + exact(call.tool_fees)), why_unknown=None)
 
 
 def is_a_provider(host: str) -> bool:
-    """Whether the price list knows a provider at this host name."""
-    from genai_prices.data_snapshot import get_snapshot
+    """Whether a provider serves its models at this host name, and nobody else serves anything there."""
+    if _MODEL_HOSTS.fullmatch(host):
+        return True
+    if _SHARED_DOMAINS.search(host):
+        return False
+    from potato_xdist.calls import price_list
 
-    return any(re.match(provider.api_pattern, f"https://{host}/") for provider in get_snapshot().providers)
-
-
-def _listed_cost(usage: Any, models: Sequence[str], url: str | None = None, provider: str = "openai") -> float | None:
-    """At that address's price if the list knows it, else at the maker's, else at that of the protocol's owner."""
-    from genai_prices import calc_price
-
-    sellers: list[dict[str, Any]] = [{"provider_api_url": url}] * bool(url) + [{}, {"provider_id": provider}]
-    for seller in sellers:
-        for model in models:
-            with suppress(LookupError, ValueError):
-                return float(calc_price(usage, model, **seller).total_price)
-    return None
+    return any(re.fullmatch(each.api_pattern, f"https://{host}") for each in price_list.providers())
 
 
-def _shown(model: str) -> str:
-    return escape_surrogates(shorten(model, 200))
+def _no_price(model: str, asked_for: str) -> str:
+    return f"{model} has no price: add {_option(model, asked_for)}, or =0,0 if it is free"
+
+
+def _option(model: str, asked_for: str) -> str:
+    return f"--potato-price={_shown(asked_for or model)}=IN,OUT"
+
+
+def _shown(text: str) -> str:
+    return escape_surrogates(shorten(text, 200))

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
@@ -13,15 +13,15 @@ from potato_xdist.results import Json
 
 
 class Protocol(NamedTuple):
-    """Named as `genai-prices` names them."""
+    """Its owner, and the name of the extractors for it in `genai-prices`. Some are named "default" instead."""
 
     provider: str
     flavor: str
 
 
 CHAT, RESPONSES = Protocol("openai", "chat"), Protocol("openai", "responses")
-EMBEDDINGS, ANTHROPIC = Protocol("openai", "embeddings"), Protocol("anthropic", "default")
-GEMINI = Protocol("google", "default")
+EMBEDDINGS, ANTHROPIC = Protocol("openai", "embeddings"), Protocol("anthropic", "anthropic")
+GEMINI, INTERACTIONS = Protocol("google", "default"), Protocol("google", "interactions")
 
 # Each has an ending of the path, and a field of the body, since other services have /messages and /responses too.
 _PROTOCOLS = (
@@ -30,14 +30,20 @@ _PROTOCOLS = (
     (r"/embeddings$", ("input",), EMBEDDINGS),
     (r"/messages$|/anthropic/models/[^/]+:(stream)?[rR]awPredict$", ("max_tokens",), ANTHROPIC),
     (r":(streamG|g)enerateContent$|:(embedContent|batchEmbedContents)$", ("contents", "content", "requests"), GEMINI),
+    (r"/v1\w*/(.+/)?interactions$", ("input", "model"), INTERACTIONS),
 )
 _PATTERNS = [(re.compile(path), fields, protocol) for path, fields, protocol in _PROTOCOLS]
-# Calls that cost money, in protocols that we don't read: Bedrock, Ollama, Cohere, Vertex, images and audio.
-_OTHERS = re.compile(
-    r"/model/[^/]+/(invoke|converse)|/api/(chat|generate|embed(dings)?)$|/v[12]/(chat|embed|rerank)$"
-    r"|/models/[^/]+:predict|/images/(generations|edits)$|/audio/(speech|transcriptions|translations)$"
+# Paths that give a model call away, even on a host that isn't known to serve models.
+_CALL_PATHS = re.compile(
+    r"/chat/completions$|/(v1|deployments/[^/]+)/(completions|responses|embeddings|messages)(/compact|/batches)?$"
+    r"|/models/[^/]+:\w*([cC]ontents?|[pP]redict)|/model/.+/(invoke|converse)"  # Gemini, Vertex and Bedrock
+    r"|/api/(chat|generate|embed(dings)?)$|/v[12]/(chat|embed|rerank)$"  # Ollama and Cohere
+    r"|/images/(generations|edits)$|/audio/(speech|transcriptions|translations)$"
 )
-_FREE = re.compile(r"(/count_tokens|:countTokens|/input_tokens|/tokenize|/moderations|/files|/token|/traces/ingest)$")
+_FREE = re.compile(
+    r"(/count[_-]tokens(:rawPredict)?|:(count|compute)Tokens|/input_tokens|/tokenize"
+    r"|/(v1\w*|openai)/files|/moderations|/token|/traces/ingest)$"
+)
 _MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)")
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _NO_QUOTA = re.compile(
@@ -55,9 +61,8 @@ def protocol_of(path: str, body: bytes) -> tuple[Protocol, Json] | None:
 
 
 def looks_like_a_call(path: str) -> bool:
-    """By its path alone, where the body is out of reach."""
-    is_unmistakable = "/v1" in path or "/chat/" in path or "/deployments/" in path
-    return is_other_call(path) or (is_unmistakable and any(pattern.search(path) for pattern, _, _ in _PATTERNS))
+    """By its path alone. That can only add suspicion: a POST to a model host counts unless it `is_free`."""
+    return bool(_CALL_PATHS.search(path))
 
 
 def is_free(path: str) -> bool:
@@ -65,13 +70,9 @@ def is_free(path: str) -> bool:
     return bool(_FREE.search(path))
 
 
-def is_other_call(path: str) -> bool:
-    return bool(_OTHERS.search(path))
-
-
 def model_asked_for(path: str, request: Json) -> str:
     in_path = _MODEL_IN_PATH.search(path)
-    return str(request.get("model") or (in_path[1] if in_path else ""))
+    return str(request.get("model") or request.get("agent") or (in_path[1] if in_path else ""))
 
 
 class Answer(NamedTuple):
@@ -79,6 +80,7 @@ class Answer(NamedTuple):
     usage: Json | None  # None if it gives none, or not the final one
     is_whole: bool  # not an error, and not cut short
     is_error: bool = False
+    states: Sequence[Json] = ()  # the document, or those of a stream's events
 
 
 def events(stream: bytes) -> list[bytes]:
@@ -89,9 +91,8 @@ def events(stream: bytes) -> list[bytes]:
 
 def read_answer(protocol: Protocol, content: bytes, is_stream: bool) -> Answer:
     parts = list(_data_of(content)) if is_stream else _documents(content)
-    # An Anthropic stream gives some of its usage first, and the rest last. Responses nests each state.
-    parts = [part.get("message") if part.get("type") == "message_start" else part for part in parts]
-    states = [part["response"] if isinstance(part.get("response"), dict) else part for part in parts if part]
+    states = [_state_in(part) for part in parts]
+    # An Anthropic stream gives some of its usage first, and the rest last.
     model = None
     usage: Json = {}
     for state in states:
@@ -100,14 +101,23 @@ def read_answer(protocol: Protocol, content: bytes, is_stream: bool) -> Answer:
             usage |= {name: value for name, value in given.items() if value is not None}
     is_error = any(map(_is_error, states))
     has_ended = any(map(_is_last, states)) if is_stream else bool(states) and not _is_pending(states[-1])
-    return Answer(model and str(model), (has_ended and usage) or None, has_ended and not is_error, is_error)
+    return Answer(model and str(model), (has_ended and usage) or None, has_ended and not is_error, is_error, states)
+
+
+def _state_in(part: Json) -> Json:
+    """Some events wrap the answer as it stands."""
+    if part.get("type") == "message_start" and isinstance(part.get("message"), dict):
+        return dict(part["message"])
+    if isinstance(part.get("interaction"), dict):
+        return {**part["interaction"], "event_type": part.get("event_type")}
+    return part["response"] if isinstance(part.get("response"), dict) else part
 
 
 def _documents(content: bytes) -> list[Any]:
     """Gemini answers with a list where it is asked to stream, but not as events."""
     with suppress(orjson.JSONDecodeError):
         found = orjson.loads(content)
-        return [each for each in (found if isinstance(found, list) else [found]) if isinstance(each, dict)]
+        return objects_in(found if isinstance(found, list) else [found])
     return []
 
 
@@ -122,13 +132,17 @@ def _parsed(data: bytes) -> Json:
     return next(iter(_documents(data)), {})
 
 
-def _choices(state: Json) -> list[Json]:
-    choices = state.get("choices") or state.get("candidates")
-    return [each for each in choices if isinstance(each, dict)] if isinstance(choices, list) else []
+def objects_in(value: Any) -> list[Json]:
+    """Of what should be a list of them."""
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def choices_of(state: Json) -> list[Json]:
+    return objects_in(state.get("choices") or state.get("candidates"))
 
 
 def _is_error(state: Json) -> bool:
-    in_a_choice = any(each.get("error") or each.get("finish_reason") == "error" for each in _choices(state))
+    in_a_choice = any(each.get("error") or each.get("finish_reason") == "error" for each in choices_of(state))
     has_failed = state.get("type") == "error" or state.get("object") == "error" or state.get("status") == "failed"
     return bool(state.get("error") or has_failed or in_a_choice)
 
@@ -139,8 +153,10 @@ def _is_pending(state: Json) -> bool:
 
 def _is_last(state: Json) -> bool:
     """litellm closes an Anthropic stream before `message_stop`, so that is not what counts."""
+    if "event_type" in state:  # an interaction's status may change before its usage is final
+        return bool(state["event_type"] == "interaction.completed")
     is_blocked = "blockReason" in str(state.get("promptFeedback", ""))
-    is_finished = any(each.get("finish_reason") or each.get("finishReason") for each in _choices(state))
+    is_finished = any(each.get("finish_reason") or each.get("finishReason") for each in choices_of(state))
     is_final = state.get("status") in ("completed", "incomplete") or state.get("type") == "message_delta"
     return is_blocked or is_finished or is_final
 

@@ -8,7 +8,7 @@ from suites import usage
 
 from potato_xdist.calls import protocols
 
-PACKAGES = ("openai", "anthropic", "google", "litellm", "langchain_anthropic", "pydantic_ai")
+PACKAGES = ("openai", "anthropic", "google", "litellm", "langchain_anthropic", "pydantic_ai", "boto3")
 pytestmark = pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the SDKs of the test extra")
 
 SUITE = """
@@ -33,6 +33,15 @@ async def gemini(client, is_stream):
     return (await client.aio.models.generate_content(model=GEMINI, contents="hi")).text
 def with_google(use):
     with google() as client: return use(client.models)
+ASKED = dict(model=GEMINI, input="hi")
+def deltas(events): return "".join(each.delta.text for each in events if each.event_type == "step.delta")
+def interact(stream):
+    with google() as client:
+        answer = client.interactions.create(**ASKED, stream=stream)
+        return deltas(answer) if stream else answer.output_text
+async def interact_async(client, stream):
+    answer = await client.aio.interactions.create(**ASKED, stream=stream)
+    return deltas(await every(answer)) if stream else answer.output_text
 async def claude_stream():
     async with anthropic.AsyncAnthropic().messages.stream(**MESSAGE) as stream: return await stream.get_final_text()
 async def streamed(call): return text(await every(await call))
@@ -53,6 +62,10 @@ CALLS = {
     "gemini-stream": lambda: with_google(lambda models: [*models.generate_content_stream(model=GEMINI, contents="hi")][0].text),
     "gemini-async": lambda: gemini(google(), False),
     "gemini-async-stream": lambda: gemini(google(), True),
+    "gemini-interactions": lambda: interact(False),
+    "gemini-interactions-stream": lambda: interact(True),
+    "gemini-interactions-async": lambda: interact_async(google(), False),
+    "gemini-interactions-async-stream": lambda: interact_async(google(), True),
     "gpt-litellm": lambda: litellm.completion(**CHAT).choices[0].message.content,
     "claude-litellm-stream": lambda: text(litellm.completion(**LITE, stream=True)),
     "claude-litellm-async": lambda: later(litellm.acompletion(**LITE), lambda r: r.choices[0].message.content),
@@ -77,19 +90,56 @@ COSTS = {"gpt": 0.00018, "claude": 0.00342, "gemini": 0.000442, "embeddings": 0.
 @pytest.mark.slow
 @pytest.mark.new_interpreter
 def test_every_sdks_calls_are_counted_priced_and_replayed(project, server):
-    project.suite(SUITE).pytest("--potato-calls reuse").expect(0, "22 passed", "model calls: 22 made")
+    project.suite(SUITE).pytest("--potato-calls reuse").expect(0, "26 passed", "model calls: 26 made")
     first, outputs = usage(project), [each["outputs"] for each in project.results().values()]
     for name, scores in first.items():
         cost = COSTS[name.partition("[")[2].rstrip("]").partition("-")[0]]
         assert (name, scores["usage.calls"], scores["usage.tokens"], scores["usage.cost"]) == (name, 1, 1100, cost)
-    done = project.pytest("--potato-calls offline --potato-concurrency 2").expect(0, "0 made; 22 reused")
-    assert (len(server.seen), usage(project), "not forked" in done.out) == (22, first, False)
+    done = project.pytest("--potato-calls offline --potato-concurrency 2").expect(0, "0 made; 26 reused")
+    assert (len(server.seen), usage(project), "not forked" in done.out) == (26, first, False)
     assert [each["outputs"] for each in project.results().values()] == outputs
+
+
+UNREAD = """
+import anthropic, boto3, openai
+URL, GPT, HI = os.environ["URL"], "gpt-4o-mini", [{"role": "user", "content": "hi"}]
+PROFILE = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/abc"
+MESSAGE = dict(model="claude-sonnet-4-5", messages=HI, max_tokens=9)
+BATCH = dict(input_file_id="f", endpoint="/v1/responses", completion_window="24h")
+gpt, claude = openai.OpenAI(), anthropic.Anthropic()
+bedrock = boto3.client("bedrock-runtime", "us-east-1", endpoint_url=URL, aws_access_key_id="a", aws_secret_access_key="b")
+CALLS = {
+    "compact": lambda: gpt.responses.compact(model=GPT, input="hi"),
+    "gpt-batch": lambda: gpt.batches.create(**BATCH),
+    "claude-batch": lambda: claude.messages.batches.create(requests=[{"custom_id": "1", "params": MESSAGE}]),
+    "bedrock": lambda: bedrock.converse(modelId=PROFILE, messages=[{"role": "user", "content": [{"text": "hi"}]}]),
+    "free-gpt": lambda: gpt.responses.input_tokens.count(model=GPT, input="hi"),
+    "free-claude": lambda: claude.messages.count_tokens(model="claude-sonnet-4-5", messages=HI),
+    "free-bedrock": lambda: bedrock.count_tokens(modelId="m", input={"invokeModel": {"body": b"{}"}}),
+}
+@pytest.mark.parametrize("name", CALLS)
+def test_call(potato_eval, name):
+    gpt.chat.completions.create(model=GPT, messages=HI)
+    CALLS[name]()
+"""  # noqa: E501
+
+
+@pytest.mark.slow
+@pytest.mark.new_interpreter
+def test_an_sdks_call_that_we_cannot_read_is_unknown_and_is_not_sent_offline(project, server):
+    project.env |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULTS_MODE": "legacy"}
+    project.suite(UNREAD).pytest("--potato-calls reuse").expect(0, "7 passed", "4 calls of unknown cost")
+    for name, scores in usage(project).items():
+        assert (name, scores.get("usage.cost")) == (name, COSTS["gpt"] if "free" in name else None)
+    assert len(server.seen) == 14
+    project.pytest("--potato-calls offline").expect(1, "3 passed", "can't run with --potato-calls=offline")
+    assert len(server.seen) == 14 + 3
 
 
 @pytest.mark.slow
 def test_the_servers_answers_have_the_fields_that_the_sdks_declare():
     from anthropic.types import Usage
+    from google.genai.interactions import Usage as InteractionUsage
     from google.genai.types import GenerateContentResponseUsageMetadata
     from openai.types import CompletionUsage
     from openai.types.responses import ResponseUsage
@@ -103,6 +153,7 @@ def test_the_servers_answers_have_the_fields_that_the_sdks_declare():
         (ResponseUsage, model_server.RESPONSES_USAGE),
         (Usage, model_server.ANTHROPIC_USAGE),
         (GenerateContentResponseUsageMetadata, model_server.GEMINI_USAGE),
+        (InteractionUsage, model_server.INTERACTIONS_USAGE),
     ):
         assert has_only_declared_fields(kind.model_validate(given))
 

@@ -164,7 +164,14 @@ def test_a_record_has_each_calls_figures(project, server):
     project.suite(judged(1)).pytest(WATCH).expect(0)
     first, _ = project.results()["test_case[0]"]["calls"]
     assert json.dumps(first | {"seconds": 0}) == json.dumps(
-        {"model": "gpt-4o-mini", "input_tokens": 1000, "output_tokens": 100, "cost": COST, "seconds": 0}
+        {
+            "model": "gpt-4o-mini",
+            "input_tokens": 1000,
+            "output_tokens": 100,
+            "cost": COST,
+            "seconds": 0,
+            "cached_tokens": 400,
+        }
     )
 
 
