@@ -62,7 +62,8 @@ class Difference(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"the {self.what} {self.name}"
+        what = "list of files in" if self.what == "file" and self.name.endswith("/") else self.what
+        return f"the {what} {self.name}"
 
 
 def configures_a_model(name: str) -> bool:

@@ -19,7 +19,7 @@ def mentioned(modules: Collection[str], checkout: Path, is_wanted: Callable[[str
     The path may start from the checkout, the current folder, or a folder that holds a module. In a folder that is
     named, a suffix stands for its files, as in "outputs/*.parquet". A log is taken for an output.
     """
-    texts = {text for module in modules for text in _texts_in(module)}
+    texts = {text for module in modules for text in texts_in(module)}
     yield from ((text, True) for text in texts if _is_a_file_elsewhere(text))
     words = {word for text in texts for word in (text, *text.split("/"))}
     starts = {str(folder) for module in modules for folder in _folders_above(Path(module), checkout)}
@@ -40,7 +40,7 @@ def mentioned(modules: Collection[str], checkout: Path, is_wanted: Callable[[str
 
 
 @cache
-def _texts_in(module: str) -> frozenset[str]:
+def texts_in(module: str) -> frozenset[str]:
     """Its strings, and the words and paths in them."""
     try:
         source = Path(module).read_text("utf-8", "replace")

@@ -2,27 +2,35 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-from potato_xdist.provenance.imports import is_own
+from potato_xdist.provenance.imports import is_of_python, is_own
+from potato_xdist.redaction import without_secrets
 
 _NAME = re.compile(r"[A-Z][A-Z0-9_]+")
+_REFERENCE = re.compile(r"\$\{?(\w+)")
 
 
-def of_lookup(name: str | None, callers: Sequence[CodeType]) -> Iterator[str]:
-    """The project's code looked it up, or gave its name to a library that did.
-
-    Where that code copied or searched the whole environment, the names and prefixes that it spells out count.
-    """
+def is_the_projects(name: str | None, callers: Sequence[CodeType]) -> bool:
+    """The project's code made this lookup, or gave the name to a library that did. Without a name, it is a copy."""
     own = [code for code in callers if is_own(code.co_filename) and not code.co_filename.startswith("<")]
-    if name is not None:
-        if callers[0] in own or any(name in code.co_consts for code in own):
-            yield name.upper()
-    elif callers[0] in own:
-        names = (each for each in callers[0].co_consts if isinstance(each, str) and _NAME.fullmatch(each))
-        yield from (f"{each}*" if each.endswith("_") else each for each in names)
+    if name is None:
+        return callers[0] in own
+    outside_python = next((code for code in callers if not is_of_python(code.co_filename)), None)
+    return outside_python in own or any(name in code.co_consts for code in own)
+
+
+def spelled_out(texts: Iterable[str]) -> Iterator[str]:
+    """The names and prefixes among a module's strings, which may be looked up in a copy of the environment."""
+    names = (text for text in texts if _NAME.fullmatch(text) and without_secrets(text) == text)
+    return (f"{name}*" if name.endswith("_") else name for name in names)
+
+
+def referred_to(values: Iterable[str]) -> Iterator[str]:
+    """As in MODEL=gpt-${SIZE}."""
+    return (name.upper() for value in values for name in _REFERENCE.findall(value))
 
 
 def of_settings_classes(known: set[type]) -> Iterator[str]:

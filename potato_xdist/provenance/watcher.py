@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FrameType
@@ -14,7 +14,7 @@ from potato_xdist.provenance import variables
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.provenance.digests import file_digest, setting_digests, variable_digest
 from potato_xdist.provenance.imports import OURS, is_of_python, is_own, own_modules
-from potato_xdist.provenance.mentions import mentioned
+from potato_xdist.provenance.mentions import mentioned, texts_in
 from potato_xdist.secret_settings import is_env_file, is_secret, read_env_file
 from potato_xdist.text import escape_surrogates
 
@@ -46,6 +46,8 @@ class Watcher:
         self._settings_classes: set[type] = set()
         self._unread: list[str] = []  # not yet digested
         self._has_new_modules = False
+        self._has_copied_environment = False
+        self._searched: set[str] = set()  # the modules whose strings were taken for variables
         self._news = Conditions()
 
     def start(self) -> None:
@@ -97,7 +99,7 @@ class Watcher:
     def take(self) -> Conditions | None:
         """What has been seen since the last call, if anything."""
         with self._lock:
-            if self._lookups or "pydantic_settings" in sys.modules:
+            if self._lookups or self._has_copied_environment or "pydantic_settings" in sys.modules:
                 self._take_lookups()
             for path, time in list(self._maybe_written.items()):
                 if _time_of(path) != time:
@@ -118,7 +120,18 @@ class Watcher:
     def _take_lookups(self) -> None:
         names = set(variables.of_settings_classes(self._settings_classes))
         while self._lookups:
-            names.update(variables.of_lookup(*self._lookups.pop()))
+            name, callers = self._lookups.pop()
+            if variables.is_the_projects(name, callers):
+                names.update([name.upper()] if name else [])
+                self._has_copied_environment |= name is None
+        if self._has_copied_environment and len(self._searched) < len(self._modules):
+            new = self._modules - self._searched
+            self._searched |= new  # first, as opening a module brings us back here
+            names.update(variables.spelled_out(text for module in new for text in texts_in(module)))
+        if names:
+            self._add_variables(names)
+
+    def _add_variables(self, names: Collection[str]) -> None:
         for name in setting_digests(dict.fromkeys(names, "word"), self.checkout):
             self._news.variables[name] = variable_digest(name, self.variables)
         self.add_files_named_by(os.environ.get(name) for name in names if name in self.variables)
@@ -129,8 +142,10 @@ class Watcher:
             self._news.files[name] = file_digest(path)
             return
         self._news.files[name] = "variables"
-        for variable, value in setting_digests(read_env_file(Path(path)), self.checkout).items():
-            self._news.variables[f"{variable} in {name}"] = value
+        settings = read_env_file(Path(path))
+        digests = setting_digests(settings, self.checkout)
+        self._news.variables |= {f"{variable} in {name}": value for variable, value in digests.items()}
+        self._add_variables(set(variables.referred_to(value for each, value in settings.items() if each in digests)))
 
     def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._process != os.getpid():  # a forked child must not write to the shard

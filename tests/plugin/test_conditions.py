@@ -90,6 +90,24 @@ def test_the_fields_of_a_settings_class_and_of_an_env_file_count(project):
     done.expect(4, "variable BOT_TONE", "variable WHERE", "variable BOT_SEARCH__*", "variable REGION in .env")
 
 
+SETTINGS_BY = {
+    "expandvars": "os.path.expandvars('$' + 'de'.upper() + 'PTH')",
+    "a template": "__import__('string').Template('$' + 'de'.upper() + 'PTH').safe_substitute(os.environ)",
+    "a copy": "COPY = {**os.environ}\ndef depth(): return COPY.get('DEPTH')",
+    "an env file": "__import__('dotenv').dotenv_values('.env')",
+}
+
+
+@pytest.mark.parametrize("how", SETTINGS_BY)
+def test_a_variable_that_is_read_in_a_roundabout_way_counts(project, how):
+    project.suite(f"{SETTINGS_BY[how]}{SUITE}{UNFINISHED}")
+    if how == "an env file":
+        project.write(".env", "INDEX=top-${DEPTH}")
+    project.pytest().expect(1)
+    is_resumed(project.pytest(RESUME, UNREAD=1))
+    project.pytest(RESUME, DEPTH=1).expect(4, "variable DEPTH")
+
+
 def test_a_name_that_the_project_gives_to_a_library_counts(project):
     project.write("site-packages/config.py", "import os\ndef get(name): return os.getenv(name), os.getenv('ITS_OWN')")
     project.suite(f"import config\nconfig.get('DEPTH'){SUITE}{UNFINISHED}")
@@ -145,7 +163,7 @@ def test_an_edit_stops_a_resume_and_a_merge(project, git):
     project.write("lazy.py", "X = 1")
     project.write("prompts/system.txt", "Be long..")
     project.write("prompts/new.txt", "Be kind.")
-    edited = ("file lazy.py", "file prompts/system.txt", "file prompts/,")
+    edited = ("file lazy.py", "file prompts/system.txt", "list of files in prompts/,")
     project.pytest("--potato-shard=1/2 --potato-min-pass-rate=0.5", **env).expect(0)
     project.command("merge").expect(3, "parts 1 and 2", *edited, "--may-differ=lazy.py")
     project.command("merge --may-differ=prompts --may-differ='*.py'").expect(0, "allowed to differ")
