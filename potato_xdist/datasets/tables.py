@@ -39,6 +39,8 @@ def read_rows(table: Grid, columns: Sequence[str] | None, named: frozenset[str],
     if first:
         what = "the header is" if start > first else "the cases start"
         notes.append(f"{what} on line {table.lines[first]}, and what is above it was read as a title")
+    if headings := _drop_headings(table, start, names):
+        notes.append(f"a cell that is merged across the table was read as a heading, on line {listing(headings, 5)}")
     _fill_merged_cells(table, first, start, names)
 
     row_type = TableRow if columns else RowByName
@@ -112,9 +114,22 @@ def _names(header: list[str], body: list[list[str]], place: str) -> list[str]:
         # pandas leaves the first header blank, over its row numbers.
         if not name and any(cell.strip() for row in body for cell in row[position : position + 1]):
             if position:
-                raise UsageError(f"{place} has no header for column {position + 1}. Name that column.")
+                remedy = "Name that column. If that line is a title, name a column of the real header in inputs=."
+                raise UsageError(f"{place} has no header for column {position + 1}. {remedy}")
             names[0] = "#"
     return names
+
+
+def _drop_headings(table: Grid, start: int, names: list[str]) -> list[str]:
+    """A cell that spans all of the cases' columns would be a question that is its own answer."""
+    named = [position for position, name in enumerate(names) if name]
+    wide = [each for each in table.merged if len(named) > 1 and all(position in each.columns for position in named)]
+    dropped = sorted({line for each in wide for line in each.lines[:1] if line > table.lines[start - 1] or not start})
+    for line in dropped:
+        if line in table.lines:
+            del table.rows[table.lines.index(line)]
+            table.lines.remove(line)
+    return [*map(str, dropped)]
 
 
 def _fill_merged_cells(table: Grid, first: int, start: int, names: list[str]) -> None:

@@ -37,13 +37,13 @@ def test_a_merged_topic_tags_each_of_its_rows_on_the_chosen_sheet(project):
     ("rows", "merged", "expected"),
     [
         ([[], ["q", "a"], ["x", "y"]], {"A1:B1": "My cases"}, [("x", "y")]),
-        ([["q", "a"], [], ["x", "y"]], {"A2:B2": "both"}, [("both", "both"), ("x", "y")]),
+        ([["q", "a"], [], ["x", "y"]], {"A2:B2": "Billing"}, [("x", "y")]),
         ([["q", "a"], [], [], ["z", "w"]], {"A2:A3": "x", "B2:B3": "y"}, [("x", "y"), ("z", "w")]),
         ([["q"], ["x"]], {"B1:C1": "a", "B2:C2": "y"}, [("x", "y")]),
         ([[], [None, "q", "a"], [None, "x"], [None, "z"]], {"C3:C9": "y"}, [("x", "y"), ("z", "y")]),
         ([["q", "a"], ["x"], ["z"]], {"B2:B3": ""}, [("x", ""), ("z", "")]),
     ],
-    ids=["title", "across", "tall row", "wide column", "margin", "empty"],
+    ids=["title", "heading", "tall row", "wide column", "margin", "empty"],
 )
 def test_a_merged_cell_fills_its_range(read, rows, merged, expected):
     assert read("a.xlsx", workbook(Cases=(rows, merged))).rows == [{"q": q, "a": a} for q, a in expected]
