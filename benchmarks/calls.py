@@ -1,15 +1,20 @@
 """Watching, caching and pacing model calls."""
 
+import random
 import re
+import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
-from measure import Timed, against, peer, pytest, side_by_side
-from server import model_server
+from measure import Timed, against, environment, peer, pytest, side_by_side
+from server import model_server, too_many_requests
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/calls"))
 from model_server import ModelServer
+from simulation import fixed, refusing, too_large
 
 OPENAI = """import openai, pytest, time
 @pytest.fixture(scope="session")
@@ -36,6 +41,14 @@ samples = [Sample(input=f"wait 0 for question {n} of seed SEED", target="ok") fo
 task = Task(dataset=samples, solver=generate(cache=True), scorer=match())
 (log,) = eval(task, model="openai/gpt-4o-mini", model_args={"responses_api": False}, display="none")
 print(log.results.completed_samples, "passed")
+"""
+SIZED_CASES = """import openai, pytest
+@pytest.fixture(scope="session")
+def client(): return openai.OpenAI()
+@pytest.mark.parametrize(("n", "size"), list(enumerate(SIZES)))
+def test_case(potato_eval, client, n, size):
+    messages = [{"role": "user", "content": f"wait 0.5 for question {n} of size {size}"}]
+    client.chat.completions.create(model="gpt-4o-mini", messages=messages)
 """
 ONE_LOOP = """def test_loop(potato_eval, client):
     ask(client, "wait 0")
@@ -90,12 +103,51 @@ def rate_limit(folder, seed):
     """300 cases, 32 in flight, the SDK's retries off, against a server that takes 20 requests in any second"""
     _write(folder, "test_ours.py", OPENAI + CASES, 300, seed)
     python = _ours()
-    for option, refusals, time in (("--potato-rate=20/s", 1, 1.1), ("--potato-calls=watch", 20, 1.25)):
+    for option, most_refused, slowest in (("--potato-rate=20/s", 1, 1.1), ("--potato-calls=watch", 20, 1.25)):
         with ModelServer(rate=20, delay=0.25) as server:
             whole = Timed(pytest(f"--potato-concurrency=32 {option}", python), folder, "300 passed", **server.env)
         share = 100 * (1 - len(server.answered) / len(server.seen))
         busy, ideal = server.accepted_at[-1] - server.accepted_at[0] + server.delay, 300 / 20 + server.delay
         yield (
-            f"{option}: {against('429s', share, at_most=refusals, unit='%')}; from the first call to the last, "
-            f"{against('ratio', busy / ideal, at_most=time)}; {against('the whole process', whole.seconds / ideal)}"
+            f"{option}: {against('429s', share, at_most=most_refused, unit='%')}; from the first call to the last, "
+            f"{against('ratio', busy / ideal, at_most=slowest)}; {against('the whole process', whole.seconds / ideal)}"
         )
+
+
+def refusals(folder, seed):
+    """Cases of one call of 0.5 s, 8 in flight, with the OpenAI SDK's own retries: watched against unwatched"""
+    choose, python = random.Random(seed), _ours()
+    long_and_short = choose.sample([20] * 20 + [1] * 100, k=120)
+    for name, host, sizes, message in (
+        ("a request that never succeeds", too_large, choose.sample([2] + [1] * 159, k=160), "Request too large"),
+        ("tokens a minute of 2 s", partial(fixed, 100, seconds=2), long_and_short, "Too many tokens"),
+        ("two 429s at the start", partial(refusing, {0, 1}, wait=1), [1] * 160, "Slow down"),
+        ("a daily quota that is gone", partial(refusing, range(10**6)), [1] * 64, "RequestsPerDay"),
+        ("the same, and the 429 doesn't say so", partial(refusing, range(10**6)), [1] * 64, "Slow down"),
+    ):
+        (folder / "test_ours.py").write_text(SIZED_CASES.replace("SIZES", str(sizes)))
+        off, lost_off = _run_against(host(), message, folder, pytest("--potato-calls=off", python))
+        watched, lost = _run_against(host(), message, folder, pytest("--potato-calls=watch", python))
+        yield (
+            f"{name}: {off:.1f} s and {watched:.1f} s: {against('ratio', watched / off, at_most=1.25)}; "
+            f"{against('cases lost', lost, at_most=lost_off, unit='')}"
+        )
+
+
+def _run_against(host, message, folder, command):
+    """The seconds of the whole process, and the cases that failed. `host` is as in the tests' simulation."""
+    arrivals = []
+
+    def refuse(body):
+        arrivals.append(time.monotonic())
+        headers = host(arrivals[-1] - arrivals[0], int(re.search(rb"of size (\d+)", body)[1]))
+        return None if headers is None else too_many_requests(message, headers)
+
+    command = [*command, "--potato-concurrency=8", "--potato-experiment=d", "--tb=line"]
+    with model_server(refuse) as env:
+        start = time.perf_counter()
+        done = subprocess.run(command, cwd=folder, env=environment(**env), capture_output=True, text=True)
+        seconds = time.perf_counter() - start
+    if done.returncode not in (0, 1) or not arrivals:
+        raise RuntimeError(done.stdout + done.stderr)
+    return seconds, len(re.findall(r"(?m)^FAILED test_ours", done.stdout))

@@ -35,6 +35,7 @@ BENCHMARKS = {
         calls.watching,
         calls.cached,
         calls.rate_limit,
+        calls.refusals,
         scale.merge,
         scale.merge_with_baseline,
         scale.variants,

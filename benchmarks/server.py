@@ -5,6 +5,7 @@ import json
 import re
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 
 COMPLETION = json.dumps(
     {
@@ -18,7 +19,17 @@ COMPLETION = json.dumps(
 ).encode()
 
 
-async def _serve(reader, writer):
+def _reply(status, body, headers=()):
+    fields = {"content-type": "application/json", "content-length": len(body), **dict(headers)}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    return f"HTTP/1.1 {status}\r\n{lines}\r\n".encode() + body
+
+
+def too_many_requests(message, headers=()):
+    return _reply("429 Too Many Requests", json.dumps({"error": {"message": message}}).encode(), headers)
+
+
+async def _serve(refuse, reader, writer):
     with suppress(asyncio.IncompleteReadError, ConnectionError):
         while head := await reader.readuntil(b"\r\n\r\n"):
             if head.startswith(b"GET"):  # /SECONDS
@@ -26,17 +37,19 @@ async def _serve(reader, writer):
                 writer.write(b"HTTP/1.0 200 OK\r\n\r\nok")
                 break
             body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+            if refusal := refuse(body):
+                writer.write(refusal)
+                continue
             await asyncio.sleep(float(re.search(rb"wait ([\d.e-]+)", body)[1]))
-            headers = b"content-type: application/json\r\ncontent-length: %d" % len(COMPLETION)
-            writer.write(b"HTTP/1.1 200 OK\r\n%s\r\n\r\n%s" % (headers, COMPLETION))
+            writer.write(_reply("200 OK", COMPLETION))
     writer.close()
 
 
 @contextmanager
-def model_server():
-    """Yields the variables that point a client at it."""
+def model_server(refuse=lambda body: None):
+    """Yields the variables that point a client at it. `refuse` gives a request's 429, if it is to get one."""
     loop = asyncio.new_event_loop()
-    server = loop.run_until_complete(asyncio.start_server(_serve, "127.0.0.1", 0, backlog=2_000))
+    server = loop.run_until_complete(asyncio.start_server(partial(_serve, refuse), "127.0.0.1", 0, backlog=2_000))
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     port = server.sockets[0].getsockname()[1]
