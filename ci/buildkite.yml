@@ -1,4 +1,6 @@
 # Copy to .buildkite/pipeline.yml, and set the values under `env`. The agents need Python 3.11 or later.
+# Add OPENAI_API_KEY to the cluster's secrets. For another provider, rename it. Don't turn on builds of forks, as
+# their code could read it.
 # It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
 # It fails without a committed baseline file. To make one, or to accept a drop:
 #   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
@@ -6,20 +8,27 @@
 # The run id is BUILDKITE_BUILD_ID, the commit BUILDKITE_COMMIT and the attempt BUILDKITE_RETRY_COUNT;
 # potato-xdist reads them by itself. $$ leaves a variable for the job's shell.
 env:
-  POTATO_XDIST: ./vendor/potato-xdist # a path in your repository, or a git+https:// URL
+  POTATO_XDIST: ./vendor/potato-xdist[calls] # a path in your repository, or "potato-xdist[calls] @ git+https://..."
   POTATO_EVAL_EXPERIMENT: evals
   POTATO_EVAL_BASELINE: evals/baseline.json
   POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
+  POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
 
 steps:
   - label: part
     key: part
     parallelism: 3
+    secrets: [OPENAI_API_KEY]
     # BUILDKITE_PARALLEL_JOB counts from 0.
     command: |
+      if [ -z "$$OPENAI_API_KEY" ]; then
+        echo "No evals ran: OPENAI_API_KEY is not set."
+        exit 1
+      fi
       python3 -m venv .venv && . .venv/bin/activate
       pip install -r requirements.txt "$$POTATO_XDIST"
-      pytest evals -n auto --potato-shard="$$((BUILDKITE_PARALLEL_JOB + 1))/$$BUILDKITE_PARALLEL_JOB_COUNT"
+      pytest evals --potato-concurrency=16 \
+        --potato-shard="$$((BUILDKITE_PARALLEL_JOB + 1))/$$BUILDKITE_PARALLEL_JOB_COUNT"
     # Unlike the annotation, shards, records and reports hold every input and output, and the log quotes the worst
     # cases. Whoever can see the build can read them, so keep the pipeline private if your cases are.
     artifact_paths: eval_store/shards/*.jsonl

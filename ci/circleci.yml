@@ -1,4 +1,5 @@
 # Copy to .circleci/config.yml, and set the values under `environment`.
+# Add OPENAI_API_KEY to the project's environment variables. For another provider, rename it.
 # It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
 # It fails without a committed baseline file. To make one, or to accept a drop:
 #   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
@@ -11,10 +12,11 @@ executors:
     docker:
       - image: cimg/python:3.13
     environment:
-      POTATO_XDIST: ./vendor/potato-xdist # a path in your repository, or a git+https:// URL
+      POTATO_XDIST: ./vendor/potato-xdist[calls] # a path in your repository, or "potato-xdist[calls] @ git+https://..."
       POTATO_EVAL_EXPERIMENT: evals
       POTATO_EVAL_BASELINE: evals/baseline.json
       POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
+      POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
 
 jobs:
   part:
@@ -22,10 +24,15 @@ jobs:
     parallelism: 3
     steps:
       - checkout
+      - run: |
+          if [ -z "$OPENAI_API_KEY" ]; then
+            echo "No evals ran: OPENAI_API_KEY is not set. A pull request from a fork gets no secrets."
+            exit 1
+          fi
       - run: pip install -r requirements.txt "$POTATO_XDIST"
       # CIRCLE_NODE_INDEX counts from 0. A failed part fails the workflow, and `verdict` doesn't run.
       # Don't add `|| true`: "Rerun workflow from failed" would then rerun no part.
-      - run: pytest evals -n 2 --potato-shard="$((CIRCLE_NODE_INDEX + 1))/$CIRCLE_NODE_TOTAL"
+      - run: pytest evals --potato-concurrency=16 --potato-shard="$((CIRCLE_NODE_INDEX + 1))/$CIRCLE_NODE_TOTAL"
       - persist_to_workspace:
           root: .
           paths: [eval_store/shards]

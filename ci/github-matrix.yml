@@ -1,5 +1,6 @@
 # Evals split over jobs. Copy to .github/workflows/split-evals.yml, and set the values under `env`.
 # Make `verdict` the required check.
+# Add OPENAI_API_KEY to the repository's secrets, for Actions and for Dependabot. For another provider, rename it.
 # It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
 # It fails without a committed baseline file. To make one, or to accept a drop:
 #   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
@@ -8,6 +9,7 @@ name: split evals
 
 on:
   pull_request:
+  merge_group: # or a merge queue would wait for this check for ever
   push:
     branches: [main]
 
@@ -15,10 +17,11 @@ permissions:
   contents: read
 
 env:
-  POTATO_XDIST: ./vendor/potato-xdist # a path in your repository, or a git+https:// URL
+  POTATO_XDIST: ./vendor/potato-xdist[calls] # a path in your repository, or "potato-xdist[calls] @ git+https://..."
   POTATO_EVAL_EXPERIMENT: evals
   POTATO_EVAL_BASELINE: evals/baseline.json
   POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
+  POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
 
 jobs:
   part:
@@ -36,8 +39,17 @@ jobs:
           python-version: "3.13"
       - name: Install
         run: pip install -r requirements.txt "$POTATO_XDIST"
+      # Without the key this fails, since a skipped check would count as passed.
       - name: Run this part
-        run: pytest evals -n auto --potato-shard=${{ matrix.part }}/${{ strategy.job-total }}
+        env:
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+        run: |
+          if [ -z "$OPENAI_API_KEY" ]; then
+            echo "::error::No evals ran: the secret OPENAI_API_KEY is not set. A pull request from a fork gets no" \
+              "secrets, so review it and push its commits to a branch of this repository."
+            exit 1
+          fi
+          pytest evals --potato-concurrency=16 --potato-shard=${{ matrix.part }}/${{ strategy.job-total }}
       # Shards hold every input and output, and whoever can read the repository can download them.
       # `verdict` needs them, so don't split a run of private cases in a public repository.
       - uses: actions/upload-artifact@v7
@@ -72,8 +84,7 @@ jobs:
         run: |
           trap 'cp "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/evals.md"' EXIT
           potato-xdist merge shards --report=report.html
-      # It holds what the job summary does: no inputs or outputs. A fork's pull request may not comment, which changes
-      # no verdict.
+      # It holds what the job summary does: no inputs or outputs. If it may not comment, that changes no verdict.
       - name: Comment on the pull request
         if: always() && github.event_name == 'pull_request'
         continue-on-error: true

@@ -1,4 +1,5 @@
 # Evals in one job. Copy to .github/workflows/evals.yml, and set the values under `env`.
+# Add OPENAI_API_KEY to the repository's secrets, for Actions and for Dependabot. For another provider, rename it.
 # It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
 # It fails without a committed baseline file. To make one, or to accept a drop:
 #   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
@@ -7,6 +8,7 @@ name: evals
 
 on:
   pull_request:
+  merge_group: # or a merge queue would wait for this check for ever
   push:
     branches: [main]
 
@@ -20,6 +22,8 @@ env:
   POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
   POTATO_EVAL_BUDGET: 2000000tokens # or US dollars, as in 5
   # A pull request pays only for the requests that it changes. main calls the model afresh, and fills the cache.
+  # A reused answer takes no time. So under `reuse`, a check that wants a key low fails, unless the key is usage.*, a
+  # bool or has a range. To gate on time, use usage.seconds, or set this to `watch`.
   POTATO_EVAL_CALLS: ${{ github.event_name == 'push' && 'refresh' || 'reuse' }}
 
 jobs:
@@ -45,12 +49,19 @@ jobs:
           path: eval_store/cache
           key: model-calls-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: model-calls-
+      # Without the key this fails, since a skipped check would count as passed.
       - name: Run and gate
+        env:
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
         run: |
+          if [ -z "$OPENAI_API_KEY" ]; then
+            echo "::error::No evals ran: the secret OPENAI_API_KEY is not set. A pull request from a fork gets no" \
+              "secrets, so review it and push its commits to a branch of this repository."
+            exit 1
+          fi
           trap 'cp "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/evals.md"' EXIT
-          pytest evals -n auto --potato-report=report.html
-      # It holds what the job summary does: no inputs or outputs. A fork's pull request may not comment, which changes
-      # no verdict.
+          pytest evals --potato-concurrency=16 --potato-report=report.html
+      # It holds what the job summary does: no inputs or outputs. If it may not comment, that changes no verdict.
       - name: Comment on the pull request
         if: always() && github.event_name == 'pull_request'
         continue-on-error: true

@@ -1,14 +1,16 @@
 # Copy to .gitlab-ci.yml, and set the variables.
+# Add OPENAI_API_KEY to the project's CI/CD variables, masked. For another provider, rename it.
 # It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
 # It fails without a committed baseline file. To make one, or to accept a drop:
 #   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
 #   potato-xdist accept latest --to=evals/baseline.json
 # The run id is CI_PIPELINE_ID and the commit CI_COMMIT_SHA; potato-xdist reads both by itself.
 variables:
-  POTATO_XDIST: ./vendor/potato-xdist # a path in your repository, or a git+https:// URL
+  POTATO_XDIST: ./vendor/potato-xdist[calls] # a path in your repository, or "potato-xdist[calls] @ git+https://..."
   POTATO_EVAL_EXPERIMENT: evals
   POTATO_EVAL_BASELINE: evals/baseline.json
   POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
+  POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
 
 default:
   image: python:3.13
@@ -16,9 +18,14 @@ default:
 part:
   parallel: 3
   script:
+    - |
+      if [ -z "$OPENAI_API_KEY" ]; then
+        echo "No evals ran: OPENAI_API_KEY is not set. A fork gets no variables, and most branches no protected ones."
+        exit 1
+      fi
     - pip install -r requirements.txt "$POTATO_XDIST"
     # CI_NODE_INDEX counts from 1.
-    - pytest evals -n auto --potato-shard="$CI_NODE_INDEX/$CI_NODE_TOTAL"
+    - pytest evals --potato-concurrency=16 --potato-shard="$CI_NODE_INDEX/$CI_NODE_TOTAL"
   artifacts:
     when: always
     # Shards, records and reports hold every input and output. The log quotes the worst cases, and so can gate.xml.

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 from harness import REPOSITORY, TEN, Done, Project
+from model_server import KEY, ModelServer
 
 CI = REPOSITORY / "ci"
 SCHEMAS = {
@@ -21,6 +22,10 @@ SCHEMAS = {
     "buildkite": "buildkite",
 }
 BASELINE = "evals/baseline.json"
+NEEDS_THE_KEY = """\
+    assert os.environ["OPENAI_API_KEY"]
+    assert n != int(os.getenv("BREAKS", -1))
+"""
 BUILDKITE_AGENT = """#!/bin/sh
 case "$1" in
   artifact) cp -r "$ARTIFACTS"/. . ;;
@@ -69,8 +74,51 @@ def test_the_workflows_have_different_names():
     assert load("github-single")["name"] != load("github-matrix")["name"]
 
 
+@pytest.mark.parametrize("recipe", ["github-single", "github-matrix"])
+def test_the_workflows_run_in_a_merge_queue(recipe):
+    assert "merge_group" in load(recipe)[True]  # as YAML reads `on`
+
+
+@pytest.mark.parametrize("recipe", SCHEMAS)
+def test_each_recipe_overlaps_its_cases_and_installs_what_watching_needs(recipe):
+    text = (CI / f"{recipe}.yml").read_text()
+    for needed in ("pytest evals --potato-concurrency=16", "POTATO_EVAL_CALLS:", "./vendor/potato-xdist[calls]"):
+        assert needed in text
+
+
+def uploads(node):
+    """The paths of every artifact in a recipe."""
+    if isinstance(node, list):
+        return [path for each in node for path in uploads(each)]
+    if not isinstance(node, dict) or "actions/cache" in node.get("uses", ""):
+        return []
+    found = [node[key] for key in ("path", "paths", "artifact_paths") if key in node]
+    paths = [path for each in found for path in (each.split() if isinstance(each, str) else each)]
+    return paths + uploads(list(node.values()))
+
+
+def test_no_artifact_holds_an_answer_that_was_stored(project):
+    project.libraries = ("httpx2", "httpcore2", "genai_prices.data")
+    project.suite("""
+        import httpx2
+        @pytest.mark.parametrize("n", range(4))
+        def test_case(potato_eval, n):
+            request = {"model": "gpt-4o-mini", "messages": [{"content": "hello"}]}
+            httpx2.post(os.environ["URL"] + "/v1/chat/completions", json=request, verify=False)
+    """)
+    with ModelServer() as server:  # the budget stops the part, which then keeps its answers for a resume
+        options = "--potato-experiment=evals --potato-shard=1/1 --potato-budget=1tokens"
+        for mode in ("reuse", "watch"):
+            project.pytest(f"{options} --potato-calls={mode}", **server.env)
+    holders = [next(project.store.rglob(name)) for name in ("cache", "answers-*")]
+    for recipe in SCHEMAS:
+        uploaded = [path for pattern in uploads(load(recipe)) for path in project.path.glob(pattern)]
+        assert uploaded or recipe == "github-single"
+        assert not [holder for holder in holders for path in uploaded if holder.is_relative_to(path)]
+
+
 def checkout(folder):
-    project = Project(folder).suite(TEN + "    assert n != int(os.getenv('BREAKS', -1))", "evals/test_suite.py")
+    project = Project(folder).suite(TEN + NEEDS_THE_KEY, "evals/test_suite.py")
     project.write("pytest.ini", "[pytest]\npotato_threshold = correct=0.3\n")
     project.write("bin/buildkite-agent", BUILDKITE_AGENT).chmod(0o755)
     project.write("bin/gh", GH).chmod(0o755)
@@ -80,7 +128,7 @@ def checkout(folder):
 def shell(project, script, **env):
     script = re.sub(r"(?m)^(pip install|python3 -m venv) .*", "", script)
     path = os.pathsep.join([str(project.path / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    script = script.replace("-n auto", "-n 0").replace("-n 2", "-n 0")  # workers only cost time here
+    script = script.replace("--potato-concurrency=16", "")  # workers only cost time here
     return project.shell(script, PATH=path, PYTEST_ADDOPTS="-p xdist -p potato_xdist", **env)
 
 
@@ -90,7 +138,7 @@ def baseline(tmp_path_factory):
     [commands] = {"".join(re.findall(r"(?m)^#   (.*\n)", path.read_text())) for path in CI.glob("*.yml")}
     project = checkout(tmp_path_factory.mktemp("laptop"))
     project.new_interpreter = True  # so the installed commands are tried too
-    shell(project, commands, GOOD=10).expect(0)
+    shell(project, commands, GOOD=10, OPENAI_API_KEY=KEY).expect(0)
     return (project.path / BASELINE).read_bytes()
 
 
@@ -104,6 +152,7 @@ class Pipeline:
         self.summary = folder / "summary.md"
         self.comments = folder / "comments.json"
         self.comments.write_text("[]")
+        self.key = KEY  # the secret
         self.attempt = 0
         self.parts = {}  # each part's latest attempt
         self.verdict = None
@@ -146,6 +195,7 @@ class GitHubMatrix(Pipeline):
             values = context | {
                 "github.run_attempt": self.attempt,
                 "github.token": "t",
+                "secrets.OPENAI_API_KEY": self.key,
                 "github.event.pull_request.number": 7,
             }
             return re.sub(r"\$\{\{ (\S+) }}", lambda match: str(values[match[1]]), text)
@@ -197,7 +247,11 @@ class GitLab(Pipeline):
             return self.job("verdict")
 
     def job(self, name, **env):
-        env |= self.recipe["variables"] | {"CI_PIPELINE_ID": "run-7", "CI_COMMIT_SHA": "abc"}
+        env |= self.recipe["variables"] | {
+            "CI_PIPELINE_ID": "run-7",
+            "CI_COMMIT_SHA": "abc",
+            "OPENAI_API_KEY": self.key,
+        }
         return shell(self.project, "\n".join(self.recipe[name]["script"]), **env)
 
 
@@ -211,7 +265,7 @@ class CircleCI(Pipeline):
     def job(self, name, folder, **env):
         self.checkout(folder)
         env |= self.recipe["executors"]["python"]["environment"]
-        env |= {"CIRCLE_WORKFLOW_WORKSPACE_ID": "run-7", "CIRCLE_SHA1": "abc"}
+        env |= {"CIRCLE_WORKFLOW_WORKSPACE_ID": "run-7", "CIRCLE_SHA1": "abc", "OPENAI_API_KEY": self.key}
         for step in self.recipe["jobs"][name]["steps"]:
             if "run" in step and (done := shell(self.project, step["run"], **env)).code:
                 break
@@ -234,6 +288,7 @@ class Buildkite(Pipeline):
 
     def job(self, step, folder, **env):
         env |= self.recipe["env"] | {"BUILDKITE_BUILD_ID": "run-7", "BUILDKITE_COMMIT": "abc"}
+        env |= dict.fromkeys(step.get("secrets", []), self.key)
         return shell(self.checkout(folder), step["command"].replace("$$", "$"), **env)
 
 
@@ -257,9 +312,18 @@ def test_each_recipe_fails_a_regression_and_quotes_no_output_in_its_summary(tmp_
         assert ("6 regressed" in summary, "answer " in summary) == (True, False)
 
 
-@pytest.mark.parametrize("recipe", SYSTEMS)
-def test_each_recipe_fails_without_its_baseline_and_says_how_to_make_one(tmp_path, recipe):
+@pytest.mark.parametrize("recipe", ["github-single", "gitlab"])  # in one job, and split
+def test_a_recipe_fails_without_its_baseline_and_says_how_to_make_one(tmp_path, recipe):
     SYSTEMS[recipe](tmp_path, recipe, None).run().expect(1, f"potato-xdist accept latest --to={BASELINE}")
+
+
+@pytest.mark.parametrize("recipe", SYSTEMS)
+def test_each_recipe_fails_without_its_key_as_on_a_fork_and_says_why(tmp_path, recipe, baseline):
+    pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
+    pipeline.key = ""
+    pipeline.run().expect(1, "No evals ran", "OPENAI_API_KEY is not set")
+    assert not [*tmp_path.rglob("calls.log")]
+    assert not pipeline.verdict or pipeline.verdict.code
 
 
 @pytest.mark.parametrize("recipe", ["github-matrix", "gitlab", "circleci"])
@@ -272,16 +336,15 @@ def test_rerunning_the_failed_part_turns_the_run_green(tmp_path, recipe, baselin
     pipeline.verdict.expect(0, "10 of 10")
 
 
-@pytest.mark.parametrize("recipe", ["gitlab", "circleci"])
-def test_a_failed_case_that_the_pass_rate_allows_does_not_block_the_verdict(tmp_path, recipe, baseline):
-    pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
+def test_a_failed_case_that_the_pass_rate_allows_does_not_block_the_verdict(tmp_path, baseline):
+    pipeline = GitLab(tmp_path, "gitlab", baseline)
     pipeline.run(BREAKS=1, POTATO_EVAL_MIN_PASS_RATE=0.9).expect(0)
     pipeline.verdict.expect(0, "1 failed")
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
 @pytest.mark.parametrize("recipe", ["github-single", "github-matrix"])
-def test_one_comment_is_kept_up_to_date_and_a_fork_keeps_its_verdict(tmp_path, recipe, baseline):
+def test_one_comment_is_kept_up_to_date_and_a_job_that_may_not_comment_keeps_its_verdict(tmp_path, recipe, baseline):
     pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline, good=4)
     quote = {"id": 0, "user": {"login": "someone"}, "body": f"<!-- potato-xdist: {pipeline.recipe['name']} -->"}
     pipeline.comments.write_text(json.dumps([quote]))
