@@ -8,6 +8,7 @@ import gzip
 import json
 import threading
 import time
+import zlib
 from collections import deque
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -52,8 +53,9 @@ def chat(request, text):
     head = {"id": "c", "created": 1, "model": request["model"]}
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
     chunk = head | {"object": "chat.completion.chunk"}
+    deltas = [{"role": "assistant", "content": text[start : start + 20]} for start in range(0, len(text), 20)]
     stream = [
-        chunk | {"choices": [{"index": 0, "delta": {"role": "assistant", "content": text}, "finish_reason": None}]},
+        *(chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas),
         chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
         *[chunk | {"choices": [], "usage": CHAT_USAGE}] * bool(request.get("stream_options", {}).get("include_usage")),
         "[DONE]",
@@ -67,6 +69,8 @@ def responses(request, text):
     begun = {"id": "r", "object": "response", "created_at": 1, "model": request["model"], "status": "in_progress"}
     begun |= {"output": [], "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     whole = begun | {"status": "completed", "output": [message], "usage": RESPONSES_USAGE}
+    if request.get("background"):
+        return begun, []
     place = {"item_id": "m", "output_index": 0, "content_index": 0}
     stream = [
         {"type": "response.created", "response": begun},
@@ -131,12 +135,17 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_GET(self):
+        self.reply(responses({"model": "gpt-4o-mini"}, "polled")[0])
+
     def do_POST(self):
         server, raw = self.server, self.rfile.read(int(self.headers["content-length"])).decode()
         path = self.path.partition("?")[0]
         with server.lock:
             server.seen.append(raw)
             number, is_new, refusal = len(server.seen), server.seen.count(raw) == 1, server.is_over_its_rate()
+        if server.is_steady:
+            number = zlib.crc32(raw.encode())
         answer = next((each for end, each in ANSWERS.items() if path.endswith(end)), gemini)
         if refusal or ("busy" in raw and is_new):
             when = formatdate(time.time() + 2, usegmt=True) if "until" in raw else "1"
@@ -188,6 +197,7 @@ class ModelServer(ThreadingHTTPServer):
         self.rate, self.delay = rate, delay
         self.lock = threading.Lock()
         self.seen, self.answered, self.accepted_at = [], [], deque()
+        self.is_steady = False  # whether a request always gets the same answer
         self.go_on = lambda: True  # after a slow stream's first piece
         url = f"http://127.0.0.1:{self.server_port}"
         self.env = {"URL": url, "OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}

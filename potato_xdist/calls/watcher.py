@@ -1,5 +1,6 @@
 """What one process knows of model calls: who is calling, which hosts serve models, and where the figures go."""
 
+import mmap
 import os
 import threading
 from collections.abc import Generator, Sequence
@@ -21,6 +22,7 @@ from potato_xdist.usage import Call
 __tracebackhide__ = True
 
 _SHARED_THREAD = "a thread that cases share made a call, and any of them may have asked for it: drop --potato-threads"
+_FROM_A_FORK = Unread(Host("", None), "a call from a process that the test forked", is_a_call=True)
 
 
 class Controller(limits.Coordinator, Protocol):
@@ -59,6 +61,7 @@ class Watcher:
         self.serves_models = cache(self._serves_models)
         self._named_hosts = named_hosts
         self._pid = os.getpid()
+        self._has_a_fork_called = mmap.mmap(-1, 1)  # one byte, which forks share
 
     def _serves_models(self, host: Host) -> bool:
         """Whether it is named, or a provider that the price list knows."""
@@ -140,6 +143,8 @@ class Watcher:
             raise self.refuse(caller, _not_offline(unread))
         if is_a_call and self.is_here:
             self.keep_the_budget(caller)
+        elif is_a_call:
+            self._has_a_fork_called[0] = True
         if path is not None or unread not in caller.unread:  # nothing tells one request from the next in a connection
             caller.unread.append(unread)
 
@@ -154,6 +159,9 @@ class Watcher:
             end()
         if self.caches.is_offline:
             self.refuse_unread_calls(caller)
+        if self._has_a_fork_called[0]:
+            self._has_a_fork_called[0] = False
+            caller.unread.append(_FROM_A_FORK)
         unreported, caller.unread, caller.reported = caller.unread_calls[caller.reported :], [], 0
         for each in unreported:
             why = f"{each.what} can't be read or cached: report it with potato_eval.log_usage"

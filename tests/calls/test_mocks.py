@@ -34,9 +34,9 @@ def test_case(potato_eval, monkeypatch):
 
 def test_a_transport_of_the_projects_that_wraps_a_real_one_is_watched(project, server):
     project.suite(f"""{ASK}
-class Logging(httpx.HTTPTransport):
+class StubbornRetryTransport(httpx.HTTPTransport):
     def handle_request(self, request): return super().handle_request(request)
-client._transport = Logging()
+client._transport = StubbornRetryTransport()
 def test_case(potato_eval): ask("hi")
 """)
     project.pytest("--potato-calls offline").expect(1, "the cache has no answer")

@@ -1,0 +1,162 @@
+"""A warm cache changes no verdict."""
+
+import random
+import shutil
+import zlib
+
+import pytest
+from model_server import KEY
+from suites import ASK
+
+REUSE, OFFLINE = "--potato-calls reuse", "--potato-calls offline"
+
+TESTS = [
+    """
+@pytest.mark.parametrize("n", range({count}))
+def test_{name}(potato_eval, n): potato_eval.log_feedback("correct", score(ask(f"{name} {{n}}")))
+""",
+    """
+@pytest.mark.parametrize("n", range({count}))
+def test_{name}(potato_eval, index, n): potato_eval.log_feedback("correct", score(ask(ask(f"{{index}} {{n}}"))))
+""",
+    """
+def test_{name}(potato_eval):
+    for n in range({count}): potato_eval.subcase(n).log_feedback("correct", score(ask(f"{name} {{n}}")))
+""",
+    """
+@pytest.mark.parametrize("n", range({count}))
+def test_{name}(potato_eval, n):
+    with ThreadPoolExecutor(3) as pool: answers = list(pool.map(ask, ["vote", "vote", f"{name} {{n}}"]))
+    potato_eval.log_feedback("correct", all(map(score, answers)))
+""",
+    """
+@pytest.mark.parametrize("n", range({count}))
+def test_{name}(potato_eval, n):
+    potato_eval.log_feedback("correct", is_good := score(ask(f"{name} {{n}}")))
+    if not is_good: raise ValueError("the judge's reply is no JSON")
+""",
+    "def test_{name}(): ask('no eval')\n",
+]
+HELPERS = """
+from concurrent.futures import ThreadPoolExecutor
+def score(answer): return int(answer.split()[-1]) % 4 > 0
+@pytest.fixture(scope="session", params=["small", "large"])
+def index(request): return ask("build the index")
+"""
+GATES = ["correct>=0.5", "correct>=0.8", "usage.calls<=2", "max(usage.calls)<=3", "sum(usage.cost)<=0.003"]
+SPLITS = ["", "-n 2", "--potato-concurrency 3", "parts"]
+
+
+def verdict(project, arguments, split):
+    shutil.rmtree(project.store / "shards", ignore_errors=True)
+    if split == "parts":
+        project.parts(2, arguments)
+    done = project.command("merge") if split == "parts" else project.pytest(f"{arguments} {split}")
+    record = project.record()
+    cases = {
+        name: (result["outcome"], {key: score for key, score in result["scores"].items() if key != "usage.seconds"})
+        for name, result in project.results().items()
+    }
+    return done.code, record["verdict"], cases
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
+def test_any_suite_has_one_verdict_cold_warm_and_offline_however_it_is_split(project, server, seed):
+    chance, server.is_steady = random.Random(seed), True
+    kinds = [TESTS[0], *chance.sample(TESTS, 3)]
+    tests = [kind.format(name=f"kind{number}", count=chance.randint(2, 4)) for number, kind in enumerate(kinds)]
+    project.suite(ASK + HELPERS + "".join(tests))
+    gate = " ".join(f"--potato-threshold '{rule}'" for rule in chance.sample(GATES, chance.randint(1, 2)))
+    gate += " --potato-min-pass-rate 0.5"
+    if chance.random() < 0.3:
+        project.env["POTATO_EVAL_MODEL_HOST"] = ""
+    expected = verdict(project, f"--potato-calls watch {gate}", "")
+    for calls, split in zip([REUSE, REUSE, OFFLINE], chance.sample(SPLITS, 3), strict=True):
+        sent = len(server.seen)
+        assert verdict(project, f"{calls} {gate}", split) == expected, (calls, split)
+    assert len(server.seen) == sent
+
+
+def test_a_test_that_times_itself_is_never_green_from_the_cache(project, server):
+    server.delay = 0.1
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    start, answer = time.monotonic(), ask("hi")
+    potato_eval.log_feedback("latency", time.monotonic() - start)
+    potato_eval.log_feedback("refused", "sorry" in answer)
+    potato_eval.log_feedback("toxicity", 0.1, range=(0, 1))
+""")
+    for calls in (REUSE, REUSE, OFFLINE):
+        project.pytest(f"{calls} --potato-threshold 'median(latency)<=0.09'").expect(1, "usage.seconds", "range=")
+    project.pytest(f"{OFFLINE} --potato-threshold 'refused<=0.1' --potato-threshold 'toxicity<=0.2'").expect(0)
+
+
+def test_a_server_that_may_be_the_code_under_test_is_called_again_once_the_code_changes(project, server):
+    project.suite(f"{ASK}def test_case(potato_eval): ask('hi')").write("service/agent.go", "// works")
+    unnamed = {"POTATO_EVAL_MODEL_HOST": ""}
+    project.pytest(REUSE, **unnamed).expect(0, "1 made")
+    project.pytest(REUSE, **unnamed).expect(0, "1 reused")
+    project.pytest(REUSE).expect(0, "1 made")
+    project.write("service/agent.go", "// broken")
+    project.pytest(OFFLINE, **unnamed).expect(1, "add --potato-model-host=localhost:")
+    project.pytest(REUSE, **unnamed).expect(0, "1 made")
+    project.pytest(REUSE).expect(0, "1 reused")
+
+
+def test_a_gateways_routing_header_is_part_of_the_request_and_a_trace_id_is_not(project, server):
+    project.suite(f"""{ASK}
+client.headers.update({{"x-gateway-config": os.environ["ROUTE"], "traceparent": str(time.time())}})
+def test_case(potato_eval): ask("hi")
+""")
+    for route, text in [("small", "1 made"), ("small", "1 reused"), ("large", "1 made")]:
+        project.pytest(REUSE, ROUTE=route).expect(0, text)
+
+
+@pytest.mark.parametrize("again", [REUSE, f"{REUSE} --potato-resume", "--potato-budget 9 --potato-resume"])
+def test_a_garbled_reply_is_asked_for_again(project, server, again):
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    ask("question")
+    if ask("judge").endswith(" 2"): raise ValueError("no JSON")
+""")
+    project.pytest(again.removesuffix("--potato-resume")).expect(1, "1 errored")
+    project.pytest(again).expect(0)
+    assert ["judge" in each for each in server.seen] == [False, True, *[False] * ("budget" in again), True]
+
+
+def test_a_bug_in_a_scorer_does_not_empty_the_cache(project, server):
+    project.suite(f"{ASK}def test_case(potato_eval): ask('hi'), 1 / int(os.environ['DIVISOR'])")
+    assert [project.pytest(REUSE, DIVISOR=each).code for each in (1, 0, 1)] == [0, 1, 0]
+    assert len(server.seen) == 1
+
+
+def test_each_parameter_of_a_fixture_has_its_own_answer_and_workers_share_it(project, server):
+    project.suite(f"""{ASK}
+@pytest.fixture(scope="session", params=range(4))
+def persona(request): return ask("invent a customer")
+@pytest.mark.parametrize("n", range(3))
+def test_case(potato_eval, persona, n): potato_eval.log_outputs([persona, ask(persona)])
+""")
+    server.delay = 0.05
+    project.pytest(f"{REUSE} -n 2").expect(0)
+    outputs = [each["outputs"] for each in project.results().values()]
+    assert len({persona for persona, _ in outputs}) == 4
+    project.pytest(OFFLINE).expect(0, "12 passed")
+    assert [each["outputs"] for each in project.results().values()] == outputs
+
+
+def test_no_answer_is_in_the_shards_and_a_key_that_is_streamed_in_pieces_is_nowhere(project, server):
+    project.suite(f"""{ASK}
+@pytest.mark.parametrize("n", range(2))
+def test_case(potato_eval, n):
+    ask("a private question")
+    assert os.environ["OPENAI_API_KEY"] not in post("echo", stream=True, stream_options={{"include_usage": True}}).text
+    die()
+""")
+    for calls in (REUSE, "--potato-budget 9"):
+        project.pytest(f"{calls} --potato-shard 1/2").expect(-9)
+    answers = {path: zlib.decompress(path.read_bytes()) for path in project.store.rglob("*.z")}
+    assert [b"a private question" in each for each in answers.values()] == [True, True]
+    for path in filter(lambda path: path.is_file(), (project.store / "shards").rglob("*")):
+        assert path not in answers
+        assert KEY[-9:].encode() not in path.read_bytes()
