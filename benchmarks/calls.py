@@ -88,10 +88,11 @@ def cached(folder, seed):
     pythons = _ours(), peer("pytest-recording", "openai"), peer("inspect-ai", "openai")
     with model_server() as env:
         run = partial(Timed, folder=folder, expect="1000 passed", INSPECT_CACHE_DIR=str(folder / "inspect"), **env)
+        reuse = "--potato-calls=reuse --potato-model-host=localhost:*"
         # The round that warms the caches fills these too.
         ours, vcr, inspect = side_by_side(
             1,
-            lambda: run(pytest("test_ours.py --potato-calls=reuse --potato-experiment=d", pythons[0])),
+            lambda: run(pytest(f"test_ours.py {reuse} --potato-experiment=d", pythons[0])),
             lambda: run(pytest("test_vcr.py --record-mode=once", pythons[1])),
             lambda: run([pythons[2], "with_inspect.py"]),
         )

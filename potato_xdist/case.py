@@ -77,7 +77,7 @@ class Attempt:
         with self.lock:
             if self._is_written:  # by a thread that outlived the test
                 self.journal.shared_call(call)
-                self.journal.bill(os.urandom(8).hex(), call.figures)
+                self.journal.bill(os.urandom(8).hex(), "late", call.figures)
             else:
                 self.journal.add(log, Called(log.number, call))
 

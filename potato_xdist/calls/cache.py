@@ -74,7 +74,7 @@ class Cache:
         if not stored:
             return f"{self.folder} holds no answer for this case and trial."
         if new in stored:
-            return "It holds this request, but fewer times than the case now sends it."
+            return "It holds this request, but with another secret in it, or fewer times than the case now sends it."
         changes = min((list(_changes(old, new)) for old in sorted(stored)), key=len)
         return "\n".join(["It differs from the stored request (-) so:", *islice(changes, _SHOWN_LINES)])
 
@@ -104,6 +104,7 @@ class Slot:
         stem = f"{cache.folder_of(key)}{os.sep}{key.request}-{key.repeat}"
         self._confirmed, self._new, self._doubted = (Path(f"{stem}.{state}.z") for state in ("good", "new", "doubted"))
         self._found: Path | None = None
+        self.is_asked_again = False  # its answer has replaced one that was in doubt
 
     def get(self, even_if_doubted: bool) -> Entry | None:
         for path in (self._confirmed, self._new, *([self._doubted] if even_if_doubted else [])):
@@ -119,7 +120,9 @@ class Slot:
             with whole_file(self._new) as file:
                 file.write(zlib.compress(msgspec.json.encode(entry), 1))
             self._confirmed.unlink(missing_ok=True)
-            self._doubted.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                self._doubted.unlink()
+                self.is_asked_again = True
         except OSError as error:
             raise WriteError(
                 f"can't write to the cache {self._cache.folder}: {error.strerror}. "

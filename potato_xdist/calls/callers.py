@@ -36,6 +36,9 @@ class Unread(NamedTuple):
 
 
 class StoredAnswer(Protocol):
+    @property
+    def is_asked_again(self) -> bool: ...
+
     def confirm(self) -> None: ...
 
     def doubt(self) -> None: ...
@@ -84,12 +87,14 @@ class Caller:
         return refusal
 
     def judge_answers(self, has_errored: bool) -> None:
-        """The last answer before an error may have caused it, so it is asked for again next time."""
+        """The last answer before an error may have caused it. If asking again didn't help, any of them may have."""
         answers, self.answers = self.answers, []
-        if has_errored and answers:
-            answers[-1].doubt()
-        for answer in answers if not has_errored else ():
-            answer.confirm()
+        if not has_errored:
+            for answer in answers:
+                answer.confirm()
+        elif answers:
+            for answer in answers if answers[-1].is_asked_again else answers[-1:]:
+                answer.doubt()
 
 
 # Where cases overlap in one process. Elsewhere the running test is the caller, whatever the thread.

@@ -178,6 +178,10 @@ class _Stored(NamedTuple):
 
     slots: Sequence[Slot]
 
+    @property
+    def is_asked_again(self) -> bool:
+        return any(slot.is_asked_again for slot in self.slots)
+
     def confirm(self) -> None:
         for slot in self.slots:
             slot.confirm()

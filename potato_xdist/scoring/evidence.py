@@ -22,7 +22,10 @@ from potato_xdist.table import RunData
 from potato_xdist.text import counted, listing
 from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
 
-NO_CALL_SEEN = "no model call was seen. If another process or gRPC makes them, report each with potato_eval.log_usage."
+NO_CALL_SEEN = (
+    "no model call was seen to get an answer. "
+    "If another program or gRPC makes them, report each with potato_eval.log_usage."
+)
 _NAMED = 5  # reasons in a message
 
 

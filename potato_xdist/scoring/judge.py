@@ -75,6 +75,8 @@ def judge(
         (problems if is_relied_on and not gate.no_gate else notes).append(message)
     spending = findings.spending
     notes += (f"some usage is unknown, as {why}" for why in spending.why_unknown[:5])
+    if spending.reused.calls and outcomes["errored"]:
+        notes.append("if a stored answer causes an error, --potato-calls=refresh asks for it again")
     if spending.is_watched and spending.is_empty and outcomes["passed"] + outcomes["failed"] and scope != "part":
         if spending.has_dollar_budget and scope != "checks":
             problems.append(f"the budget can't be kept, as {NO_CALL_SEEN}")

@@ -176,6 +176,7 @@ class MissingScores:
                 missing.not_run.append(table.ids[row])
             else:
                 missing.trials.append(self.trial(row))
+                missing.tests.add(test)
         return missing
 
     def unfinished_loops(self) -> list[int]:

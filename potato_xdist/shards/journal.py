@@ -79,8 +79,9 @@ class Called(_Line, tag="call"):
 
 
 class Billed(_Line, tag="billed"):
-    """What is on the run's bill and in no case's scores. `name` is the same wherever the same call is made."""
+    """What is on the run's bill and in no case's scores. It is named alike wherever the same call is made."""
 
+    caller: str
     name: str
     figures: Figures
 
@@ -249,8 +250,8 @@ class Journal:
     def shared_call(self, call: Call) -> None:
         self._append(_encode(Called(0, call)))
 
-    def bill(self, name: str, figures: Figures) -> None:
-        self._append(_encode(Billed(name, figures)))
+    def bill(self, caller: str, name: str, figures: Figures) -> None:
+        self._append(_encode(Billed(caller, name, figures)))
 
     def plain_test(self, test: str, outcome: str) -> None:
         self.note_conditions()

@@ -33,10 +33,14 @@ class Rows:
         self._replaced: list[int] = []
         self._outcomes: dict[str, str] = {}
         self._first_rows: dict[str, int] = {}
+        self._bills: dict[str, tuple[str, list[Billed]]] = {}  # by caller: the part's last job that it ran in
 
     def start_part(self) -> dict[str, str]:
         """Returns the outcome of each of the part's tests, which fills as shards are read."""
-        self._outcomes, self._first_rows = {}, {}
+        for _, bills in self._bills.values():
+            for each in bills:
+                self.spending.add_to_the_bill(f"{each.caller} {each.name}", each.figures)
+        self._outcomes, self._first_rows, self._bills = {}, {}, {}
         return self._outcomes
 
     def read(self, shard: Shard, conditions: Conditions | None = None) -> None:
@@ -64,7 +68,7 @@ class Rows:
             elif isinstance(entry, Called):
                 self.spending.add(entry.call)
             elif isinstance(entry, Billed):
-                self.spending.add_to_the_bill(entry.name, entry.figures)
+                self._add_bill(entry, shard.head.job)
             elif isinstance(entry, Seen):
                 if conditions:
                     conditions.add(entry.conditions)
@@ -81,6 +85,12 @@ class Rows:
             self._unwritten.append(entry)
         self._places.extend((len(self._shards) - 1, offset, size))
         self.table.add(_result_of(entry))
+
+    def _add_bill(self, bill: Billed, job: str) -> None:
+        """A fixture that a resume sets up again replaces its earlier calls, as a case does."""
+        if bill.caller not in self._bills or self._bills[bill.caller][0] != job:
+            self._bills[bill.caller] = job, []
+        self._bills[bill.caller][1].append(bill)
 
     def _replace(self, test: str) -> None:
         row, tests = self._first_rows[test], self.table.tests

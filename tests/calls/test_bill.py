@@ -24,6 +24,19 @@ def test_plain(): ask("no eval")
     project.command("merge").expect(0, "15 made", "sum(usage.calls)  10.000")
 
 
+@pytest.mark.parametrize("scope", ["session", "function"])
+def test_a_resume_replaces_a_call_of_unknown_cost(project, server, scope):
+    project.suite(f"""{ASK}
+@pytest.fixture(scope="{scope}")
+def index(): post("cut", stream=True, stream_options={{"include_usage": True}})
+def test_case(potato_eval, index):
+    ask("hi")
+    if "{scope}" == "session" and first_time(): raise ValueError("the index is empty")
+""")
+    project.pytest(bound("sum", "tokens", 2200)).expect(1, "unknown usage.tokens")
+    project.pytest(f"{bound('sum', 'tokens', 2200)} --potato-resume").expect(0, "2200.000", "4 made")
+
+
 TIMED = {
     "log_usage": "potato_eval.log_usage('gpt-4o-mini', 1000, 100)",
     "urllib": "urllib.request.urlopen(os.environ['URL'] + '/v1/chat/completions', b'{\"model\": \"m\"}')",

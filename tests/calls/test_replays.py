@@ -124,6 +124,17 @@ def test_case(potato_eval):
     assert ["judge" in each for each in server.seen] == [False, True, *[False] * ("budget" in again), True]
 
 
+def test_a_garbled_reply_before_the_last_one_is_asked_for_again_next(project, server):
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    answer, _ = ask("question"), ask("judge")
+    if answer.endswith(" 1"): raise ValueError("no JSON")
+""")
+    project.pytest(REUSE).expect(1)
+    project.pytest(REUSE).expect(1, "--potato-calls=refresh")
+    project.pytest(REUSE).expect(0, "2 made")
+
+
 def test_a_bug_in_a_scorer_does_not_empty_the_cache(project, server):
     project.suite(f"{ASK}def test_case(potato_eval): ask('hi'), 1 / int(os.environ['DIVISOR'])")
     assert [project.pytest(REUSE, DIVISOR=each).code for each in (1, 0, 1)] == [0, 1, 0]

@@ -93,7 +93,7 @@ class CallsPlugin:
         self._bill_timeouts(caller, call, name)
 
     def _bill(self, caller: str, call: Call, name: str) -> None:
-        self._write(lambda journal: journal.bill(digest([caller, name]), call.figures))
+        self._write(lambda journal: journal.bill(digest(caller), name, call.figures))
 
     def _bill_timeouts(self, caller: str, call: Call, name: str) -> None:
         """Each may have been charged for, like the attempt that was answered. Their time is in that one's."""
