@@ -69,3 +69,8 @@ def test_a_baseline_file_of_format_1_serves_and_takes_new_cases(project):
     assert set(old.splitlines()) - set((project.path / "base.json").read_text().splitlines()) == {
         '  "potato_xdist_baseline": 1,'
     }
+
+
+def test_a_baseline_file_of_format_2_serves(project):
+    gate = f"--potato-baseline='{Path(__file__).parent}/format-3/baseline.json' --potato-no-regression=correct"
+    project.suite(TEN).pytest(f"--potato-experiment=d {gate}", GOOD=2).expect(1, "8 regressed, 0 improved")
