@@ -88,12 +88,11 @@ class Pace:
         latest = self._all.refused[-1]
         accepted, _ = self._all.counts(latest - 1, latest)
         is_same_limit = self._window and abs(accepted - self._window) <= self._window * (_PERIOD - 1)
-        knows_no_limit = not self._version and not self._gap
         if turn <= self._set_at:  # the window was set before this 429 came, and counted its request as accepted
             self._set_window(now, accepted, rest=self._rest)
         elif is_same_limit and self._growth(turn):
             self._set_window(now, accepted, rest=min(accepted * _REST_PER_REQUEST, _MAX_REST))
-        elif knows_no_limit or (self._all if is_retry else self._first_tries).is_in_a_run(turn):
+        elif not self._version or (self._all if is_retry else self._first_tries).is_in_a_run(turn):
             self._set_window(now, accepted)
 
     def _growth(self, turn: float) -> int:
