@@ -57,4 +57,6 @@ def test_jobs_that_saw_different_rows_neither_merge_nor_resume(project):
         project.write("data/cases.csv", CSV.replace(",7", f",{answer}"))
         project.pytest(f"--potato-shard {part}/2").expect(0)
     project.command("merge").expect(3, "different rows for test_suite.py::test_it")
-    project.pytest("--potato-shard 1/2 --potato-resume").expect(4, "rows have changed")
+    project.pytest("--potato-threshold absent=1").expect(1)
+    project.write("data/cases.csv", CSV)
+    project.pytest("--potato-resume").expect(4, "rows have changed")

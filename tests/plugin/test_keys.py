@@ -121,7 +121,7 @@ def test_a_unittest_method_is_never_proved_and_keys_has_no_say_over_usage(projec
     """)
     project.pytest(GATE, KEYS=None).expect(1, "keys=[])")
     project.pytest(GATE, KEYS=[]).expect(0)
-    project.pytest("--potato-threshold 'usage.cost<=2'", KEYS=[]).expect(1, "no score for 'usage.cost'")
+    project.pytest("--potato-threshold 'usage.cost<=2'", KEYS=[]).expect(1, "an unknown usage.cost")
     project.pytest(GATE, KEYS=5).expect(4, "list the keys")
 
 

@@ -118,7 +118,8 @@ def test_a_mistyped_or_changed_parameter_is_refused(project):
     project.pytest(f"--potato-shard=1/2 {BY}")
     project.pytest("--potato-shard=2/2")
     project.command("merge").expect(3, "the same --potato-by")
-    project.pytest(f"--potato-shard=2/2 {BY} --potato-resume").expect(4, "--potato-by differs")
+    project.pytest("--potato-threshold=correct=1").expect(1)
+    project.pytest(f"{BY} --potato-resume").expect(4, "--potato-by differs")
 
 
 def test_runs_stand_side_by_side_under_their_labels(project):

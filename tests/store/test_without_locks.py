@@ -17,7 +17,7 @@ fcntl.flock = flock
 @pytest.mark.parametrize("error", ["ENOSYS", "ENOLCK", "EOPNOTSUPP"])
 def test_a_run_is_recorded_and_resumed(project, error):
     project.suite(TEN).write("conftest.py", REFUSE.format(error))
-    project.pytest(RECORD).expect(0, "ci-0001")
+    project.pytest(f"{RECORD} --potato-threshold=correct=1").expect(1, "ci-0001")
     project.pytest(f"{RECORD} --potato-resume").expect(0, "kept 10")
 
 
