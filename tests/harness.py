@@ -15,6 +15,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import warm
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -101,6 +102,12 @@ def warm_server(libraries, turn):
 
 
 FIRST_ENVIRONMENT = clean_environment()
+
+
+def slow_after(count, values):
+    """Parameters, of which the quick suite takes only the first few."""
+    rows = [each if isinstance(each, tuple) else (each,) for each in values]
+    return [pytest.param(*row, marks=[pytest.mark.slow] * (index >= count)) for index, row in enumerate(rows)]
 
 
 def wait_until(condition, seconds=60):

@@ -52,6 +52,7 @@ class Endpoint(BaseHTTPRequestHandler):
         )
 
 
+@pytest.mark.slow
 def test_the_tool_agent_is_scored_over_http(examples):
     with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

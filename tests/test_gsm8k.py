@@ -27,6 +27,7 @@ RECORD = "--potato-experiment=gsm8k"
 MEANS = {"correct": 742 / 1319, "similarity": pytest.approx(0.43661629512538, abs=1e-14)}
 
 
+@pytest.mark.slow
 def test_every_way_to_run_gives_the_published_figures(project):
     project.suite(REPLAY)
     gate = f"{RECORD} --potato-threshold correct=0.5"
@@ -57,6 +58,7 @@ def test_resume_after_a_kill_runs_no_finished_case_again(project):
     assert project.record()["aggregate_scores"] == MEANS
 
 
+@pytest.mark.slow
 def test_a_real_regression_fails_and_its_reverse_passes(project):
     gate = "--potato-no-regression correct --potato-baseline"
     project.suite(REPLAY).pytest(RECORD, MODEL="6b_verification").expect(0)
@@ -68,6 +70,7 @@ def test_a_real_regression_fails_and_its_reverse_passes(project):
     project.pytest(f"{gate}=baseline.json", MODEL="175b_finetuning").expect(1, "209 regressed, 152 improved")
 
 
+@pytest.mark.slow
 def test_with_cases_an_inserted_row_unpairs_no_other(project):
     project.suite(
         f"from potato_xdist import cases, expect\n@cases('rows.jsonl')\ndef test_replay(potato_eval, case):{BODY}"
@@ -83,6 +86,7 @@ def test_with_cases_an_inserted_row_unpairs_no_other(project):
     assert len({record["dataset_version"] for record in project.records()}) == 2
 
 
+@pytest.mark.slow
 def test_four_models_side_by_side_in_one_run_and_in_four(project):
     models = {"6b_finetuning": 286, "6b_verification": 515, "175b_finetuning": 458, "175b_verification": 742}
     project.suite(f"""

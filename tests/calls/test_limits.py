@@ -1,13 +1,16 @@
 """Budgets and rate limits."""
 
 import pytest
+from harness import slow_after
 from model_server import Handler
 from suites import ASK, COST, judged, usage
 
 
 @pytest.mark.parametrize(
     ("how", "in_flight"),
-    [("", 1), ("-n 4", 4), ("--potato-concurrency 32", 32), ("--potato-concurrency 32 --potato-threads", 32)],
+    slow_after(
+        2, [("", 1), ("-n 4", 4), ("--potato-concurrency 32", 32), ("--potato-concurrency 32 --potato-threads", 32)]
+    ),
 )
 def test_a_budget_is_overspent_by_at_most_the_calls_in_flight_and_a_resume_pays_nothing_twice(
     project, server, how, in_flight

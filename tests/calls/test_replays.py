@@ -5,6 +5,7 @@ import shutil
 import zlib
 
 import pytest
+from harness import slow_after
 from model_server import KEY
 from suites import ASK
 
@@ -60,7 +61,7 @@ def verdict(project, arguments, split):
     return done.code, record["verdict"], cases
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
+@pytest.mark.parametrize("seed", slow_after(2, range(14)))
 def test_any_suite_has_one_verdict_cold_warm_and_offline_however_it_is_split(project, server, seed):
     chance, server.is_steady = random.Random(seed), True
     kinds = [TESTS[0], *chance.sample(TESTS, 3)]

@@ -1,7 +1,7 @@
 """--potato-early-stop, through real runs."""
 
 import pytest
-from harness import comparable
+from harness import comparable, slow_after
 
 RECORD, EARLY = "--potato-experiment=d", "--potato-early-stop"
 # The first 90% of the cases are right, so that file order would mislead.
@@ -23,7 +23,10 @@ def gate(limit):
 
 @pytest.mark.parametrize(
     "how",
-    ["", "-n 2", "--potato-concurrency 4", *(f"--potato-concurrency 4 --potato-threads {n}" for n in ("", "-n 2"))],
+    slow_after(
+        2,
+        ["", "-n 2", "--potato-concurrency 4", *(f"--potato-concurrency 4 --potato-threads {n}" for n in ("", "-n 2"))],
+    ),
 )
 def test_a_run_stops_once_it_is_settled_and_a_resume_completes_it(project, how):
     project.env = {"WAIT": "0.002"}

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import clean_environment
+from harness import clean_environment, slow_after
 
 SUITE = """
 @pytest.mark.parametrize("n", range(6))
@@ -27,7 +27,7 @@ STANDING = r"5/6 done in (\d:\d\d), about \S+ left, 1 error, \$1.00, correct 0.2
 ENGINES = {"": 5, "-n 2": 5, "--potato-concurrency=2": 0, "--potato-concurrency=3 --potato-threads": 0}
 
 
-@pytest.mark.parametrize(("engine", "slow"), ENGINES.items())
+@pytest.mark.parametrize(("engine", "slow"), slow_after(2, ENGINES.items()))
 def test_the_line_moves_while_one_slow_case_runs_and_is_gone_at_the_end(project, engine, slow):
     project.suite(SUITE).write("conftest.py", QUICK)
     ours, theirs = pty.openpty()

@@ -1,4 +1,5 @@
 import pytest
+from harness import slow_after
 
 RECORD = "--potato-experiment=d"
 
@@ -21,7 +22,7 @@ def test_bad_scores_fail_their_test_by_name(project):
     assert project.record()["aggregate_scores"] == {"k": 0.5}
 
 
-@pytest.mark.parametrize("how", ["", "-n 1", "--dist load --tx popen//chdir=."])
+@pytest.mark.parametrize("how", slow_after(1, ["", "-n 1", "--dist load --tx popen//chdir=."]))
 def test_no_value_costs_a_score(project, how):
     project.suite("""
     import weakref

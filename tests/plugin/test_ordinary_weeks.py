@@ -5,10 +5,11 @@ import random
 from dataclasses import dataclass, field, replace
 
 import pytest
+from harness import slow_after
 from test_keys import SHARED, SPELLINGS, function
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", slow_after(2, range(4)))
 def test_no_refactoring_of_its_logging_turns_a_red_run_green(project, seed):
     choose = random.Random(seed)
     gate = choose.choice(["correct=0.9", "'count(correct)>=1'", "'min(correct)>=1'"])
@@ -75,7 +76,7 @@ def with_a_baseline(project, seed):
     return choose, suite, hard, gate
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", slow_after(2, range(6)))
 def test_no_rename_edit_or_removal_turns_a_red_comparison_green(project, seed):
     choose, suite, hard, gate = with_a_baseline(project, seed)
     broken = choose.sample([n for n in suite.rows if n not in hard], 10)
@@ -92,7 +93,7 @@ def test_no_rename_edit_or_removal_turns_a_red_comparison_green(project, seed):
         changed.write(project).pytest(gate, WRONG=hard + broken).expect(1, "verdict: FAILED")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", slow_after(2, range(6)))
 def test_no_new_row_new_order_or_split_turns_a_green_run_red(project, seed):
     choose, suite, hard, gate = with_a_baseline(project, seed)
     rows = [*suite.rows, *range(100, 100 + choose.randint(1, 5))]

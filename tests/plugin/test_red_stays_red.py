@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from harness import slow_after
 
 SUITE = """
 import json, unittest
@@ -39,7 +40,7 @@ WAYS = ["return", "skip", "xfail", "importorskip", "unittest", "raise", "assert"
 CHECKS = ["threshold=correct=0.8", "no-regression=correct", "threshold='delta(correct)>=-0.2'"]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", slow_after(3, range(8)))
 def test_a_red_run_stays_red(project, seed):
     choose = random.Random(seed)
     wrong = choose.sample(NAMES, choose.randint(8, 14))

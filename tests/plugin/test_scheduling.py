@@ -7,7 +7,7 @@ import textwrap
 from collections import defaultdict
 
 import pytest
-from harness import PRELUDE, wait_until
+from harness import PRELUDE, slow_after, wait_until
 from overlap import MEETING, finish_all
 
 # Each test notes "+ name pid" as it begins and "- name pid" as it ends.
@@ -196,7 +196,7 @@ def test_a_case_that_stops_the_run_stops_every_worker(project, stop, option):
 
 
 @pytest.mark.parametrize(
-    ("sign", "whom"), [(signal.SIGINT, -1), (signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGKILL, 1)]
+    ("sign", "whom"), slow_after(1, [(signal.SIGINT, -1), (signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGKILL, 1)])
 )
 def test_an_interrupted_run_leaves_no_process_and_resumes(project, sign, whom):
     write(project, CASES + "    if n > 2: note('stuck'); time.sleep(0 if (HERE / 'go.log').exists() else 600)")

@@ -6,7 +6,7 @@ from itertools import accumulate
 from xml.etree import ElementTree
 
 import pytest
-from harness import comparable, finish, wait_until
+from harness import comparable, finish, slow_after, wait_until
 
 RECORD = "--potato-experiment=d"
 NEEDS_LOOP_SCOPE = pytest.mark.skipif(pytest.version_tuple < (8, 2), reason="pytest-asyncio's loop_scope needs it")
@@ -241,7 +241,7 @@ def test_a_case_that_kills_its_worker_is_found_by_running_alone(project):
     assert starts(project) == sorted([*range(12), 0, 1, 7])
 
 
-@pytest.mark.parametrize("method", ["signal", "thread"])
+@pytest.mark.parametrize("method", slow_after(1, ["signal", "thread"]))
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_timeout_runs_from_each_bodys_own_start(project, method, is_async):
     sleep = "await asyncio.sleep" if is_async else "time.sleep"

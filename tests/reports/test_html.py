@@ -11,6 +11,7 @@ def column(page, number, part=""):
 
 
 @pytest.mark.skipif(not GSM8K.exists(), reason="needs the GSM8K data")
+@pytest.mark.slow
 def test_the_gsm8k_regression_can_be_explored(project, browse):
     project.suite(REPLAY).pytest("--potato-experiment gsm8k", MODEL="6b_verification").expect(0)
     gate = "--potato-experiment gsm8k --potato-baseline latest --potato-no-regression correct"

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import REPOSITORY, TEN
+from harness import REPOSITORY, TEN, slow_after
 
 from potato_xdist.store.record import Record
 
@@ -43,7 +43,7 @@ def released(request, tmp_path_factory):
     return folder, version
 
 
-@pytest.mark.parametrize("storage", ["file", "sqlite"])
+@pytest.mark.parametrize("storage", slow_after(1, ["file", "sqlite"]))
 def test_what_a_release_wrote_merges_and_serves_as_a_baseline(project, released, storage):
     code, version = released
     project.env = {"POTATO_EVAL_STORAGE": storage, "POTATO_EVAL_EXPERIMENT": "d"}
