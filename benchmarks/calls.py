@@ -97,7 +97,7 @@ def cached(folder, seed):
             lambda: run([pythons[2], "with_inspect.py"]),
         )
     yield f"{ours:.2f} s; pytest-recording {vcr:.2f} s: {against('faster by', vcr / ours, at_least=2)}"
-    yield f"Inspect {inspect:.2f} s: {against('faster by', inspect / ours, at_least=2)}"
+    yield f"Inspect {inspect:.2f} s: {against('faster by', inspect / ours, at_least=4)}"
 
 
 def rate_limit(folder, seed):

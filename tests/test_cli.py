@@ -77,6 +77,7 @@ def test_a_terminal_gets_colour_unless_it_declines():
     assert on_a_terminal(code, NO_COLOR="1") == "verdict\r\n"
 
 
+@pytest.mark.slow
 def test_only_slow_work_shows_progress():
     code = """
 import time

@@ -28,6 +28,7 @@ def embed(tmp_path_factory, monkeypatch):
     embeddings._load.cache_clear()
 
 
+@pytest.mark.slow
 def test_each_way_to_name_a_pooling_is_followed(embed):
     pooling = "1_Pooling/config.json"
     mean, first = embed({}), embed({pooling: {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}})

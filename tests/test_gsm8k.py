@@ -49,6 +49,7 @@ def test_every_way_to_run_gives_the_published_figures(project):
     assert len(project.records()) == 3
 
 
+@pytest.mark.slow
 def test_resume_after_a_kill_runs_no_finished_case_again(project):
     halfway = "test_suite.py::test_replay[case660]"
     project.suite(REPLAY).pytest(RECORD, DIE_AT=halfway).expect(-9)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import REPOSITORY, TEN, Done, Project
+from harness import REPOSITORY, TEN, Done, Project, slow_after
 from model_server import KEY, ModelServer
 
 CI = REPOSITORY / "ci"
@@ -295,7 +295,7 @@ class Buildkite(Pipeline):
 SYSTEMS = dict(zip(SCHEMAS, [GitHubSingle, GitHubMatrix, GitLab, CircleCI, Buildkite], strict=True))
 
 
-@pytest.mark.parametrize("recipe", SYSTEMS)
+@pytest.mark.parametrize("recipe", slow_after(2, SYSTEMS))
 def test_each_recipe_passes_a_run_as_good_as_the_baseline(tmp_path, recipe, baseline):
     pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
     pipeline.run().expect(0, "10 of 10")
@@ -303,7 +303,7 @@ def test_each_recipe_passes_a_run_as_good_as_the_baseline(tmp_path, recipe, base
     assert (metadata["run_id"], metadata["git_sha"]) == ("run-7", "abc")
 
 
-@pytest.mark.parametrize("recipe", SYSTEMS)
+@pytest.mark.parametrize("recipe", slow_after(2, SYSTEMS))
 def test_each_recipe_fails_a_regression_and_quotes_no_output_in_its_summary(tmp_path, recipe, baseline):
     pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline, good=4)
     pipeline.run().expect(1, "6 regressed")
@@ -317,7 +317,7 @@ def test_a_recipe_fails_without_its_baseline_and_says_how_to_make_one(tmp_path, 
     SYSTEMS[recipe](tmp_path, recipe, None).run().expect(1, f"potato-xdist accept latest --to={BASELINE}")
 
 
-@pytest.mark.parametrize("recipe", SYSTEMS)
+@pytest.mark.parametrize("recipe", slow_after(2, SYSTEMS))
 def test_each_recipe_fails_without_its_key_as_on_a_fork_and_says_why(tmp_path, recipe, baseline):
     pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
     pipeline.key = ""
@@ -326,7 +326,7 @@ def test_each_recipe_fails_without_its_key_as_on_a_fork_and_says_why(tmp_path, r
     assert not pipeline.verdict or pipeline.verdict.code
 
 
-@pytest.mark.parametrize("recipe", ["github-matrix", "gitlab", "circleci"])
+@pytest.mark.parametrize("recipe", slow_after(1, ["github-matrix", "gitlab", "circleci"]))
 def test_rerunning_the_failed_part_turns_the_run_green(tmp_path, recipe, baseline):
     pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
     # BREAKS stands for bad luck, which is no setting.
@@ -343,7 +343,7 @@ def test_a_failed_case_that_the_pass_rate_allows_does_not_block_the_verdict(tmp_
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
-@pytest.mark.parametrize("recipe", ["github-single", "github-matrix"])
+@pytest.mark.parametrize("recipe", slow_after(1, ["github-single", "github-matrix"]))
 def test_one_comment_is_kept_up_to_date_and_a_job_that_may_not_comment_keeps_its_verdict(tmp_path, recipe, baseline):
     pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline, good=4)
     quote = {"id": 0, "user": {"login": "someone"}, "body": f"<!-- potato-xdist: {pipeline.recipe['name']} -->"}

@@ -113,6 +113,7 @@ def test_ordinary_errors_stay_readable(text):
     assert redact(text) == text
 
 
+@pytest.mark.slow
 def test_real_clients_errors_reach_no_file_of_ours(project):
     project.write("key.txt", f"{KEY}\n")
     project.suite("""

@@ -69,6 +69,7 @@ class TooLarge(Handler):
         super().reply(document, status, **headers)
 
 
+@pytest.mark.slow
 def test_a_request_that_is_always_refused_goes_back_to_its_test(project, server):
     server.RequestHandlerClass = TooLarge
     project.suite(judged(5) + "def test_large(potato_eval): ask('all of it', model='enormous')")

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from harness import Project
+from harness import Project, slow_after
 
 RESUME = "--potato-resume"
 SUITE = """
@@ -147,7 +147,7 @@ def test_another_terminal_or_key_resumes_and_no_secret_is_stored(project):
     assert not [word for word in words if word in stored]
 
 
-@pytest.mark.parametrize("git", ["none", "works", "refuses", "not installed"])
+@pytest.mark.parametrize("git", slow_after(2, ["none", "works", "refuses", "not installed"]))
 def test_an_edit_stops_a_resume_and_a_merge(project, git):
     agent_project(project, "    import lazy; [each.read_text() for each in (HERE / 'prompts').iterdir()]")
     project.write("lazy.py", "")

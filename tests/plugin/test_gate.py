@@ -3,7 +3,7 @@ import sys
 from importlib.metadata import distributions
 
 import pytest
-from harness import TEN, comparable, finish
+from harness import TEN, comparable, finish, slow_after
 
 RECORD = "--potato-experiment=d"
 
@@ -54,7 +54,7 @@ def test_an_idle_plugin_prints_writes_and_imports_nothing(project, how):
     assert not [*project.path.rglob("*potato*"), *project.path.glob("eval_store")]
 
 
-@pytest.mark.parametrize("how", ["", "-n 2", "--potato-concurrency=3"])
+@pytest.mark.parametrize("how", slow_after(1, ["", "-n 2", "--potato-concurrency=3"]))
 @pytest.mark.new_interpreter
 def test_pytest_rewrites_the_suite_and_not_our_modules(project, how):
     source = """

@@ -194,6 +194,7 @@ def test_retries_overlap_and_no_other_case_runs_twice(project, options):
 
 
 @needs("pytest_cov")
+@pytest.mark.slow
 def test_coverage_finds_the_same_lines(project):
     project.write("agent.py", "def answer(n):\n" + "".join(f"    if n == {n}:\n        return {n}\n" for n in range(4)))
     source = """

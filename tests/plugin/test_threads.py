@@ -165,7 +165,7 @@ def test_string(n): work(9)
     assert (peak(project), starts(project)) == (1, [0, 0, 0, 1, 1, 1])
 
 
-@pytest.mark.parametrize("how", ["", "-n 2", "--capture=sys"])
+@pytest.mark.parametrize("how", slow_after(1, ["", "-n 2", "--capture=sys"]))
 def test_outcomes_output_logs_and_durations_belong_to_their_case(project, how):
     body = """wait(begun(6))
 for _ in range(20):

@@ -2,7 +2,7 @@ import pytest
 from harness import TEN
 
 NATIVE = pytest.param("tool.pytest", marks=pytest.mark.skipif(pytest.version_tuple < (9,), reason="new in pytest 9"))
-pytestmark = pytest.mark.parametrize("table", [NATIVE, "tool.pytest.ini_options"])
+pytestmark = pytest.mark.parametrize("table", [NATIVE, pytest.param("tool.pytest.ini_options", marks=pytest.mark.slow)])
 
 
 def configure(project, table, *lines):

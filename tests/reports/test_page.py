@@ -7,6 +7,8 @@ from harness import Project
 
 SUITE = """
 import json
+
+pytestmark = pytest.mark.slow
 NEW = os.environ["VERSION"] == "2"
 SYSTEM = {"role": "system", "content": "You are a careful shop assistant. " * 20}
 def tagged(n): return pytest.param(n, marks=pytest.mark.potato_eval(tags=["billing", "refunds", "shipping"][n % 3]))

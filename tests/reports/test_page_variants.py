@@ -6,6 +6,8 @@ from harness import Project
 from potato_xdist import cli
 from potato_xdist.reports.html import selection
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
 @pytest.mark.parametrize("n", range(20))
 @pytest.mark.parametrize("model", ["small", "large"])
