@@ -157,6 +157,8 @@ class Project:
     def write(self, name, content):
         path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        for compiled in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
+            compiled.unlink()  # it would pass for an edit of the same size in the same second
         path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
         return path
 

@@ -102,6 +102,7 @@ SETTINGS_BY = {
 def test_a_variable_that_is_read_in_a_roundabout_way_counts(project, how):
     project.suite(f"{SETTINGS_BY[how]}{SUITE}{UNFINISHED}")
     if how == "an env file":
+        pytest.importorskip("dotenv")
         project.write(".env", "INDEX=top-${DEPTH}")
     project.pytest().expect(1)
     is_resumed(project.pytest(RESUME, UNREAD=1))

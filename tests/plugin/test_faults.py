@@ -78,6 +78,8 @@ def test_a_killed_worker_loses_no_score(project, mode):
 
 @pytest.mark.parametrize("mode", ["loadfile", "loadscope", "loadgroup"])
 def test_a_case_that_a_scheduler_runs_again_counts_once(project, mode):
+    if mode == "loadgroup":
+        pytest.importorskip("xdist", "3.9")  # older ones hand a dead worker's finished groups out again, and may hang
     project.suite(ten_where_the_fourth("first_time() and die()"))
     project.pytest(f"-n 2 --dist {mode} {RECORD}").expect(1, "10 eval cases", "test_case[3]")
     assert project.record()["aggregate_scores"] == {"correct": 0.6}

@@ -110,6 +110,7 @@ os.environ["TIKTOKEN_CACHE_DIR"] = "cache"
 
 
 def test_what_conftest_sets_up_is_no_obstacle(project):
+    pytest.importorskip("genai_prices")
     conftest = """
     import os, socket, sys, threading, time, types
     threading.Thread(target=time.sleep, args=[99], daemon=True).start()  # as sentry does
@@ -169,9 +170,11 @@ import openai, {", ".join(HAZARDS)}, pydantic_ai"""
     harmless = dict.fromkeys(["openai", "httpx", "pydantic_ai"], "PID = os.getpid()")
     body = "\n".join(check for _, check, _ in HAZARDS.values())
     body += f"\nfor name in {[*harmless]}: note(f'{{name}} {{sys.modules[name].PID}}')"
-    done = run(project, body, top, **harmless, **{name: source for name, (source, _, _) in HAZARDS.items()})
+    sources = {name: source for name, (source, _, _) in HAZARDS.items()}
+    done = run(project, body, top, "--potato-experiment=d", **harmless, **sources).expect(0, "3 passed", NOT_SHARED)
+    notes = "".join(project.record()["details"]["summary"]["notes"])  # the terminal shows only the first ones
     for name, (_, _, problem) in HAZARDS.items():
-        done.expect(0, "3 passed", f"{NOT_SHARED} {name} for itself, which is slower: its import {problem}")
+        assert f"each worker imported {name} for itself, which is slower: its import {problem}" in notes
     assert NOT_FORKED not in done.out
     assert [len(set(values(project, name))) for name in harmless] == [2, 2, 2]  # the first worker's, and the template's
 
