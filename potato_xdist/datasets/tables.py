@@ -124,12 +124,12 @@ def _drop_headings(table: Grid, start: int, names: list[str]) -> list[str]:
     """A cell that spans all of the cases' columns would be a question that is its own answer."""
     named = [position for position, name in enumerate(names) if name]
     wide = [each for each in table.merged if len(named) > 1 and all(position in each.columns for position in named)]
-    dropped = sorted({line for each in wide for line in each.lines[:1] if line > table.lines[start - 1] or not start})
-    for line in dropped:
-        if line in table.lines:
-            del table.rows[table.lines.index(line)]
-            table.lines.remove(line)
-    return [*map(str, dropped)]
+    if not wide:
+        return []
+    headings = {each.lines.start for each in wide}.intersection(table.lines[start:])
+    table.rows = [row for line, row in zip(table.lines, table.rows, strict=True) if line not in headings]
+    table.lines = [line for line in table.lines if line not in headings]
+    return [*map(str, sorted(headings))]
 
 
 def _fill_merged_cells(table: Grid, first: int, start: int, names: list[str]) -> None:
