@@ -11,8 +11,6 @@ from potato_xdist.portable import relative_path
 from potato_xdist.provenance import git
 from potato_xdist.provenance.digests import file_digest
 
-# Of the files that git doesn't track, these are taken for a run's output.
-_OUTPUTS = (".log", ".json", ".jsonl", ".csv", ".xml", ".html", ".db", ".sqlite", ".lock", ".pyc")
 _NOT_THE_PROJECTS = ("__pycache__", "node_modules", "site-packages")
 _MOST_FILES = 5_000
 
@@ -35,5 +33,5 @@ def _files(path: Path, skipped: Collection[str]) -> Iterator[str]:
         for name in os.listdir(path) if os.access(path, os.R_OK) else ():
             if not name.startswith("."):
                 yield from _files(path / name, skipped)
-    elif not path.name.endswith(_OUTPUTS):
+    else:
         yield str(path)

@@ -92,13 +92,14 @@ def test_case(potato_eval):
     project.pytest(f"{OFFLINE} --potato-threshold 'refused<=0.1' --potato-threshold 'toxicity<=0.2'").expect(0)
 
 
-def test_a_server_that_may_be_the_code_under_test_is_called_again_once_the_code_changes(project, server):
-    project.suite(f"{ASK}def test_case(potato_eval): ask('hi')").write("service/agent.go", "// works")
+@pytest.mark.parametrize("file", ["service/agent.go", "service/prompts.json"])
+def test_a_server_that_may_be_the_code_under_test_is_called_again_once_the_code_changes(project, server, file):
+    project.suite(f"{ASK}def test_case(potato_eval): ask('hi')").write(file, "// works")
     unnamed = {"POTATO_EVAL_MODEL_HOST": ""}
     project.pytest(REUSE, **unnamed).expect(0, "1 made")
     project.pytest(REUSE, **unnamed).expect(0, "1 reused")
     project.pytest(REUSE).expect(0, "1 made")
-    project.write("service/agent.go", "// broken")
+    project.write(file, "// broken")
     project.pytest(OFFLINE, **unnamed).expect(1, "add --potato-model-host=localhost:")
     project.pytest(REUSE, **unnamed).expect(0, "1 made")
     project.pytest(REUSE).expect(0, "1 reused")
