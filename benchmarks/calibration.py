@@ -5,14 +5,14 @@ import random
 import statistics as builtin
 from dataclasses import dataclass, field
 
-from potato_xdist.results import CaseKey, Ending, Feedback, Result
+from potato_xdist.config.settings import Gate
+from potato_xdist.config.thresholds import Direction
+from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
+from potato_xdist.model.table import Findings, Table
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.regression import check_regressions
-from potato_xdist.settings import Gate
-from potato_xdist.table import Findings, Table
-from potato_xdist.thresholds import Direction
 
 RUNS = 4_000
 CHAIN = 30

@@ -6,14 +6,14 @@ import statistics as builtin
 
 from calibration import Run
 
-from potato_xdist.classes import Prediction
-from potato_xdist.results import CaseKey, Ending, Feedback, Result
+from potato_xdist.config.settings import Gate
+from potato_xdist.config.thresholds import Direction
+from potato_xdist.model.classes import Prediction
+from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.regression import check_regressions
-from potato_xdist.settings import Gate
-from potato_xdist.thresholds import Direction
 
 RUNS = 2_000
 # Each turns a case's luck, from 0 to 1, into a score, and has a known mean.

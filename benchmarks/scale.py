@@ -9,9 +9,9 @@ import time
 
 from measure import Timed, against, command, peer, pytest, side_by_side, text
 
-from potato_xdist.case import Attempt
-from potato_xdist.results import CaseKey, Ending, Variant
-from potato_xdist.settings import Gate
+from potato_xdist.api.case import Attempt
+from potato_xdist.config.settings import Gate
+from potato_xdist.model.results import CaseKey, Ending, Variant
 from potato_xdist.shards.entries import CONTROLLER, Head, OtherTests, OwnCases, OwnTests, PlanDigests, RunIdentity, Seal
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.jobs import file_name

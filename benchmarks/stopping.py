@@ -12,14 +12,14 @@ from pathlib import Path
 from calibration import Run
 from measure import against, pytest
 
-from potato_xdist.results import CaseKey, Ending, Feedback, Result
-from potato_xdist.sampling import Sampling
+from potato_xdist.config.settings import Gate
+from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
+from potato_xdist.model.sampling import Sampling
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.judge import judge
 from potato_xdist.scoring.settling import settle
 from potato_xdist.scoring.variants import Rules
-from potato_xdist.settings import Gate
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from harness import GSM8K

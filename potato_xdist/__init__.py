@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from potato_xdist import plain_imports
 
 if TYPE_CHECKING:
-    from potato_xdist.case import EvalCase
-    from potato_xdist.evaluators import EvaluatorError
-    from potato_xdist.expectations import Matcher, expect, normalized_edit_distance
+    from potato_xdist.api.case import EvalCase
+    from potato_xdist.api.evaluators import EvaluatorError
+    from potato_xdist.api.expectations import Matcher, expect, normalized_edit_distance
     from potato_xdist.plugin.cases import cases
 
 __all__ = ["EvalCase", "EvaluatorError", "Matcher", "cases", "expect", "normalized_edit_distance"]
@@ -20,7 +20,14 @@ __all__ = ["EvalCase", "EvaluatorError", "Matcher", "cases", "expect", "normaliz
 # pytest loads this package, which names the plugin, so `-p potato_xdist.plugin` never registers it twice.
 pytest_plugins = ["potato_xdist.plugin"]
 
-_HOMES = {"EvalCase": "case", "EvaluatorError": "evaluators", "cases": "plugin.cases"}
+_HOMES = {
+    "EvalCase": "api.case",
+    "EvaluatorError": "api.evaluators",
+    "Matcher": "api.expectations",
+    "cases": "plugin.cases",
+    "expect": "api.expectations",
+    "normalized_edit_distance": "api.expectations",
+}
 
 if "pytest" in sys.modules:  # no hook comes before the plugin's own imports
     plain_imports.begin()
@@ -30,4 +37,4 @@ def __getattr__(name: str) -> Any:
     # Every pytest run imports this package, so nothing heavier loads until it is asked for.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'expectations')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -7,16 +7,16 @@ from itertools import takewhile
 from pathlib import Path
 
 from potato_xdist import errors
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, WriteError
-from potato_xdist.portable import command_line, relative_path
+from potato_xdist.model.results import Json, Result
+from potato_xdist.model.table import Findings, RunData
 from potato_xdist.reports.publish import publish
 from potato_xdist.reports.view import Experiment
-from potato_xdist.results import Json, Result
 from potato_xdist.scoring.comparison import Pairing
 from potato_xdist.scoring.judge import judge
 from potato_xdist.scoring.summary import Summary
 from potato_xdist.scoring.verdict import add_problem, is_red
-from potato_xdist.settings import Settings
 from potato_xdist.shards.entries import RunIdentity
 from potato_xdist.shards.jobs import SelectedJobs
 from potato_xdist.shards.merge import Run
@@ -24,7 +24,7 @@ from potato_xdist.store import record
 from potato_xdist.store.backends import Store, open_store
 from potato_xdist.store.baselines import Baselines, name_the_run_to_accept, store_options
 from potato_xdist.store.earlier import EarlierRun, rerun_command
-from potato_xdist.table import Findings, RunData
+from potato_xdist.util.portable import command_line, relative_path
 
 Progress = Callable[[Iterator[Result], int], Iterator[Result]]
 

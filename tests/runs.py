@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from potato_xdist.results import CaseKey, Ending, Feedback, Result
-from potato_xdist.table import Findings, Table
+from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
+from potato_xdist.model.table import Findings, Table
 
 
 def case(name, scores, outcome="passed", trial=0, tags=(), error=None):

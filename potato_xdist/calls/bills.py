@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from potato_xdist.calls.protocols import GEMINI, INTERACTIONS, Answer, Protocol, choices_of, objects_in
-from potato_xdist.results import Json
+from potato_xdist.model.results import Json
 
 _XAI_TICKS_IN_A_DOLLAR = 10**10
 _TIERS = ("service_tier", "serviceTier", "trafficType")

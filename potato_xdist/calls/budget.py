@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 
-from potato_xdist.allowances import Budget
-from potato_xdist.usage import Call
+from potato_xdist.config.allowances import Budget
+from potato_xdist.model.usage import Call
 
 
 class Purse:

@@ -15,13 +15,13 @@ import orjson
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
-from potato_xdist.codec import digest
 from potato_xdist.errors import WriteError
-from potato_xdist.redaction import without_secrets
-from potato_xdist.results import Json
-from potato_xdist.text import shorten
-from potato_xdist.usage import Call
-from potato_xdist.whole_files import whole_file
+from potato_xdist.model.codec import digest
+from potato_xdist.model.results import Json
+from potato_xdist.model.usage import Call
+from potato_xdist.secrets.in_errors import without_secrets
+from potato_xdist.util.text import shorten
+from potato_xdist.util.whole_files import whole_file
 
 MAX_BYTES = 2_000_000_000
 _SHOWN_LINES = 20

@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from itertools import count
 from typing import NamedTuple, Protocol
 
-from potato_xdist.hosts import Host
-from potato_xdist.usage import Call
+from potato_xdist.config.hosts import Host
+from potato_xdist.model.usage import Call
 
 
 class CallRefused(BaseException):

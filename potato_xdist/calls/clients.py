@@ -14,7 +14,7 @@ from potato_xdist.calls.callers import CALLER, Caller
 from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.sockets import reach_network, seen_into
 from potato_xdist.calls.watcher import Watcher
-from potato_xdist.hosts import Host
+from potato_xdist.config.hosts import Host
 
 __tracebackhide__ = True
 

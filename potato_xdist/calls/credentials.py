@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from potato_xdist.codec import digest
-from potato_xdist.redaction import MARK, is_secret_name, own_keys
+from potato_xdist.model.codec import digest
+from potato_xdist.secrets.in_errors import MARK, is_secret_name, own_keys
 
 _SHORTEST = 16  # characters of a credential
 _CREDENTIAL = re.compile(

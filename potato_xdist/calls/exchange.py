@@ -13,10 +13,10 @@ from potato_xdist.calls.credentials import quotes_any, secrets_now, without
 from potato_xdist.calls.protocols import Protocol
 from potato_xdist.calls.turns import Turn
 from potato_xdist.calls.watcher import Watcher
+from potato_xdist.config.hosts import Host
 from potato_xdist.errors import WriteError
-from potato_xdist.hosts import Host
-from potato_xdist.results import Json
-from potato_xdist.usage import Call
+from potato_xdist.model.results import Json
+from potato_xdist.model.usage import Call
 
 __tracebackhide__ = True
 

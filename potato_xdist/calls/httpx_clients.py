@@ -16,7 +16,7 @@ from potato_xdist.calls.exchange import Exchange, Outgoing
 from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.sockets import seen_into
 from potato_xdist.calls.watcher import Watcher
-from potato_xdist.hosts import Host
+from potato_xdist.config.hosts import Host
 from potato_xdist.provenance.imports import is_own
 
 __tracebackhide__ = True

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from potato_xdist.allowances import parse_price
 from potato_xdist.calls.bills import bill_of
 from potato_xdist.calls.protocols import Answer, Protocol
-from potato_xdist.exact import exact
-from potato_xdist.text import escape_surrogates, shorten
-from potato_xdist.usage import Call
+from potato_xdist.config.allowances import parse_price
+from potato_xdist.model.usage import Call
+from potato_xdist.util.exact import exact
+from potato_xdist.util.text import escape_surrogates, shorten
 
 _NO_USAGE = (
     "an answer gave no usage (one in the background, a stream that was cut short, "

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from potato_xdist.results import Json
+from potato_xdist.model.results import Json
 
 
 class Protocol(NamedTuple):

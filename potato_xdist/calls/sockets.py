@@ -9,7 +9,7 @@ from typing import Any
 
 from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.watcher import Watcher
-from potato_xdist.hosts import Host
+from potato_xdist.config.hosts import Host
 
 __tracebackhide__ = True
 

@@ -15,9 +15,9 @@ from potato_xdist.calls.cache import Cache
 from potato_xdist.calls.callers import CALLER, BudgetSpent, Caller, CallRefused, NotInCache, Unread
 from potato_xdist.calls.prices import Prices, is_a_provider
 from potato_xdist.calls.turns import Turn, Turns
+from potato_xdist.config.hosts import Host
 from potato_xdist.errors import WriteError
-from potato_xdist.hosts import Host
-from potato_xdist.usage import Call
+from potato_xdist.model.usage import Call
 
 __tracebackhide__ = True
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from potato_xdist.cli import commands
+from potato_xdist.config.settings import OPTIONS, Origin, environment, resolve
 from potato_xdist.errors import FAILED, PotatoError
-from potato_xdist.gc_pause import without_cycle_collection
+from potato_xdist.model.results import Json
 from potato_xdist.reports.stale import remove_reports
-from potato_xdist.results import Json
-from potato_xdist.settings import OPTIONS, Origin, environment, resolve
-from potato_xdist.text import escape_lines_for_terminal
+from potato_xdist.util.gc_pause import without_cycle_collection
+from potato_xdist.util.text import escape_lines_for_terminal
 
 _INTERRUPTED = 130
 _EXIT_CODES = "exit codes: 0 pass, 1 a gate or a test failed, 2 usage, 3 incomplete or inconsistent input"

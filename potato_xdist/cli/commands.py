@@ -7,12 +7,13 @@ from pathlib import Path
 
 from potato_xdist import finalize
 from potato_xdist.cli.console import Progress, display
+from potato_xdist.config.settings import Gate, Settings
 from potato_xdist.errors import PASSED, PotatoError, UsageError
+from potato_xdist.model.results import Json
+from potato_xdist.model.table import Findings
 from potato_xdist.reports import accepting, data, terminal, view
-from potato_xdist.results import Json
 from potato_xdist.scoring.judge import Scope, judge
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.settings import Gate, Settings
 from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
@@ -23,8 +24,7 @@ from potato_xdist.store.earlier import rerun_command
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.store.side_by_side import SideBySide
-from potato_xdist.table import Findings
-from potato_xdist.text import escape_for_terminal, escape_surrogates
+from potato_xdist.util.text import escape_for_terminal, escape_surrogates
 
 _GATE_OPTIONS = {each.name for each in fields(Gate)}
 

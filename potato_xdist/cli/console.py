@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Self
 
+from potato_xdist.model.results import Result
 from potato_xdist.reports.terminal import Line
-from potato_xdist.results import Result
 
 _STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
 _QUIET_SECONDS = 2

@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from potato_xdist.codec import digest
 from potato_xdist.datasets.ids import Checkout, content_ids, given_ids
 from potato_xdist.datasets.rows import Placed, Row, column_name
 from potato_xdist.errors import UsageError
-from potato_xdist.gc_pause import without_cycle_collection
-from potato_xdist.text import escape_surrogates, listing
+from potato_xdist.model.codec import digest
+from potato_xdist.util.gc_pause import without_cycle_collection
+from potato_xdist.util.text import escape_surrogates, listing
 
 DEFAULT_ID = "id"
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any]]

@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from typing import Any
 
-from potato_xdist.codec import MAX_DEPTH
 from potato_xdist.datasets.rows import Placed, Row
 from potato_xdist.errors import UsageError
-from potato_xdist.text import listing
+from potato_xdist.model.codec import MAX_DEPTH
+from potato_xdist.util.text import listing
 
 _USUAL_NAMES = frozenset({"cases", "tests", "examples", "rows", "data"})
 _CONVERSATIONS = frozenset({"turns", "messages", "conversation", "history"})

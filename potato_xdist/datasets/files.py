@@ -15,7 +15,7 @@ from potato_xdist.datasets.documents import cases_in, has_json_lines, holds_mapp
 from potato_xdist.datasets.rows import Placed, Row
 from potato_xdist.datasets.tables import read_rows
 from potato_xdist.errors import UsageError
-from potato_xdist.text import listing
+from potato_xdist.util.text import listing
 
 _TABLES = (".csv", ".tsv", ".xlsx")
 _DOCUMENTS = (".json", ".yaml", ".yml")

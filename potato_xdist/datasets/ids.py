@@ -10,10 +10,10 @@ from typing import Any
 
 import orjson
 
-from potato_xdist.codec import digest, plain
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
-from potato_xdist.text import escape_surrogates
+from potato_xdist.model.codec import digest, plain
+from potato_xdist.util.text import escape_surrogates
 
 _NOT_FOR_K = re.compile(r"[^\w.+:/-]+")  # what pytest's -k can't spell
 _LONGEST_ID = 100

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NoReturn, Self
 
 from potato_xdist.errors import UsageError
-from potato_xdist.text import listing
+from potato_xdist.util.text import listing
 
 _POTATO_FIELDS = frozenset({"id", "inputs", "reference_outputs", "split"})
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from potato_xdist.datasets.grid import TOP_ROWS, Grid, extent, fits, has_a_remark
 from potato_xdist.datasets.rows import Placed, RowByName, TableRow, column_name
 from potato_xdist.errors import UsageError
-from potato_xdist.text import listing, shorten
+from potato_xdist.util.text import listing, shorten
 
 _NO_HEADER = "If the file has no header, name the columns with columns=[...]."
 # These two only decide whether the summary has a note.

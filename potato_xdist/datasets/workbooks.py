@@ -16,7 +16,7 @@ from potato_xdist.datasets import limits
 from potato_xdist.datasets.cell_formats import shown
 from potato_xdist.datasets.grid import Grid, MergedCell, extent
 from potato_xdist.errors import UsageError
-from potato_xdist.text import listing
+from potato_xdist.util.text import listing
 
 _FORMULA = re.compile(rb"f[ >](?<=[<:]f.)")  # <f> or <x:f>, found by its letter, which is rarer than <
 _MERGED = re.compile(rb"""mergeCell(?<=[<:]mergeCell)\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")

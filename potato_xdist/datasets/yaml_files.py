@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import yaml
 
-from potato_xdist.codec import MAX_DEPTH
 from potato_xdist.datasets import limits
 from potato_xdist.errors import UsageError
+from potato_xdist.model.codec import MAX_DEPTH
 
 _TAG = "tag:yaml.org,2002:"
 _NODE_SIZE = 32  # charged for each value, so that aliases of empty lists are bounded too

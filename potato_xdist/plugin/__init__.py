@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from potato_xdist import plain_imports
-from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.plugin import forking, markers, options, potato_compat, startup
 from potato_xdist.plugin.channel import CHANNEL, Channel, LocalChannel, WorkerChannel
 from potato_xdist.plugin.controller import engine
 from potato_xdist.plugin.controller.launch import Launch
 from potato_xdist.plugin.controller.plugin import ControllerPlugin
 from potato_xdist.plugin.worker.plugin import WorkerPlugin
+from potato_xdist.util.gc_pause import without_cycle_collection
 
 if TYPE_CHECKING:
     from potato_xdist.plugin.forking.child import Fork

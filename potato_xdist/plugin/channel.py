@@ -9,8 +9,8 @@ from dataclasses import asdict
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from potato_xdist.config.settings import Gate, Settings
 from potato_xdist.errors import WriteError
-from potato_xdist.settings import Gate, Settings
 
 if TYPE_CHECKING:  # an idle plugin sends no message, and must not pay for the import
     from potato_xdist.plugin.messages import Reply, Request, Work

@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
+from potato_xdist.config.settings import parse_count
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import pytest_compat
-from potato_xdist.settings import parse_count
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.text import escape_surrogates
 
 NAME = "potato_eval"  # of the marker and of the fixture
 TRIAL = "potato_trial"

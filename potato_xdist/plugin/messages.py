@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from potato_xdist.calls.limits import Permit
 from potato_xdist.calls.pace import Cause, Promise
+from potato_xdist.model.results import CaseKey, Result
+from potato_xdist.model.sampling import Sampling
+from potato_xdist.model.usage import Call
 from potato_xdist.provenance.conditions import Conditions
-from potato_xdist.results import CaseKey, Result
-from potato_xdist.sampling import Sampling
 from potato_xdist.shards.entries import Chosen, Functions, Head, PlanDigests
-from potato_xdist.usage import Call
 
 
 class SchedulingHint(NamedTuple):

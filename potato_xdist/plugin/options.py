@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from potato_xdist.config.settings import OPTIONS, Option, Origin, Settings, environment, resolve
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import pytest_compat
-from potato_xdist.portable import relative_path
-from potato_xdist.settings import OPTIONS, Option, Origin, Settings, environment, resolve
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.portable import relative_path
+from potato_xdist.util.text import escape_surrogates
 
 _MOST_PATHS = 3  # in the command that reruns cases
 

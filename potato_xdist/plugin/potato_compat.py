@@ -42,7 +42,7 @@ class _StandIn:
 
     @staticmethod
     def exec_module(module: ModuleType) -> None:
-        from potato_xdist import expectations
+        from potato_xdist.api import expectations
 
         if module.__name__ != "potato":
             vars(module).update({name: getattr(expectations, name) for name in _EXPORTS})

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from potato_xdist.config.settings import Settings
 from potato_xdist.plugin.lookups import Lookups
-from potato_xdist.settings import Settings
 
 if TYPE_CHECKING:
     from potato_xdist.provenance.watcher import Watcher

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from potato_xdist.provenance import git
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.text import escape_surrogates
 
 # Each stays the same when one job of a run is retried.
 _RUN_IDS = (

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
-from potato_xdist.codec import digest
-from potato_xdist.portable import relative_path
+from potato_xdist.model.codec import digest
 from potato_xdist.provenance import git
 from potato_xdist.provenance.digests import file_digest
+from potato_xdist.util.portable import relative_path
 
 _NOT_THE_PROJECTS = ("__pycache__", "node_modules", "site-packages")
 _MOST_FILES = 5_000

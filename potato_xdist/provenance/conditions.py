@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from potato_xdist.codec import digest
-from potato_xdist.portable import command_line
-from potato_xdist.text import listing
+from potato_xdist.model.codec import digest
+from potato_xdist.util.portable import command_line
+from potato_xdist.util.text import listing
 
 _WORDS_OF_A_MODEL = ("MODEL", "PROMPT", "TEMPERATURE", "BASE_URL")
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from potato_xdist.codec import digest
-from potato_xdist.redaction import is_secret_name, without_secrets
-from potato_xdist.secret_settings import is_secret
-from potato_xdist.text import escape_surrogates
+from potato_xdist.model.codec import digest
+from potato_xdist.secrets.in_errors import is_secret_name, without_secrets
+from potato_xdist.secrets.in_settings import is_secret
+from potato_xdist.util.text import escape_surrogates
 
 MISSING = "missing"
 

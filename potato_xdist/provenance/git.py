@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from potato_xdist.portable import command_line
+from potato_xdist.util.portable import command_line
 
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}  # in `git status --porcelain=v2`
 

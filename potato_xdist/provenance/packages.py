@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.text import escape_surrogates
 
 _IMPORT = re.compile(r"^[ \t]*(?:from (\w+)|import ([\w., ]+))", re.MULTILINE)
 _TOOLS = re.compile(r"pytest(_\w+)?|potato_xdist")

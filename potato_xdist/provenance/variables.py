@@ -7,7 +7,7 @@ from types import CodeType
 from typing import Any
 
 from potato_xdist.provenance.imports import is_of_python, is_own
-from potato_xdist.redaction import without_secrets
+from potato_xdist.secrets.in_errors import without_secrets
 
 _NAME = re.compile(r"[A-Z][A-Z0-9_]+")
 _REFERENCE = re.compile(r"\$\{?(\w+)")

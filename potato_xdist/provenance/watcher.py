@@ -9,14 +9,14 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from potato_xdist.portable import relative_path
 from potato_xdist.provenance import variables
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.provenance.digests import file_digest, setting_digests, variable_digest
 from potato_xdist.provenance.imports import OURS, is_of_python, is_own, own_modules
 from potato_xdist.provenance.mentions import mentioned, texts_in
-from potato_xdist.secret_settings import is_env_file, is_secret, read_env_file
-from potato_xdist.text import escape_surrogates
+from potato_xdist.secrets.in_settings import is_env_file, is_secret, read_env_file
+from potato_xdist.util.portable import relative_path
+from potato_xdist.util.text import escape_surrogates
 
 Lookup = tuple[str | None, list[CodeType]]
 

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from potato_xdist.portable import command_line
+from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.model.results import Json
 from potato_xdist.reports import terminal, view
-from potato_xdist.results import Json
 from potato_xdist.store.acceptance import Accepted
 from potato_xdist.store.baseline_file import Line
 from potato_xdist.store.record import Record
-from potato_xdist.text import counted, escape_for_terminal, listing, number
-from potato_xdist.thresholds import USAGE_KEYS
+from potato_xdist.util.portable import command_line
+from potato_xdist.util.text import counted, escape_for_terminal, listing, number
 
 _KEYS = 5
 

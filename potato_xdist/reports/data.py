@@ -6,12 +6,12 @@ import json
 from typing import IO
 from xml.etree import ElementTree
 
-from potato_xdist.classes import Prediction
-from potato_xdist.codec import as_text
+from potato_xdist.model.classes import Prediction
+from potato_xdist.model.codec import as_text
+from potato_xdist.model.results import LOGGED
 from potato_xdist.reports import view
-from potato_xdist.results import LOGGED
 from potato_xdist.scoring.verdict import is_red
-from potato_xdist.text import printable, shorten
+from potato_xdist.util.text import printable, shorten
 
 _CELL_LIMIT = 16_000  # characters; Excel holds 32,767 UTF-16 units
 _KEPT_IN_A_CELL = "\n\t\u2066\u2067\u2068\u2069"  # the isolates of right-to-left text too

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from potato_xdist.reports import variants, view
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.text import escape_for_terminal, shorten
+from potato_xdist.util.text import escape_for_terminal, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}
 _MAX_ROWS = 200

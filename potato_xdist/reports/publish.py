@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError
 from potato_xdist.reports import data, markdown
 from potato_xdist.reports.view import Experiment
-from potato_xdist.settings import Settings
-from potato_xdist.whole_files import whole_file
+from potato_xdist.util.whole_files import whole_file
 
 _STEP_SUMMARY_LIMIT = 1_000_000  # bytes; GitHub drops a summary of over 1 MiB whole
 _TEXT_FORMATS: dict[str, Callable[[Experiment], str]] = {

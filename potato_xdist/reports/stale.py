@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from potato_xdist.settings import REPORT_SUFFIXES
+from potato_xdist.config.settings import REPORT_SUFFIXES
 
 
 def remove_reports(paths: Iterable[str]) -> list[str]:

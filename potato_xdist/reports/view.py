@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from potato_xdist.results import FAULTY, Json, Result, error_type, looks_like_a_score
+from potato_xdist.model.results import FAULTY, Json, Result, error_type, looks_like_a_score
+from potato_xdist.model.table import RunData
 from potato_xdist.scoring.summary import (
     Better,
     CallTotals,
@@ -19,10 +20,9 @@ from potato_xdist.scoring.summary import (
     WorstCase,
 )
 from potato_xdist.scoring.verdict import fails_the_run
-from potato_xdist.table import RunData
-from potato_xdist.text import apart as apart
-from potato_xdist.text import counted
-from potato_xdist.text import number as number
+from potato_xdist.util.text import apart as apart
+from potato_xdist.util.text import counted
+from potato_xdist.util.text import number as number
 
 # What varies in a piece of advice that several checks give.
 _OCCASION = re.compile(r"^If [^,]*, |(?<=^Score them, call ).*?(?=, or set)")

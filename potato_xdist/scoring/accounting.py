@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from potato_xdist.results import owner_of
-from potato_xdist.table import Column, Table
+from potato_xdist.model.results import owner_of
+from potato_xdist.model.table import Column, Table
 
 
 class Standard(NamedTuple):

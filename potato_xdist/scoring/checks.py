@@ -5,14 +5,14 @@ from collections.abc import Callable
 from fractions import Fraction
 from itertools import count
 
-from potato_xdist import exact
+from potato_xdist.config.thresholds import USAGE_KEYS, Threshold
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject, unfinished_loops
 from potato_xdist.scoring.pass_rates import PassRate
 from potato_xdist.scoring.samples import Sample
 from potato_xdist.scoring.summary import Check
-from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import USAGE_KEYS, Threshold
+from potato_xdist.util import exact
+from potato_xdist.util.text import counted, listing
 
 
 def shown_beside(value: Fraction, admits: Callable[[Fraction], bool], digits: int = 3) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from potato_xdist.classes import Prediction, same_classes
-from potato_xdist.codec import digest
+from potato_xdist.model.classes import Prediction, same_classes
+from potato_xdist.model.codec import digest
 
 # Each is a class's right predictions, over this mix of how often it was predicted and how often expected.
 MIXES: dict[str, tuple[int | Fraction, int | Fraction]] = {

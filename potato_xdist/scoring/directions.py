@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from potato_xdist.portable import command_line
-from potato_xdist.results import is_named_like_a_measure, looks_like_a_score
+from potato_xdist.config.settings import Gate
+from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold
+from potato_xdist.model.results import is_named_like_a_measure, looks_like_a_score
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.summary import Better
-from potato_xdist.settings import Gate
-from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold
+from potato_xdist.util.portable import command_line
 
 
 def with_known_direction(rule: Direction, evidence: Evidence) -> Direction:

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from potato_xdist.results import error_type
+from potato_xdist.model.results import error_type
+from potato_xdist.model.table import RunData
 from potato_xdist.scoring.summary import ErrorGroup
-from potato_xdist.table import RunData
 
 
 def group_errors(run: RunData) -> list[ErrorGroup]:

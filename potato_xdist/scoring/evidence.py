@@ -7,7 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from potato_xdist.classes import MAX_CLASSES
+from potato_xdist.config.settings import Gate
+from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
+from potato_xdist.model.classes import MAX_CLASSES
+from potato_xdist.model.table import RunData
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.accounting import Standard, unaccounted
 from potato_xdist.scoring.comparison import Pairing
@@ -17,10 +20,7 @@ from potato_xdist.scoring.missing import Missing, MissingScores
 from potato_xdist.scoring.pairs import Pairs
 from potato_xdist.scoring.samples import Sample, Scores
 from potato_xdist.scoring.usage_checks import objections_to_a_replay, objections_to_shares
-from potato_xdist.settings import Gate
-from potato_xdist.table import RunData
-from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
+from potato_xdist.util.text import counted, listing
 
 NO_CALL_SEEN = (
     "no model call was seen to get an answer. "

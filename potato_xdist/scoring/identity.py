@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import orjson
 
-from potato_xdist.results import NULL, Result, function_of, short_digest
-from potato_xdist.table import RunData
+from potato_xdist.model.results import NULL, Result, function_of, short_digest
+from potato_xdist.model.table import RunData
 
 
 class Digests(NamedTuple):

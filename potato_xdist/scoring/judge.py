@@ -4,7 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from potato_xdist.results import FAULTY
+from potato_xdist.config.settings import Gate
+from potato_xdist.config.thresholds import Direction, Threshold
+from potato_xdist.model.results import FAULTY
+from potato_xdist.model.table import RunData
+from potato_xdist.model.usage import Tally
 from potato_xdist.scoring import variants, worst_cases
 from potato_xdist.scoring.checks import check_pass_rate, check_threshold
 from potato_xdist.scoring.comparison import Pairing, no_shared_cases
@@ -19,11 +23,7 @@ from potato_xdist.scoring.settling import Standing, settle
 from potato_xdist.scoring.summary import Better, CallTotals, Check, Comparison, ModelCalls, Sampled, Summary
 from potato_xdist.scoring.verdict import decide
 from potato_xdist.scoring.worst_cases import Candidate
-from potato_xdist.settings import Gate
-from potato_xdist.table import RunData
-from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import Direction, Threshold
-from potato_xdist.usage import Tally
+from potato_xdist.util.text import counted, listing
 
 _SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", "not run")
 

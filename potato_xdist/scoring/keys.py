@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
-from potato_xdist import exact
-from potato_xdist.results import looks_like_a_score
+from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.model.results import looks_like_a_score
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.confusion import Metric
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.samples import Sample, Scores
 from potato_xdist.scoring.summary import Better, Estimate, Histogram, KeySummary, TagSummary
-from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import USAGE_KEYS
+from potato_xdist.util import exact
+from potato_xdist.util.text import counted, listing
 
 MAX_TAGS = 100  # summarized for each key; a threshold may name any tag
 _BINS = 10

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
 
-from potato_xdist.results import function_of
+from potato_xdist.model.results import function_of
+from potato_xdist.model.table import Column, Table
 from potato_xdist.scoring.missing import Missing, MissingScores, Trial
-from potato_xdist.table import Column, Table
 
 _Group = tuple[str, str | None]  # a function, in one variant
 

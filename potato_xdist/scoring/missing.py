@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from potato_xdist.results import function_of, owner_of
-from potato_xdist.table import Column, RunData, Slice
-from potato_xdist.thresholds import USAGE_KEYS
+from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.model.results import function_of, owner_of
+from potato_xdist.model.table import Column, RunData, Slice
 
 
 class _Kind(NamedTuple):

@@ -9,13 +9,13 @@ from itertools import compress
 from operator import neg, sub
 from typing import Any
 
-from potato_xdist import exact
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
 from potato_xdist.scoring.samples import Sample
 from potato_xdist.scoring.summary import Change
 from potato_xdist.scoring.swaps import swapped_p_value
-from potato_xdist.text import counted
+from potato_xdist.util import exact
+from potato_xdist.util.text import counted
 
 USEFUL_DROP = 0.05  # of 0/1 scores; of others, that share of the baseline's mean
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
-from potato_xdist import exact
+from potato_xdist.config.thresholds import parse_rate
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.thresholds import parse_rate
+from potato_xdist.util import exact
 
 
 @dataclass

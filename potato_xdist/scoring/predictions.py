@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from potato_xdist.classes import MAX_CLASSES
+from potato_xdist.model.classes import MAX_CLASSES
 from potato_xdist.scoring.confusion import Confusion, Metric
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.subjects import Named

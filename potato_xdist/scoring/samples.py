@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 
-from potato_xdist import exact
-from potato_xdist.classes import Prediction
-from potato_xdist.results import worst
+from potato_xdist.model.classes import Prediction
+from potato_xdist.model.results import worst
+from potato_xdist.model.table import Column, Table
 from potato_xdist.scoring.confusion import Confusion, in_one_spelling
 from potato_xdist.scoring.subjects import Named, resolve
-from potato_xdist.table import Column, Table
+from potato_xdist.util import exact
 
 
 class Sample:

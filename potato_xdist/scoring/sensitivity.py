@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from statistics import fmean, variance
 
-from potato_xdist import exact
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.samples import Sample, Scores
+from potato_xdist.util import exact
 
 
 def smallest_drops(baseline: Scores, keys: Iterable[str]) -> dict[str, float]:

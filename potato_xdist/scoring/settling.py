@@ -10,9 +10,11 @@ from itertools import takewhile
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
-from potato_xdist.ranges import Range
-from potato_xdist.results import function_of
-from potato_xdist.sampling import Sampling
+from potato_xdist.config.thresholds import Direction, Threshold
+from potato_xdist.model.ranges import Range
+from potato_xdist.model.results import function_of
+from potato_xdist.model.sampling import Sampling
+from potato_xdist.model.table import Table
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.betting import Claim
 from potato_xdist.scoring.comparison import Pairing
@@ -20,8 +22,6 @@ from potato_xdist.scoring.directions import question_about
 from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject
 from potato_xdist.scoring.pass_rates import PassRate
 from potato_xdist.scoring.variants import Rules
-from potato_xdist.table import Table
-from potato_xdist.thresholds import Direction, Threshold
 
 RISK = 0.001  # that the verdict differs from the full run's
 

@@ -9,7 +9,7 @@ from itertools import count
 from statistics import NormalDist
 from typing import Any
 
-from potato_xdist.exact import Values, exact, is_binary
+from potato_xdist.util.exact import Values, exact, is_binary
 
 ALPHA = 0.05
 Z = NormalDist().inv_cdf(0.975)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from potato_xdist.config.thresholds import METRICS
 from potato_xdist.scoring.confusion import Metric
-from potato_xdist.thresholds import METRICS
 
 _METRIC = re.compile(rf"(?s)({'|'.join(METRICS)})\s*\((.+)\)(?:\[(.+)\])?")
 _TAG_BEFORE_CLASS = re.compile(r"(?s)(.+?)\[(.+?)\](:.*)")

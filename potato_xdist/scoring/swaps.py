@@ -7,7 +7,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from potato_xdist.classes import Prediction
+from potato_xdist.model.classes import Prediction
 from potato_xdist.scoring.confusion import MIXES
 
 _DRAWS = 1_000

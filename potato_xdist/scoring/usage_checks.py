@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from fractions import Fraction
 
-from potato_xdist import exact
+from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold
+from potato_xdist.model.table import Table
 from potato_xdist.scoring.samples import Sample
-from potato_xdist.table import Table
-from potato_xdist.text import listing
-from potato_xdist.thresholds import USAGE_KEYS, Direction, Threshold
+from potato_xdist.util import exact
+from potato_xdist.util.text import listing
 
 
 def objections_to_a_replay(rule: Threshold | Direction, key: str, table: Table) -> list[str]:

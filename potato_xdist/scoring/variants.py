@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from potato_xdist.classes import MAX_CLASSES
+from potato_xdist.config.settings import Gate
+from potato_xdist.config.thresholds import Direction, Threshold
+from potato_xdist.model.classes import MAX_CLASSES
 from potato_xdist.scoring.confusion import Metric
 from potato_xdist.scoring.directions import with_known_direction
 from potato_xdist.scoring.evidence import Evidence
@@ -12,9 +14,7 @@ from potato_xdist.scoring.pairs import pair
 from potato_xdist.scoring.pass_rates import PassRate, pass_rates
 from potato_xdist.scoring.subjects import Named
 from potato_xdist.scoring.summary import VariantRow, Variants, VariantScore
-from potato_xdist.settings import Gate
-from potato_xdist.text import counted
-from potato_xdist.thresholds import Direction, Threshold
+from potato_xdist.util.text import counted
 
 
 def variants_of(named: Named, evidence: Evidence) -> dict[str, Named]:

@@ -6,17 +6,17 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from potato_xdist import exact
-from potato_xdist.codec import as_text
-from potato_xdist.results import FAULTY, OUTCOMES, Result
+from potato_xdist.config.where import FAILED, UNSCORED
+from potato_xdist.model.codec import as_text
+from potato_xdist.model.results import FAULTY, OUTCOMES, Result
+from potato_xdist.model.table import RunData
 from potato_xdist.scoring.comparison import Pairing
 from potato_xdist.scoring.missing import Missing
 from potato_xdist.scoring.samples import Sample, Scores
 from potato_xdist.scoring.subjects import Named
 from potato_xdist.scoring.summary import WorstCase
-from potato_xdist.table import RunData
-from potato_xdist.text import from_difference, shorten
-from potato_xdist.where import FAILED, UNSCORED
+from potato_xdist.util import exact
+from potato_xdist.util.text import from_difference, shorten
 
 PER_REASON = 5
 _QUOTED = 600  # characters of each logged value

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from potato_xdist import provenance
 from potato_xdist.shards.entries import Build, Head
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.text import escape_surrogates
 
 # Each is the same in every build of one pipeline.
 _PIPELINES = ("GITHUB_WORKFLOW", "CI_PIPELINE_SOURCE", "BUILDKITE_PIPELINE_SLUG", "SYSTEM_DEFINITIONID")

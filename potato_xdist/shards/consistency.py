@@ -7,13 +7,13 @@ from itertools import combinations
 
 from msgspec import to_builtins
 
-from potato_xdist.codec import as_text, digest
 from potato_xdist.errors import InputError
+from potato_xdist.model.codec import as_text, digest
 from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed
 from potato_xdist.shards.entries import CONTROLLER, OtherTests, OwnTests
 from potato_xdist.shards.jobs import StoredJob
 from potato_xdist.shards.partition import add_up
-from potato_xdist.text import counted, listing
+from potato_xdist.util.text import counted, listing
 
 
 def check_parts(jobs: Sequence[StoredJob], all_present: bool) -> list[str]:

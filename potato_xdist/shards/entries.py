@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from msgspec import Struct, field, to_builtins
 
-from potato_xdist.codec import digest
+from potato_xdist.config.settings import Gate
+from potato_xdist.model.codec import digest
+from potato_xdist.model.results import CaseKey
+from potato_xdist.model.sampling import Sampling
+from potato_xdist.model.table import UserSelection
 from potato_xdist.provenance.conditions import Conditions
-from potato_xdist.results import CaseKey
-from potato_xdist.sampling import Sampling
-from potato_xdist.settings import Gate
-from potato_xdist.table import UserSelection
 
 CONTROLLER = "job"  # the role of the file that describes a job; the other roles are its test processes
 START_MARK = "start"  # the role of the only file of a job that died before it could describe itself

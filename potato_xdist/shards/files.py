@@ -15,7 +15,7 @@ import msgspec
 import orjson
 
 from potato_xdist.errors import InputError, WriteError
-from potato_xdist.results import Json
+from potato_xdist.model.results import Json
 from potato_xdist.shards.entries import Entry, Head
 
 FORMAT = 3

@@ -11,7 +11,7 @@ from potato_xdist.errors import InputError
 from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.entries import CONTROLLER, Head, PlanDigests, RunIdentity
 from potato_xdist.shards.files import MAGIC, Shard
-from potato_xdist.text import listing
+from potato_xdist.util.text import listing
 
 _NAME = re.compile(r"potato-(?P<run>[0-9a-f]{8})-\d+of\d+-(?P<job>[0-9a-f]{12})-.+\.jsonl")
 

@@ -6,13 +6,13 @@ from itertools import count
 import msgspec
 from msgspec import Raw, Struct
 
-from potato_xdist.classes import Prediction
 from potato_xdist.errors import WriteError
+from potato_xdist.model.classes import Prediction
+from potato_xdist.model.ranges import Range
+from potato_xdist.model.results import LOGGED, CaseKey, Ending, Feedback, Result
+from potato_xdist.model.usage import Call, Figures, scores_of
 from potato_xdist.provenance.conditions import Conditions
-from potato_xdist.ranges import Range
-from potato_xdist.results import LOGGED, CaseKey, Ending, Feedback, Result
 from potato_xdist.shards.files import ENDING_SIZE, Shard, ShardWriter, Sink
-from potato_xdist.usage import Call, Figures, scores_of
 
 _PASSED = Ending()
 _NO_REASONS: Mapping[str, str] = {}

@@ -10,11 +10,12 @@ from operator import eq
 
 from msgspec import to_builtins
 
-from potato_xdist.codec import digest
+from potato_xdist.config.settings import Gate
 from potato_xdist.errors import InputError
+from potato_xdist.model.codec import digest
+from potato_xdist.model.results import FAULTY, Ending, Result, function_of
+from potato_xdist.model.table import Findings
 from potato_xdist.provenance.conditions import Conditions
-from potato_xdist.results import FAULTY, Ending, Result, function_of
-from potato_xdist.settings import Gate
 from potato_xdist.shards.consistency import check_conditions, check_parts
 from potato_xdist.shards.entries import (
     CONTROLLER,
@@ -31,8 +32,7 @@ from potato_xdist.shards.files import Shard
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob
 from potato_xdist.shards.journal import End, Spans
 from potato_xdist.shards.rows import Rows
-from potato_xdist.table import Findings
-from potato_xdist.text import counted, listing
+from potato_xdist.util.text import counted, listing
 
 _NOT_COLLECTED = "pytest stopped before it had collected the tests. See the job's output for the cause, and rerun it."
 

@@ -12,12 +12,12 @@ from itertools import groupby
 from msgspec import Raw
 
 from potato_xdist.errors import InputError
+from potato_xdist.model.results import LOGGED, Result, combine_trials, worst
+from potato_xdist.model.table import Table
+from potato_xdist.model.usage import Spending
 from potato_xdist.provenance.conditions import Conditions
-from potato_xdist.results import LOGGED, Result, combine_trials, worst
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.journal import Billed, Called, End, PlainTest, Row, Seen, closings, decode_line
-from potato_xdist.table import Table
-from potato_xdist.usage import Spending
 
 _READ_BEHIND = 3_000
 

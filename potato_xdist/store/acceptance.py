@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.errors import InputError, UsageError, WriteError
-from potato_xdist.results import Json, function_of, owner_of
+from potato_xdist.model.results import Json, function_of, owner_of
+from potato_xdist.model.table import RunData
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.losses import Losses
@@ -17,10 +19,8 @@ from potato_xdist.store.backends import Store
 from potato_xdist.store.baseline_file import Line
 from potato_xdist.store.left_out import left_out
 from potato_xdist.store.record import Record, reading
-from potato_xdist.table import RunData
-from potato_xdist.text import counted, listing
-from potato_xdist.thresholds import USAGE_KEYS
-from potato_xdist.whole_files import whole_file
+from potato_xdist.util.text import counted, listing
+from potato_xdist.util.whole_files import whole_file
 
 
 @dataclass

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import IO
 
 from potato_xdist.errors import InputError, WriteError
-from potato_xdist.results import Json
+from potato_xdist.model.results import Json
 from potato_xdist.store.record import OUR_ID, Record, read_head, reading
-from potato_xdist.whole_files import whole_file
+from potato_xdist.util.whole_files import whole_file
 
 _LOCK_SECONDS = 600
 
@@ -37,7 +37,7 @@ class Store(ABC):
 
     def add(self, head: Json, encode: Callable[[Json], Iterable[bytes]]) -> tuple[Record, bool]:
         """Store a run under the next id, unless it is there already. Returns its record, and whether that is new."""
-        from potato_xdist.locks import locked
+        from potato_xdist.util.locks import locked
 
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

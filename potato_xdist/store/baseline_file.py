@@ -9,16 +9,16 @@ from typing import IO
 import msgspec
 from msgspec import Struct
 
-from potato_xdist.classes import Prediction
+from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.errors import InputError
-from potato_xdist.portable import command_line, relative_path
-from potato_xdist.results import CaseKey, Ending, Feedback, Json, Result, combine_trials, without_trial
+from potato_xdist.model.classes import Prediction
+from potato_xdist.model.results import CaseKey, Ending, Feedback, Json, Result, combine_trials, without_trial
+from potato_xdist.model.table import RunData
 from potato_xdist.scoring.confusion import hidden
 from potato_xdist.scoring.identity import digests_of
 from potato_xdist.scoring.missing import MissingScores
-from potato_xdist.table import RunData
-from potato_xdist.text import listing
-from potato_xdist.thresholds import USAGE_KEYS
+from potato_xdist.util.portable import command_line, relative_path
+from potato_xdist.util.text import listing
 
 FORMAT = 2
 MARK = "potato_xdist_baseline"  # the field that holds the format's version

@@ -4,19 +4,19 @@ import os
 import re
 from collections.abc import Collection
 
+from potato_xdist.config.settings import Settings, is_path
 from potato_xdist.errors import UsageError
-from potato_xdist.portable import command_line, relative_path
-from potato_xdist.results import owner_of
+from potato_xdist.model.results import owner_of
+from potato_xdist.model.table import RunData
 from potato_xdist.scoring.accounting import Standard
 from potato_xdist.scoring.comparison import Baseline, Pairing, Remedy, no_shared_cases
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.settings import Settings, is_path
 from potato_xdist.store import latest
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.left_out import find_root, left_out
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
-from potato_xdist.table import RunData
+from potato_xdist.util.portable import command_line, relative_path
 
 _ACCEPT = re.compile(r"(?<=accept this run: )potato-xdist accept (latest|ci-\d+)")
 

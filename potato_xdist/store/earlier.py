@@ -4,22 +4,22 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from potato_xdist.config.settings import Gate, Settings
+from potato_xdist.config.where import Condition, parse_where
 from potato_xdist.errors import UsageError
-from potato_xdist.portable import command_line, relative_path
-from potato_xdist.results import without_trial
+from potato_xdist.model.results import without_trial
+from potato_xdist.model.table import RunData
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence, NoValueError
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.settings import Gate, Settings
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.baselines import store_options
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
-from potato_xdist.table import RunData
-from potato_xdist.text import escape_surrogates
-from potato_xdist.where import Condition, parse_where
+from potato_xdist.util.portable import command_line, relative_path
+from potato_xdist.util.text import escape_surrogates
 
 
 class EarlierRun:

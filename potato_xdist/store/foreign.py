@@ -5,8 +5,8 @@ from typing import Any
 import orjson
 from msgspec import Raw
 
-from potato_xdist.codec import as_score, plain
-from potato_xdist.results import LOGGED, CaseKey, Ending, Feedback, Json, Result, without_trial
+from potato_xdist.model.codec import as_score, plain
+from potato_xdist.model.results import LOGGED, CaseKey, Ending, Feedback, Json, Result, without_trial
 
 
 def numbers(scores: Json) -> dict[str, float]:

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from potato_xdist.codec import digest
-from potato_xdist.results import Result
+from potato_xdist.model.codec import digest
+from potato_xdist.model.results import Result
+from potato_xdist.model.table import Findings, RunData, Table
 from potato_xdist.scoring.samples import Scores
 from potato_xdist.store.backends import Store
 from potato_xdist.store.record import Record, reading
-from potato_xdist.table import Findings, RunData, Table
 
 
 def eligible(records: Sequence[Record], checks: Collection[str]) -> Iterator[Record]:

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from potato_xdist.results import owner_of, without_trial
-from potato_xdist.table import RunData, Table, UserSelection
+from potato_xdist.model.results import owner_of, without_trial
+from potato_xdist.model.table import RunData, Table, UserSelection
 
 
 def left_out(run: RunData, baseline: Table, if_unseen: bool) -> set[str]:

@@ -14,13 +14,13 @@ from typing import IO, Protocol
 import msgspec
 import orjson
 
-from potato_xdist.codec import plain
+from potato_xdist.config.settings import Gate, Settings
 from potato_xdist.errors import InputError
-from potato_xdist.results import Json, Result
+from potato_xdist.model.codec import plain
+from potato_xdist.model.results import Json, Result
+from potato_xdist.model.table import Findings, Table
 from potato_xdist.scoring.summary import Summary
-from potato_xdist.settings import Gate, Settings
 from potato_xdist.store import baseline_file, foreign
-from potato_xdist.table import Findings, Table
 
 FORMAT = 3
 OUR_ID = re.compile(r"ci-(\d{1,18})")

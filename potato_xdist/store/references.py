@@ -6,7 +6,7 @@ from pathlib import Path
 from potato_xdist.errors import UsageError
 from potato_xdist.store.backends import Store
 from potato_xdist.store.record import Record
-from potato_xdist.text import listing
+from potato_xdist.util.text import listing
 
 
 def find(store: Store, reference: str) -> Record:

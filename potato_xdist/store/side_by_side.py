@@ -4,9 +4,9 @@ import heapq
 from collections.abc import Collection, Iterator, Sequence
 
 from potato_xdist.errors import UsageError
-from potato_xdist.results import Result
+from potato_xdist.model.results import Result
+from potato_xdist.model.table import Findings, Table
 from potato_xdist.store.record import Record
-from potato_xdist.table import Findings, Table
 
 
 class SideBySide:

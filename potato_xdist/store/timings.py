@@ -6,7 +6,7 @@ from pathlib import Path
 
 from potato_xdist.errors import InputError, UsageError
 from potato_xdist.store.record import Record
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.text import escape_surrogates
 
 _LONGEST = 1e9  # seconds
 

@@ -3,8 +3,8 @@
 import pytest
 from suites import ASK, COST, usage
 
+from potato_xdist.config.hosts import Host, parse_host
 from potato_xdist.errors import UsageError
-from potato_xdist.hosts import Host, parse_host
 
 NEXT_MONTH = "post('hi', path='/other/v7/musings')"
 # One connection serves every case, as a client's pool does.

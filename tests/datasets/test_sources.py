@@ -9,10 +9,10 @@ import pytest
 import xlsxwriter
 import yaml
 
-from potato_xdist.codec import plain
 from potato_xdist.datasets import limits, load
 from potato_xdist.datasets.rows import unshared
 from potato_xdist.errors import UsageError
+from potato_xdist.model.codec import plain
 
 ROWS = [
     {"id": "007", "userQuery": 'Größe, "groß"; oder\tklein?', "answer": "no"},

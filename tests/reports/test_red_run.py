@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 import pytest
 from runs import Cases, case
 
+from potato_xdist.config.settings import Gate
+from potato_xdist.model.results import combine_trials
 from potato_xdist.reports import view
-from potato_xdist.results import combine_trials
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.judge import judge
-from potato_xdist.settings import Gate
 
 AGENT = """
 def answer(n, token):

@@ -3,13 +3,13 @@ import random
 import pytest
 from runs import Cases, case
 
-from potato_xdist.sampling import Sampling
+from potato_xdist.config.settings import Gate
+from potato_xdist.model.sampling import Sampling
 from potato_xdist.scoring import statistics
 from potato_xdist.scoring.betting import Claim
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.settling import always_significant, settle
 from potato_xdist.scoring.variants import Rules
-from potato_xdist.settings import Gate
 
 
 def test_a_true_claim_is_refuted_no_more_often_than_its_risk():

@@ -1,12 +1,12 @@
 import pytest
 from runs import Cases, case
 
+from potato_xdist.config.settings import Gate
+from potato_xdist.config.thresholds import parse_threshold
 from potato_xdist.errors import UsageError
+from potato_xdist.model.table import Findings
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.judge import judge
-from potato_xdist.settings import Gate
-from potato_xdist.table import Findings
-from potato_xdist.thresholds import parse_threshold
 
 
 def check(cases, threshold, **gate):

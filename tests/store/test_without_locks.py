@@ -34,7 +34,7 @@ def test_a_lock_that_a_killed_run_left_is_named_or_broken(project):
 def test_writers_still_take_turns(project):
     code = f"""{REFUSE.format("ENOLCK")}
 import pathlib, time
-from potato_xdist.locks import locked
+from potato_xdist.util.locks import locked
 for _ in range(10):
     with locked(pathlib.Path("a.lock"), 60):
         os.mkdir("inside"); time.sleep(0.01); os.rmdir("inside")

@@ -4,11 +4,11 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from potato_xdist.allowances import parse_budget, parse_request_rate
 from potato_xdist.calls.budget import Purse
 from potato_xdist.calls.limits import Limits
-from potato_xdist.settings import Settings
-from potato_xdist.usage import Spending
+from potato_xdist.config.allowances import parse_budget, parse_request_rate
+from potato_xdist.config.settings import Settings
+from potato_xdist.model.usage import Spending
 
 
 def limits_of(settings: Settings, on_stop: Callable[[str], None]) -> Limits:

@@ -7,7 +7,8 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.codec import digest
+from potato_xdist.config.settings import Settings
+from potato_xdist.model.codec import digest
 from potato_xdist.plugin import pytest_compat, startup
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.plugin.secrets import ini_values, note_secrets_of
@@ -16,8 +17,7 @@ from potato_xdist.provenance.conditions import Conditions, configures_a_model
 from potato_xdist.provenance.digests import setting_digests, variable_digest
 from potato_xdist.provenance.imports import is_own
 from potato_xdist.provenance.watcher import Watcher
-from potato_xdist.secret_settings import env_files
-from potato_xdist.settings import Settings
+from potato_xdist.secrets.in_settings import env_files
 
 
 def starting_variables(config: pytest.Config, watcher: Watcher) -> dict[str, str]:

@@ -6,17 +6,17 @@ from itertools import chain
 
 import pytest
 
+from potato_xdist.config.settings import Gate
+from potato_xdist.model.results import Ending, Result
+from potato_xdist.model.sampling import Sampling
+from potato_xdist.model.table import Findings, Table
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.results import Ending, Result
-from potato_xdist.sampling import Sampling
 from potato_xdist.scoring.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.settling import settle
 from potato_xdist.scoring.variants import Rules
-from potato_xdist.settings import Gate
 from potato_xdist.store.baselines import Baselines
-from potato_xdist.table import Findings, Table
-from potato_xdist.text import listing
+from potato_xdist.util.text import listing
 
 _WHAT_SETTLES = "it takes a mean of one score a test, which is a bool or is logged with a range, as in range=(0, 1)"
 

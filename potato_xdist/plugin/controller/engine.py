@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from potato_xdist.settings import Settings
+from potato_xdist.config.settings import Settings
 
 if TYPE_CHECKING:
     from potato_xdist.plugin.forking.handle import Forks

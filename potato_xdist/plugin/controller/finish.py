@@ -6,21 +6,21 @@ from typing import Any
 import pytest
 
 from potato_xdist import finalize
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError, PotatoError
-from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.plugin.controller import calls, timings
 from potato_xdist.plugin.controller.job import Job
 from potato_xdist.plugin.controller.monitor import Monitor
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.redaction import redact
 from potato_xdist.reports import terminal
 from potato_xdist.reports.view import Experiment
 from potato_xdist.scoring.verdict import is_red
-from potato_xdist.settings import Settings
+from potato_xdist.secrets.in_errors import redact
 from potato_xdist.shards.entries import Seal
 from potato_xdist.shards.jobs import SelectedJobs, ShardScan, resumed_chain
 from potato_xdist.shards.merge import Run
-from potato_xdist.text import counted, escape_lines_for_terminal, listing
+from potato_xdist.util.gc_pause import without_cycle_collection
+from potato_xdist.util.text import counted, escape_lines_for_terminal, listing
 
 _OK, _FAILED, _NO_TESTS = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from potato_xdist import provenance
-from potato_xdist.allowances import parse_budget
+from potato_xdist.config.allowances import parse_budget
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines
 from potato_xdist.plugin import startup
@@ -23,7 +24,6 @@ from potato_xdist.plugin.controller.workspace import Workspace
 from potato_xdist.plugin.messages import Plan, Ticket
 from potato_xdist.plugin.options import collecting_arguments
 from potato_xdist.provenance import git
-from potato_xdist.settings import Settings
 from potato_xdist.shards.builds import current_build
 from potato_xdist.shards.entries import (
     CONTROLLER,
@@ -42,7 +42,7 @@ from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs
 from potato_xdist.shards.rows import Rows
 from potato_xdist.store.baselines import Baselines
 from potato_xdist.store.earlier import EarlierRun
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.text import escape_surrogates
 
 
 class Job:

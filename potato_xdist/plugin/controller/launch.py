@@ -10,8 +10,8 @@ from typing import NoReturn
 
 import pytest
 
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import FAILED
-from potato_xdist.settings import Settings
 
 _KEY: "pytest.StashKey[Launch]" = pytest.StashKey()
 _NO_VERDICT = (

@@ -12,7 +12,7 @@ import pytest
 
 from potato_xdist.plugin.controller.job import Job
 from potato_xdist.plugin.controller.standing import Standing
-from potato_xdist.text import escape_for_terminal
+from potato_xdist.util.text import escape_for_terminal
 
 SECONDS_ON_A_TERMINAL = 1.0
 SECONDS_IN_A_LOG = 30.0

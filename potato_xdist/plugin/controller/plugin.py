@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, UsageError
 from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import ControllerChannel, LocalChannel, Peer
@@ -15,8 +16,7 @@ from potato_xdist.plugin.controller import engine, timings
 from potato_xdist.plugin.controller.launch import Launch
 from potato_xdist.plugin.once import once
 from potato_xdist.plugin.options import is_dry
-from potato_xdist.settings import Settings
-from potato_xdist.text import escape_lines_for_terminal
+from potato_xdist.util.text import escape_lines_for_terminal
 
 if TYPE_CHECKING:
     from potato_xdist.calls.limits import Limits

@@ -11,7 +11,7 @@ from potato_xdist.plugin.controller import memory
 from potato_xdist.plugin.controller.processes import WorkerProcess, status_of
 from potato_xdist.plugin.forking.handle import Forks
 from potato_xdist.plugin.xdist_compat import XdistSession, start_workers_with
-from potato_xdist.text import counted
+from potato_xdist.util.text import counted
 
 if TYPE_CHECKING:  # it brings in much else, which can load while the first worker starts
     from potato_xdist.plugin.controller.scheduler import Scheduler

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from potato_xdist.config.settings import NO_BASELINE, Gate
 from potato_xdist.errors import UsageError
 from potato_xdist.provenance import packages
 from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed
@@ -11,12 +12,11 @@ from potato_xdist.provenance.watcher import Watcher
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.judge import judge, tests_lacking_scores
 from potato_xdist.scoring.verdict import is_red
-from potato_xdist.settings import NO_BASELINE, Gate
 from potato_xdist.shards import files
 from potato_xdist.shards.entries import CONTROLLER, Head
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob, find_jobs, job_in_name, resumed_chain
 from potato_xdist.shards.merge import Run
-from potato_xdist.text import counted
+from potato_xdist.util.text import counted
 
 _START_OVER = "Run without --potato-resume to start over."
 

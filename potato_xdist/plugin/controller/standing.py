@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from io import BufferedReader, FileIO
 from pathlib import Path
 
+from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.model.results import FAULTY, Result
+from potato_xdist.model.usage import Spending
 from potato_xdist.plugin.controller.job import Job
 from potato_xdist.reports.view import dollars
-from potato_xdist.results import FAULTY, Result
 from potato_xdist.scoring.judge import totals
 from potato_xdist.shards.entries import CONTROLLER
 from potato_xdist.shards.journal import Begin, Called, End, Row, decode_line, start_of
-from potato_xdist.text import counted, number
-from potato_xdist.thresholds import USAGE_KEYS
-from potato_xdist.usage import Spending
+from potato_xdist.util.text import counted, number
 
 _KINDS = (start_of(Begin), start_of(End), start_of(Row), start_of(Called))
 _KEYS = 3

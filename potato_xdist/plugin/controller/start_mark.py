@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from potato_xdist import provenance
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import WriteError
-from potato_xdist.settings import Settings
 from potato_xdist.shards.builds import current_build
 from potato_xdist.shards.entries import START_MARK, Head, RunIdentity
 from potato_xdist.shards.files import ShardWriter

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.settings import Settings
+from potato_xdist.config.settings import Settings
 
 _CACHE_KEY = "potato-xdist/timings"
 _SLOW = 0.05  # seconds

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from potato_xdist.model.results import function_of
 from potato_xdist.plugin.messages import SchedulingHint
-from potato_xdist.results import function_of
 from potato_xdist.shards.partition import assign
 
 _QUICK_SECONDS = 0.05  # tests that together take less go in one unit, so that they don't wait for the controller

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from filelock import FileLock, Timeout
 
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import UsageError
-from potato_xdist.locks import has_locks
-from potato_xdist.settings import Settings
+from potato_xdist.util.locks import has_locks
 
 KEPT_RUNS = 10
 _IDLE_SECONDS = 24 * 3600  # without locks, a run that has written nothing for this long counts as over

@@ -22,7 +22,7 @@ from potato_xdist.plugin.channel import Channel
 from potato_xdist.plugin.messages import Gap
 from potato_xdist.plugin.threads import frames
 from potato_xdist.plugin.threads.pool import CURRENT, Body
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.text import escape_surrogates
 
 _REMEDY = "Drop --potato-threads, so that each case in flight has a process of its own."
 _AUDITED = frozenset({"os.putenv", "os.unsetenv", "os.chdir"})

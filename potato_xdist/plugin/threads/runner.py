@@ -15,6 +15,7 @@ import pytest
 
 from potato_xdist.calls.callers import CALLER, BudgetSpent
 from potato_xdist.errors import WriteError
+from potato_xdist.model.results import FAULTY
 from potato_xdist.plugin import markers, pytest_compat
 from potato_xdist.plugin.channel import Channel, LocalChannel
 from potato_xdist.plugin.messages import Work
@@ -30,8 +31,7 @@ from potato_xdist.plugin.threads.progress import Progress
 from potato_xdist.plugin.worker import outcomes
 from potato_xdist.plugin.worker.loop import WorkLoop
 from potato_xdist.plugin.worker.recorder import Recorder
-from potato_xdist.results import FAULTY
-from potato_xdist.text import counted
+from potato_xdist.util.text import counted
 
 
 class Runner:

@@ -8,21 +8,21 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
+from potato_xdist.api.case import Attempt
 from potato_xdist.calls import clients
 from potato_xdist.calls.cache import Cache
 from potato_xdist.calls.callers import BudgetSpent, Caller, CallRefused
 from potato_xdist.calls.prices import Prices
 from potato_xdist.calls.watcher import Caches, Watcher
-from potato_xdist.case import Attempt
-from potato_xdist.codec import digest, plain
-from potato_xdist.hosts import parse_host
+from potato_xdist.config.hosts import parse_host
+from potato_xdist.model.codec import digest, plain
+from potato_xdist.model.usage import Call
 from potato_xdist.plugin import markers, pytest_compat
 from potato_xdist.plugin.channel import Channel
 from potato_xdist.plugin.messages import Gap, Ticket
 from potato_xdist.plugin.worker.controller_link import ControllerLink
 from potato_xdist.shards.journal import Journal
-from potato_xdist.text import escape_surrogates
-from potato_xdist.usage import Call
+from potato_xdist.util.text import escape_surrogates
 
 Note = Callable[[Journal], None]
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from potato_xdist.calls.limits import Permit
 from potato_xdist.calls.pace import Cause, Promise
 from potato_xdist.errors import WriteError
+from potato_xdist.model.usage import Call
 from potato_xdist.plugin import messages
 from potato_xdist.plugin.channel import Channel
-from potato_xdist.usage import Call
 
 
 class ControllerLink:

@@ -10,7 +10,7 @@ from potato_xdist.plugin.messages import Plan, SchedulingHint
 from potato_xdist.plugin.threads.batches import BatchKey, batch_key, wide_fixtures
 from potato_xdist.plugin.threads.obstacles import Obstacles
 from potato_xdist.plugin.worker.selection import Selection, has_a_fixed_place, xdist_group
-from potato_xdist.text import counted
+from potato_xdist.util.text import counted
 
 
 class SchedulingHints:

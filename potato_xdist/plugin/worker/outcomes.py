@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
+from potato_xdist.model.results import FAULTY, Ending
 from potato_xdist.plugin import markers, pytest_compat
 from potato_xdist.plugin.worker import source, tracebacks
-from potato_xdist.redaction import redact
-from potato_xdist.results import FAULTY, Ending
+from potato_xdist.secrets.in_errors import redact
 
 _EXPLANATION = re.compile(r"(^|\n)assert .*", re.DOTALL)
 _EXCUSING_MARKS = frozenset({"skip", "skipif", "xfail"})

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from potato_xdist.errors import PotatoError
-from potato_xdist.gc_pause import without_cycle_collection
 from potato_xdist.plugin import markers, startup
 from potato_xdist.plugin.channel import Channel, LocalChannel, WorkerChannel
-from potato_xdist.text import escape_lines_for_terminal, escape_surrogates
+from potato_xdist.util.gc_pause import without_cycle_collection
+from potato_xdist.util.text import escape_lines_for_terminal, escape_surrogates
 
 if TYPE_CHECKING:
-    from potato_xdist.case import EvalCase
+    from potato_xdist.api.case import EvalCase
     from potato_xdist.plugin.forking.child import Fork
     from potato_xdist.plugin.messages import Ticket
     from potato_xdist.plugin.worker.calls import CallsPlugin

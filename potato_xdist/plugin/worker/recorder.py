@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from potato_xdist.case import Attempt, EvalCase
+from potato_xdist.api.case import Attempt, EvalCase
+from potato_xdist.api.evaluators import GivenRow
 from potato_xdist.datasets import Dataset
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
-from potato_xdist.evaluators import GivenRow
+from potato_xdist.model.results import FAULTY, Ending, worst
 from potato_xdist.plugin import markers, startup
 from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.messages import Append, Appended, Gap, Ticket
@@ -22,10 +23,9 @@ from potato_xdist.plugin.secrets import note_secrets_of
 from potato_xdist.plugin.worker import outcomes, surrogates
 from potato_xdist.plugin.worker.parameters import ParameterDigests
 from potato_xdist.plugin.worker.selection import Selection
-from potato_xdist.results import FAULTY, Ending, worst
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import CaseLog, Journal
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.text import escape_surrogates
 
 if TYPE_CHECKING:
     from potato_xdist.plugin.worker.calls import CallsPlugin

@@ -6,12 +6,12 @@ from typing import Any
 
 import pytest
 
+from potato_xdist.model.results import CaseKey, Result, function_of
+from potato_xdist.model.sampling import Sampling
 from potato_xdist.plugin.channel import Channel, LocalChannel
 from potato_xdist.plugin.messages import Ended, Progress
 from potato_xdist.plugin.threads.batches import wide_fixtures
 from potato_xdist.plugin.worker.selection import Selection, has_a_fixed_place, xdist_group
-from potato_xdist.results import CaseKey, Result, function_of
-from potato_xdist.sampling import Sampling
 from potato_xdist.shards.journal import CaseLog
 
 _FIRST_ROUND = 64  # tests

@@ -10,19 +10,19 @@ from functools import cache, cached_property
 
 import pytest
 
-from potato_xdist.codec import digest, plain
+from potato_xdist.config.settings import Settings
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
+from potato_xdist.model.codec import digest, plain
+from potato_xdist.model.results import CaseKey, Json, function_of, without_trial
+from potato_xdist.model.sampling import Sampling
 from potato_xdist.plugin import markers
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.plugin.worker import source, user_selection, variants
-from potato_xdist.portable import FolderInIds
-from potato_xdist.results import CaseKey, Json, function_of, without_trial
-from potato_xdist.sampling import Sampling
-from potato_xdist.settings import Settings
 from potato_xdist.shards.entries import Chosen, Functions, PlanDigests
 from potato_xdist.shards.partition import assign, fingerprint
-from potato_xdist.text import escape_surrogates, listing
+from potato_xdist.util.portable import FolderInIds
+from potato_xdist.util.text import escape_surrogates, listing
 
 _PYTEST_OVERHEAD = 0.001  # seconds, the least that any test takes
 _ORDERING_MARKS = frozenset({"order", "run", "dependency", "incremental"})

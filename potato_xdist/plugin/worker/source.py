@@ -9,8 +9,8 @@ from types import CodeType
 
 import pytest
 
+from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.plugin import markers, pytest_compat
-from potato_xdist.thresholds import USAGE_KEYS
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 # The methods that log a score, and the position of their `key`.

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.text import escape_surrogates
+from potato_xdist.util.text import escape_surrogates
 
 
 def guard(config: pytest.Config) -> None:

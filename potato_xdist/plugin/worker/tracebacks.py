@@ -8,8 +8,8 @@ from traceback import walk_tb
 from typing import NamedTuple
 
 from potato_xdist.plugin.threads.frames import is_project_file
-from potato_xdist.portable import relative_path
-from potato_xdist.text import escape_surrogates, shorten
+from potato_xdist.util.portable import relative_path
+from potato_xdist.util.text import escape_surrogates, shorten
 
 _FRAMES = 8
 _RUNNERS = frozenset({"potato_xdist", "_pytest", "pluggy", "unittest"})

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from potato_xdist.portable import relative_path
-from potato_xdist.table import UserSelection
-from potato_xdist.text import escape_surrogates
+from potato_xdist.model.table import UserSelection
+from potato_xdist.util.portable import relative_path
+from potato_xdist.util.text import escape_surrogates
 
 
 def describe(config: pytest.Config, deselected: list[str], is_presplit: bool) -> UserSelection:

@@ -8,12 +8,12 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.codec import digest
 from potato_xdist.errors import UsageError
+from potato_xdist.model.codec import digest
+from potato_xdist.model.results import Variant, function_of, without_trial
 from potato_xdist.plugin import markers, pytest_compat
-from potato_xdist.portable import escape_as_in_ids
-from potato_xdist.results import Variant, function_of, without_trial
-from potato_xdist.text import escape_surrogates, listing
+from potato_xdist.util.portable import escape_as_in_ids
+from potato_xdist.util.text import escape_surrogates, listing
 
 MAX_VARIANTS = 100
 _LONGEST_NAME = 80

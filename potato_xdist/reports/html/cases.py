@@ -8,13 +8,13 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from potato_xdist.classes import Prediction
+from potato_xdist.model.classes import Prediction
+from potato_xdist.model.results import NULL, BaselineResult, Result, function_of, parsed
+from potato_xdist.model.usage import Call
 from potato_xdist.reports.html import cutting
 from potato_xdist.reports.html.selection import WORST, Selection, is_listable, row_of
 from potato_xdist.reports.view import Experiment
-from potato_xdist.results import NULL, BaselineResult, Result, function_of, parsed
-from potato_xdist.text import counted, shorten
-from potato_xdist.usage import Call
+from potato_xdist.util.text import counted, shorten
 
 _TEXT_BUDGET = 20_000_000  # characters, for the cases that need attention and again for the others
 _MAX_CASE_TEXT = 200_000

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.json import encode
 
-from potato_xdist.text import shorten
+from potato_xdist.util.text import shorten
 
 _SHORTEST_TEXT = 80
 _ROOM_FOR_AN_ITEM = 60

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.model.results import FAULTY, Result, function_of
 from potato_xdist.reports.view import Experiment
-from potato_xdist.results import FAULTY, Result, function_of
-from potato_xdist.thresholds import USAGE_KEYS
 
 MAX_CASES = 20_000
 WORST, URGENT, OTHER = range(3)  # what explains the verdict; what else needs attention; the rest

@@ -1,0 +1,310 @@
+"""The handle behind the `potato_eval` fixture."""
+
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from potato_xdist.api import evaluators
+from potato_xdist.calls.callers import BudgetSpent, Caller
+from potato_xdist.datasets.rows import unshared
+from potato_xdist.model.classes import Prediction, as_written, is_right, prediction
+from potato_xdist.model.codec import as_score, as_text, plain, snapshot
+from potato_xdist.model.ranges import OF_A_BOOL, Range, as_range, score_and_range
+from potato_xdist.model.results import FAULTY, LOGGED, CaseKey, Ending, Variant
+from potato_xdist.model.usage import Call
+from potato_xdist.secrets.in_errors import redact, without_secrets
+from potato_xdist.shards.journal import Called, CaseLog, Journal, NotApplicable, Score
+from potato_xdist.util.text import escape_surrogates, shorten
+
+if TYPE_CHECKING:
+    from potato_xdist.calls.watcher import Watcher
+
+__tracebackhide__ = True
+
+MAX_NAME = 1_000  # characters in a key or a subcase id
+
+_ON_DISK = object()  # in place of a text that the shard holds unchanged
+
+
+class _Values:
+    """The objects that a case has logged. A quarter of a dict's size, as a test may have a great many subcases."""
+
+    __slots__ = LOGGED
+
+
+class Attempt:
+    """One execution of one eval test, with all of its subcases. Any thread may log to it."""
+
+    def __init__(self, journal: Journal, case: CaseKey, overlaps: bool = False, is_watched: bool = False) -> None:
+        self.journal = journal
+        self.log = journal.begin(case, overlaps, is_watched)
+        self.handle = EvalCase(self, self.log)
+        self.subcases: dict[str, EvalCase] = {}  # at any depth, by id
+        self.lock = threading.RLock()
+        self.is_open = True
+        self.process = os.getpid()
+        self.last_used = self.log  # takes the verdict of the subtest or the exception that comes next
+        self.watcher: Watcher | None = None
+        self.caller: Caller | None = None
+        self.prices: Sequence[str] = ()  # of --potato-price
+        self.row: evaluators.GivenRow | None = None  # of @cases
+        self._is_written = False
+
+    def use(self, log: CaseLog) -> None:
+        if not self.is_open:
+            raise RuntimeError(f"{log.case.id} has ended: wait for its threads and tasks before the test returns")
+        self.last_used = log
+        self._is_written = False
+
+    def blame_subcase(self, ending: Ending) -> bool:
+        """Give an ending to the subcase that was used last, if one was used since the last call."""
+        log, self.last_used = self.last_used, self.log
+        if self.caller and log is not self.log and not self.caller.refusal:
+            self.caller.judge_answers(has_errored=ending.outcome == "errored")
+        if log is self.log or ending.is_after_loop:
+            return False
+        if log.ending.outcome not in FAULTY and ending.outcome != log.ending.outcome:
+            log.ending = ending
+            self._is_written = False
+        return True
+
+    def add_call(self, call: Call, log: CaseLog | None = None) -> None:
+        """To the attempt, or to the subcase whose `log` is given."""
+        log = log or self.log
+        with self.lock:
+            if self._is_written:  # by a thread that outlived the test
+                self.journal.shared_call(call)
+                self.journal.bill(os.urandom(8).hex(), "late", call.figures)
+            else:
+                self.journal.add(log, Called(log.number, call))
+
+    def write_ending(self, ending: Ending, duration: float) -> None:
+        """It may be written again, if pytest's verdict adds to that of the test's body."""
+        if self.caller and self.watcher:
+            self.watcher.overlapping.discard(self.caller)
+            self.watcher.finish(self.caller)
+            if refusal := self.caller.refusal:  # whatever the test made of it
+                ending = Ending("not run" if isinstance(refusal, BudgetSpent) else "errored", redact(str(refusal)))
+            elif ending.outcome != "not run":
+                self.caller.judge_answers(has_errored=ending.outcome == "errored")
+        with self.lock:
+            self.is_open = False
+            if not self._is_written or ending != self.log.ending:
+                self.log.ending = ending
+                self.journal.end(self.log, duration)
+                self._is_written = True
+
+    def release(self) -> None:
+        """After the last ending. Subcases form cycles, which would hold their memory while the run is judged."""
+        self.subcases.clear()
+        self.log.subcases.clear()
+
+
+class EvalCase:
+    """Logs one eval case. Whatever a method accepts is on disk when it returns."""
+
+    def __init__(self, attempt: Attempt, log: CaseLog, parent: "EvalCase | None" = None) -> None:
+        self._attempt = attempt
+        self._log = log
+        self._parent = parent
+        self._values = _Values()
+
+    @property
+    def test_id(self) -> str:
+        """The case's id in the record."""
+        return self._log.case.id
+
+    @property
+    def trial(self) -> int:
+        """Which trial of a repeated case this is, from 0."""
+        return self._log.case.trial
+
+    def log_inputs(self, inputs: object) -> None:
+        self._log_value("inputs", inputs)
+
+    def log_outputs(self, outputs: object) -> None:
+        self._log_value("outputs", outputs)
+
+    def log_reference_outputs(self, reference_outputs: object) -> None:
+        self._log_value("reference_outputs", reference_outputs)
+
+    def log_feedback(
+        self,
+        key: str,
+        score: Any,
+        *,
+        comment: object = None,
+        replace: bool = False,
+        lower_is_better: bool | None = None,
+        range: tuple[float, float] | None = None,
+    ) -> None:
+        """Score this case under `key`, with a bool or a finite number.
+
+        `lower_is_better` gives the key's direction. `range` gives its lowest and highest possible score, such as
+        (1, 5), and a score outside it raises. A bool has the range (0, 1) by itself.
+        """
+        key = _name(key, "key")
+        number, bounds = score_and_range(key, score, as_range(range))
+        self._log_score(key, number, bounds, comment, replace, lower_is_better=_direction(lower_is_better))
+
+    def log_prediction(
+        self, key: str, predicted: object, expected: object, *, comment: object = None, replace: bool = False
+    ) -> None:
+        """Score 1 if the classes are equal, and keep both for precision, recall and F1. None predicts nothing."""
+        key = _name(key, "key")
+        if predicted is not None:
+            classes = prediction(predicted, expected)
+            self._log_score(key, float(is_right(classes)), OF_A_BOOL, comment, replace, as_written(classes))
+
+    def _log_score(
+        self,
+        key: str,
+        number: float,
+        bounds: Range | None,
+        comment: object,
+        replace: bool,
+        classes: Prediction | None = None,
+        lower_is_better: bool | None = None,
+    ) -> None:
+        note = None if comment is None else without_secrets(as_text(plain(comment)))
+        with self._lock():
+            if (key in self._log.feedback or key in self._log.not_applicable) and not replace:
+                raise ValueError(
+                    f"{key!r} was already logged for {self.test_id}. Pass replace=True to keep the later score, "
+                    "or log each row of a loop on potato_eval.subcase(id)."
+                )
+            self._attempt.use(self._log)
+            line = Score(self._log.number, key, number, note, classes, lower_is_better, bounds)
+            self._attempt.journal.add(self._log, line)
+
+    def not_applicable(self, key: str, reason: object = None) -> None:
+        """Say that `key` doesn't apply to this case or its subcases, so that a gate misses no score here."""
+        key = _name(key, "key")
+        why = "" if reason is None else redact(str(reason))
+        with self._lock():
+            if key in self._log.feedback:
+                raise ValueError(f"{self.test_id} already has a score for {key!r}: call not_applicable in its place")
+            self._attempt.use(self._log)
+            self._attempt.journal.add(self._log, NotApplicable(self._log.number, key, why))
+
+    def log_usage(self, model: str, input_tokens: int, output_tokens: int, cost: float | None = None) -> None:
+        """Count a model call that --potato-calls can't see. Without a `cost` in US dollars, it is priced by `model`."""
+        from potato_xdist.calls.prices import Prices
+
+        attempt, dollars = self._attempt, None if cost is None else as_score("cost", cost)
+        tokens = [int(as_score("tokens", each)) for each in (input_tokens, output_tokens)]
+        if min(*tokens, dollars or 0) < 0:
+            raise ValueError("tokens and cost can't be negative")
+        call = Prices(attempt.prices).of_usage(_name(model, "model"), tokens[0], tokens[1], dollars)
+        with self._lock():
+            attempt.use(attempt.last_used)
+            attempt.add_call(call, self._log)
+        if attempt.watcher and attempt.caller:
+            attempt.watcher.count_logged_usage(attempt.caller, call)
+
+    def evaluate(
+        self,
+        evaluator: Any,
+        key: str | None = None,
+        *,
+        optional: bool = False,
+        lower_is_better: bool | None = None,
+        range: tuple[float, float] | None = None,
+    ) -> Any:
+        """Call an evaluator on what was logged, and log and return its score (a dict, if it gives a list).
+
+        With `optional`, a score of None means that its key is not applicable to this case.
+        `lower_is_better` and `range` are as in `log_feedback`, and hold for each score of a list.
+        """
+        options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
+        logged = evaluators.for_judges(self._logged, self._attempt.row)
+        return self._log_judgements(evaluators.call(evaluator, logged, options), options)
+
+    async def aevaluate(
+        self,
+        evaluator: Any,
+        key: str | None = None,
+        *,
+        optional: bool = False,
+        lower_is_better: bool | None = None,
+        range: tuple[float, float] | None = None,
+    ) -> Any:
+        """Like `evaluate`. An evaluator that isn't async runs in a thread."""
+        options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
+        logged = evaluators.for_judges(self._logged, self._attempt.row)
+        return self._log_judgements(await evaluators.call_async(evaluator, logged, options), options)
+
+    def subcase(self, id: object, *, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
+        """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
+        name = _name(str(id), "subcase id")
+        attempt, own = self._attempt, self._log.case
+        with self._lock():
+            attempt.use(self._log)
+            case_id = f"{own.id}::{name}"
+            if not (handle := attempt.subcases.get(case_id)):
+                added = [escape_surrogates(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
+                case = own._replace(
+                    id=case_id,
+                    tags=tuple(sorted({*own.tags, *added})),
+                    group=own.group if group is None else _name(str(group), "group"),
+                    variant=own.variant and Variant(own.variant.name, f"{own.variant.input_id}::{name}"),
+                )
+                log = attempt.journal.open_subcase(self._log, case)
+                handle = attempt.subcases[case_id] = EvalCase(attempt, log, self)
+            elif handle._parent is not self:
+                raise ValueError(f"two subcases have the id {case_id}: give each its own")
+            attempt.use(handle._log)
+            return handle
+
+    @property
+    def _logged(self) -> dict[str, Any]:
+        """The objects themselves, for evaluators. A subcase has its parent's values until it logs its own."""
+        own = {name: self._own_value(name) for name in LOGGED if hasattr(self._values, name)}
+        return (self._parent._logged if self._parent else {}) | own
+
+    def _own_value(self, name: str) -> object:
+        with self._lock():
+            value, span = getattr(self._values, name), getattr(self._log.spans, name)
+            if value is _ON_DISK and (file := self._attempt.journal.file):
+                return orjson.loads(file.read_back(span.offset, span.size))
+            return unshared(value)
+
+    def _log_judgements(self, answer: evaluators.Answer, options: evaluators.Options) -> Any:
+        for key, score, comment, bounds in answer.judgements:
+            if score is None:
+                self.not_applicable(key, comment)
+            else:
+                self.log_feedback(key, score, comment=comment, lower_is_better=options.lower_is_better, range=bounds)
+        if answer.error:
+            raise answer.error
+        return {each.key: each.score for each in answer.judgements} if answer.is_list else answer.judgements[0].score
+
+    def _log_value(self, name: str, value: object) -> None:
+        data = snapshot(value)
+        # Subcases live until their test ends, and all of their texts together may not fit in memory.
+        if self._parent and type(value) is str and self._attempt.journal.file and orjson.loads(data) == value:
+            value = _ON_DISK
+        with self._lock():
+            self._attempt.use(self._log)
+            self._attempt.journal.value(self._log, name, data)
+            setattr(self._values, name, value if type(value) is str else unshared(value))
+
+    def _lock(self) -> threading.RLock:
+        if os.getpid() != self._attempt.process:
+            raise RuntimeError("a forked process can't log: return its results, and log them in the test's own process")
+        return self._attempt.lock
+
+
+def _direction(lower_is_better: object) -> bool | None:
+    if lower_is_better is None or isinstance(lower_is_better, bool):
+        return lower_is_better
+    raise TypeError(f"lower_is_better is True or False, not {shorten(repr(lower_is_better), 80)}")
+
+
+def _name(name: object, what: str) -> str:
+    if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME:
+        raise ValueError(f"a {what} is a text of 1 to {MAX_NAME:,} characters, not {shorten(repr(name), 80)}")
+    return escape_surrogates(str.__str__(name))

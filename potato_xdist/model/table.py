@@ -1,0 +1,208 @@
+"""A whole run as scoring sees it: a compact table of its results, and what else is known of it."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from potato_xdist.model.classes import Prediction
+from potato_xdist.model.ranges import Range
+from potato_xdist.model.results import FAULTY, OUTCOMES, Result, error_type
+from potato_xdist.model.sampling import Sampling
+from potato_xdist.model.usage import Spending
+
+_SHARED_OUTCOMES = {outcome: outcome for outcome in OUTCOMES}
+
+
+class Column(NamedTuple):
+    """The scores of one key, and the table row of each."""
+
+    rows: "array[int]"
+    values: "array[float]"
+
+    @classmethod
+    def empty(cls) -> "Column":
+        return cls(array("q"), array("d"))
+
+
+class Slice(NamedTuple):
+    """Some of a run's cases."""
+
+    tag: str | None = None
+    variant: str | None = None
+
+    def has_tag(self, tags: Collection[str]) -> bool:
+        return self.tag is None or self.tag in tags
+
+    def has_variant(self, variant: str | None) -> bool:
+        return self.variant in (None, variant)
+
+
+class Table:
+    """A row for each trial of each case, without the logged values. In columns, so that a million rows stay small."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.tests: list[str] = []
+        self.trials: list[int] = []
+        self.outcomes: list[str] = []
+        self.tags: list[tuple[str, ...]] = []
+        self.scores: dict[str, Column] = {}
+        # These hold only the rows that they apply to.
+        self.stopped: dict[int, bool] = {}  # did not pass, and no mark excuses it; true if after its subcases
+        self.errors: dict[int, tuple[str, str | None]] = {}  # the type and the place
+        self.parents: dict[int, str] = {}
+        self.not_applicable: dict[int, tuple[str, ...]] = {}
+        self.shared_usage: dict[int, str] = {}  # rows whose usage is only a share of this test's
+        self.groups: dict[int, str] = {}
+        self.variants: dict[int, str] = {}
+        self.inputs: dict[int, str] = {}  # what a variant's case shares with the others'
+        self.predictions: dict[str, dict[int, Prediction]] = {}
+        self.variant_names: dict[str, str] = {}  # each by itself, so that the rows share one copy
+        self.no_variant: str | None = None  # where there are variants, the name for the tests without the parameter
+        self.ranges: dict[str, set[Range | None]] = defaultdict(set)  # by key; None for a score without one
+        self.directions: dict[str, dict[bool, str]] = {}  # by key and `lower_is_better`: a case that logged it so
+        self._shared: dict[Any, Any] = {}
+
+    @classmethod
+    def of(cls, results: Iterable[Result]) -> "Table":
+        table = cls()
+        for result in results:
+            for trial in result.each_trial:
+                table.add(trial)
+        return table
+
+    def add(self, result: Result) -> None:
+        row, case, share = len(self.ids), result.id, self._shared.setdefault
+        self.ids.append(case)
+        self.trials.append(result.trial)
+        self.outcomes.append(_SHARED_OUTCOMES[result.outcome])
+        self.tags.append(result.tags and share(result.tags, result.tags))
+        if result.parent is None:
+            self.tests.append(case if result.test == case else result.test)
+        else:
+            self.tests.append(share(result.test, result.test))
+            self.parents[row] = share(result.parent, result.parent)
+            if result.has_shared_usage:
+                self.shared_usage[row] = self.tests[row]
+        if result.outcome in FAULTY or (result.error and result.outcome != "not run"):
+            self.stopped[row] = result.is_after_loop
+        if result.outcome in FAULTY:
+            error = (error_type(result.outcome, result.error), result.place)
+            self.errors[row] = share(("error", error), error)
+        for key, is_lower in result.lower_is_better.items() if result.lower_is_better else ():
+            cases = self.directions.setdefault(key, {})
+            cases[is_lower] = min(case, cases.get(is_lower, case))
+        if result.not_applicable:
+            keys = tuple(result.not_applicable)
+            self.not_applicable[row] = share(keys, keys)
+        if result.group:
+            self.groups[row] = share(result.group, result.group)
+        if result.variant and result.input_id:
+            self.variants[row] = self.variant_names.setdefault(result.variant, result.variant)
+            self.no_variant = self.no_variant or f"no {result.variant.partition('=')[0]}"
+            self.inputs[row] = share(result.input_id, result.input_id)
+        for key, cell in result.predictions.items() if result.predictions else ():
+            self.predictions.setdefault(key, {})[row] = share((Prediction, cell), cell)
+        for key, score in result.scores.items():
+            rows, values = self.scores.get(key) or self.scores.setdefault(key, Column.empty())
+            rows.append(row)
+            values.append(score)
+            self.ranges[key].add(result.ranges.get(key) if result.ranges else None)
+
+    def variant_of(self, row: int) -> str | None:
+        """None only in a run without variants."""
+        return self.variants.get(row, self.no_variant)
+
+    def all_ids(self) -> set[str]:
+        """With the tests that only hold subcases."""
+        return {*self.ids, *self.parents.values()}
+
+    def slice(self, text: str | None) -> Slice:
+        """From a tag, a variant, or both with a comma between."""
+        if text is None or text == self.no_variant or text in self.variant_names:
+            return Slice(None, text)
+        for name in filter(None, (*self.variant_names, self.no_variant)):
+            if (rest := text.removesuffix(name).rstrip()).endswith(",") and text.endswith(name):
+                return Slice(rest[:-1].rstrip(), name)
+            if text.startswith(f"{name},"):
+                return Slice(text[len(name) + 1 :].lstrip(), name)
+        return Slice(text)
+
+    def unrun(self) -> set[str]:
+        """The cases with a trial that didn't run."""
+        return {case for case, outcome in zip(self.ids, self.outcomes, strict=True) if outcome == "not run"}
+
+    def is_excused_by_mark(self, row: int) -> bool:
+        return self.outcomes[row] in ("skipped", "xfailed") and row not in self.stopped
+
+    def keep(self, kept: Sequence[int]) -> None:
+        """Drop all rows but these, which are in rising order."""
+        moved = array("q", [-1]) * len(self.ids)
+        for new, old in enumerate(kept):
+            moved[old] = new
+        lists: tuple[list[Any], ...] = (self.ids, self.tests, self.trials, self.outcomes, self.tags)
+        for each in lists:
+            each[:] = map(each.__getitem__, kept)
+
+        def renumbered(by_row: dict[int, Any]) -> dict[int, Any]:
+            return {moved[row]: value for row, value in by_row.items() if moved[row] >= 0}
+
+        self.stopped, self.parents = renumbered(self.stopped), renumbered(self.parents)
+        self.not_applicable, self.groups = renumbered(self.not_applicable), renumbered(self.groups)
+        self.errors, self.shared_usage = renumbered(self.errors), renumbered(self.shared_usage)
+        self.variants, self.inputs = renumbered(self.variants), renumbered(self.inputs)
+        self.predictions = {key: left for key, cells in self.predictions.items() if (left := renumbered(cells))}
+        old_scores, self.scores = self.scores, {}
+        for key, column in old_scores.items():
+            for row, value in zip(*column, strict=True):
+                if moved[row] >= 0:
+                    rows, values = self.scores.get(key) or self.scores.setdefault(key, Column.empty())
+                    rows.append(moved[row])
+                    values.append(value)
+
+
+@dataclass
+class UserSelection:
+    """What the user asked pytest to run. Paths start from the rootdir."""
+
+    root: str = "."  # the rootdir, from the folder where pytest was started
+    paths: list[str] | None = None  # and node ids; None if they leave nothing out
+    ignored: list[str] = field(default_factory=list)  # globs
+    deselected: list[str] = field(default_factory=list)  # ids of eval cases
+
+
+@dataclass
+class Findings:
+    """What is known of a run beyond its eval cases."""
+
+    gaps: list[str] = field(default_factory=list)  # why it is incomplete
+    collection_errors: list[str] = field(default_factory=list)  # which leave it incomplete too
+    faults: list[str] = field(default_factory=list)  # failures that no pass rate excuses
+    notes: list[str] = field(default_factory=list)
+    skipped_modules: list[str] = field(default_factory=list)
+    # By test function, all the keys that it can give: by its marker's `keys=`, and as its source proves.
+    marked_keys: dict[str, list[str]] = field(default_factory=dict)
+    proved_keys: dict[str, list[str]] = field(default_factory=dict)
+    named_keys: dict[str, list[str]] | None = None  # what formats before 3 have instead: some of its keys
+    loops: list[str] = field(default_factory=list)  # the functions whose source opens subcases
+    selection: UserSelection = field(default_factory=UserSelection)
+    variants: list[str] = field(default_factory=list)  # in the order of their parameter's values
+    spending: Spending = field(default_factory=Spending)
+    sampling: Sampling | None = None  # if it stopped early, and left cases unrun
+    retries: int = 0
+    arguments: list[str] = field(default_factory=list)  # for pytest to collect the same tests
+
+
+class RunData(Protocol):
+    """A run to judge or to compare with: fresh from its shards, or from a record or a baseline file."""
+
+    @property
+    def table(self) -> Table: ...
+
+    @property
+    def findings(self) -> Findings: ...
+
+    def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
+        """A result for each case, or for these ids alone, sorted by id."""

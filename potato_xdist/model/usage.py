@@ -1,0 +1,104 @@
+"""What model calls came to: each one, each case's, and a whole run's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from msgspec import Struct
+
+from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.util import exact
+
+Figures = dict[str, float | None]  # by usage key
+
+
+class Call(Struct, omit_defaults=True, gc=False):
+    """The figures of one answered call, and none of its text. What is unknown is None, never 0."""
+
+    model: str
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None  # in US dollars
+    seconds: float | None  # with those of its time-outs
+    is_reused: bool = False
+    why_unknown: str | None = None
+    is_anyones: bool = False  # it is counted elsewhere, and may or may not be this case's
+    cached_tokens: int = 0  # of the input tokens
+    tool_fees: float | None = 0.0  # of the cost, for the server's own tools
+    is_cost_reported: bool = False  # by the answer
+    timeouts: int = 0  # how often the client had given up on this request before
+
+    @classmethod
+    def unknown(cls, model: str, why: str, seconds: float | None = None) -> "Call":
+        return cls(model, None, None, None, seconds, why_unknown=why)
+
+    @property
+    def tokens(self) -> int | None:
+        return None if self.input_tokens is None else self.input_tokens + (self.output_tokens or 0)
+
+    @property
+    def figures(self) -> Figures:
+        return dict(zip(USAGE_KEYS, (self.cost, self.tokens, 1, self.seconds), strict=True))
+
+
+def scores_of(calls: Sequence[Call], shared: Sequence[Call] = (), shared_by: int = 1) -> dict[str, float]:
+    """A case's `usage.*` scores, with its share of the `shared` calls. A key is left out if any figure is unknown."""
+    if any(each.is_anyones for each in (*calls, *shared)):
+        return {}
+    own, common = _totals([each.figures for each in calls]), _totals([each.figures for each in shared])
+    return {key: float(own[key] + common[key] / shared_by) for key in USAGE_KEYS if key in own and key in common}
+
+
+def _totals(calls: Sequence[Figures]) -> dict[str, Fraction]:
+    """Of the keys that every call has."""
+    known = (key for key in USAGE_KEYS if all(each[key] is not None for each in calls))
+    return {key: exact.total([float(each[key] or 0) for each in calls]) for key in known}
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+    unpriced: int = 0  # calls that `cost` leaves out
+
+    def add(self, call: Call) -> None:
+        self.calls += 1
+        self.tokens += call.tokens or 0
+        self.cost = float(exact.exact(self.cost) + exact.exact(call.cost or Fraction(0)))
+        self.unpriced += call.cost is None
+
+
+@dataclass
+class Spending:
+    """Every call of a run, with those of fixtures and of attempts that were retried."""
+
+    is_watched: bool = False
+    is_replayed: bool = False  # answers may have come from the cache
+    has_dollar_budget: bool = False
+    made: Tally = field(default_factory=Tally)
+    reused: Tally = field(default_factory=Tally)
+    why_unknown: list[str] = field(default_factory=list)
+    # What is on the bill and in no case's scores. A call that several workers made for one fixture is here once.
+    beyond_cases: dict[str, Figures] = field(default_factory=dict)
+
+    def add(self, call: Call) -> None:
+        if not call.is_anyones:
+            (self.reused if call.is_reused else self.made).add(call)
+        if call.why_unknown and call.why_unknown not in self.why_unknown:
+            self.why_unknown = sorted([*self.why_unknown, call.why_unknown])
+
+    def add_to_the_bill(self, name: str, figures: Figures) -> None:
+        """Of several with one name the dearest counts, whatever their order."""
+        known = self.beyond_cases.setdefault(name, figures)
+        pairs = ((key, known[key], figures[key]) for key in USAGE_KEYS)
+        self.beyond_cases[name] = {
+            key: None if one is None or other is None else max(one, other) for key, one, other in pairs
+        }
+
+    def total_beyond_cases(self, key: str) -> Fraction | None:
+        return _totals(list(self.beyond_cases.values())).get(key)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.made.calls or self.reused.calls)
