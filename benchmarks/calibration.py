@@ -5,13 +5,13 @@ import random
 import statistics as builtin
 from dataclasses import dataclass, field
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import Direction
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
 from potato_xdist.model.table import Findings, Table
-from potato_xdist.scoring import statistics
-from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.regression import check_regressions
 
 RUNS = 4_000

@@ -10,7 +10,7 @@ import time
 from measure import Timed, against, command, peer, pytest, side_by_side, text
 
 from potato_xdist.api.case import Attempt
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import CaseKey, Ending, Variant
 from potato_xdist.shards.entries import CONTROLLER, Head, OtherTests, OwnCases, OwnTests, PlanDigests, RunIdentity, Seal
 from potato_xdist.shards.files import ShardWriter

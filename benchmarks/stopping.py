@@ -12,10 +12,10 @@ from pathlib import Path
 from calibration import Run
 from measure import against, pytest
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
 from potato_xdist.model.sampling import Sampling
-from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.judge import judge
 from potato_xdist.scoring.settling import settle

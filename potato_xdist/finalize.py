@@ -10,12 +10,12 @@ from potato_xdist import errors
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, WriteError
 from potato_xdist.model.results import Json, Result
+from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings, RunData
 from potato_xdist.reports.publish import publish
 from potato_xdist.reports.view import Experiment
-from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.judge import judge
-from potato_xdist.scoring.summary import Summary
 from potato_xdist.scoring.verdict import add_problem, is_red
 from potato_xdist.shards.entries import RunIdentity
 from potato_xdist.shards.jobs import SelectedJobs

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from potato_xdist.cli import commands
-from potato_xdist.config.settings import OPTIONS, Origin, environment, resolve
+from potato_xdist.config.options import OPTIONS
+from potato_xdist.config.origins import Origin, environment, resolve
 from potato_xdist.errors import FAILED, PotatoError
 from potato_xdist.model.results import Json
 from potato_xdist.reports.stale import remove_reports

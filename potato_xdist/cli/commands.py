@@ -7,13 +7,14 @@ from pathlib import Path
 
 from potato_xdist import finalize
 from potato_xdist.cli.console import Progress, display
-from potato_xdist.config.settings import Gate, Settings
+from potato_xdist.config.gate import Gate
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PASSED, PotatoError, UsageError
 from potato_xdist.model.results import Json
+from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings
 from potato_xdist.reports import accepting, data, terminal, view
 from potato_xdist.scoring.judge import Scope, judge
-from potato_xdist.scoring.summary import Summary
 from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run

@@ -9,7 +9,8 @@ from dataclasses import asdict
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from potato_xdist.config.settings import Gate, Settings
+from potato_xdist.config.gate import Gate
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import WriteError
 
 if TYPE_CHECKING:  # an idle plugin sends no message, and must not pay for the import

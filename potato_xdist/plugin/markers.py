@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.config.settings import parse_count
+from potato_xdist.config.options import parse_count
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import pytest_compat
 from potato_xdist.util.text import escape_surrogates

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from potato_xdist.config.settings import OPTIONS, Option, Origin, Settings, environment, resolve
+from potato_xdist.config.options import OPTIONS, Option
+from potato_xdist.config.origins import Origin, environment, resolve
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin import pytest_compat
 from potato_xdist.util.portable import relative_path

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from potato_xdist.model.summary import Summary
 from potato_xdist.reports import variants, view
-from potato_xdist.scoring.summary import Summary
 from potato_xdist.util.text import escape_for_terminal, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from potato_xdist.model.results import FAULTY, Json
+from potato_xdist.model.summary import Summary, WorstCase
 from potato_xdist.reports import variants, view
-from potato_xdist.scoring.summary import Summary, WorstCase
 from potato_xdist.scoring.verdict import is_red
 from potato_xdist.util.text import counted, escape_for_terminal, from_difference, listing, printable, shorten
 

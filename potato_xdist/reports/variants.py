@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from potato_xdist.model.summary import ClassScores, Predictions, VariantRow, Variants, VariantScore
 from potato_xdist.reports.view import interval, number
-from potato_xdist.scoring.summary import ClassScores, Predictions, VariantRow, Variants, VariantScore
 
 _COSTS = {"usage.cost": "$ a case", "usage.seconds": "seconds", "usage.tokens": "tokens", "usage.calls": "calls"}
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from potato_xdist.model.results import FAULTY, Json, Result, error_type, looks_like_a_score
-from potato_xdist.model.table import RunData
-from potato_xdist.scoring.summary import (
+from potato_xdist.model.summary import (
     Better,
     CallTotals,
     Change,
@@ -19,6 +18,7 @@ from potato_xdist.scoring.summary import (
     Summary,
     WorstCase,
 )
+from potato_xdist.model.table import RunData
 from potato_xdist.scoring.verdict import fails_the_run
 from potato_xdist.util.text import apart as apart
 from potato_xdist.util.text import counted

@@ -6,11 +6,11 @@ from fractions import Fraction
 from itertools import count
 
 from potato_xdist.config.thresholds import USAGE_KEYS, Threshold
-from potato_xdist.scoring import statistics
+from potato_xdist.model.summary import Check
 from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject, unfinished_loops
+from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.pass_rates import PassRate
-from potato_xdist.scoring.samples import Sample
-from potato_xdist.scoring.summary import Check
+from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
 from potato_xdist.util.text import counted, listing
 

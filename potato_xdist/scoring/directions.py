@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold
 from potato_xdist.model.results import is_named_like_a_measure, looks_like_a_score
+from potato_xdist.model.summary import Better
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.summary import Better
 from potato_xdist.util.portable import command_line
 
 

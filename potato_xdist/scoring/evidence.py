@@ -7,18 +7,18 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
 from potato_xdist.model.classes import MAX_CLASSES
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring import statistics
-from potato_xdist.scoring.accounting import Standard, unaccounted
-from potato_xdist.scoring.comparison import Pairing
-from potato_xdist.scoring.confusion import Metric
-from potato_xdist.scoring.losses import Losses
-from potato_xdist.scoring.missing import Missing, MissingScores
-from potato_xdist.scoring.pairs import Pairs
-from potato_xdist.scoring.samples import Sample, Scores
+from potato_xdist.scoring.baseline.accounting import Standard, unaccounted
+from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.baseline.pairs import Pairs
+from potato_xdist.scoring.maths import statistics
+from potato_xdist.scoring.maths.confusion import Metric
+from potato_xdist.scoring.scores.losses import Losses
+from potato_xdist.scoring.scores.missing import Missing, MissingScores
+from potato_xdist.scoring.scores.samples import Sample, Scores
 from potato_xdist.scoring.usage_checks import objections_to_a_replay, objections_to_shares
 from potato_xdist.util.text import counted, listing
 

@@ -4,25 +4,26 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import Direction, Threshold
 from potato_xdist.model.results import FAULTY
+from potato_xdist.model.summary import Better, CallTotals, Check, Comparison, ModelCalls, Sampled, Summary
 from potato_xdist.model.table import RunData
 from potato_xdist.model.usage import Tally
-from potato_xdist.scoring import variants, worst_cases
+from potato_xdist.scoring import variants
+from potato_xdist.scoring.baseline.comparison import Pairing, no_shared_cases
 from potato_xdist.scoring.checks import check_pass_rate, check_threshold
-from potato_xdist.scoring.comparison import Pairing, no_shared_cases
 from potato_xdist.scoring.directions import contradictions, directions_of
-from potato_xdist.scoring.errors import group_errors
 from potato_xdist.scoring.evidence import NO_CALL_SEEN, Evidence
-from potato_xdist.scoring.keys import describe_key, disagreements
-from potato_xdist.scoring.predictions import describe_predictions
+from potato_xdist.scoring.figures import worst_cases
+from potato_xdist.scoring.figures.errors import group_errors
+from potato_xdist.scoring.figures.keys import describe_key, disagreements
+from potato_xdist.scoring.figures.predictions import describe_predictions
+from potato_xdist.scoring.figures.worst_cases import Candidate
 from potato_xdist.scoring.regression import Judged, check_regressions
-from potato_xdist.scoring.samples import Scores
+from potato_xdist.scoring.scores.samples import Scores
 from potato_xdist.scoring.settling import Standing, settle
-from potato_xdist.scoring.summary import Better, CallTotals, Check, Comparison, ModelCalls, Sampled, Summary
 from potato_xdist.scoring.verdict import decide
-from potato_xdist.scoring.worst_cases import Candidate
 from potato_xdist.util.text import counted, listing
 
 _SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", "not run")

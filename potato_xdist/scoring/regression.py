@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from potato_xdist.config.thresholds import Direction
-from potato_xdist.scoring import statistics
-from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.model.summary import Change, Check
+from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.directions import question_about
 from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject
-from potato_xdist.scoring.summary import Change, Check
+from potato_xdist.scoring.maths import statistics
 from potato_xdist.util.text import apart
 
 

@@ -15,11 +15,11 @@ from potato_xdist.model.ranges import Range
 from potato_xdist.model.results import function_of
 from potato_xdist.model.sampling import Sampling
 from potato_xdist.model.table import Table
-from potato_xdist.scoring import statistics
-from potato_xdist.scoring.betting import Claim
-from potato_xdist.scoring.comparison import Pairing
+from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.directions import question_about
 from potato_xdist.scoring.evidence import Evidence, NoValueError, Subject
+from potato_xdist.scoring.maths import statistics
+from potato_xdist.scoring.maths.betting import Claim
 from potato_xdist.scoring.pass_rates import PassRate
 from potato_xdist.scoring.variants import Rules
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold
 from potato_xdist.model.table import Table
-from potato_xdist.scoring.samples import Sample
+from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
 from potato_xdist.util.text import listing
 

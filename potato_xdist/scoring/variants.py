@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import Direction, Threshold
 from potato_xdist.model.classes import MAX_CLASSES
-from potato_xdist.scoring.confusion import Metric
+from potato_xdist.model.summary import VariantRow, Variants, VariantScore
+from potato_xdist.scoring.baseline.pairs import pair
 from potato_xdist.scoring.directions import with_known_direction
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.keys import estimate
-from potato_xdist.scoring.pairs import pair
+from potato_xdist.scoring.figures.keys import estimate
+from potato_xdist.scoring.maths.confusion import Metric
 from potato_xdist.scoring.pass_rates import PassRate, pass_rates
-from potato_xdist.scoring.subjects import Named
-from potato_xdist.scoring.summary import VariantRow, Variants, VariantScore
+from potato_xdist.scoring.scores.subjects import Named
 from potato_xdist.util.text import counted
 
 

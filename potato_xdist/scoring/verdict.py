@@ -1,6 +1,6 @@
 """The one place that decides whether a run is green."""
 
-from potato_xdist.scoring.summary import Check, Summary, Verdict
+from potato_xdist.model.summary import Check, Summary, Verdict
 
 
 def decide(summary: Summary) -> Verdict:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field, to_builtins
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.model.codec import digest
 from potato_xdist.model.results import CaseKey
 from potato_xdist.model.sampling import Sampling

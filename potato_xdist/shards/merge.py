@@ -10,7 +10,7 @@ from operator import eq
 
 from msgspec import to_builtins
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.errors import InputError
 from potato_xdist.model.codec import digest
 from potato_xdist.model.results import FAULTY, Ending, Result, function_of

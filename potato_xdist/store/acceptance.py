@@ -10,10 +10,10 @@ from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.model.results import Json, function_of, owner_of
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline.sensitivity import smallest_drops
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.losses import Losses
-from potato_xdist.scoring.sensitivity import smallest_drops
+from potato_xdist.scoring.scores.losses import Losses
 from potato_xdist.store import baseline_file, latest
 from potato_xdist.store.backends import Store
 from potato_xdist.store.baseline_file import Line

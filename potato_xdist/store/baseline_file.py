@@ -14,9 +14,9 @@ from potato_xdist.errors import InputError
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Json, Result, combine_trials, without_trial
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.confusion import hidden
-from potato_xdist.scoring.identity import digests_of
-from potato_xdist.scoring.missing import MissingScores
+from potato_xdist.scoring.baseline.identity import digests_of
+from potato_xdist.scoring.maths.confusion import hidden
+from potato_xdist.scoring.scores.missing import MissingScores
 from potato_xdist.util.portable import command_line, relative_path
 from potato_xdist.util.text import listing
 

@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Collection
 
-from potato_xdist.config.settings import Settings, is_path
+from potato_xdist.config.gate import is_path
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import owner_of
+from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.accounting import Standard
-from potato_xdist.scoring.comparison import Baseline, Pairing, Remedy, no_shared_cases
-from potato_xdist.scoring.summary import Summary
+from potato_xdist.scoring.baseline.accounting import Standard
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing, Remedy, no_shared_cases
 from potato_xdist.store import latest
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.left_out import find_root, left_out

@@ -4,14 +4,15 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from potato_xdist.config.settings import Gate, Settings
+from potato_xdist.config.gate import Gate
+from potato_xdist.config.settings import Settings
 from potato_xdist.config.where import Condition, parse_where
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import without_trial
+from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence, NoValueError
-from potato_xdist.scoring.summary import Summary
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store.backends import open_store

@@ -8,7 +8,7 @@ from pathlib import Path
 from potato_xdist.model.codec import digest
 from potato_xdist.model.results import Result
 from potato_xdist.model.table import Findings, RunData, Table
-from potato_xdist.scoring.samples import Scores
+from potato_xdist.scoring.scores.samples import Scores
 from potato_xdist.store.backends import Store
 from potato_xdist.store.record import Record, reading
 

@@ -14,12 +14,13 @@ from typing import IO, Protocol
 import msgspec
 import orjson
 
-from potato_xdist.config.settings import Gate, Settings
+from potato_xdist.config.gate import Gate
+from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError
 from potato_xdist.model.codec import plain
 from potato_xdist.model.results import Json, Result
+from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings, Table
-from potato_xdist.scoring.summary import Summary
 from potato_xdist.store import baseline_file, foreign
 
 FORMAT = 3

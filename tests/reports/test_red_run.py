@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 import pytest
 from runs import Cases, case
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import combine_trials
 from potato_xdist.reports import view
-from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.judge import judge
 
 AGENT = """

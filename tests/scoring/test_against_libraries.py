@@ -6,10 +6,10 @@ import random
 import pytest
 from runs import Cases, case
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.model.classes import Prediction, prediction
-from potato_xdist.scoring import statistics
 from potato_xdist.scoring.judge import judge
+from potato_xdist.scoring.maths import statistics
 
 
 @pytest.mark.parametrize("seed", range(10))

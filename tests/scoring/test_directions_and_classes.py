@@ -5,12 +5,12 @@ import random
 import pytest
 from runs import Cases, case
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.model.classes import Prediction
-from potato_xdist.scoring.comparison import Baseline, Pairing
-from potato_xdist.scoring.confusion import Metric
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.judge import judge
-from potato_xdist.scoring.samples import Scores
+from potato_xdist.scoring.maths.confusion import Metric
+from potato_xdist.scoring.scores.samples import Scores
 
 
 def compare(before, after, **gate):

@@ -3,7 +3,7 @@
 import pytest
 from runs import Cases, case
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.scoring.judge import judge
 
 SUITE = """

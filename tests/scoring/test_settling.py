@@ -3,11 +3,11 @@ import random
 import pytest
 from runs import Cases, case
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.model.sampling import Sampling
-from potato_xdist.scoring import statistics
-from potato_xdist.scoring.betting import Claim
 from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.maths import statistics
+from potato_xdist.scoring.maths.betting import Claim
 from potato_xdist.scoring.settling import always_significant, settle
 from potato_xdist.scoring.variants import Rules
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from potato_xdist.scoring import statistics
+from potato_xdist.scoring.maths import statistics
 from potato_xdist.util import exact
 
 SIZES = [1, 2, 3, 20, 1_000, 100_000]

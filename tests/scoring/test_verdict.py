@@ -1,11 +1,11 @@
 import pytest
 from runs import Cases, case
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import parse_threshold
 from potato_xdist.errors import UsageError
 from potato_xdist.model.table import Findings
-from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.judge import judge
 
 

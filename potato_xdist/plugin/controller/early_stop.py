@@ -6,12 +6,12 @@ from itertools import chain
 
 import pytest
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import Ending, Result
 from potato_xdist.model.sampling import Sampling
 from potato_xdist.model.table import Findings, Table
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.scoring.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.settling import settle
 from potato_xdist.scoring.variants import Rules

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from potato_xdist.config.settings import NO_BASELINE, Gate
+from potato_xdist.config.gate import NO_BASELINE, Gate
 from potato_xdist.errors import UsageError
 from potato_xdist.provenance import packages
 from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed

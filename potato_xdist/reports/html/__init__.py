@@ -11,11 +11,11 @@ import msgspec
 from markupsafe import Markup
 
 from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.model.summary import KeySummary, Summary, WorstCase
 from potato_xdist.reports import variants, view
 from potato_xdist.reports.html import figures
 from potato_xdist.reports.html.cases import Row, listed_rows
 from potato_xdist.reports.html.selection import select
-from potato_xdist.scoring.summary import KeySummary, Summary, WorstCase
 from potato_xdist.util.text import printable
 
 _FOLDER = Path(__file__).parent

@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from potato_xdist.config.settings import Gate
+from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import BaselineResult, Result
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.accounting import Standard
-from potato_xdist.scoring.confusion import Metric
-from potato_xdist.scoring.identity import InputChanges, compare_inputs, side_by_side
-from potato_xdist.scoring.missing import MissingScores
-from potato_xdist.scoring.pairs import Pairs, pair
-from potato_xdist.scoring.samples import Sample, Scores
+from potato_xdist.scoring.baseline.accounting import Standard
+from potato_xdist.scoring.baseline.identity import InputChanges, compare_inputs, side_by_side
+from potato_xdist.scoring.baseline.pairs import Pairs, pair
+from potato_xdist.scoring.maths.confusion import Metric
+from potato_xdist.scoring.scores.missing import MissingScores
+from potato_xdist.scoring.scores.samples import Sample, Scores
 from potato_xdist.util.text import counted, listing
 
 

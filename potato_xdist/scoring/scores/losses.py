@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from potato_xdist.model.results import function_of
 from potato_xdist.model.table import Column, Table
-from potato_xdist.scoring.missing import Missing, MissingScores, Trial
+from potato_xdist.scoring.scores.missing import Missing, MissingScores, Trial
 
 _Group = tuple[str, str | None]  # a function, in one variant
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from potato_xdist.model.classes import MAX_CLASSES
-from potato_xdist.scoring.confusion import Confusion, Metric
+from potato_xdist.model.summary import ClassScores, Predictions
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.subjects import Named
-from potato_xdist.scoring.summary import ClassScores, Predictions
+from potato_xdist.scoring.maths.confusion import Confusion, Metric
+from potato_xdist.scoring.scores.subjects import Named
 from potato_xdist.scoring.variants import variants_of
 
 

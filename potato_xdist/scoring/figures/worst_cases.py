@@ -9,12 +9,12 @@ from typing import NamedTuple
 from potato_xdist.config.where import FAILED, UNSCORED
 from potato_xdist.model.codec import as_text
 from potato_xdist.model.results import FAULTY, OUTCOMES, Result
+from potato_xdist.model.summary import WorstCase
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.comparison import Pairing
-from potato_xdist.scoring.missing import Missing
-from potato_xdist.scoring.samples import Sample, Scores
-from potato_xdist.scoring.subjects import Named
-from potato_xdist.scoring.summary import WorstCase
+from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.scores.missing import Missing
+from potato_xdist.scoring.scores.samples import Sample, Scores
+from potato_xdist.scoring.scores.subjects import Named
 from potato_xdist.util import exact
 from potato_xdist.util.text import from_difference, shorten
 

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from potato_xdist.model.classes import Prediction
-from potato_xdist.scoring.confusion import MIXES
+from potato_xdist.scoring.maths.confusion import MIXES
 
 _DRAWS = 1_000
 _ROUNDING = 1e-9

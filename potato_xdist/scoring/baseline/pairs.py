@@ -9,11 +9,11 @@ from itertools import compress
 from operator import neg, sub
 from typing import Any
 
-from potato_xdist.scoring import statistics
-from potato_xdist.scoring.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
-from potato_xdist.scoring.samples import Sample
-from potato_xdist.scoring.summary import Change
-from potato_xdist.scoring.swaps import swapped_p_value
+from potato_xdist.model.summary import Change
+from potato_xdist.scoring.maths import statistics
+from potato_xdist.scoring.maths.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
+from potato_xdist.scoring.maths.swaps import swapped_p_value
+from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
 from potato_xdist.util.text import counted
 

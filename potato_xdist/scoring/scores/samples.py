@@ -9,8 +9,8 @@ from functools import cached_property
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.results import worst
 from potato_xdist.model.table import Column, Table
-from potato_xdist.scoring.confusion import Confusion, in_one_spelling
-from potato_xdist.scoring.subjects import Named, resolve
+from potato_xdist.scoring.maths.confusion import Confusion, in_one_spelling
+from potato_xdist.scoring.scores.subjects import Named, resolve
 from potato_xdist.util import exact
 
 

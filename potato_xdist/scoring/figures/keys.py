@@ -6,11 +6,11 @@ from itertools import chain
 
 from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.model.results import looks_like_a_score
-from potato_xdist.scoring import statistics
-from potato_xdist.scoring.confusion import Metric
+from potato_xdist.model.summary import Better, Estimate, Histogram, KeySummary, TagSummary
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.samples import Sample, Scores
-from potato_xdist.scoring.summary import Better, Estimate, Histogram, KeySummary, TagSummary
+from potato_xdist.scoring.maths import statistics
+from potato_xdist.scoring.maths.confusion import Metric
+from potato_xdist.scoring.scores.samples import Sample, Scores
 from potato_xdist.util import exact
 from potato_xdist.util.text import counted, listing
 

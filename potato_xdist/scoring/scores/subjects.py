@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from potato_xdist.config.thresholds import METRICS
-from potato_xdist.scoring.confusion import Metric
+from potato_xdist.scoring.maths.confusion import Metric
 
 _METRIC = re.compile(rf"(?s)({'|'.join(METRICS)})\s*\((.+)\)(?:\[(.+)\])?")
 _TAG_BEFORE_CLASS = re.compile(r"(?s)(.+?)\[(.+?)\](:.*)")

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from statistics import fmean, variance
 
-from potato_xdist.scoring import statistics
-from potato_xdist.scoring.samples import Sample, Scores
+from potato_xdist.scoring.maths import statistics
+from potato_xdist.scoring.scores.samples import Sample, Scores
 from potato_xdist.util import exact
 
 

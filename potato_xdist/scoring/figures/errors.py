@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from potato_xdist.model.results import error_type
+from potato_xdist.model.summary import ErrorGroup
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.summary import ErrorGroup
 
 
 def group_errors(run: RunData) -> list[ErrorGroup]:

@@ -1,0 +1,1 @@
+"""The figures that reports show. None of them changes a verdict."""

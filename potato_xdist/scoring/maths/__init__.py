@@ -1,0 +1,1 @@
+"""Statistics on plain numbers and classes. Nothing here knows of a run."""

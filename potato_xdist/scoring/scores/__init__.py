@@ -1,0 +1,1 @@
+"""The scores that a run has, and those that it lacks."""
