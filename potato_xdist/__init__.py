@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from potato_xdist.api.case import EvalCase
     from potato_xdist.api.evaluators import EvaluatorError
     from potato_xdist.api.expectations import Matcher, expect, normalized_edit_distance
-    from potato_xdist.plugin.cases import cases
+    from potato_xdist.plugin.collection.cases import cases
 
 __all__ = ["EvalCase", "EvaluatorError", "Matcher", "cases", "expect", "normalized_edit_distance"]
 
@@ -24,7 +24,7 @@ _HOMES = {
     "EvalCase": "api.case",
     "EvaluatorError": "api.evaluators",
     "Matcher": "api.expectations",
-    "cases": "plugin.cases",
+    "cases": "plugin.collection.cases",
     "expect": "api.expectations",
     "normalized_edit_distance": "api.expectations",
 }

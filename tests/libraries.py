@@ -1,6 +1,6 @@
 """Checks that suites which use real libraries get their serial scores on forked workers.
 
-It is the evidence for potato_xdist/plugin/forking/libraries.py: each library there must be seen to be shared.
+It is the evidence for potato_xdist/plugin/parallel/forking/libraries.py: each library there must be seen to be shared.
 Only the installs use the network. The suites run with telemetry off, and their Python can reach only loopback.
 """
 
@@ -17,7 +17,7 @@ from harness import REPOSITORY, Project, finish
 from model_server import ModelServer
 from overlap import MEETING
 
-from potato_xdist.plugin.forking.libraries import SHAREABLE
+from potato_xdist.plugin.parallel.forking.libraries import SHAREABLE
 
 # Some pin versions that others refuse.
 ENVIRONMENTS = {

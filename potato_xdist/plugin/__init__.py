@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from potato_xdist import plain_imports
-from potato_xdist.plugin import forking, markers, options, potato_compat, startup
+from potato_xdist.plugin.adapters import potato_compat
 from potato_xdist.plugin.channel import CHANNEL, Channel, LocalChannel, WorkerChannel
-from potato_xdist.plugin.controller import engine
-from potato_xdist.plugin.controller.launch import Launch
+from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.controller.exit_guard import ExitGuard
 from potato_xdist.plugin.controller.plugin import ControllerPlugin
+from potato_xdist.plugin.invocation import options, startup
+from potato_xdist.plugin.parallel import engine, forking
 from potato_xdist.plugin.worker.plugin import WorkerPlugin
 from potato_xdist.util.gc_pause import without_cycle_collection
 
 if TYPE_CHECKING:
-    from potato_xdist.plugin.forking.child import Fork
+    from potato_xdist.plugin.parallel.forking.child import Fork
 
 # Quoted, or typing's cache would keep our module, and through its loader every report, alive into Python's shutdown.
 _WORKER: "pytest.StashKey[WorkerPlugin]" = pytest.StashKey()
@@ -47,12 +49,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     startup.note_environment(early_config)
     if settings and settings.wants_a_run:
         startup.watcher(early_config, settings)
-    launch = Launch.of(early_config).begin(settings)
+    exit_guard = ExitGuard.of(early_config).begin(settings)
     try:
         return (yield)
     except BaseException as error:
-        is_refused = isinstance(error, SystemExit) and launch.refuses(error.code, "sys.exit()")
-        launch.release()
+        is_refused = isinstance(error, SystemExit) and exit_guard.refuses(error.code, "sys.exit()")
+        exit_guard.release()
         if is_refused:
             raise SystemExit(pytest.ExitCode.TESTS_FAILED) from None
         raise
@@ -65,20 +67,20 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
         engine.turn_on_xdist(config, options.peek(config, is_early=False))
     else:  # the controller has cleared it, and a worker that starts late would delete the run's shards
         config.option.cacheclear = False
-    launch = Launch.of(config)
+    exit_guard = ExitGuard.of(config)
     try:
         status = yield
-        return pytest.ExitCode.TESTS_FAILED if launch.refuses(status, "pytest.exit() or a plugin") else status
+        return pytest.ExitCode.TESTS_FAILED if exit_guard.refuses(status, "pytest.exit() or a plugin") else status
     except SystemExit as stop:
-        if launch.refuses(stop.code, "sys.exit()"):
+        if exit_guard.refuses(stop.code, "sys.exit()"):
             return pytest.ExitCode.TESTS_FAILED
         raise
     except KeyboardInterrupt:  # as pytest cleans up, when it no longer catches one itself
-        if not launch.is_guarded:
+        if not exit_guard.is_guarded:
             raise
         return pytest.ExitCode.INTERRUPTED
     finally:
-        launch.release()
+        exit_guard.release()
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -92,8 +94,8 @@ def pytest_configure(config: pytest.Config) -> None:
             return
         channel: Channel = WorkerChannel(workerinput)
     else:
-        launch = Launch.of(config).begin(options.peek(config, is_early=False))
-        controller = ControllerPlugin(config, options.load(config, launch.removed_reports), launch)
+        exit_guard = ExitGuard.of(config).begin(options.peek(config, is_early=False))
+        controller = ControllerPlugin(config, options.load(config, exit_guard.removed_reports), exit_guard)
         config.pluginmanager.register(controller, "potato_xdist.controller")
         channel = LocalChannel(controller.settings, controller.answer)
     config.stash[_WORKER] = worker = WorkerPlugin(config, channel, config.stash.get(_FORK, None))

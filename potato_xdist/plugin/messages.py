@@ -58,12 +58,12 @@ class _Message(Struct, tag=True):
 
 
 class Collected(_Message):
-    """A process has collected the tests. The reply is `Welcome`."""
+    """A process has collected the tests. The reply is `SelectionInputs`."""
 
     differing_variables: list[str]  # by which this forked worker may differ from an ordinary one
 
 
-class Welcome(_Message):
+class SelectionInputs(_Message):
     timings: dict[str, float]
     wants_plan: bool  # one plan is enough, as every process collects the same
     variables: dict[str, str]  # the digests of those that pytest was started with
@@ -72,19 +72,19 @@ class Welcome(_Message):
 
 
 class Selected(_Message):
-    """A process has picked this job's tests. The reply is `Ticket`."""
+    """A process has picked this job's tests. The reply is `JobDetails`."""
 
     plan: Plan | None
 
 
-class Ticket(_Message):
+class JobDetails(_Message):
     """What a process needs to run its tests."""
 
     kept: list[str] = []  # tests that a resumed job has finished
     shard: tuple[str, Head] | None = None  # the path and head of its shard, unless the controller writes that
     conditions: Conditions | None = None  # that the job has noted already
     watches_calls: bool = False  # also if only the job that this one resumes was asked to
-    job: str = ""
+    job_id: str = ""
     paid_answers: str | None = None  # the folder of answers that a resumed job must not pay for again
     is_scheduled: bool = False  # by us, and not by xdist
 
@@ -172,13 +172,13 @@ class CodeDigest(_Message):
     digest: str
 
 
-class Ended(_Message):
-    """One test's scores, in a run that may stop early. The reply is `Progress`."""
+class CaseEnded(_Message):
+    """One test's scores, in a run that may stop early. The reply is `EarlyStopStatus`."""
 
     results: list[Result]
 
 
-class Progress(_Message):
+class EarlyStopStatus(_Message):
     is_settled: bool
 
 
@@ -195,10 +195,20 @@ Request = (
     | Spent
     | WantsToSpend
     | WantsCodeDigest
-    | Ended
+    | CaseEnded
 )
 Reply = (
-    Welcome | Ticket | Refusal | Appended | Work | CallPermit | RateLimitCause | MaySpend | CodeDigest | Progress | None
+    SelectionInputs
+    | JobDetails
+    | Refusal
+    | Appended
+    | Work
+    | CallPermit
+    | RateLimitCause
+    | MaySpend
+    | CodeDigest
+    | EarlyStopStatus
+    | None
 )
 
 

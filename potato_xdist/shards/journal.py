@@ -86,7 +86,7 @@ class Billed(_Line, tag="billed"):
     figures: Figures
 
 
-class Row(_Line, tag="row"):
+class SubcaseEnd(_Line, tag="row"):
     """The result of a subcase of the attempt `n`."""
 
     n: int
@@ -116,7 +116,7 @@ class Seen(_Line, tag="seen"):
 
 _encode = msgspec.json.Encoder().encode
 decode_line = msgspec.json.Decoder(
-    Begin | Open | Value | Score | NotApplicable | Called | Billed | Row | End | PlainTest | Seen
+    Begin | Open | Value | Score | NotApplicable | Called | Billed | SubcaseEnd | End | PlainTest | Seen
 ).decode
 
 
@@ -153,7 +153,7 @@ class CaseLog:
         else:
             self.not_applicable = {**self.not_applicable, line.key: line.reason}
 
-    def closing_lines(self, duration: float) -> Iterator[Row | End]:
+    def closing_lines(self, duration: float) -> Iterator[SubcaseEnd | End]:
         is_a_case = not self.subcases or self.feedback or self.not_applicable or self.ending.outcome != "passed"
         share = 0.0 if is_a_case else duration / len(self.subcases)
         calls, rows = self.calls or [], list(self.subcases.values())
@@ -163,13 +163,13 @@ class CaseLog:
         )
         for row in rows:
             if is_a_case or not has_usage:
-                yield Row(self.number, *row._closed(share, {}, ()))
+                yield SubcaseEnd(self.number, *row._closed(share, {}, ()))
                 continue
             # The rows share what the test didn't log on one of them, and the first lists those calls.
             own = row.calls or []
             spans, result = row._closed(share, scores_of(own, calls, len(rows)), calls + own if row is rows[0] else own)
             result.has_shared_usage = bool(calls) and len(rows) > 1
-            yield Row(self.number, spans, result)
+            yield SubcaseEnd(self.number, spans, result)
         if is_a_case:
             usage = scores_of(calls + of_rows) if has_usage else {}
             yield End(self.number, *self._closed(duration, usage, calls + of_rows))
@@ -262,12 +262,19 @@ def start_of(kind: type[_Line]) -> bytes:
     return f'{{"t":"{kind.__struct_config__.tag}"'.encode()
 
 
-def closings(shard: Shard) -> Iterator[tuple[Row | End | PlainTest | Called | Billed | Seen, int, int]]:
+def closings(shard: Shard) -> Iterator[tuple[SubcaseEnd | End | PlainTest | Called | Billed | Seen, int, int]]:
     """The lines that close attempts, the model calls and what was seen, each with its offset and size.
 
     After them come the ones that a kill kept from being written, with a size of 0.
     """
-    closing = (start_of(End), start_of(Row), start_of(PlainTest), start_of(Called), start_of(Billed), start_of(Seen))
+    closing = (
+        start_of(End),
+        start_of(SubcaseEnd),
+        start_of(PlainTest),
+        start_of(Called),
+        start_of(Billed),
+        start_of(Seen),
+    )
     beginning = start_of(Begin)
     offset = begun = 0
     ended: set[int] = set()

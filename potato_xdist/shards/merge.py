@@ -29,9 +29,9 @@ from potato_xdist.shards.entries import (
     WorkerDown,
 )
 from potato_xdist.shards.files import Shard
+from potato_xdist.shards.index import ResultIndex
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob
 from potato_xdist.shards.journal import End, Spans
-from potato_xdist.shards.rows import Rows
 from potato_xdist.util.text import counted, listing
 
 _NOT_COLLECTED = "pytest stopped before it had collected the tests. See the job's output for the cause, and rerun it."
@@ -47,14 +47,14 @@ class Run:
         self.test_outcomes: dict[str, str] = {}  # of the last part read
         self.damage: list[str] = []  # the gaps that lie in the files, not in the run
         self.conditions: dict[str, Conditions] = {}  # by job
-        self._rows = Rows()
-        self.table = self._rows.table
+        self._index = ResultIndex()
+        self.table = self._index.table
         self._contents: list[object] = []
         for chain in selected.parts.values():
             self._read_part(chain)
-        self._rows.settle()
+        self._index.settle()
         self.findings.gaps[:0] = dict.fromkeys(self.damage)
-        self.findings.retries = self._rows.retries
+        self.findings.retries = self._index.retries
         self.findings.notes[:] = dict.fromkeys(self.findings.notes)
 
         planned = [chain[-1] for chain in selected.parts.values() if chain[-1].head.plan]
@@ -65,7 +65,7 @@ class Run:
         self.findings.variants = [*dict.fromkeys(name for job in planned for name in job.plan.variants)]
         self.labels = _labels([job for chain in selected.parts.values() for job in chain])
         self.has_uncommitted_changes = any(each.is_edited for each in self.conditions.values())
-        self.findings.spending = spending = self._rows.spending
+        self.findings.spending = spending = self._index.spending
         spending.is_watched = any(job.head.watches_calls for job in planned)
         spending.is_replayed = bool(spending.reused.calls) or any(job.head.replays_calls for job in planned)
         spending.has_dollar_budget = any(job.head.has_dollar_budget for job in planned)
@@ -87,10 +87,10 @@ class Run:
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         ids = self.table.ids
-        return self._rows.results(self._order if only is None else (row for row in self._order if ids[row] in only))
+        return self._index.results(self._order if only is None else (row for row in self._order if ids[row] in only))
 
     def _read_part(self, chain: Sequence[StoredJob]) -> None:
-        self.test_outcomes = self._rows.start_part()
+        self.test_outcomes = self._index.start_part()
         first_row = len(self.table.ids)
         blamed: set[str] = set()
         seal, last = None, chain[-1]
@@ -137,7 +137,7 @@ class Run:
                 )
         # A test moves to another worker only when its own has died, so the order of deaths is the order of attempts.
         for role in sorted(job.files.keys() - {CONTROLLER}, key=lambda role: (deaths.get(role, len(deaths)), role)):
-            self._rows.read(job.files[role], conditions)
+            self._index.read(job.files[role], conditions)
             self._contents.append([job.id, role, job.files[role].size])
         if job is chain[-1] and controller and seal:
             # As it was written, so that a field that `Gate` gains later changes no older run's key.
@@ -165,7 +165,7 @@ class Run:
             outcomes.update(silent)
             for case in (case for entry in shard.read(OwnCases) for case in entry.cases):
                 if case.test in silent:
-                    self._rows.add(End(0, Spans(), Result.of(case, Ending(silent[case.test]))))
+                    self._index.add(End(0, Spans(), Result.of(case, Ending(silent[case.test]))))
         _read_collection(shard, findings)
         seen = set(outcomes.values())
         if seal.sampling and "not run" in seen and not seal.stopped:

@@ -9,9 +9,10 @@ import pytest
 
 from potato_xdist.config.settings import Settings
 from potato_xdist.model.codec import digest
-from potato_xdist.plugin import pytest_compat, startup
+from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.invocation import startup
+from potato_xdist.plugin.invocation.secrets import ini_values, note_secrets_of
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.plugin.secrets import ini_values, note_secrets_of
 from potato_xdist.provenance import git, packages
 from potato_xdist.provenance.conditions import Conditions, configures_a_model
 from potato_xdist.provenance.digests import setting_digests, variable_digest

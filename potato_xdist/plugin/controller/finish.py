@@ -8,10 +8,11 @@ import pytest
 from potato_xdist import finalize
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError, PotatoError
-from potato_xdist.plugin.controller import calls, timings
+from potato_xdist.plugin.controller import calls
 from potato_xdist.plugin.controller.job import Job
 from potato_xdist.plugin.controller.monitor import Monitor
 from potato_xdist.plugin.messages import Plan
+from potato_xdist.plugin.parallel import timings
 from potato_xdist.reports import terminal
 from potato_xdist.reports.view import Experiment
 from potato_xdist.scoring.verdict import is_red

@@ -14,15 +14,15 @@ from potato_xdist.config.allowances import parse_budget
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines
-from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import Peer
 from potato_xdist.plugin.controller import conditions
 from potato_xdist.plugin.controller.early_stop import EarlyStop
 from potato_xdist.plugin.controller.resume import find_resumed
 from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.controller.workspace import Workspace
-from potato_xdist.plugin.messages import Plan, Ticket
-from potato_xdist.plugin.options import collecting_arguments
+from potato_xdist.plugin.invocation import startup
+from potato_xdist.plugin.invocation.options import collecting_arguments
+from potato_xdist.plugin.messages import JobDetails, Plan
 from potato_xdist.provenance import git
 from potato_xdist.shards.builds import current_build
 from potato_xdist.shards.entries import (
@@ -38,8 +38,8 @@ from potato_xdist.shards.entries import (
     WorkerDown,
 )
 from potato_xdist.shards.files import Shard, ShardWriter
+from potato_xdist.shards.index import ResultIndex
 from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs
-from potato_xdist.shards.rows import Rows
 from potato_xdist.store.baselines import Baselines
 from potato_xdist.store.earlier import EarlierRun
 from potato_xdist.util.text import escape_surrogates
@@ -143,18 +143,18 @@ class Job:
     def cases_to_run(self) -> int:
         return len({case.test for case in self.plan.cases}.difference(self.kept)) if self.plan else 0
 
-    def ticket(self, peer: Peer, is_scheduled: bool) -> Ticket:
-        ticket = Ticket(
+    def details_for(self, peer: Peer, is_scheduled: bool) -> JobDetails:
+        details = JobDetails(
             self.kept,
-            job=self.id,
+            job_id=self.id,
             conditions=self.head.conditions,
             is_scheduled=is_scheduled,
             watches_calls=self.head.watches_calls,
         )
         if peer.shares_disk:
-            ticket.shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
-            ticket.paid_answers = str(self.paid_answers) if self._keeps_answers else None
-        return ticket
+            details.shard = (str(self.path(peer.role)), self.head.for_worker(peer.role))
+            details.paid_answers = str(self.paid_answers) if self._keeps_answers else None
+        return details
 
     def add_notes(self, notes: list[str]) -> None:
         self.notes += (self._label + escape_surrogates(note) for note in notes)
@@ -177,7 +177,7 @@ class Job:
 
     def outcomes_of(self, role: str) -> dict[str, str]:
         """By test, as far as a dead worker's shard tells."""
-        rows = Rows()
+        rows = ResultIndex()
         outcomes = rows.start_part()
         with suppress(InputError):  # it wrote none, or else the verdict will name the damage
             shard = Shard.open(self.path(role))

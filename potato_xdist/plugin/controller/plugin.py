@@ -10,34 +10,34 @@ import pytest
 
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, UsageError
-from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import ControllerChannel, LocalChannel, Peer
-from potato_xdist.plugin.controller import engine, timings
-from potato_xdist.plugin.controller.launch import Launch
-from potato_xdist.plugin.once import once
-from potato_xdist.plugin.options import is_dry
+from potato_xdist.plugin.controller.exit_guard import ExitGuard
+from potato_xdist.plugin.invocation import startup
+from potato_xdist.plugin.invocation.options import is_dry
+from potato_xdist.plugin.parallel import engine, timings
+from potato_xdist.util.once import once
 from potato_xdist.util.text import escape_lines_for_terminal
 
 if TYPE_CHECKING:
     from potato_xdist.calls.limits import Limits
     from potato_xdist.plugin.controller.job import Job
     from potato_xdist.plugin.controller.monitor import Monitor
-    from potato_xdist.plugin.controller.pool import Pool
-    from potato_xdist.plugin.controller.scheduler import Scheduler
-    from potato_xdist.plugin.messages import Collected, Plan, Reply, Request, Ticket, Welcome
+    from potato_xdist.plugin.messages import Collected, JobDetails, Plan, Reply, Request, SelectionInputs
+    from potato_xdist.plugin.parallel.pool import WorkerPool
+    from potato_xdist.plugin.parallel.scheduler import Scheduler
     from potato_xdist.store.earlier import EarlierRun
 
 
 class ControllerPlugin:
-    def __init__(self, config: pytest.Config, settings: Settings, launch: Launch) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, exit_guard: ExitGuard) -> None:
         self.config = config
         self.settings = settings
-        self._launch = launch
+        self._exit_guard = exit_guard
         self._channels: dict[str, ControllerChannel] = {}
         self._job: Job | None = None
         self._monitor: Monitor | None = None
         self._scheduler: Scheduler | None = None
-        self._pool: Pool | None = None
+        self._pool: WorkerPool | None = None
         self._collection_errors: list[pytest.CollectReport] = []
         self._xdist_workers = 0
         self._has_custom_scheduler = False
@@ -53,9 +53,9 @@ class ControllerPlugin:
         self._variables = once(self._digest_variables)
         self._seed = once(self._choose_seed)
         if forks := config.stash.get(engine.FORKS, None):
-            from potato_xdist.plugin.controller import pool
+            from potato_xdist.plugin.parallel import pool
 
-            self._pool = pool.Pool(config, forks, settings.concurrency or 1)
+            self._pool = pool.WorkerPool(config, forks, settings.concurrency or 1)
             config.pluginmanager.register(self._pool, "potato_xdist.pool")
 
     def answer(self, peer: Peer, request: "Request") -> "Reply":
@@ -78,17 +78,17 @@ class ControllerPlugin:
                     return messages.MaySpend(self._limits().purse.refusal())
                 case messages.WantsCodeDigest():
                     return messages.CodeDigest(self._code_digest())
-                case messages.Ended(results):
+                case messages.CaseEnded(results):
                     is_settled = bool(self._job and self._job.early_stop and self._job.early_stop.add(results))
                     if is_settled and self._scheduler:
                         self._scheduler.drop_waiting_cases()
-                    return messages.Progress(is_settled)
+                    return messages.EarlyStopStatus(is_settled)
                 case messages.Append(line):  # under --setup-only there is no job, and nothing is kept
                     return messages.Appended(self._job.relay(peer.role, line) if self._job else 0)
                 case messages.Gap(reason) if self._job:
                     self._job.add_gap(reason)
                 case messages.Collected():
-                    return self._welcome(peer, request)
+                    return self._selection_inputs(peer, request)
                 case messages.Selected(plan):
                     return self._admit(peer, plan)
                 case messages.Refusal(reason):
@@ -110,8 +110,8 @@ class ControllerPlugin:
 
         return code_digest(self.config.rootpath, startup.our_files(self.config, self.settings))
 
-    def _welcome(self, peer: Peer, request: "Collected") -> "Welcome":
-        from potato_xdist.plugin.messages import Welcome
+    def _selection_inputs(self, peer: Peer, request: "Collected") -> "SelectionInputs":
+        from potato_xdist.plugin.messages import SelectionInputs
 
         with self._lock:
             if request.differing_variables and self._pool and self._scheduler:
@@ -121,7 +121,7 @@ class ControllerPlugin:
                 self._has_scheduler.wait()
             wanted = earlier.tests if (earlier := self._earlier_run()) else None
             wants_plan = not self._job and not is_dry(self.config)
-            return Welcome(self._timings(), wants_plan, self._variables(), self._seed(), wanted)
+            return SelectionInputs(self._timings(), wants_plan, self._variables(), self._seed(), wanted)
 
     def _digest_variables(self) -> dict[str, str]:
         from potato_xdist.plugin.controller.conditions import starting_variables
@@ -149,26 +149,26 @@ class ControllerPlugin:
             self._notes.append(f"the run didn't stop early, as {why}")
         return None if why else identify_run(self.config.rootpath, self.settings).id
 
-    def _admit(self, peer: Peer, plan: "Plan | None") -> "Ticket":
-        from potato_xdist.plugin.messages import Ticket
+    def _admit(self, peer: Peer, plan: "Plan | None") -> "JobDetails":
+        from potato_xdist.plugin.messages import JobDetails
 
         with self._lock:
             if self._refusal:
                 raise UsageError(self._refusal)
             if plan and not self._job:
                 self._start_job(plan, is_serial=isinstance(peer, LocalChannel))
-            return self._job.ticket(peer, is_scheduled=bool(self._scheduler)) if self._job else Ticket()
+            return self._job.details_for(peer, is_scheduled=bool(self._scheduler)) if self._job else JobDetails()
 
     def _start_job(self, plan: "Plan", is_serial: bool) -> None:
         from potato_xdist.plugin.controller.job import Job
-        from potato_xdist.plugin.controller.scheduler import Scheduler
+        from potato_xdist.plugin.parallel.scheduler import Scheduler
 
-        self._launch.guard_exit()
+        self._exit_guard.guard_exit()
         if plan.hints and not is_serial:
             self._has_scheduler.wait()
             if self._has_custom_scheduler and (plan.is_limited or self._pool):
                 raise UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
-        self._job = job = Job(self.config, self.settings, plan, self._launch.start_marks)
+        self._job = job = Job(self.config, self.settings, plan, self._exit_guard.start_marks)
         job.earlier_run = self._earlier_run()
         if plan.obstacles:
             self._say("\n".join(plan.obstacles))
@@ -188,10 +188,10 @@ class ControllerPlugin:
             reporter.write_line(escape_lines_for_terminal(f"\n{message}"), yellow=True)
 
     def _watch(self, job: "Job") -> None:
-        from potato_xdist.plugin.controller import live_line
         from potato_xdist.plugin.controller.monitor import Monitor
+        from potato_xdist.plugin.live_line import display
 
-        live_line.start(self.config, job)
+        display.start(self.config, job)
         self._monitor = Monitor(self._session, job)
         self.config.pluginmanager.register(self._monitor, "potato_xdist.monitor")
 
@@ -214,7 +214,7 @@ class ControllerPlugin:
         self._has_scheduler.set()
         if self.settings.wants_a_run or self._pool:  # now, while the workers start, and not while they wait for us
             import potato_xdist.plugin.controller.finish
-            import potato_xdist.plugin.controller.scheduler  # noqa: F401
+            import potato_xdist.plugin.parallel.scheduler  # noqa: F401
         return scheduler
 
     @pytest.hookimpl(optionalhook=True)
@@ -231,7 +231,7 @@ class ControllerPlugin:
                 self._take_over_scheduling(self._job, self._scheduler)
 
     def _take_over_scheduling(self, job: "Job", scheduler: "Scheduler") -> None:
-        from potato_xdist.plugin.xdist_compat import XdistSession
+        from potato_xdist.plugin.adapters.xdist_compat import XdistSession
 
         xdist = XdistSession(self.config)
         xdist.replace_scheduler(scheduler)
@@ -257,7 +257,7 @@ class ControllerPlugin:
             except pytest.exit.Exception as stop:  # pytest would apply its code after us, and a 0 would hide a miss
                 session.exitstatus = stop.returncode or session.exitstatus
             self._end(session)
-            self._launch.has_passed = session.exitstatus == pytest.ExitCode.OK
+            self._exit_guard.has_passed = session.exitstatus == pytest.ExitCode.OK
         except KeyboardInterrupt:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
             if self._job:
@@ -280,6 +280,8 @@ class ControllerPlugin:
                 job.add_notes(self._notes)
             if job and self._pool:
                 job.add_notes(self._pool.notes(job.cases_to_run, self.settings.concurrency or 1))
-            end_session(session, self.settings, job, self._monitor, self._collection_errors, self._launch.start_marks)
+            end_session(
+                session, self.settings, job, self._monitor, self._collection_errors, self._exit_guard.start_marks
+            )
             if self._channels:
-                self._launch.hurry_exit()
+                self._exit_guard.hurry_exit()

@@ -17,9 +17,10 @@ from potato_xdist.calls.watcher import Caches, Watcher
 from potato_xdist.config.hosts import parse_host
 from potato_xdist.model.codec import digest, plain
 from potato_xdist.model.usage import Call
-from potato_xdist.plugin import markers, pytest_compat
+from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.channel import Channel
-from potato_xdist.plugin.messages import Gap, Ticket
+from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.messages import Gap, JobDetails
 from potato_xdist.plugin.worker.controller_link import ControllerLink
 from potato_xdist.shards.journal import Journal
 from potato_xdist.util.text import escape_surrogates
@@ -49,15 +50,15 @@ class CallsPlugin:
         config.add_cleanup(clients.watch(self.watcher, cases_overlap=settings.threads).undo)
         config.pluginmanager.register(self, "potato_xdist.calls")
 
-    def begin_job(self, ticket: Ticket, write: Callable[[Note], None]) -> None:
+    def begin_job(self, details: JobDetails, write: Callable[[Note], None]) -> None:
         """`write` adds to this process's shard."""
         self._write, caches = write, self.watcher.caches
         self.watcher.finish(self.watcher.nobody)
         for note in self._early:
             write(note)
-        caches.job = ticket.job
-        if ticket.paid_answers:
-            paid = Cache(Path(ticket.paid_answers))
+        caches.job = details.job_id
+        if details.paid_answers:
+            paid = Cache(Path(details.paid_answers))
             if not caches.read:
                 caches.write.append(paid)
             if self._channel.settings.resume:

@@ -8,8 +8,9 @@ from typing import Any
 import pytest
 
 from potato_xdist.model.results import FAULTY, Ending
-from potato_xdist.plugin import markers, pytest_compat
-from potato_xdist.plugin.worker import source, tracebacks
+from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.collection import markers, source
+from potato_xdist.plugin.worker import tracebacks
 from potato_xdist.secrets.in_errors import redact
 
 _EXPLANATION = re.compile(r"(^|\n)assert .*", re.DOTALL)

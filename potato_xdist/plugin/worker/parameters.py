@@ -8,7 +8,7 @@ import pytest
 
 from potato_xdist.datasets.rows import Row
 from potato_xdist.model.results import short_digest
-from potato_xdist.plugin import markers
+from potato_xdist.plugin.collection import markers
 
 _OPTIONS = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS
 

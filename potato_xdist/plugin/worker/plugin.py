@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from potato_xdist.errors import PotatoError
-from potato_xdist.plugin import markers, startup
 from potato_xdist.plugin.channel import Channel, LocalChannel, WorkerChannel
+from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.invocation import startup
 from potato_xdist.util.gc_pause import without_cycle_collection
 from potato_xdist.util.text import escape_lines_for_terminal, escape_surrogates
 
 if TYPE_CHECKING:
     from potato_xdist.api.case import EvalCase
-    from potato_xdist.plugin.forking.child import Fork
-    from potato_xdist.plugin.messages import Ticket
+    from potato_xdist.plugin.messages import JobDetails
+    from potato_xdist.plugin.parallel.forking.child import Fork
+    from potato_xdist.plugin.parallel.hints import SchedulingHints
     from potato_xdist.plugin.worker.calls import CallsPlugin
-    from potato_xdist.plugin.worker.hints import SchedulingHints
     from potato_xdist.plugin.worker.recorder import Recorder
 
 
@@ -34,7 +35,7 @@ class WorkerPlugin:
             startup.watcher(config, self.settings)
         self._calls = self._watch_calls() if self.settings.calls else None
         if isinstance(channel, WorkerChannel) and self.settings.concurrency:
-            from potato_xdist.plugin.worker import debugging
+            from potato_xdist.plugin.parallel import debugging
 
             debugging.keep_as_in_a_serial_run(config)
 
@@ -78,27 +79,27 @@ class WorkerPlugin:
     @without_cycle_collection()
     def _start(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         from potato_xdist.plugin.messages import Refusal
-        from potato_xdist.plugin.worker.loop import WorkLoop
+        from potato_xdist.plugin.parallel.loop import WorkLoop
         from potato_xdist.plugin.worker.recorder import Recorder
 
         channel = self._channel
         try:
-            hints, ticket = self._join(items)
+            hints, details = self._join(items)
         except PotatoError as error:
             channel.tell(Refusal(str(error)))
             items.clear()
             if isinstance(channel, LocalChannel):  # for a worker, the controller does this
                 raise pytest.UsageError(escape_lines_for_terminal(str(error))) from None
             return
-        hints.selection.apply(items, kept=set(ticket.kept))
-        calls = self._calls or (self._watch_calls() if ticket.watches_calls else None)
-        self.recorder = Recorder(session, hints.selection, ticket, channel, calls)
+        hints.selection.apply(items, kept=set(details.kept))
+        calls = self._calls or (self._watch_calls() if details.watches_calls else None)
+        self.recorder = Recorder(session, hints.selection, details, channel, calls)
         self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")
         loop = runner = None
-        if ticket.is_scheduled and isinstance(channel, WorkerChannel):
+        if details.is_scheduled and isinstance(channel, WorkerChannel):
             self.config.pluginmanager.register(loop := WorkLoop(session, channel), "potato_xdist.loop")
         if self.settings.threads and hints.by_item and hints.batch_keys:
-            from potato_xdist.plugin.threads.runner import Runner
+            from potato_xdist.plugin.parallel.threads.runner import Runner
 
             if not loop:
                 hints.longest_first(items)
@@ -111,25 +112,25 @@ class WorkerPlugin:
             self.recorder.on_end = sampling.attempt_ended
             self.config.pluginmanager.register(sampling, "potato_xdist.sampling")
 
-    def _join(self, items: list[pytest.Item]) -> tuple["SchedulingHints", "Ticket"]:
-        from potato_xdist.plugin.messages import Collected, Selected, Ticket, Welcome
-        from potato_xdist.plugin.worker.hints import SchedulingHints
-        from potato_xdist.plugin.worker.selection import Selection
+    def _join(self, items: list[pytest.Item]) -> tuple["SchedulingHints", "JobDetails"]:
+        from potato_xdist.plugin.collection.selection import Selection
+        from potato_xdist.plugin.messages import Collected, JobDetails, Selected, SelectionInputs
+        from potato_xdist.plugin.parallel.hints import SchedulingHints
 
-        welcome = self._channel.ask(Collected(self._fork.differing_variables() if self._fork else []), Welcome)
-        selection = Selection(self.config, self.settings, items, self.before_splitting, welcome.timings, welcome.wanted)
-        if welcome.seed:
+        inputs = self._channel.ask(Collected(self._fork.differing_variables() if self._fork else []), SelectionInputs)
+        selection = Selection(self.config, self.settings, items, self.before_splitting, inputs.timings, inputs.wanted)
+        if inputs.seed:
             from potato_xdist.plugin.worker.sampling import shuffle
 
-            shuffle(selection, welcome.seed)
+            shuffle(selection, inputs.seed)
         hints, plan = SchedulingHints(selection), None
         watcher = startup.watcher(self.config, self.settings)
-        watcher.variables = welcome.variables
+        watcher.variables = inputs.variables
         watcher.add_loaded_modules()
-        if welcome.wants_plan:
+        if inputs.wants_plan:
             plan = selection.plan(self._deselected)
             plan.skipped_modules = self._skipped_modules
             watcher.add_files_named_by({item.path for item in selection.whole})
             plan.seen = watcher.take() or plan.seen
             hints.add_to(plan)
-        return hints, self._channel.ask(Selected(plan), Ticket)
+        return hints, self._channel.ask(Selected(plan), JobDetails)

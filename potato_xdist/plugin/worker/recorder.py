@@ -16,13 +16,14 @@ from potato_xdist.datasets import Dataset
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
 from potato_xdist.model.results import FAULTY, Ending, worst
-from potato_xdist.plugin import markers, startup
 from potato_xdist.plugin.channel import Channel, WorkerChannel
-from potato_xdist.plugin.messages import Append, Appended, Gap, Ticket
-from potato_xdist.plugin.secrets import note_secrets_of
+from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.collection.selection import Selection
+from potato_xdist.plugin.invocation import startup
+from potato_xdist.plugin.invocation.secrets import note_secrets_of
+from potato_xdist.plugin.messages import Append, Appended, Gap, JobDetails
 from potato_xdist.plugin.worker import outcomes, surrogates
 from potato_xdist.plugin.worker.parameters import ParameterDigests
-from potato_xdist.plugin.worker.selection import Selection
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import CaseLog, Journal
 from potato_xdist.util.text import escape_surrogates
@@ -34,7 +35,7 @@ _PASSED = Ending()
 
 
 @dataclass
-class _Progress:
+class _RunningTest:
     """How far pytest has got with the running test."""
 
     item: pytest.Item
@@ -66,7 +67,7 @@ class Recorder:
         self,
         session: pytest.Session,
         selection: Selection,
-        ticket: Ticket,
+        details: JobDetails,
         channel: Channel,
         calls: "CallsPlugin | None",
     ) -> None:
@@ -74,28 +75,28 @@ class Recorder:
         self.selection = selection
         self._outcomes = outcomes.Outcomes(selection.cases)
         self._session = session
-        self._ticket = ticket
+        self._details = details
         self._channel = channel
         self._file: ShardWriter | None = None
         self._journal: Journal | None = None
         self._attempts: dict[pytest.Item, Attempt] = {}
         self._parameters = ParameterDigests()
         self._watcher = startup.watcher(session.config, channel.settings)
-        if ticket.conditions:
-            self._watcher.know(ticket.conditions)
+        if details.conditions:
+            self._watcher.know(details.conditions)
         self._has_lost_a_write = False
         self._lock = threading.RLock()
-        self._progress: _Progress | None = None
+        self._running: _RunningTest | None = None
         self._is_worker = isinstance(channel, WorkerChannel)
         self._adds_properties = bool(getattr(session.config.option, "xmlpath", None))
         self.overlaps: Callable[[pytest.Item], bool] = lambda item: False
         self.on_end: Callable[[CaseLog], None] = lambda log: None
         self._calls = calls
         if calls:
-            calls.begin_job(ticket, self._write)
+            calls.begin_job(details, self._write)
 
     def running_case(self) -> EvalCase | None:
-        attempt = self._progress and self._attempts.get(self._progress.item)
+        attempt = self._running and self._attempts.get(self._running.item)
         return attempt.handle if attempt else None
 
     def attempt(self, item: pytest.Item) -> Attempt:
@@ -124,9 +125,9 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
-        if self._progress:  # a retry plugin that runs the phases itself has given up on an attempt
-            self._finish(self._progress, "failed")
-        self._progress = _Progress(item)
+        if self._running:  # a retry plugin that runs the phases itself has given up on an attempt
+            self._finish(self._running, "failed")
+        self._running = _RunningTest(item)
         if item in self.selection.cases:
             try:
                 handle = self.attempt(item).handle
@@ -143,7 +144,7 @@ class Recorder:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        progress = self._progress = self._progress or _Progress(item)
+        running = self._running = self._running or _RunningTest(item)
         attempt = self._attempts.get(item)
         ending = _PASSED
         if self._is_worker and (report.longrepr or report.sections):
@@ -155,30 +156,30 @@ class Recorder:
         if call.when == "call":
             # A subtest outside any subcase. If it was skipped, a loop has lost a row.
             has_subcases = attempt and attempt.log.subcases
-            if progress.call and not progress.is_a_subcases and (progress.call.outcome in FAULTY or has_subcases):
-                progress.add(progress.call)
-            progress.call, progress.seconds = ending, report.duration
-            progress.is_a_subcases = bool(attempt and attempt.blame_subcase(ending))
+            if running.call and not running.is_a_subcases and (running.call.outcome in FAULTY or has_subcases):
+                running.add(running.call)
+            running.call, running.seconds = ending, report.duration
+            running.is_a_subcases = bool(attempt and attempt.blame_subcase(ending))
             return report
         if call.when == "setup":
-            progress.add(ending)
+            running.add(ending)
             if attempt and type(item) is not pytest.Function and "unittest" in sys.modules:
                 _offer_to_unittest(item, attempt.handle)
             return report
-        if progress.call:
-            progress.add(progress.call)
-        progress.add(ending)
+        if running.call:
+            running.add(running.call)
+        running.add(ending)
         if attempt and self._adds_properties:
             report.user_properties.extend((key, each.score) for key, each in attempt.log.feedback.items())
-        self._finish(progress, progress.ending.outcome)
+        self._finish(running, running.ending.outcome)
         return report
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        if self._progress:  # interrupted, which is not the test's doing
-            attempt = self._attempts.get(self._progress.item)
+        if self._running:  # interrupted, which is not the test's doing
+            attempt = self._attempts.get(self._running.item)
             if not attempt or attempt.is_open:  # else its body ended beside others, and has its outcome
-                self._finish(self._progress, "not run")
+                self._finish(self._running, "not run")
         self._watcher.on_news = lambda: None
         if self._journal:
             with suppress(WriteError):
@@ -186,15 +187,15 @@ class Recorder:
         if self._file:
             self._file.close()
 
-    def _finish(self, progress: _Progress, outcome: str) -> None:
-        item, self._progress = progress.item, None
+    def _finish(self, running: _RunningTest, outcome: str) -> None:
+        item, self._running = running.item, None
         if self._calls:
             self._calls.end_test(item)
         if self._has_lost_a_write and outcome not in FAULTY:  # whatever the test made of that error
             outcome = "not run"
         with suppress(WriteError):  # the run has been stopped for it
             if attempt := self._attempts.pop(item, None):
-                attempt.write_ending(progress.ending._replace(outcome=outcome), progress.seconds)
+                attempt.write_ending(running.ending._replace(outcome=outcome), running.seconds)
                 self.on_end(attempt.log)
                 attempt.release()
             elif item in self.selection.names and item not in self.selection.cases:
@@ -203,8 +204,8 @@ class Recorder:
 
     def _open_journal(self) -> Journal:
         if not self._journal:
-            if self._ticket.shard:
-                path, head = self._ticket.shard
+            if self._details.shard:
+                path, head = self._details.shard
                 try:
                     self._file = ShardWriter(Path(path), head)
                 except WriteError as error:

@@ -9,9 +9,9 @@ import pytest
 from potato_xdist.model.results import CaseKey, Result, function_of
 from potato_xdist.model.sampling import Sampling
 from potato_xdist.plugin.channel import Channel, LocalChannel
-from potato_xdist.plugin.messages import Ended, Progress
-from potato_xdist.plugin.threads.batches import wide_fixtures
-from potato_xdist.plugin.worker.selection import Selection, has_a_fixed_place, xdist_group
+from potato_xdist.plugin.collection.selection import Selection, has_a_fixed_place, xdist_group
+from potato_xdist.plugin.messages import CaseEnded, EarlyStopStatus
+from potato_xdist.plugin.parallel.threads.batches import wide_fixtures
 from potato_xdist.shards.journal import CaseLog
 
 _FIRST_ROUND = 64  # tests
@@ -90,8 +90,13 @@ class SamplingPlugin:
         done = yield
         results, self._results = self._results, []
         if results and not isinstance(self._channel, LocalChannel):  # where the scheduler does the stopping
-            self._channel.tell(Ended(results))
-        elif results and not self._is_stopped and self._channel.ask(Ended(results), Progress).is_settled and nextitem:
+            self._channel.tell(CaseEnded(results))
+        elif (
+            results
+            and not self._is_stopped
+            and self._channel.ask(CaseEnded(results), EarlyStopStatus).is_settled
+            and nextitem
+        ):
             # pytest has kept fixtures for the next test, so that one runs, and tears them down.
             self._is_stopped, items, begun = True, self._session.items, self._stop_threads()
             rest = items.index(nextitem) + 1

@@ -7,7 +7,7 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import NamedTuple
 
-from potato_xdist.plugin.threads.frames import is_project_file
+from potato_xdist.plugin.parallel.threads.frames import is_project_file
 from potato_xdist.util.portable import relative_path
 from potato_xdist.util.text import escape_surrogates, shorten
 

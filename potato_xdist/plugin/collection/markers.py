@@ -1,0 +1,131 @@
+"""What makes a test an eval case, and the arguments of the `potato_eval` marker."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+import pytest
+
+from potato_xdist.config.options import parse_count
+from potato_xdist.errors import UsageError
+from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.util.text import escape_surrogates
+
+NAME = "potato_eval"  # of the marker and of the fixture
+TRIAL = "potato_trial"
+HELP = (
+    f"{NAME}(id=None, tags=(), keys=None, group=None, repeat=None, concurrency=None): "
+    "an eval case, whose scores are gated."
+)
+
+
+def has_evals(items: list[pytest.Item]) -> bool:
+    """Every pytest run pays for this, so it looks at each node once."""
+    collectors = {node for parent in {item.parent for item in items} if parent for node in parent.listchain()}
+    return any(NAME in getattr(item, "fixturenames", ()) for item in items) or any(
+        mark.name == NAME for node in (*collectors, *items) for mark in node.own_markers
+    )
+
+
+def is_an_eval_function(obj: object) -> bool:
+    """As far as the function alone shows it."""
+    if type(obj) is not FunctionType:
+        return False
+    marks = getattr(obj, "pytestmark", None)
+    return NAME in obj.__code__.co_varnames or (type(marks) is list and any(mark.name == NAME for mark in marks))
+
+
+def uses_our_fixture(item: pytest.Item) -> bool:
+    """And not one of the same name that overrides it."""
+    definition = pytest_compat.fixture_definition(item, NAME)
+    return bool(definition and definition.func.__module__ == "potato_xdist.plugin.worker.plugin")
+
+
+def parameters(item: pytest.Item | None) -> dict[str, Any]:
+    return item.callspec.params if item and hasattr(item, "callspec") else {}
+
+
+def marks_of(node: Any) -> list[pytest.Mark]:
+    """From the module's to the parameter's."""
+    return [mark for each in node.listchain() for mark in each.own_markers if mark.name == NAME]
+
+
+def marks_of_parameters(item: pytest.Item) -> list[pytest.Mark]:
+    return [mark for mark in item.callspec.marks if mark.name == NAME] if hasattr(item, "callspec") else []
+
+
+def arguments(marks: Iterable[pytest.Mark], test: str) -> dict[str, Any]:
+    """Tags add up. For the rest, the last mark wins."""
+    merged: dict[str, Any] = {}
+    for mark in marks:
+        if mark.args:
+            raise UsageError(f"{test}: the {NAME} marker takes keywords only. Example: {NAME}(tags=['hard'])")
+        for name, value in mark.kwargs.items():
+            try:
+                if value is not None:
+                    merged[name] = _argument(name, value, merged)
+            except UsageError as error:
+                raise UsageError(f"{test}: {NAME}({name}={value!r}): {error}") from None
+    return merged
+
+
+def _argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
+    if name in ("repeat", "concurrency"):
+        return parse_count(str(value))
+    if name in ("id", "group"):
+        if not isinstance(value, str | int) or value == "":
+            raise UsageError("give a text, such as 'refund-policy'")
+        return escape_surrogates(str(value))
+    if name == "tags":
+        tags = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        return sorted({*merged.get("tags", ()), *(escape_surrogates(str(tag)) for tag in tags)})
+    if name == "keys":
+        keys = [value] if isinstance(value, str) else value
+        if not isinstance(keys, list | tuple | set | frozenset) or not all(isinstance(key, str) for key in keys):
+            raise UsageError("list the keys that the function gives, such as ['tone'], or [] for none")
+        return sorted({escape_surrogates(str.__str__(key)) for key in keys})
+    if name == "cases" and hasattr(value, "parametrize"):  # from @cases
+        return value
+    raise UsageError("the arguments are id, tags, keys, group, repeat and concurrency")
+
+
+def add_tags_as_keywords(items: list[pytest.Item]) -> None:
+    """For -k."""
+    for item in items:
+        with suppress(UsageError):  # the selection reports it
+            given = arguments(marks_of(item), item.nodeid)
+            row = parameters(item).get("case") if "cases" in given else None
+            tags = [*given.get("tags", ()), *getattr(row, "tags", ())]
+            item.extra_keyword_matches.update("_".join(tag.split()) for tag in tags)
+
+
+def add_cases(metafunc: pytest.Metafunc) -> None:
+    for mark in metafunc.definition.iter_markers(NAME):
+        if hasattr(mark.kwargs.get("cases"), "parametrize"):
+            mark.kwargs["cases"].parametrize(metafunc)
+            return
+
+
+def add_trials(metafunc: pytest.Metafunc, repeat: int | None) -> None:
+    """Make each trial of a case an item of its own. A marker's `repeat` wins over the option's."""
+    shared = marks_of(metafunc.definition)
+    uses_fixture = NAME in metafunc.fixturenames
+    calls = pytest_compat.planned_calls(metafunc)
+
+    def count(own: Iterable[pytest.Mark]) -> int:
+        marks = [*shared, *(mark for mark in own if mark.name == NAME)]
+        if not marks:
+            return (repeat or 1) if uses_fixture else 1
+        try:
+            return int(arguments(marks, metafunc.definition.nodeid).get("repeat", repeat or 1))
+        except UsageError:
+            return 1  # the selection reports it, as a usage error
+
+    plain = count(())
+    most = max((count(call.marks) if call.marks else plain for call in calls), default=plain)
+    if most > 1:
+        metafunc.fixturenames.append(TRIAL)
+        metafunc.parametrize(TRIAL, range(most), ids=[f"trial{trial}" for trial in range(most)])
+        calls = pytest_compat.planned_calls(metafunc)
+        calls[:] = [call for call in calls if call.params[TRIAL] < (count(call.marks) if call.marks else plain)]

@@ -1,0 +1,100 @@
+"""In the process that the user started, from before any conftest.py loads: keeps an early death from looking green."""
+
+import atexit
+import gc
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+from potato_xdist.config.settings import Settings
+from potato_xdist.errors import FAILED
+
+_KEY: "pytest.StashKey[ExitGuard]" = pytest.StashKey()
+_NO_VERDICT = (
+    "potato-xdist: FAILED: {} would have ended pytest with status 0, but the run has not passed. "
+    "Remove that call, or give it another status.\n"
+)
+
+
+class ExitGuard:
+    def __init__(self, config: pytest.Config) -> None:
+        self.removed_reports: list[str] = []
+        self.start_marks: list[Path] = []
+        self.has_passed = False
+        self._root = config.rootpath
+        self._is_whole_program = list(config.invocation_params.args) == sys.argv[1:]
+        self._settings: Settings | None = None
+        self._guarded_pid: int | None = None
+        atexit.register(self._unguard)  # before a conftest.py adds its handlers, so that this one runs after them
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "ExitGuard":
+        if _KEY not in config.stash:
+            config.stash[_KEY] = cls(config)
+        return config.stash[_KEY]
+
+    def begin(self, settings: Settings | None) -> "ExitGuard":
+        """Called again once pytest is configured, as a conftest.py may have changed the settings."""
+        if not settings or settings == self._settings:
+            return self
+        self._settings = settings
+        if settings.wants_a_run:
+            self.guard_exit()
+        if settings.report:
+            from potato_xdist.reports.stale import remove_reports
+
+            self.removed_reports += remove_reports(settings.report)
+        if settings.shard:
+            from potato_xdist.plugin.controller.start_mark import leave_start_mark
+
+            self.start_marks += leave_start_mark(self._root, settings)
+        return self
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self._guarded_pid)
+
+    def guard_exit(self) -> None:
+        """From now on, this process exits with 0 only if the run has passed."""
+        if self._guarded_pid:
+            return
+        self._guarded_pid = os.getpid()
+        self._real_exit, os._exit = os._exit, self._exit
+        self._stderr = 2
+        with suppress(OSError):
+            self._stderr = os.dup(2)  # pytest captures the real one while a test runs
+
+    def hurry_exit(self) -> None:
+        """For a controller that ran no test itself. pytest and Python would search it for garbage several times."""
+        if self._is_whole_program:
+            gc.freeze()
+
+    def release(self) -> None:
+        """Give `os._exit` back to a program that called `pytest.main`, and goes on."""
+        if not self._is_whole_program:
+            atexit.unregister(self._unguard)
+            self._unguard()
+
+    def _unguard(self) -> None:
+        if self._guarded_pid:
+            self._guarded_pid = None
+            if os._exit == self._exit:
+                os._exit = self._real_exit
+            if self._stderr != 2:
+                os.close(self._stderr)
+
+    def refuses(self, status: object, cause: str) -> bool:
+        """Whether this exit status would be a false green. If so, says why."""
+        is_zero = status is None or (isinstance(status, int) and status % 256 == 0)
+        if self.has_passed or not is_zero or os.getpid() != self._guarded_pid:  # a forked child is not the run
+            return False
+        with suppress(OSError):
+            os.write(self._stderr, b"\n" + _NO_VERDICT.format(cause).encode())
+        return True
+
+    def _exit(self, status: int) -> NoReturn:
+        self._real_exit(FAILED if self.refuses(status, "os._exit()") else status)

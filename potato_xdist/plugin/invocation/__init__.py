@@ -1,0 +1,1 @@
+"""How pytest was started: our options, the environment, and the secrets in them."""

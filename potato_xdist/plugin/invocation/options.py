@@ -1,0 +1,150 @@
+"""Our options, as pytest's command line and ini file carry them."""
+
+import copy
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from importlib.util import find_spec
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from potato_xdist.config.options import OPTIONS, Option
+from potato_xdist.config.origins import Origin, environment, resolve
+from potato_xdist.config.settings import Settings
+from potato_xdist.errors import UsageError
+from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.util.portable import relative_path
+from potato_xdist.util.text import escape_surrogates
+
+_MOST_PATHS = 3  # in the command that reruns cases
+
+
+def is_dry(config: pytest.Config) -> bool:
+    """Whether the session calls no test."""
+    names = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow")
+    return any(config.getoption(name, None) for name in names)
+
+
+def _flag(option: Option) -> str:
+    return f"--potato-{option.name}"
+
+
+def _ini_name(option: Option) -> str:
+    return f"potato_{option.field}"
+
+
+def declare(parser: pytest.Parser, already_declared: Collection[str]) -> None:
+    group = parser.getgroup("potato-xdist", "eval scores, gates and experiments")
+    for option in OPTIONS:
+        if option.name not in already_declared:
+            group.addoption(_flag(option), **option.argparse_arguments())
+        if option.repeatable:
+            parser.addini(_ini_name(option), option.help, type="linelist")
+        elif option.metavar:
+            parser.addini(_ini_name(option), option.help, default=None)
+        else:
+            parser.addini(_ini_name(option), option.help, type="bool", default=None)
+
+
+def _origins(config: pytest.Config) -> list[Origin]:
+    here = config.invocation_params.dir
+    return [
+        Origin(lambda option: config.getoption(_flag(option)), _flag, here),
+        environment(),
+        Origin(lambda option: _from_ini(config, option), _ini_name, config.inipath.parent if config.inipath else here),
+    ]
+
+
+def peek(config: pytest.Config, is_early: bool) -> Settings | None:
+    """The settings, less any that are wrong, or None if no test is to run. `is_early` is before conftest.py loads."""
+    if is_early:  # pytest has parsed the command line, but not yet into `config.option`
+        config = copy.copy(config)
+        config.option = config.known_args_namespace
+    if is_dry(config) or any(config.getoption(name, None) for name in ("help", "version", "markers")):
+        return None
+    origins = _origins(config)
+    given: dict[str, object] = {}
+    for option in OPTIONS:
+        with suppress(UsageError):  # `load` reports it; and one mistyped report must not hide the others
+            given |= resolve([option._replace(parse=str) if option.name == "report" else option], origins)
+    return Settings.of(given)
+
+
+def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings:
+    try:
+        _refuse_a_moved_rootdir(config, removed_files)
+        settings = Settings.of(resolve(OPTIONS, _origins(config)))
+        if not settings.shard:  # a part's baseline may be given to `merge`
+            settings.gate.validate()
+        if settings.presplit and not settings.shard:
+            raise UsageError("--potato-presplit needs the job's number too. Example: --potato-shard=1/3")
+        if settings.early_stop and settings.shard:
+            raise UsageError("--potato-early-stop needs all of a run's scores in one job. Drop it or --potato-shard.")
+        if settings.where and not config.getoption("--potato-where"):
+            raise UsageError(
+                "--potato-where turns the gate off, so it can't be a default. Give it on the command line."
+            )
+        if settings.where and (settings.shard or settings.resume):
+            raise UsageError("--potato-where starts a small run of its own. Drop --potato-shard and --potato-resume.")
+        if settings.calls and not all(map(find_spec, ("genai_prices", "wrapt"))):
+            raise UsageError(
+                'watching model calls needs an extra. In a clone of potato-xdist, run: pip install ".[calls]"'
+            )
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+    return settings
+
+
+def collecting_arguments(config: pytest.Config) -> list[str]:
+    """Those that make pytest collect these tests again, under the same ids. Any other may hold a secret."""
+    named = {
+        "--config-file": config.getoption("inifilename"),
+        "--rootdir": config.getoption("rootdir"),
+        "--potato-repeat": config.getoption("--potato-repeat"),
+        "--potato-by": config.getoption("--potato-by"),
+    }
+    is_given = config.args_source == pytest.Config.ArgsSource.ARGS
+    paths = [*dict.fromkeys(str(each).partition("::")[0] for each in config.args)] if is_given else []
+    if config.getoption("pyargs"):
+        paths.insert(0, "--pyargs")
+    elif len(paths) > _MOST_PATHS and config.inipath:  # without an ini file, the paths decide the rootdir
+        full = [Path(os.path.abspath(config.invocation_params.dir / each)) for each in paths]
+        if all(each.is_relative_to(config.rootpath) for each in full):
+            paths = [relative_path(os.path.commonpath(full), config.invocation_params.dir)]
+    return [*map(escape_surrogates, [*paths, *(f"{flag}={value}" for flag, value in named.items() if value)])]
+
+
+def _from_ini(config: pytest.Config, option: Option) -> str | list[str] | None:
+    """TOML's numbers and booleans become text, to be checked like a value from any other place."""
+    name = _ini_name(option)
+    try:
+        value = pytest_compat.ini_value(config, name)
+        if isinstance(value, list) and option.repeatable:
+            return [*map(_as_text, value)]
+        return None if value is None else _as_text(value)
+    except (TypeError, ValueError, pytest.UsageError) as error:
+        example = f'"{option.example}"' if config.inipath and config.inipath.suffix == ".toml" else option.example
+        raise UsageError(f"{name}: {error}. Example: {name} = {example}") from None
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list | dict):
+        raise TypeError(f"{value} is not a single text or number")
+    return str(value)
+
+
+def _refuse_a_moved_rootdir(config: pytest.Config, removed_files: Collection[str]) -> None:
+    """pytest finds its ini file before it knows our options, and takes a value that exists for a test path."""
+    flags = {_flag(option) for option in OPTIONS if option.metavar}
+    for flag, value in pairwise(map(str, config.invocation_params.args)):
+        if (
+            flag in flags
+            and (os.path.exists(value) or os.path.abspath(value) in removed_files)
+            and pytest_compat.rightful_root(config) != (config.rootpath, config.inipath)
+        ):
+            raise UsageError(
+                f"pytest took {value} for a test path, and so chose the wrong rootdir ({config.rootpath}) or ini "
+                f"file. That changes case ids and can drop thresholds. Write {flag}={value}"
+            )

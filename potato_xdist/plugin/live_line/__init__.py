@@ -1,0 +1,1 @@
+"""The line that shows how far a long job has got."""

@@ -1,0 +1,79 @@
+"""Gives bodies what a test takes for granted when it has the main thread to itself."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from typing import Any
+
+import pytest
+
+from potato_xdist.plugin.parallel.threads.pool import CURRENT
+
+
+def shared_loop(
+    config: pytest.Config, limit: int, on_exit: Callable[[BaseException], object]
+) -> asyncio.AbstractEventLoop:
+    """In place of each test's own loop, which would end with that test."""
+    loop = asyncio.new_event_loop()
+    loop.set_debug(asyncio.get_running_loop().get_debug())
+    # The default has a thread for each core and four more, which would cap cases that use asyncio.to_thread.
+    loop.set_default_executor(ThreadPoolExecutor(max(32, limit)))
+
+    def run() -> None:
+        while True:
+            try:
+                return loop.run_forever()
+            except (SystemExit, KeyboardInterrupt) as error:  # asyncio lets these out of any task
+                on_exit(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+
+    def close() -> None:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join(1)
+        if not thread.is_alive():
+            loop.close()
+
+    config.add_cleanup(close)
+    return loop
+
+
+def install(config: pytest.Config) -> None:
+    patches, lock = pytest.MonkeyPatch(), threading.RLock()
+    config.add_cleanup(patches.undo)
+    for name in ("mktemp", "getbasetemp"):  # each looks for a free name, and then takes it
+        patches.setattr(pytest.TempPathFactory, name, _locked(getattr(pytest.TempPathFactory, name), lock))
+    if sys.version_info < (3, 14):  # from then on, the main thread gets no loop for the asking either
+        policy = type(asyncio.get_event_loop_policy())
+        patches.setattr(policy, "get_event_loop", _making_a_loop(policy.get_event_loop, config))
+
+
+def _locked(function: Any, lock: threading.RLock) -> Any:
+    @wraps(function)
+    def locked(*arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        with lock:
+            return function(*arguments, **keywords)
+
+    return locked
+
+
+def _making_a_loop(get_event_loop: Any, config: pytest.Config) -> Any:
+    @wraps(get_event_loop)
+    def get_or_make(policy: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            return get_event_loop(policy)
+        except RuntimeError:
+            body = CURRENT.get()
+            if not body or body.thread != threading.get_ident():
+                raise
+        policy.set_event_loop(loop := policy.new_event_loop())
+        config.add_cleanup(lambda: loop.is_running() or loop.close())
+        return loop
+
+    return get_or_make

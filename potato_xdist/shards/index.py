@@ -1,0 +1,174 @@
+"""The attempts that count, indexed so that their logged values stay on disk until they are asked for."""
+
+import contextlib
+import errno
+import sys
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from io import FileIO
+from itertools import groupby
+
+from msgspec import Raw
+
+from potato_xdist.errors import InputError
+from potato_xdist.model.results import LOGGED, Result, combine_trials, worst
+from potato_xdist.model.table import Table
+from potato_xdist.model.usage import Spending
+from potato_xdist.provenance.conditions import Conditions
+from potato_xdist.shards.files import Shard
+from potato_xdist.shards.journal import Billed, Called, End, PlainTest, Seen, SubcaseEnd, closings, decode_line
+
+_READ_BEHIND = 3_000
+
+
+class ResultIndex:
+    def __init__(self) -> None:
+        self.table = Table()
+        self.retries = 0
+        self.spending = Spending()
+        self._shards: list[Shard] = []
+        self._places = array("q")  # for each row: its shard, and its line's offset and size
+        self._unwritten: list[SubcaseEnd | End] = []  # stand-ins for lines never written; their offset is an index here
+        self._replaced: list[int] = []
+        self._outcomes: dict[str, str] = {}
+        self._first_rows: dict[str, int] = {}
+        self._bills: dict[str, tuple[str, list[Billed]]] = {}  # by caller: the part's last job that it ran in
+
+    def start_part(self) -> dict[str, str]:
+        """Returns the outcome of each of the part's tests, which fills as shards are read."""
+        for _, bills in self._bills.values():
+            for each in bills:
+                self.spending.add_to_the_bill(f"{each.caller} {each.name}", each.figures)
+        self._outcomes, self._first_rows, self._bills = {}, {}, {}
+        return self._outcomes
+
+    def read(self, shard: Shard, conditions: Conditions | None = None) -> None:
+        """Take a shard's attempts. Each replaces any earlier attempt at its test, whole.
+
+        What its process was seen to read and write is added to `conditions`.
+        """
+        self._shards.append(shard)
+        subcases: dict[int, list[tuple[SubcaseEnd, int, int]]] = defaultdict(list)
+        ended: set[int] = set()
+        for entry, offset, size in closings(shard):
+            if isinstance(entry, End):
+                test = entry.result.test if entry.result else entry.test
+                if test in self._first_rows:
+                    # An attempt that overlapped others ends twice if pytest's verdict adds to its body's.
+                    self.retries += entry.n not in ended
+                    self._replace(test)
+                ended.add(entry.n)
+                self._first_rows[test] = first = len(self.table.ids)
+                for subcase in subcases.pop(entry.n, ()):
+                    self.add(*subcase)
+                self.add(entry, offset, size)
+                outcomes = self.table.outcomes[first:]
+                self._outcomes[test] = outcomes[0] if len(outcomes) == 1 else worst(outcomes)
+            elif isinstance(entry, Called):
+                self.spending.add(entry.call)
+            elif isinstance(entry, Billed):
+                self._add_bill(entry, shard.head.job)
+            elif isinstance(entry, Seen):
+                if conditions:
+                    conditions.add(entry.conditions)
+            elif isinstance(entry, PlainTest):
+                self._outcomes[entry.test] = entry.outcome
+            else:
+                subcases[entry.n].append((entry, offset, size))
+
+    def add(self, entry: SubcaseEnd | End, offset: int = 0, size: int = 0) -> None:
+        if not entry.result:
+            return
+        if not size:
+            offset = len(self._unwritten)
+            self._unwritten.append(entry)
+        self._places.extend((len(self._shards) - 1, offset, size))
+        self.table.add(_result_of(entry))
+
+    def _add_bill(self, bill: Billed, job: str) -> None:
+        """A fixture that a resume sets up again replaces its earlier calls, as a case does."""
+        if bill.caller not in self._bills or self._bills[bill.caller][0] != job:
+            self._bills[bill.caller] = job, []
+        self._bills[bill.caller][1].append(bill)
+
+    def _replace(self, test: str) -> None:
+        row, tests = self._first_rows[test], self.table.tests
+        while row < len(tests) and tests[row] == test:
+            self._replaced.append(row)
+            row += 1
+
+    def settle(self) -> None:
+        """Drop the attempts that were replaced."""
+        self.start_part()
+        if replaced := set(self._replaced):
+            kept = array("q", (row for row in range(len(self.table.ids)) if row not in replaced))
+            self.table.keep(kept)
+            self._places = array("q", (number for row in kept for number in self._places[3 * row : 3 * row + 3]))
+            self._replaced.clear()
+
+    def results(self, order: Iterable[int]) -> Iterator[Result]:
+        """A result for each run of rows that share an id."""
+        places = self._places
+        with contextlib.closing(_Reader(self._shards)) as reader:
+            read = reader.read
+
+            def load(row: int) -> Result:
+                shard, offset, size = places[3 * row : 3 * row + 3]
+                # A case's values mostly lie just before its closing line, so one read usually gets them too.
+                near = max(0, offset - _READ_BEHIND) if size else sys.maxsize
+                data = read(shard, near, offset + size - near) if size else b""
+                entry = decode_line(data[-size:]) if size else self._unwritten[offset]
+                result = _result_of(entry)
+                values = {}
+                for name in LOGGED:
+                    if span := getattr(entry.at, name):
+                        at = span.offset - near
+                        values[name] = Raw(
+                            data[at : at + span.size] if at >= 0 else read(shard, span.offset, span.size)
+                        )
+                result.load(values)
+                return result
+
+            for _, rows in groupby(order, self.table.ids.__getitem__):
+                yield combine_trials([*map(load, rows)])
+
+
+def _result_of(entry: SubcaseEnd | End) -> Result:
+    result = entry.result
+    assert result
+    if type(entry) is SubcaseEnd and not result.parent:  # format 1
+        result.parent = result.id.rpartition("::")[0]
+    return result
+
+
+class _Reader:
+    """Random access to more files than a process may hold open."""
+
+    def __init__(self, shards: list[Shard]) -> None:
+        self._shards = shards
+        self._files: dict[int, FileIO] = {}
+
+    def read(self, shard: int, offset: int, size: int) -> bytes:
+        file = self._files.get(shard) or self._open(shard)
+        file.seek(offset)
+        data = file.read(size)
+        if len(data) < size:
+            raise InputError(f"{self._shards[shard].path} shrank while it was read. Restore it and merge again.")
+        return data
+
+    def _open(self, shard: int) -> FileIO:
+        try:
+            file = self._files[shard] = FileIO(self._shards[shard].path)
+        except OSError as error:
+            if error.errno != errno.EMFILE or not self._files:
+                raise InputError(
+                    f"can't read {error.filename}: {error.strerror}. Restore it and merge again."
+                ) from None
+            self._files.popitem()[1].close()
+            return self._open(shard)
+        return file
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
