@@ -9,7 +9,8 @@ import time
 
 from measure import Timed, against, command, peer, pytest, side_by_side, text
 
-from potato_xdist.api.case import Attempt
+from potato_xdist.api.attempt import Attempt
+from potato_xdist.api.case import handle_of
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import CaseKey, Ending, Variant
 from potato_xdist.shards.entries import CONTROLLER, Head, OtherTests, OwnCases, OwnTests, PlanDigests, RunIdentity, Seal
@@ -87,10 +88,11 @@ def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "sim
             journal = Journal(writer)
             for name in own[number::3]:
                 attempt = Attempt(journal, CaseKey(name, name, variant=of.get(name)))
-                attempt.handle.log_inputs({"question": name[-8:]})
-                attempt.handle.log_outputs(choose.choice(outputs))
+                handle = handle_of(attempt)
+                handle.log_inputs({"question": name[-8:]})
+                handle.log_outputs(choose.choice(outputs))
                 for key in keys:
-                    attempt.handle.log_feedback(key, choose.random() < 0.8 if key == "correct" else choose.random())
+                    handle.log_feedback(key, choose.random() < 0.8 if key == "correct" else choose.random())
                 attempt.write_ending(Ending(), choose.random())
             writer.close()
             files.append([job, role, paths[role].name, paths[role].stat().st_size])

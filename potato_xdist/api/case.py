@@ -2,25 +2,21 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 import orjson
 
 from potato_xdist.api import evaluators
-from potato_xdist.calls.callers import BudgetSpent, Caller
+from potato_xdist.api.attempt import Attempt
 from potato_xdist.datasets.rows import unshared
 from potato_xdist.model.classes import Prediction, as_written, is_right, prediction
 from potato_xdist.model.codec import as_score, as_text, plain, snapshot
 from potato_xdist.model.ranges import OF_A_BOOL, Range, as_range, score_and_range
-from potato_xdist.model.results import FAULTY, LOGGED, CaseKey, Ending, Variant
-from potato_xdist.model.usage import Call
+from potato_xdist.model.results import LOGGED, Variant
 from potato_xdist.secrets.in_errors import redact, without_secrets
-from potato_xdist.shards.journal import Called, CaseLog, Journal, NotApplicable, Score
+from potato_xdist.shards.journal import CaseLog, NotApplicable, Score
 from potato_xdist.util.text import escape_surrogates, shorten
-
-if TYPE_CHECKING:
-    from potato_xdist.calls.watcher import Watcher
 
 __tracebackhide__ = True
 
@@ -33,74 +29,6 @@ class _Values:
     """The objects that a case has logged. A quarter of a dict's size, as a test may have a great many subcases."""
 
     __slots__ = LOGGED
-
-
-class Attempt:
-    """One execution of one eval test, with all of its subcases. Any thread may log to it."""
-
-    def __init__(self, journal: Journal, case: CaseKey, overlaps: bool = False, is_watched: bool = False) -> None:
-        self.journal = journal
-        self.log = journal.begin(case, overlaps, is_watched)
-        self.handle = EvalCase(self, self.log)
-        self.subcases: dict[str, EvalCase] = {}  # at any depth, by id
-        self.lock = threading.RLock()
-        self.is_open = True
-        self.process = os.getpid()
-        self.last_used = self.log  # takes the verdict of the subtest or the exception that comes next
-        self.watcher: Watcher | None = None
-        self.caller: Caller | None = None
-        self.prices: Sequence[str] = ()  # of --potato-price
-        self.row: evaluators.GivenRow | None = None  # of @cases
-        self._is_written = False
-
-    def use(self, log: CaseLog) -> None:
-        if not self.is_open:
-            raise RuntimeError(f"{log.case.id} has ended: wait for its threads and tasks before the test returns")
-        self.last_used = log
-        self._is_written = False
-
-    def blame_subcase(self, ending: Ending) -> bool:
-        """Give an ending to the subcase that was used last, if one was used since the last call."""
-        log, self.last_used = self.last_used, self.log
-        if self.caller and log is not self.log and not self.caller.refusal:
-            self.caller.judge_answers(has_errored=ending.outcome == "errored")
-        if log is self.log or ending.is_after_loop:
-            return False
-        if log.ending.outcome not in FAULTY and ending.outcome != log.ending.outcome:
-            log.ending = ending
-            self._is_written = False
-        return True
-
-    def add_call(self, call: Call, log: CaseLog | None = None) -> None:
-        """To the attempt, or to the subcase whose `log` is given."""
-        log = log or self.log
-        with self.lock:
-            if self._is_written:  # by a thread that outlived the test
-                self.journal.shared_call(call)
-                self.journal.bill(os.urandom(8).hex(), "late", call.figures)
-            else:
-                self.journal.add(log, Called(log.number, call))
-
-    def write_ending(self, ending: Ending, duration: float) -> None:
-        """It may be written again, if pytest's verdict adds to that of the test's body."""
-        if self.caller and self.watcher:
-            self.watcher.overlapping.discard(self.caller)
-            self.watcher.finish(self.caller)
-            if refusal := self.caller.refusal:  # whatever the test made of it
-                ending = Ending("not run" if isinstance(refusal, BudgetSpent) else "errored", redact(str(refusal)))
-            elif ending.outcome != "not run":
-                self.caller.judge_answers(has_errored=ending.outcome == "errored")
-        with self.lock:
-            self.is_open = False
-            if not self._is_written or ending != self.log.ending:
-                self.log.ending = ending
-                self.journal.end(self.log, duration)
-                self._is_written = True
-
-    def release(self) -> None:
-        """After the last ending. Subcases form cycles, which would hold their memory while the run is judged."""
-        self.subcases.clear()
-        self.log.subcases.clear()
 
 
 class EvalCase:
@@ -202,8 +130,8 @@ class EvalCase:
         with self._lock():
             attempt.use(attempt.last_used)
             attempt.add_call(call, self._log)
-        if attempt.watcher and attempt.caller:
-            attempt.watcher.count_logged_usage(attempt.caller, call)
+        if attempt.calls:
+            attempt.calls.count_logged_usage(call)
 
     def evaluate(
         self,
@@ -244,7 +172,8 @@ class EvalCase:
         with self._lock():
             attempt.use(self._log)
             case_id = f"{own.id}::{name}"
-            if not (handle := attempt.subcases.get(case_id)):
+            handle: EvalCase | None = attempt.handles.get(case_id)
+            if handle is None:
                 added = [escape_surrogates(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
                 case = own._replace(
                     id=case_id,
@@ -253,7 +182,7 @@ class EvalCase:
                     variant=own.variant and Variant(own.variant.name, f"{own.variant.input_id}::{name}"),
                 )
                 log = attempt.journal.open_subcase(self._log, case)
-                handle = attempt.subcases[case_id] = EvalCase(attempt, log, self)
+                handle = attempt.handles[case_id] = EvalCase(attempt, log, self)
             elif handle._parent is not self:
                 raise ValueError(f"two subcases have the id {case_id}: give each its own")
             attempt.use(handle._log)
@@ -296,6 +225,15 @@ class EvalCase:
         if os.getpid() != self._attempt.process:
             raise RuntimeError("a forked process can't log: return its results, and log them in the test's own process")
         return self._attempt.lock
+
+
+def handle_of(attempt: Attempt) -> EvalCase:
+    """The test's own handle, which is the value of the fixture."""
+    case_id = attempt.log.case.id
+    handle: EvalCase = attempt.handles.get(case_id) or attempt.handles.setdefault(
+        case_id, EvalCase(attempt, attempt.log)
+    )
+    return handle
 
 
 def _direction(lower_is_better: object) -> bool | None:

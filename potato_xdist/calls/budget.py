@@ -7,7 +7,7 @@ from potato_xdist.config.allowances import Budget
 from potato_xdist.model.usage import Call
 
 
-class Purse:
+class BudgetKeeper:
     """`on_stop` hears why no more calls may start."""
 
     def __init__(self, budget: Budget | None, on_stop: Callable[[str], None]) -> None:

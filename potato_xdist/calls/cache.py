@@ -28,7 +28,7 @@ _SHOWN_LINES = 20
 _LONGEST_CLAIM = 600  # seconds
 
 
-class Entry(Struct, tag="1", tag_field="potato_xdist_cache"):
+class CachedAnswer(Struct, tag="1", tag_field="potato_xdist_cache"):
     call: Call
     content_type: str
     content: bytes
@@ -106,7 +106,7 @@ class Slot:
         self._found: Path | None = None
         self.is_asked_again = False  # its answer has replaced one that was in doubt
 
-    def get(self, even_if_doubted: bool) -> Entry | None:
+    def get(self, even_if_doubted: bool) -> CachedAnswer | None:
         for path in (self._confirmed, self._new, *([self._doubted] if even_if_doubted else [])):
             if entry := _read(path):
                 self._found = path
@@ -115,7 +115,7 @@ class Slot:
                 return entry
         return None
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: CachedAnswer) -> None:
         try:
             with whole_file(self._new) as file:
                 file.write(zlib.compress(msgspec.json.encode(entry), 1))
@@ -165,10 +165,10 @@ class Claim:
         self._lock.release(force=True)
 
 
-def _read(path: Path) -> Entry | None:
+def _read(path: Path) -> CachedAnswer | None:
     """A damaged entry is a miss."""
     try:
-        return msgspec.json.decode(zlib.decompress(path.read_bytes()), type=Entry)
+        return msgspec.json.decode(zlib.decompress(path.read_bytes()), type=CachedAnswer)
     except (OSError, zlib.error, msgspec.DecodeError):
         return None
 

@@ -3,7 +3,6 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from contextvars import ContextVar
 from itertools import count
 from typing import NamedTuple, Protocol
 
@@ -88,6 +87,8 @@ class Caller:
 
     def judge_answers(self, has_errored: bool) -> None:
         """The last answer before an error may have caused it. If asking again didn't help, any of them may have."""
+        if self.refusal:  # which says nothing of the answers
+            return
         answers, self.answers = self.answers, []
         if not has_errored:
             for answer in answers:
@@ -95,7 +96,3 @@ class Caller:
         elif answers:
             for answer in answers if answers[-1].is_asked_again else answers[-1:]:
                 answer.doubt()
-
-
-# Where cases overlap in one process. Elsewhere the running test is the caller, whatever the thread.
-CALLER: ContextVar[Caller | None] = ContextVar("potato_xdist_caller", default=None)

@@ -1,8 +1,6 @@
 """Puts the watcher on each HTTP client. Those that it can't read are noticed, so that they don't look free."""
 
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -10,10 +8,10 @@ from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from potato_xdist.calls import httpx_clients, sockets
-from potato_xdist.calls.callers import CALLER, Caller
+from potato_xdist.calls.owners import pass_the_owner_to_threads
 from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.sockets import reach_network, seen_into
-from potato_xdist.calls.watcher import Watcher
+from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
 
 __tracebackhide__ = True
@@ -21,7 +19,7 @@ __tracebackhide__ = True
 _sleep = time.sleep
 
 
-def watch(watcher: Watcher, cases_overlap: bool) -> Patches:
+def watch(watcher: CallWatcher, cases_overlap: bool) -> Patches:
     patches = Patches()
     sockets.watch(watcher, patches)
     for name in ("httpx", "httpx2"):
@@ -34,7 +32,7 @@ def watch(watcher: Watcher, cases_overlap: bool) -> Patches:
     # A private name. With it off, google-genai's async client uses httpx, as where aiohttp isn't installed.
     patches.on_import("google.genai._api_client", lambda module: patches.set(module, "has_aiohttp", False))
     if cases_overlap:
-        _pass_the_caller_to_threads(patches)
+        pass_the_owner_to_threads(patches)
     return patches
 
 
@@ -60,7 +58,7 @@ def _as_a_known_client(usual: Any, *arguments: Any, **keywords: Any) -> Any:
         return usual(*arguments, **keywords)
 
 
-def _notice_http_client(watcher: Watcher, patches: Patches, http: ModuleType) -> None:
+def _notice_http_client(watcher: CallWatcher, patches: Patches, http: ModuleType) -> None:
     def putrequest(usual: Any, connection: Any, method: str, url: str, *others: Any, **keywords: Any) -> Any:
         if method.upper() == "POST" and not reach_network():
             target = urlsplit(url)  # a whole address, if it goes to a proxy
@@ -91,7 +89,7 @@ def _see_into_urllib3(patches: Patches, urllib3: ModuleType) -> None:
     patches.wrap(urllib3.HTTPSConnection, "connect", _as_a_known_client)
 
 
-def _notice_aiohttp(watcher: Watcher, patches: Patches, aiohttp: ModuleType) -> None:
+def _notice_aiohttp(watcher: CallWatcher, patches: Patches, aiohttp: ModuleType) -> None:
     import asyncio
 
     async def connect(usual: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -108,22 +106,3 @@ def _notice_aiohttp(watcher: Watcher, patches: Patches, aiohttp: ModuleType) -> 
 
     patches.wrap(aiohttp.BaseConnector, "connect", connect)
     patches.wrap(aiohttp.ClientRequest, "send", send)
-
-
-def _pass_the_caller_to_threads(patches: Patches) -> None:
-    """A new thread has a context of its own, and a pool's thread serves one case after another."""
-
-    def as_caller(caller: Caller | None, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        CALLER.set(caller)
-        return function(*arguments, **keywords)
-
-    def start(usual: Any, thread: Any) -> None:
-        if caller := CALLER.get():
-            thread.run = partial(as_caller, caller, thread.run)
-        usual(thread)
-
-    def submit(usual: Any, pool: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return usual(pool, as_caller, CALLER.get(), function, *arguments, **keywords)
-
-    patches.wrap(threading.Thread, "start", start)
-    patches.wrap(ThreadPoolExecutor, "submit", submit)

@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from potato_xdist.model.codec import digest
-from potato_xdist.secrets.in_errors import MARK, is_secret_name, own_keys
+from potato_xdist.secrets.known import own_keys
+from potato_xdist.secrets.names import is_credential_header, is_secret_name
 
 _SHORTEST = 16  # characters of a credential
-_CREDENTIAL = re.compile(
-    r"^key$|authorization|-auth$|api[-_]?key$|subscription-key$|token$|secret$|cookie|signature|^sig$"
-)
 # These differ between requests, machines or versions of an SDK, and don't change the answer.
 _PASSING = re.compile(
     r"user-agent|host|connection|accept.*|content-.*|x-stainless-.*|x-goog-api-client|x-server-timeout|(x-amz-)?date"
@@ -23,7 +21,7 @@ def features(fields: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Digests of the headers and the query's fields that an answer may depend on, as on a gateway's routing."""
     found = defaultdict(list)
     for name, value in fields:
-        if not _PASSING.fullmatch(name.lower()) and not _CREDENTIAL.search(name.lower()):
+        if not _PASSING.fullmatch(name.lower()) and not is_credential_header(name):
             found[name.lower()].append(value)
     return {name: digest(sorted(values)) for name, values in found.items()}
 
@@ -43,9 +41,3 @@ def quotes_any(answer: bytes, secrets: Sequence[str]) -> bool:
         pieces[field].append(text)
     texts = [answer, *(b"".join(each) for each in pieces.values() if len(each) > 1)]
     return any(secret.encode(errors="replace") in text for secret in secrets for text in texts)
-
-
-def without(text: str, secrets: Sequence[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, MARK)
-    return text

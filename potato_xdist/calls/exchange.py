@@ -7,16 +7,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from potato_xdist.calls import protocols
-from potato_xdist.calls.cache import Claim, Entry, Key, Request, Slot
+from potato_xdist.calls.cache import CachedAnswer, Claim, Key, Request, Slot
 from potato_xdist.calls.callers import NotInCache
-from potato_xdist.calls.credentials import quotes_any, secrets_now, without
+from potato_xdist.calls.credentials import quotes_any, secrets_now
 from potato_xdist.calls.protocols import Protocol
 from potato_xdist.calls.turns import Turn
-from potato_xdist.calls.watcher import Watcher
+from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
 from potato_xdist.errors import WriteError
 from potato_xdist.model.results import Json
 from potato_xdist.model.usage import Call
+from potato_xdist.secrets.spans import blank, occurrences
 
 __tracebackhide__ = True
 
@@ -37,9 +38,9 @@ class Outgoing(NamedTuple):
 class Exchange:
     """One request, and its answer. It is a model call once it reaches the network, and until then may be a mock's."""
 
-    def __init__(self, watcher: Watcher, outgoing: Outgoing, may_be_mocked: bool) -> None:
+    def __init__(self, watcher: CallWatcher, outgoing: Outgoing, may_be_mocked: bool) -> None:
         self.is_real = False
-        self.caller = watcher.current()
+        self.caller = watcher.owner_of_call()
         self.turn = Turn(watcher.turns, str(outgoing.host), outgoing.body)
         self._may_be_mocked = may_be_mocked
         self._miss: NotInCache | None = None
@@ -68,7 +69,7 @@ class Exchange:
             while not self._claim.take():
                 yield _POLL_SECONDS
 
-    def reuse(self) -> Entry | None:
+    def reuse(self) -> CachedAnswer | None:
         watcher, key, caches = self._watcher, self._key, self._watcher.caches
         if not key:
             return None
@@ -138,7 +139,7 @@ class Exchange:
             slots = []
         try:
             for slot in slots:
-                slot.put(Entry(call, content_type, content, self._stored_request(), watcher.caches.job))
+                slot.put(CachedAnswer(call, content_type, content, self._stored_request(), watcher.caches.job))
         except WriteError as error:
             watcher.failure = error
         self._release()
@@ -170,7 +171,8 @@ class Exchange:
         return round(perf_counter() - self._sent_at, 6)
 
     def _stored_request(self) -> str:
-        return without(self._request.text(), secrets_now(self._outgoing.credentials))
+        text = self._request.text()
+        return blank(text, occurrences(text, secrets_now(self._outgoing.credentials)))
 
 
 class _Stored(NamedTuple):

@@ -11,11 +11,11 @@ from types import ModuleType
 from typing import Any
 
 from potato_xdist.calls import credentials, protocols
-from potato_xdist.calls.cache import Entry
+from potato_xdist.calls.cache import CachedAnswer
 from potato_xdist.calls.exchange import Exchange, Outgoing
 from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.sockets import seen_into
-from potato_xdist.calls.watcher import Watcher
+from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
 from potato_xdist.provenance.imports import is_own
 
@@ -28,7 +28,7 @@ _sleep = time.sleep  # tests mock it, to skip an SDK's own waits
 _POOLS = {"handle_request": "ConnectionPool", "handle_async_request": "AsyncConnectionPool"}
 
 
-def watch(httpx: ModuleType, watcher: Watcher, patches: Patches) -> None:
+def watch(httpx: ModuleType, watcher: CallWatcher, patches: Patches) -> None:
     real_transports: set[type] = set()  # of the project's or a library's, that have been seen to reach the network
 
     def begin(client: Any, request: Any, method: str, options: dict[str, Any]) -> "_Call | _Unread":
@@ -117,7 +117,7 @@ def _is_unpatched(method: object) -> bool:
 class _Unread:
     """A request that is no model call that we can read."""
 
-    def __init__(self, watcher: Watcher, request: Any, route: _Route) -> None:
+    def __init__(self, watcher: CallWatcher, request: Any, route: _Route) -> None:
         self._watcher, self._route, self._path = watcher, route, request.url.path
         self._is_pending = request.method == "POST" and not _SENDING.get()
         self.on_network: Callable[[], None] | None = self._reach_network if self._is_pending else None
@@ -148,7 +148,9 @@ class _Call:
         self._is_stream = is_stream
 
     @classmethod
-    def of(cls, httpx: ModuleType, watcher: Watcher, request: Any, route: _Route, is_stream: bool) -> "_Call | None":
+    def of(
+        cls, httpx: ModuleType, watcher: CallWatcher, request: Any, route: _Route, is_stream: bool
+    ) -> "_Call | None":
         if request.method != "POST" or not watcher.is_here:
             return None
         try:
@@ -183,7 +185,7 @@ class _Call:
     def _is_real(self) -> bool:
         return self.exchange.is_real and not self.has_inner_calls
 
-    def replay(self, entry: Entry) -> Any:
+    def replay(self, entry: CachedAnswer) -> Any:
         pieces = protocols.events(entry.content) if "event-stream" in entry.content_type else []
         pieces.append(entry.content[sum(map(len, pieces)) :])
         response = self._httpx.Response(

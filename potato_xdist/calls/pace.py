@@ -28,9 +28,9 @@ class Cause(Enum):
     HOST = "host"  # nothing gets through, and waiting hasn't helped
 
 
-class Promise(NamedTuple):
+class Reservation(NamedTuple):
     turn: float  # when the request may be sent
-    version: int  # of the window. A new window cancels the promise.
+    version: int  # of the window. A new window cancels the reservation.
 
 
 class Pace:
@@ -44,8 +44,8 @@ class Pace:
         self._refusing_since: float | None = None
         self._hopeless_from = 0.0
 
-    def promise(self, now: float, earlier: Promise | None, is_retry: bool) -> Promise:
-        """The next free turn, unless the request has an `earlier` promise that still holds."""
+    def reserve(self, now: float, earlier: Reservation | None, is_retry: bool) -> Reservation:
+        """The next free turn, unless the request has an `earlier` reservation that still holds."""
         if earlier and earlier.version == self._version:
             return earlier
         turn = max(now, self._all.last + self._gap)
@@ -57,7 +57,7 @@ class Pace:
         self._all.add(turn, now)
         if not is_retry:
             self._first_tries.add(turn, now)
-        return Promise(turn, self._version)
+        return Reservation(turn, self._version)
 
     def refuse(self, now: float, turn: float, earlier_turn: float | None, wait: float) -> Cause:
         """The request of `turn` got a 429, and would `wait`. If it is a retry, its last 429 was at `earlier_turn`."""
@@ -107,7 +107,7 @@ class Pace:
 
 
 class _Log:
-    """Turns in order, past and promised. Each counts as accepted until it is refused."""
+    """Turns in order, past and reserved. Each counts as accepted until it is refused."""
 
     def __init__(self) -> None:
         self.accepted: list[float] = []

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from potato_xdist.calls.patches import Patches
-from potato_xdist.calls.watcher import Watcher
+from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
 
 __tracebackhide__ = True
@@ -36,7 +36,7 @@ def seen_into(on_network: Callable[[], None] | None = None) -> Iterator[None]:
         ON_NETWORK.reset(token)
 
 
-def watch(watcher: Watcher, patches: Patches) -> None:
+def watch(watcher: CallWatcher, patches: Patches) -> None:
     names: dict[str, str] = {}  # by IP address
     # The sockets of other clients, by file descriptor. They may serve one case after another.
     unseen: dict[int, tuple[int, Host]] = {}

@@ -45,8 +45,8 @@ class Turn:
         permit = self._turns.coordinator.admit(self._host, None, is_retry)
         while permit.wait:
             yield permit.wait
-            permit = self._turns.coordinator.admit(self._host, permit.promise, is_retry)
-        self._turn = permit.promise.turn if permit.promise else None
+            permit = self._turns.coordinator.admit(self._host, permit.reservation, is_retry)
+        self._turn = permit.reservation.turn if permit.reservation else None
         return permit.refusal
 
     def should_retry(self, headers: Mapping[str, str], content: bytes) -> bool:

@@ -2,7 +2,6 @@
 
 import mmap
 import os
-import threading
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +11,8 @@ from msgspec.structs import replace
 
 from potato_xdist.calls import limits, protocols
 from potato_xdist.calls.cache import Cache
-from potato_xdist.calls.callers import CALLER, BudgetSpent, Caller, CallRefused, NotInCache, Unread
+from potato_xdist.calls.callers import BudgetSpent, Caller, CallRefused, NotInCache, Unread
+from potato_xdist.calls.owners import Owners
 from potato_xdist.calls.prices import Prices, is_a_provider
 from potato_xdist.calls.turns import Turn, Turns
 from potato_xdist.config.hosts import Host
@@ -21,7 +21,6 @@ from potato_xdist.model.usage import Call
 
 __tracebackhide__ = True
 
-_SHARED_THREAD = "a thread that cases share made a call, and any of them may have asked for it: drop --potato-threads"
 _FROM_A_FORK = Unread(Host("", None), "a call from a process that the test forked", is_a_call=True)
 
 
@@ -44,18 +43,22 @@ class Caches:
     job: str = ""  # that is writing
 
 
-class Watcher:
+class CallWatcher:
     def __init__(
-        self, controller: Controller, prices: Prices, caches: Caches, named_hosts: Sequence[Host], caller: Caller
+        self,
+        controller: Controller,
+        prices: Prices,
+        caches: Caches,
+        named_hosts: Sequence[Host],
+        owners: Owners,
+        unbilled: Caller,
     ) -> None:
         self.controller = controller
         self.turns = Turns(controller)
         self.prices = prices
         self.caches = caches
-        self.caller = caller  # of whatever has no other in its context
-        self.overlapping: set[Caller] = set()  # the cases in flight, under --potato-threads
-        self.nobody = caller
-        self.unbilled = caller  # of calls that another call's figures stand for
+        self.owners = owners
+        self.unbilled = unbilled  # takes the calls that another call's figures stand for
         self.failure: WriteError | None = None
         self.has_logged_usage = False
         self.serves_models = cache(self._serves_models)
@@ -73,23 +76,17 @@ class Watcher:
         """And not in a process that a test has forked, which can reach neither the controller nor the shard."""
         return os.getpid() == self._pid
 
-    def current(self) -> Caller:
-        """Of a model call."""
-        if caller := self._known_caller():
+    def owner_of_call(self) -> Caller:
+        """Whom a model call counts against. If that is unknown, so is the usage of each case in flight."""
+        if caller := self.owners.current():
             return caller
-        for each in self.overlapping.copy():
-            self.record(each, replace(Call.unknown("unknown", _SHARED_THREAD), is_anyones=True))
-        return self.nobody
-
-    def _known_caller(self) -> Caller | None:
-        caller = CALLER.get()
-        if not self.overlapping or caller in self.overlapping or threading.current_thread() is threading.main_thread():
-            return caller or self.caller
-        return None
+        for each in self.owners.overlapping.copy():
+            self.record_only(each, replace(Call.unknown("unknown", self.owners.why_unknown), owner_unknown=True))
+        return self.owners.nobody
 
     def record(self, caller: Caller, call: Call, asked_for: str = "", name: str = "") -> None:
         """`name` tells it from the caller's other calls, and is the same wherever it is made."""
-        if not call.is_reused and not call.is_anyones:
+        if not call.is_reused:
             self.controller.spend(call, asked_for or call.model)
         self.record_only(caller, call, name)
 
@@ -111,18 +108,9 @@ class Watcher:
         if reason := (yield from turn.waits()):
             raise self.refuse(caller, BudgetSpent(reason))
 
-    def count_logged_usage(self, caller: Caller, call: Call) -> None:
-        """The test has made the call already. If the budget was spent before that, it must make no more."""
-        reason = self.controller.budget_refusal()
-        self.has_logged_usage = True
-        caller.reported += 1
-        self.controller.spend(call, call.model)
-        if reason:
-            raise self.refuse(caller, BudgetSpent(reason))
-
     def is_a_call(self, host: Host, path: str | None) -> bool:
         """For a POST that we can't read, or without a `path` for a connection that we can't see into."""
-        caller = self._known_caller() or self.nobody
+        caller = self.owners.current() or self.owners.nobody
         if path is not None and protocols.is_free(path):
             return False
         return protocols.looks_like_a_call(path or "") or host in caller.model_hosts or self.serves_models(host)
@@ -130,14 +118,14 @@ class Watcher:
     def pace_unread(self, host: Host, path: str) -> Generator[float, None, None]:
         """Yields the seconds to wait."""
         if self.is_here and not self.caches.is_offline and self.is_a_call(host, path):
-            yield from self.wait_for(Turn(self.turns, str(host)), self.current())
+            yield from self.wait_for(Turn(self.turns, str(host)), self.owner_of_call())
 
     def note_unread(self, host: Host, path: str | None, how: str) -> None:
         """As it goes out. A host that isn't known to serve models may yet answer a call of this caller's."""
         if path is not None and protocols.is_free(path):
             return
         is_a_call = self.is_a_call(host, path)
-        caller = self.current() if is_a_call else self._known_caller() or self.nobody
+        caller = self.owner_of_call() if is_a_call else self.owners.current() or self.owners.nobody
         unread = Unread(host, f"a {'call' if path else 'connection'} to {host} {how}", is_a_call)
         if is_a_call and self.caches.is_offline:
             raise self.refuse(caller, _not_offline(unread))

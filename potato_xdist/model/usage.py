@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from msgspec import Struct
+import msgspec
 
 from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.util import exact
@@ -12,7 +12,7 @@ from potato_xdist.util import exact
 Figures = dict[str, float | None]  # by usage key
 
 
-class Call(Struct, omit_defaults=True, gc=False):
+class Call(msgspec.Struct, omit_defaults=True, gc=False):
     """The figures of one answered call, and none of its text. What is unknown is None, never 0."""
 
     model: str
@@ -22,7 +22,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     seconds: float | None  # with those of its time-outs
     is_reused: bool = False
     why_unknown: str | None = None
-    is_anyones: bool = False  # it is counted elsewhere, and may or may not be this case's
+    # It is counted elsewhere, and may or may not be this case's.
+    owner_unknown: bool = msgspec.field(default=False, name="is_anyones")
     cached_tokens: int = 0  # of the input tokens
     tool_fees: float | None = 0.0  # of the cost, for the server's own tools
     is_cost_reported: bool = False  # by the answer
@@ -43,7 +44,7 @@ class Call(Struct, omit_defaults=True, gc=False):
 
 def scores_of(calls: Sequence[Call], shared: Sequence[Call] = (), shared_by: int = 1) -> dict[str, float]:
     """A case's `usage.*` scores, with its share of the `shared` calls. A key is left out if any figure is unknown."""
-    if any(each.is_anyones for each in (*calls, *shared)):
+    if any(each.owner_unknown for each in (*calls, *shared)):
         return {}
     own, common = _totals([each.figures for each in calls]), _totals([each.figures for each in shared])
     return {key: float(own[key] + common[key] / shared_by) for key in USAGE_KEYS if key in own and key in common}
@@ -83,7 +84,7 @@ class Spending:
     beyond_cases: dict[str, Figures] = field(default_factory=dict)
 
     def add(self, call: Call) -> None:
-        if not call.is_anyones:
+        if not call.owner_unknown:
             (self.reused if call.is_reused else self.made).add(call)
         if call.why_unknown and call.why_unknown not in self.why_unknown:
             self.why_unknown = sorted([*self.why_unknown, call.why_unknown])

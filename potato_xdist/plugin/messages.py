@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from potato_xdist.calls.limits import Permit
-from potato_xdist.calls.pace import Cause, Promise
+from potato_xdist.calls.pace import Cause, Reservation
 from potato_xdist.model.results import CaseKey, Result
 from potato_xdist.model.sampling import Sampling
 from potato_xdist.model.usage import Call
@@ -130,7 +130,7 @@ class WantsToCall(_Message):
     """A model call is about to start. The reply is `CallPermit`."""
 
     host: str
-    promise: Promise | None
+    reservation: Reservation | None
     is_retry: bool
 
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from potato_xdist.model.codec import digest
-from potato_xdist.secrets.in_errors import is_secret_name, without_secrets
-from potato_xdist.secrets.in_settings import is_secret
+from potato_xdist.secrets.in_errors import without_secrets
+from potato_xdist.secrets.names import is_secret_name, is_secret_setting
 from potato_xdist.util.text import escape_surrogates
 
 MISSING = "missing"
@@ -39,7 +39,8 @@ def setting_digests(settings: Mapping[str, object], checkout: Path) -> dict[str,
         # What is named like a secret and got here is a plain key, which redaction would blank.
         escape_surrogates(name): digest(value if is_secret_name(name) else _plain(value, checkout))
         for name, value in settings.items()
-        if not is_secret(name, value) and not _NEVER_COMPARED.fullmatch(name.lstrip("-").replace("-", "_").upper())
+        if not is_secret_setting(name, value)
+        and not _NEVER_COMPARED.fullmatch(name.lstrip("-").replace("-", "_").upper())
     }
 
 

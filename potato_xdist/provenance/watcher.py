@@ -14,7 +14,8 @@ from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.provenance.digests import file_digest, setting_digests, variable_digest
 from potato_xdist.provenance.imports import OURS, is_of_python, is_own, own_modules
 from potato_xdist.provenance.mentions import mentioned, texts_in
-from potato_xdist.secrets.in_settings import is_env_file, is_secret, read_env_file
+from potato_xdist.secrets.env_files import is_env_file, read_env_file
+from potato_xdist.secrets.names import is_secret_file, is_secret_setting
 from potato_xdist.util.portable import relative_path
 from potato_xdist.util.text import escape_surrogates
 
@@ -23,10 +24,9 @@ Lookup = tuple[str | None, list[CodeType]]
 _EVENTS = frozenset({"open", "exec", "sqlite3.connect", "os.rename", "os.remove", "os.listdir", "os.scandir"})
 _CHANGING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
 _OF_TOOLS = frozenset({"__pycache__", ".git"})
-_KEY_FILES = ("secrets", "credentials")  # and any *.pem or *.key
 
 
-class Watcher:
+class InputWatcher:
     def __init__(self, root: Path, lookups: list[Lookup], skipped: Iterable[str]) -> None:
         """`lookups` fills as the process runs. `skipped` has the files and folders that are never the run's inputs."""
         self.root = root
@@ -34,7 +34,9 @@ class Watcher:
         self.variables: Mapping[str, str] = {}  # the digests of those that pytest was started with
         self.on_news: Callable[[], None] = lambda: None
         self._lookups = lookups
-        secret_files = (value for name, value in os.environ.items() if is_secret(name, value) and os.path.isfile(value))
+        secret_files = (
+            value for name, value in os.environ.items() if is_secret_setting(name, value) and os.path.isfile(value)
+        )
         self._skipped = tuple(os.path.join(os.path.abspath(each), "") for each in (*skipped, *secret_files))
         self._process: int | None = None
         self._lock = threading.RLock()
@@ -200,10 +202,8 @@ class Watcher:
         return path.startswith(self._folders) and self._is_wanted(path)
 
     def _is_wanted(self, path: str) -> bool:
-        stem, suffix = os.path.splitext(os.path.basename(path))
-        is_a_key = suffix in (".pem", ".key") or (stem in _KEY_FILES and suffix != ".py")
         is_skipped = (path + os.sep).startswith(self._skipped) or not _OF_TOOLS.isdisjoint(path.split(os.sep))
-        return is_own(path) and not is_a_key and not is_skipped
+        return is_own(path) and not is_secret_file(path) and not is_skipped
 
 
 def _absolute(path: Any) -> str:

@@ -15,22 +15,21 @@ from urllib.parse import quote
 
 import orjson
 
-from potato_xdist.secrets import in_errors
-from potato_xdist.secrets.in_errors import MARK
+from potato_xdist.secrets import known, shapes
+from potato_xdist.secrets.names import SECRET_FIELDS, SECRET_HEADERS, is_secret_variable
+from potato_xdist.secrets.spans import MARK, blank, occurrences
 from potato_xdist.util.text import escape_surrogates
 
-_SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|SECRET|ACCESS|PRIVATE)[-_]?KEY)$", re.IGNORECASE)
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}")
-_FIELDS = ("api_key", "authorization")
-_HEADERS = ("api-key", "x-api-key", "x-goog-api-key")  # as HTTP spells the first
-_FIELD_IN_A_REPR = re.compile(rf"""\b((?:{"|".join(_FIELDS)})['"]?(?:=|: )b?(['"]))(?:\\.|(?!\2)[^\\])+""", re.I)
-_FIELDS_IN_JSON = [f'{name}":'.encode() for name in (*_FIELDS, _HEADERS[0])]
+_FIELD_NAMES = frozenset({*SECRET_FIELDS, *SECRET_HEADERS})
+_FIELD_IN_A_REPR = re.compile(rf"""\b((?:{"|".join(SECRET_FIELDS)})['"]?(?:=|: )b?(['"]))(?:\\.|(?!\2)[^\\])+""", re.I)
+_FIELDS_IN_JSON = [f'{name}":'.encode() for name in (*SECRET_FIELDS, "api-key")]  # each header ends so
 
 _SHORTEST_KEY = 20
 _KEY_CHARACTERS = f"{string.ascii_letters}{string.digits}_-".encode()
 _KEY_CHARACTERS_AS_X = bytes.maketrans(_KEY_CHARACTERS, b"x" * len(_KEY_CHARACTERS))
 _LONG_WORD = b"x" * _SHORTEST_KEY
-_KEY_PREFIX = re.compile("|".join(in_errors.VENDOR_PREFIXES).encode())
+_KEY_PREFIX = re.compile("|".join(shapes.VENDOR_PREFIXES).encode())
 
 
 def redact_json(data: bytes) -> bytes:
@@ -50,7 +49,7 @@ def redact_text(text: str) -> str:
 def redact_field(name: str, value: object) -> object:
     """The value of a field, unless its name says that it is a secret. An unset one still shows as such."""
     is_unset = value is None or (isinstance(value, str) and not value)
-    return MARK if name.lower() in (*_FIELDS, *_HEADERS) and not is_unset else value
+    return MARK if name.lower() in _FIELD_NAMES and not is_unset else value
 
 
 def redact_repr(text: str) -> str:
@@ -89,16 +88,16 @@ def _redact(value: Any, secrets: Mapping[str, bytes]) -> Any:
 
 
 def _redact_text(text: str, secrets: Mapping[str, bytes]) -> str:
-    spans = list(in_errors.occurrences(text, secrets))
-    spans += (match.span("secret") for match in in_errors.URL_PASSWORD.finditer(text))
-    for shape in in_errors.VENDOR_KEYS:
+    spans = list(occurrences(text, secrets))
+    spans += (match.span("secret") for match in shapes.URL_PASSWORD.finditer(text))
+    for shape in shapes.VENDOR_KEYS:
         spans += (match.span() for match in shape.finditer(text) if _is_a_whole_key(match[0]))
-    return in_errors.blank(text, spans)
+    return blank(text, spans)
 
 
 def _is_a_whole_key(text: str) -> bool:
     """Not a name with a key's prefix, such as sk-learn-compatible-model-v2. AWS's keys may be all capitals."""
-    return len(text) >= _SHORTEST_KEY and (in_errors.looks_random(text) or text.isupper())
+    return len(text) >= _SHORTEST_KEY and (shapes.looks_random(text) or text.isupper())
 
 
 def _secrets_now() -> Mapping[str, bytes]:
@@ -106,23 +105,23 @@ def _secrets_now() -> Mapping[str, bytes]:
     # Going through os.environ decodes each name, which costs as much as recording a case. So read the dict behind it.
     variables = getattr(os.environ, "_data", os.environ)  # a test may have put a plain dict in its place
     names = _secret_names(tuple(variables))
-    return _secrets(tuple(map(variables.get, names)), in_errors.settings())
+    return _secrets(tuple(map(variables.get, names)), known.settings())
 
 
 @lru_cache(maxsize=16)
 def _secret_names(names: tuple[str | bytes, ...]) -> list[Any]:
-    return [name for name in names if _SECRET_VARIABLE.search(os.fsdecode(name))]
+    return [name for name in names if is_secret_variable(os.fsdecode(name))]
 
 
 @lru_cache(maxsize=16)
-def _secrets(exported: tuple[str | bytes | None, ...], settings: in_errors.Settings) -> Mapping[str, bytes]:
+def _secrets(exported: tuple[str | bytes | None, ...], settings: known.NamedValues) -> Mapping[str, bytes]:
     values = [os.fsdecode(value) for value in exported if value]
-    values += (value for name, value in settings if _SECRET_VARIABLE.search(name))
-    values += (url["secret"] for _, value in settings for url in in_errors.URL_PASSWORD.finditer(value))
+    values += (value for name, value in settings if is_secret_variable(name))
+    values += (url["secret"] for _, value in settings for url in shapes.URL_PASSWORD.finditer(value))
     secrets = {}
     for value in values:
         secret = escape_surrogates(value.strip())
-        if len(secret) >= in_errors.SHORTEST and not _PLAIN_WORD.fullmatch(secret):
+        if len(secret) >= known.SHORTEST and not _PLAIN_WORD.fullmatch(secret):
             for spelling in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1], repr(secret)[1:-1]):
                 secrets[spelling] = orjson.dumps(spelling)[1:-1]
     return secrets

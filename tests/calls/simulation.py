@@ -5,7 +5,7 @@ import math
 import random
 from typing import NamedTuple
 
-from potato_xdist.calls.budget import Purse
+from potato_xdist.calls.budget import BudgetKeeper
 from potato_xdist.calls.limits import Limits
 from potato_xdist.calls.turns import Turn, Turns
 
@@ -20,7 +20,7 @@ def simulate(host, sizes, *, is_watched=True, workers=16, latency=0.25, retries=
     """One case for each size. `host(now, size)` gives None, or the headers of a 429. Workers start over `start` s."""
     choose, cases = random.Random(seed), iter(enumerate(sizes))
     now = lost = refused = 0
-    limits = Limits(Purse(None, print), rate, lambda: now)
+    limits = Limits(BudgetKeeper(None, print), rate, lambda: now)
 
     def send(turn, size):
         nonlocal refused

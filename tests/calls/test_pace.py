@@ -5,7 +5,7 @@ import random
 import pytest
 from simulation import bucket, fixed, refusing, simulate, sliding, too_large
 
-from potato_xdist.calls.budget import Purse
+from potato_xdist.calls.budget import BudgetKeeper
 from potato_xdist.calls.limits import Limits
 from potato_xdist.calls.turns import Turn, Turns
 
@@ -93,7 +93,7 @@ def test_the_pace_recovers_within_seconds_of_the_last_refusal(lifted_at):
 
 def test_calls_that_never_come_back_hold_nobody_for_longer_than_their_turns():
     now = 0.0
-    limits = Limits(Purse(None, print), 10, lambda: now)
+    limits = Limits(BudgetKeeper(None, print), 10, lambda: now)
     for _ in range(30):
         next(Turn(Turns(limits), "host").waits(), None)
     assert limits.admit("host", None, is_retry=False).wait

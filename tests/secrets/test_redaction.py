@@ -6,7 +6,9 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from potato_xdist.secrets.in_errors import is_secret_name, own_keys, redact
+from potato_xdist.secrets.in_errors import redact
+from potato_xdist.secrets.known import own_keys
+from potato_xdist.secrets.names import is_secret_name
 
 # Made up, and of no known shape.
 KEY = "q7Zp2Lm9Xc4Vb8Nw1Rt6Yh3Kd5Fg0JsA"

@@ -18,7 +18,7 @@ from contextlib import suppress
 # Each is left for the run that needs it, as it imports an optional library.
 LEFT_OUT = re.compile(r"potato_xdist\.(.*\.)?(__main__|calls|embeddings|workbooks|yaml_files)\b")
 # These keep what they find in the environment as they are imported.
-READ_THE_ENVIRONMENT = ("potato_xdist.secrets.in_errors",)
+READ_THE_ENVIRONMENT = ("potato_xdist.secrets.known",)
 
 
 def import_everything(libraries):

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from potato_xdist.calls.budget import Purse
+from potato_xdist.calls.budget import BudgetKeeper
 from potato_xdist.calls.limits import Limits
 from potato_xdist.config.allowances import parse_budget, parse_request_rate
 from potato_xdist.config.settings import Settings
@@ -16,7 +16,7 @@ def limits_of(settings: Settings, on_stop: Callable[[str], None]) -> Limits:
     parts = settings.shard[1] if settings.shard else 1
     budget = parse_budget(settings.budget) if settings.budget else None
     rate = parse_request_rate(settings.rate) / parts if settings.rate else None
-    return Limits(Purse(budget and budget._replace(amount=budget.amount / parts), on_stop), rate)
+    return Limits(BudgetKeeper(budget and budget._replace(amount=budget.amount / parts), on_stop), rate)
 
 
 def tidy_up(settings: Settings, spending: Spending, paid_answers: Path, is_complete: bool) -> None:

@@ -17,17 +17,17 @@ from potato_xdist.provenance import git, packages
 from potato_xdist.provenance.conditions import Conditions, configures_a_model
 from potato_xdist.provenance.digests import setting_digests, variable_digest
 from potato_xdist.provenance.imports import is_own
-from potato_xdist.provenance.watcher import Watcher
-from potato_xdist.secrets.in_settings import env_files
+from potato_xdist.provenance.watcher import InputWatcher
+from potato_xdist.secrets.env_files import env_files
 
 
-def starting_variables(config: pytest.Config, watcher: Watcher) -> dict[str, str]:
+def starting_variables(config: pytest.Config, watcher: InputWatcher) -> dict[str, str]:
     """Their digests. A worker's own environment also has what conftest.py has set since."""
     note_secrets_of(config, ())
     return setting_digests(config.stash[startup.ENVIRONMENT], watcher.checkout)
 
 
-def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Watcher) -> Conditions:
+def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: InputWatcher) -> Conditions:
     startup.note_options(config)
     code = [Path(watcher.path(name)) for name in plan.seen.modules]
     note_secrets_of(config, code)

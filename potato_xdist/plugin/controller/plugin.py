@@ -68,14 +68,14 @@ class ControllerPlugin:
                     self._scheduler.give_work(peer.role)
                 case messages.WantsSlot() if self._scheduler:
                     self._scheduler.give_slot(peer.role)
-                case messages.WantsToCall(host, promise, is_retry):
-                    return messages.CallPermit(self._limits().admit(host, promise, is_retry))
+                case messages.WantsToCall(host, reservation, is_retry):
+                    return messages.CallPermit(self._limits().admit(host, reservation, is_retry))
                 case messages.RateLimited(host, turn, earlier_turn, wait):
                     return messages.RateLimitCause(self._limits().report_429(host, turn, earlier_turn, wait))
                 case messages.Spent(call, asked_for):
-                    self._limits().purse.spend(call, asked_for)
+                    self._limits().budget.spend(call, asked_for)
                 case messages.WantsToSpend():
-                    return messages.MaySpend(self._limits().purse.refusal())
+                    return messages.MaySpend(self._limits().budget.refusal())
                 case messages.WantsCodeDigest():
                     return messages.CodeDigest(self._code_digest())
                 case messages.CaseEnded(results):

@@ -8,7 +8,7 @@ from potato_xdist.errors import UsageError
 from potato_xdist.provenance import packages
 from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed
 from potato_xdist.provenance.digests import variable_digest
-from potato_xdist.provenance.watcher import Watcher
+from potato_xdist.provenance.watcher import InputWatcher
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.judge import judge, tests_lacking_scores
 from potato_xdist.scoring.verdict import is_red
@@ -27,7 +27,7 @@ class Resumed(NamedTuple):
     run: Run
 
 
-def find_resumed(root: Path, head: Head, watcher: Watcher, notes: list[str]) -> Resumed | None:
+def find_resumed(root: Path, head: Head, watcher: InputWatcher, notes: list[str]) -> Resumed | None:
     """`head` is that of the job about to start. Its conditions gain those of the job that it resumes."""
     scan = find_jobs([root] if root.is_dir() else [])
     # A job that was stopped as it collected has no plan, and replaces nothing.
@@ -120,7 +120,7 @@ def _difference(earlier: Head, now: Head) -> str | None:
     return None
 
 
-def _take_over(earlier: Conditions, now: Conditions, watcher: Watcher) -> None:
+def _take_over(earlier: Conditions, now: Conditions, watcher: InputWatcher) -> None:
     """Look again at all that the earlier job read, and add it to `now`. Raise if any of it has changed."""
     for name in earlier.files.keys() - earlier.written - now.files.keys():
         watcher.add_file(watcher.path(name))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from potato_xdist.plugin.adapters import pytest_compat
-from potato_xdist.secrets.in_settings import note_secrets
+from potato_xdist.secrets.known import note_secrets
 
 
 def note_secrets_of(config: pytest.Config, code: Iterable[Path]) -> None:

@@ -9,12 +9,12 @@ from potato_xdist.config.settings import Settings
 from potato_xdist.plugin.invocation.lookups import Lookups
 
 if TYPE_CHECKING:
-    from potato_xdist.provenance.watcher import Watcher
+    from potato_xdist.provenance.watcher import InputWatcher
 
 ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 OPTIONS = pytest.StashKey[dict[str, Any]]()
 _LOOKUPS: "pytest.StashKey[Lookups]" = pytest.StashKey()
-_WATCHER: "pytest.StashKey[Watcher]" = pytest.StashKey()
+_WATCHER: "pytest.StashKey[InputWatcher]" = pytest.StashKey()
 
 
 def note_environment(config: pytest.Config) -> None:
@@ -31,13 +31,13 @@ def note_options(config: pytest.Config) -> None:
     config.stash.setdefault(OPTIONS, dict(vars(config.option)))
 
 
-def watcher(config: pytest.Config, settings: Settings) -> "Watcher":
+def watcher(config: pytest.Config, settings: Settings) -> "InputWatcher":
     """This process's, which begins to watch files at the first call."""
     if _WATCHER not in config.stash:
-        from potato_xdist.provenance.watcher import Watcher
+        from potato_xdist.provenance.watcher import InputWatcher
 
         note_environment(config)
-        config.stash[_WATCHER] = found = Watcher(
+        config.stash[_WATCHER] = found = InputWatcher(
             config.rootpath, config.stash[_LOOKUPS].pending, our_files(config, settings)
         )
         found.start()

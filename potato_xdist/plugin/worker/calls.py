@@ -3,17 +3,19 @@
 from collections.abc import Callable, Generator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 from msgspec.structs import replace
 
-from potato_xdist.api.case import Attempt
+from potato_xdist.api.attempt import Attempt
 from potato_xdist.calls import clients
 from potato_xdist.calls.cache import Cache
 from potato_xdist.calls.callers import BudgetSpent, Caller, CallRefused
+from potato_xdist.calls.case_calls import CaseCalls
+from potato_xdist.calls.owners import Owners
 from potato_xdist.calls.prices import Prices
-from potato_xdist.calls.watcher import Caches, Watcher
+from potato_xdist.calls.watcher import Caches, CallWatcher
 from potato_xdist.config.hosts import parse_host
 from potato_xdist.model.codec import digest, plain
 from potato_xdist.model.usage import Call
@@ -25,37 +27,55 @@ from potato_xdist.plugin.worker.controller_link import ControllerLink
 from potato_xdist.shards.journal import Journal
 from potato_xdist.util.text import escape_surrogates
 
-Note = Callable[[Journal], None]
+Note = Callable[[Journal], None]  # adds a line to a shard
+
+_WHY_UNKNOWN = "a thread that cases share made a call, and any of them may have asked for it: drop --potato-threads"
+
+
+class _Interruption(NamedTuple):
+    """The setup or the teardown of a wider fixture, whose calls are its own."""
+
+    fixture: object  # its definition
+    interrupted: Caller
 
 
 class CallsPlugin:
     def __init__(self, config: pytest.Config, channel: Channel) -> None:
-        settings, cache = channel.settings, Cache(Path(channel.settings.store, "cache"))
-        caches = Caches(
-            read=[cache] if settings.calls in ("reuse", "offline") else [],
-            write=[cache] if settings.calls in ("reuse", "refresh") else [],
-            is_offline=settings.calls == "offline",
-        )
+        settings = channel.settings
         self._channel = channel
         self._early: list[Note] = []  # of the calls that were made while the tests were collected
         self._write: Callable[[Note], None] = self._early.append
         self._callers: dict[pytest.Item, Caller] = {}
         self._item: pytest.Item | None = None
-        self._last: Caller | None = None
+        self._last: Caller | None = None  # of the test that ended last
         self._last_calls: list[tuple[Call, str]] = []
-        self._interrupted: list[Caller] = []  # by the setup or teardown of a wider fixture
-        hosts = [*map(parse_host, settings.model_host)]
-        self.watcher = Watcher(ControllerLink(channel), Prices(settings.price), caches, hosts, self._shared("no test"))
-        self.watcher.unbilled = Caller("", lambda call, _: self._write(lambda journal: journal.shared_call(call)))
-        config.add_cleanup(clients.watch(self.watcher, cases_overlap=settings.threads).undo)
+        self._interruptions: list[_Interruption] = []
+        self._owners = Owners(self._shared("no test"), _WHY_UNKNOWN)
+        cache = Cache(Path(settings.store, "cache"))
+        caches = Caches(
+            read=[cache] if settings.calls in ("reuse", "offline") else [],
+            write=[cache] if settings.calls in ("reuse", "refresh") else [],
+            is_offline=settings.calls == "offline",
+        )
+        self._watcher = CallWatcher(
+            ControllerLink(channel),
+            Prices(settings.price),
+            caches,
+            named_hosts=[parse_host(each) for each in settings.model_host],
+            owners=self._owners,
+            unbilled=Caller("", lambda call, _: self._write(lambda journal: journal.shared_call(call))),
+        )
+        patches = clients.watch(self._watcher, cases_overlap=settings.threads)
+        config.add_cleanup(patches.undo)
         config.pluginmanager.register(self, "potato_xdist.calls")
 
     def begin_job(self, details: JobDetails, write: Callable[[Note], None]) -> None:
         """`write` adds to this process's shard."""
-        self._write, caches = write, self.watcher.caches
-        self.watcher.finish(self.watcher.nobody)
+        self._write = write
+        self._watcher.finish(self._owners.nobody)
         for note in self._early:
             write(note)
+        caches = self._watcher.caches
         caches.job = details.job_id
         if details.paid_answers:
             paid = Cache(Path(details.paid_answers))
@@ -65,7 +85,8 @@ class CallsPlugin:
                 caches.read.insert(0, paid)
 
     def begin_case(self, item: pytest.Item, attempt: Attempt) -> None:
-        name, calls = f"{attempt.log.case.id} {attempt.log.case.trial}", list[tuple[Call, str]]()
+        name = f"{attempt.log.case.id} {attempt.log.case.trial}"
+        calls: list[tuple[Call, str]] = []
 
         def record(call: Call, call_name: str) -> None:
             calls.append((call, call_name))
@@ -76,7 +97,7 @@ class CallsPlugin:
             for call, call_name in self._last_calls:
                 self._bill(name, call, call_name)
         self._last_calls = calls
-        attempt.watcher, attempt.caller = self.watcher, self._begin(item, name, record)
+        attempt.calls = CaseCalls(self._watcher, self._begin(item, name, record))
 
     def _begin(self, item: pytest.Item, name: str, record: Callable[[Call, str], None]) -> Caller:
         earlier = self._last if self._last and self._last.name == name else None
@@ -84,7 +105,9 @@ class CallsPlugin:
         return caller
 
     def _shared(self, name: str) -> Caller:
-        caller = Caller(escape_surrogates(name), partial(self._record_beyond_cases, escape_surrogates(name)))
+        """A caller that is no test, whose calls several workers may make."""
+        name = escape_surrogates(name)
+        caller = Caller(name, partial(self._record_beyond_cases, name))
         caller.is_shared = True
         return caller
 
@@ -94,6 +117,7 @@ class CallsPlugin:
         self._bill_timeouts(caller, call, name)
 
     def _bill(self, caller: str, call: Call, name: str) -> None:
+        """Put on the run's bill a call that is in no case's scores."""
         self._write(lambda journal: journal.bill(digest(caller), name, call.figures))
 
     def _bill_timeouts(self, caller: str, call: Call, name: str) -> None:
@@ -105,15 +129,16 @@ class CallsPlugin:
         """On the main thread, after `begin_case` if it is one."""
         name = escape_surrogates(item.nodeid)
         caller = self._callers.get(item) or self._begin(item, name, partial(self._record_beyond_cases, name))
-        self.watcher.caller, self._item = caller, item
-        if self.watcher.has_logged_usage and not self._channel.settings.threads:  # nothing else stops such calls
-            self.watcher.keep_the_budget(caller)
+        self._owners.running = caller
+        self._item = item
+        if self._watcher.has_logged_usage and not self._channel.settings.threads:  # nothing else stops such calls
+            self._watcher.keep_the_budget(caller)
 
     def end_test(self, item: pytest.Item) -> None:
         if caller := self._callers.pop(item, None):
-            self.watcher.finish(caller)
+            self._watcher.finish(caller)
             self._last = caller
-        self.watcher.caller = self.watcher.nobody
+        self._owners.running = self._owners.nobody
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
@@ -123,7 +148,7 @@ class CallsPlugin:
             return (yield)
         place = digest([fixturedef.baseid, escape_surrogates(request.node.nodeid), self._parameters_of(fixturedef)])
         caller = self._shared(f"fixture {fixturedef.argname} {place}")
-        self._switch_to(caller)
+        self._switch_to(caller, fixturedef)
         has_errored = True
         try:
             value = yield
@@ -131,9 +156,10 @@ class CallsPlugin:
             return value
         finally:
             self._switch_back()
-            if not caller.refusal:
-                caller.judge_answers(has_errored)
-            request.addfinalizer(lambda: self._switch_to(caller))  # the last one added is the first one called
+            caller.judge_answers(has_errored)
+            request.addfinalizer(
+                lambda: self._switch_to(caller, fixturedef)
+            )  # the last one added is the first one called
 
     def _parameters_of(self, fixture: Any) -> dict[str, object]:
         """Its own, and those of the fixtures that it builds on."""
@@ -144,20 +170,21 @@ class CallsPlugin:
         return {name: plain(values[name]) for name in needed if name in values}
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
-        if fixturedef.scope != "function" and self.watcher.caller.name.startswith(f"fixture {fixturedef.argname} "):
+        if self._interruptions and self._interruptions[-1].fixture is fixturedef:
             self._switch_back()
 
-    def _switch_to(self, caller: Caller) -> None:
-        self._interrupted.append(self.watcher.caller)
-        self.watcher.caller = caller
+    def _switch_to(self, caller: Caller, fixture: object) -> None:
+        self._interruptions.append(_Interruption(fixture, self._owners.running))
+        self._owners.running = caller
 
     def _switch_back(self) -> None:
-        shared, self.watcher.caller = self.watcher.caller, self._interrupted.pop()
-        self.watcher.finish(shared)
-        self.watcher.caller.refusal = self.watcher.caller.refusal or shared.refusal
+        shared, interrupted = self._owners.running, self._interruptions.pop().interrupted
+        self._owners.running = interrupted
+        self._watcher.finish(shared)
+        interrupted.refusal = interrupted.refusal or shared.refusal
 
     def pytest_sessionfinish(self) -> None:
-        self.watcher.finish(self.watcher.nobody)
+        self._watcher.finish(self._owners.nobody)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -165,9 +192,9 @@ class CallsPlugin:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         caller = self._callers.get(item)
-        if caller and call.when == "call" and self.watcher.caches.is_offline and not self.watcher.overlapping:
-            self.watcher.refuse_unread_calls(caller)
-        if failure := self.watcher.failure:
+        if caller and call.when == "call" and self._watcher.caches.is_offline and not self._owners.overlapping:
+            self._watcher.refuse_unread_calls(caller)
+        if failure := self._watcher.failure:
             item.session.shouldfail = item.session.shouldfail or str(failure)
             self._channel.tell(Gap(escape_surrogates(str(failure))))
         if caller and call.when == "call":

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from potato_xdist.calls.limits import Permit
-from potato_xdist.calls.pace import Cause, Promise
+from potato_xdist.calls.pace import Cause, Reservation
 from potato_xdist.errors import WriteError
 from potato_xdist.model.usage import Call
 from potato_xdist.plugin import messages
@@ -14,9 +14,9 @@ class ControllerLink:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
 
-    def admit(self, host: str, promise: Promise | None, is_retry: bool) -> Permit:
+    def admit(self, host: str, reservation: Reservation | None, is_retry: bool) -> Permit:
         try:
-            return self._channel.ask(messages.WantsToCall(host, promise, is_retry), messages.CallPermit).permit
+            return self._channel.ask(messages.WantsToCall(host, reservation, is_retry), messages.CallPermit).permit
         except WriteError as error:
             return Permit(refusal=str(error))
 

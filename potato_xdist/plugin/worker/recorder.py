@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from potato_xdist.api.case import Attempt, EvalCase
+from potato_xdist.api.attempt import Attempt
+from potato_xdist.api.case import EvalCase, handle_of
 from potato_xdist.api.evaluators import GivenRow
 from potato_xdist.datasets import Dataset
 from potato_xdist.datasets.rows import Row
@@ -97,7 +98,7 @@ class Recorder:
 
     def running_case(self) -> EvalCase | None:
         attempt = self._running and self._attempts.get(self._running.item)
-        return attempt.handle if attempt else None
+        return handle_of(attempt) if attempt else None
 
     def attempt(self, item: pytest.Item) -> Attempt:
         """The open attempt at an eval case, begun if need be."""
@@ -113,7 +114,7 @@ class Recorder:
                     self._calls.begin_case(item, attempt)
                 if dataset and row is not None:
                     attempt.row = GivenRow(row, dataset.inputs, dataset.reference)
-                    _hand_over(dataset, row, item, attempt.handle)
+                    _hand_over(dataset, row, item, handle_of(attempt))
             return self._attempts[item]
 
     def _write(self, note: Callable[[Journal], None]) -> None:
@@ -130,7 +131,7 @@ class Recorder:
         self._running = _RunningTest(item)
         if item in self.selection.cases:
             try:
-                handle = self.attempt(item).handle
+                handle = handle_of(self.attempt(item))
             except WriteError as error:
                 pytest.fail(str(error), pytrace=False)
             if markers.uses_our_fixture(item):
@@ -164,7 +165,7 @@ class Recorder:
         if call.when == "setup":
             running.add(ending)
             if attempt and type(item) is not pytest.Function and "unittest" in sys.modules:
-                _offer_to_unittest(item, attempt.handle)
+                _offer_to_unittest(item, handle_of(attempt))
             return report
         if running.call:
             running.add(running.call)

@@ -1,6 +1,7 @@
 import pytest
 
-from potato_xdist.api.case import Attempt
+from potato_xdist.api.attempt import Attempt
+from potato_xdist.api.case import handle_of
 from potato_xdist.model.results import CaseKey
 from potato_xdist.shards.entries import Head, RunIdentity
 from potato_xdist.shards.files import Shard, ShardWriter
@@ -11,7 +12,7 @@ from potato_xdist.shards.journal import Journal
 def blank(tmp_path):
     head = Head(job="j", role="main", run=RunIdentity("local", "", None, "ci", 1), part=1, attempt=1)
     writer = ShardWriter(tmp_path / "shard.jsonl", head)
-    handle = Attempt(Journal(writer), CaseKey("t", "t")).handle
+    handle = handle_of(Attempt(Journal(writer), CaseKey("t", "t")))
     handle.stored = lambda: {
         each["key"]: (each["score"], each["comment"]) for each in Shard.open(writer.path).entries("score")
     }

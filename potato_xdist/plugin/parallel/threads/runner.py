@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import inspect
 import sys
-import threading
 from collections.abc import Generator, Hashable, Iterator
 from concurrent.futures import Future
 from itertools import pairwise, takewhile
@@ -13,7 +12,8 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.calls.callers import CALLER, BudgetSpent
+from potato_xdist.api.case import handle_of
+from potato_xdist.calls.callers import BudgetSpent
 from potato_xdist.errors import WriteError
 from potato_xdist.model.results import FAULTY
 from potato_xdist.plugin.adapters import pytest_compat
@@ -215,11 +215,9 @@ class Runner:
         def call() -> Any:
             __tracebackhide__ = True
             attempt = self._recorder.attempt(item)
-            CALLER.set(attempt.caller)
-            if attempt.watcher and attempt.caller:
-                attempt.watcher.overlapping.add(attempt.caller)
-                attempt.caller.thread = threading.current_thread()
-            values = {**fixtures, markers.NAME: attempt.handle}
+            if attempt.calls:
+                attempt.calls.begin_overlap()
+            values = {**fixtures, markers.NAME: handle_of(attempt)}
             values.update(
                 (name, value)
                 for name, value in markers.parameters(item).items()

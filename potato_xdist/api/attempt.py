@@ -1,0 +1,78 @@
+"""One execution of an eval test, as the plugin drives it. The test itself sees only handles (see `case`)."""
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from potato_xdist.api import evaluators
+from potato_xdist.model.results import FAULTY, CaseKey, Ending
+from potato_xdist.model.usage import Call
+from potato_xdist.shards.journal import Called, CaseLog, Journal
+
+if TYPE_CHECKING:  # a run that watches no calls doesn't import it
+    from potato_xdist.calls.case_calls import CaseCalls
+
+__tracebackhide__ = True
+
+
+class Attempt:
+    """One execution of one eval test, with all of its subcases. Any thread may log to it."""
+
+    def __init__(self, journal: Journal, case: CaseKey, overlaps: bool = False, is_watched: bool = False) -> None:
+        self.journal = journal
+        self.log = journal.begin(case, overlaps, is_watched)
+        self.handles: dict[str, Any] = {}  # the EvalCase of the test and of each subcase at any depth, by id
+        self.lock = threading.RLock()
+        self.is_open = True
+        self.process = os.getpid()
+        self.last_used = self.log  # takes the verdict of the subtest or the exception that comes next
+        self.calls: CaseCalls | None = None  # if model calls are watched
+        self.prices: Sequence[str] = ()  # of --potato-price
+        self.row: evaluators.GivenRow | None = None  # of @cases
+        self._is_written = False
+
+    def use(self, log: CaseLog) -> None:
+        """Before each change to the `log` of the test or of a subcase."""
+        if not self.is_open:
+            raise RuntimeError(f"{log.case.id} has ended: wait for its threads and tasks before the test returns")
+        self.last_used = log
+        self._is_written = False
+
+    def blame_subcase(self, ending: Ending) -> bool:
+        """Give an ending to the subcase that was used last, if one was used since the last call."""
+        log, self.last_used = self.last_used, self.log
+        if self.calls and log is not self.log:
+            self.calls.end_subcase(ending)
+        if log is self.log or ending.is_after_loop:
+            return False
+        if log.ending.outcome not in FAULTY and ending.outcome != log.ending.outcome:
+            log.ending = ending
+            self._is_written = False
+        return True
+
+    def add_call(self, call: Call, log: CaseLog | None = None) -> None:
+        """To the attempt, or to the subcase whose `log` is given."""
+        log = log or self.log
+        with self.lock:
+            if self._is_written:  # by a thread that outlived the test
+                self.journal.shared_call(call)
+                self.journal.bill(os.urandom(8).hex(), "late", call.figures)
+            else:
+                self.journal.add(log, Called(log.number, call))
+
+    def write_ending(self, ending: Ending, duration: float) -> None:
+        """It may be written again, if pytest's verdict adds to that of the test's body."""
+        if self.calls:
+            ending = self.calls.end(ending)
+        with self.lock:
+            self.is_open = False
+            if not self._is_written or ending != self.log.ending:
+                self.log.ending = ending
+                self.journal.end(self.log, duration)
+                self._is_written = True
+
+    def release(self) -> None:
+        """After the last ending. Handles form cycles, which would hold their memory while the run is judged."""
+        self.handles.clear()
+        self.log.subcases.clear()

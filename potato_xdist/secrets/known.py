@@ -1,0 +1,76 @@
+"""The secrets whose values we know: from variables, .env files, options and ini keys."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from potato_xdist.secrets.env_files import env_files, read_env_file
+from potato_xdist.secrets.labels import find_by_label
+from potato_xdist.secrets.names import is_lookup_key, is_maybe_secret, is_secret_name, is_secret_setting
+from potato_xdist.secrets.shapes import find_by_shape, is_mixed, looks_random
+
+NamedValues = frozenset[tuple[str, str]]
+
+SHORTEST = 8  # characters of a secret, or of a piece of one; shorter texts turn up by chance
+LONGEST = 100_000  # characters of a text that are searched
+_settings: NamedValues = frozenset(os.environ.items())  # a test may remove a variable that a client has already read
+
+
+def settings() -> NamedValues:
+    """The environment as the run found it, and what `note_secrets` has added."""
+    return _settings
+
+
+def note_secrets(root: Path, folders: Iterable[Path], options: Iterable[tuple[str, object]]) -> None:
+    """Have the secrets in .env files, options and ini keys redacted like the environment's."""
+    global _settings
+    found = [pair for path in env_files(root, folders) for pair in read_env_file(path).items()]
+    for name, value in options:
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, str) and (is_secret_setting(name, each) or "://" in each):
+                found.append((name, each))
+    _settings = _settings.union((name, value) for name, value in found if not is_lookup_key(name, value))
+
+
+def known_secrets() -> set[str]:
+    """Those of the `settings`, and of the environment as it is now."""
+    # By name, as another thread may remove a variable meanwhile.
+    variables = _settings.union((name, os.environ.get(name, "")) for name in os.environ)
+    return {secret for pair in variables for secret in (*secrets_in(*pair), *_secrets_in_file(*pair))}
+
+
+def own_keys() -> tuple[str, ...]:
+    """The known secrets that look random, also as a URL spells them, longest first."""
+    keys = filter(looks_random, known_secrets())
+    spellings = {spelling for key in keys for spelling in (key, quote(key, safe="", errors="replace"))}
+    return tuple(sorted(spellings, key=len, reverse=True))
+
+
+@lru_cache(maxsize=10_000)
+def secrets_in(name: str, value: str) -> tuple[str, ...]:
+    """All of a value that is named like a secret, and such parts of any value as a URL's password."""
+    value, head = value[:LONGEST], value[:2_000]
+    found = [value[start:end] for start, end in (*find_by_shape(head), *find_by_label(head))]
+    found += [unquote(each) for each in found]
+    if is_secret_name(name) or (is_maybe_secret(name) and looks_random(value)):
+        found.append(value)
+        if "{" not in value:  # several keys, unless it is JSON
+            found += re.split("[,\n]", value)
+    secrets = {each.strip().strip("'\"") for each in found}
+    # A local database's password is often a plain word, which errors use for other things.
+    secrets -= {"password", "postgres"}
+    return tuple(each for each in secrets if len(each) >= SHORTEST or (len(each) >= 6 and is_mixed(each)))
+
+
+def _secrets_in_file(name: str, value: str) -> tuple[str, ...]:
+    """For variables such as API_KEY_FILE and GOOGLE_APPLICATION_CREDENTIALS."""
+    name = name.removesuffix("_FILE").removesuffix("_PATH")
+    if is_secret_name(name):
+        with suppress(OSError, ValueError):  # then the test could hardly read it either
+            if os.path.isfile(value) and os.path.getsize(value) < LONGEST:
+                return secrets_in(name, Path(value).read_text("utf-8-sig"))
+    return ()

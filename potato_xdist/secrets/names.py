@@ -1,0 +1,90 @@
+"""Which names are those of secrets.
+
+There are several rules, as a wrong guess costs more in some places than in others. In an error's text, blanking too
+much does little harm, so that rule is broad. In the user's logged data it does harm, so those rules are narrow.
+"""
+
+import os
+import re
+from functools import lru_cache
+
+# Logged values lose these fields.
+SECRET_FIELDS = ("api_key", "authorization")
+SECRET_HEADERS = ("api-key", "x-api-key", "x-goog-api-key")
+
+WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")  # of a name in any style, such as apiKey
+# These match a name's words, in lower case and joined by "_".
+_SECRET_NAME = re.compile(
+    r"(secrets?|passwords?|passwd|passphrase|credentials?|token|(api|access|secret|private|license)_?keys?"
+    r"|(api|access|auth)_?tokens)(_|$)"
+    r"|(^|_)(key|authorization|cookies?|jwt)(_|$)|(^|_)(auth|bearer|dsn|connection_string)$|_(pat|pwd|pass)$"
+)
+_ORDINARY_NAME = re.compile(
+    r"(^|_)(max|min|num|per|first|next|eos|bos|pad|unk|sep|mask|stop|end)(_new|_input|_output)?_token"
+    r"|(^|_)(sort|cache|answer|group|input|output|score|metric|label|partition|foreign|public)_key"
+    r"|(^|_)(first|second|single|multi|one|two|min|max|must)_pass$|^(use|no|allow|enable|disable)_"
+    r"|_(file|path|dir|url|uri|endpoint|name|column|field|type|mode|method|limit|count|budget|size|length|cost"
+    r"|price|usage|ttl|timeout|enabled|threshold)$"
+)
+_MAYBE_SECRET = re.compile(r"key|token|auth", re.IGNORECASE)
+_SURELY_SECRET = re.compile(
+    r"secret|pass(w|phrase)|auth|cookie|(api|access|private|refresh)[-_ ]?(key|token)", re.IGNORECASE
+)
+_SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|SECRET|ACCESS|PRIVATE)[-_]?KEY)$", re.IGNORECASE)
+_CREDENTIAL_HEADER = re.compile(
+    r"^key$|authorization|-auth$|api[-_]?key$|subscription-key$|token$|secret$|cookie|signature|^sig$"
+)
+_NO_LOOKUP_KEY = re.compile(
+    r"API|ACCESS|AUTH|SECRET|PRIVATE|LICENSE|PASS|TOKEN|CRYPT|SIGN|MASTER|ADMIN|SESSION|SSH|APP_"
+)
+_WORD_OF_A_LOOKUP_KEY = re.compile(r"([A-Z]?[a-z]{1,15}|[A-Z]{1,15})\d{0,2}|\d{1,8}[A-Za-z]?|[A-Za-z0-9]{1,3}")
+
+
+@lru_cache(maxsize=1_000)
+def is_secret_name(name: str) -> bool:
+    """The broad rule: API_KEY, --api-key and apiKey are named like secrets, and MAX_TOKENS is not."""
+    words = "_".join(WORD.findall(name)).lower()
+    return bool(_SECRET_NAME.search(words)) and not _ORDINARY_NAME.search(words)
+
+
+def is_maybe_secret(name: str) -> bool:
+    """Broader still, for a value that looks random."""
+    return bool(_MAYBE_SECRET.search(name))
+
+
+def is_surely_secret(name: str) -> bool:
+    """For a label in an error. A bare "key" or "token" is as often a dict's or a parser's."""
+    return bool(_SURELY_SECRET.search(name))
+
+
+def is_secret_variable(name: str) -> bool:
+    """The narrow rule: the variables whose values are taken out of logged values."""
+    return bool(_SECRET_VARIABLE.search(name))
+
+
+def is_credential_header(name: str) -> bool:
+    """Whether a request's header or query field only says who asks, so that the cache may ignore it."""
+    return bool(_CREDENTIAL_HEADER.search(name.lower()))
+
+
+def is_url_signature(name: str) -> bool:
+    return name.lower().endswith(("sig", "signature"))
+
+
+def is_secret_setting(name: str, value: object) -> bool:
+    """Whether a variable or an option holds a secret, or the path of one, as API_KEY_FILE does."""
+    return is_secret_name(re.sub(r"(?i)[_-](file|path)$", "", name)) and not is_lookup_key(name, value)
+
+
+def is_lookup_key(name: str, value: object) -> bool:
+    """Whether it is a key to look something up by, as in MODEL_KEY=small, and so no secret."""
+    name = name.upper()
+    if not name.endswith("KEY") or _NO_LOOKUP_KEY.search(name) or not isinstance(value, str | int):
+        return False
+    words = re.split(r"[-_./:]", str(value))
+    return words[0] not in ("sk", "pk", "key") and all(map(_WORD_OF_A_LOOKUP_KEY.fullmatch, words))
+
+
+def is_secret_file(path: str) -> bool:
+    stem, suffix = os.path.splitext(os.path.basename(path))
+    return suffix in (".pem", ".key") or (stem in ("secrets", "credentials") and suffix != ".py")
