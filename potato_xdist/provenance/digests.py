@@ -13,7 +13,7 @@ from potato_xdist.util.text import escape_surrogates
 
 MISSING = "missing"
 
-# With secrets, these are all that is never compared. docs/faults.md lists them.
+# With secrets, these are all that is never compared. docs/reference/split-runs.md lists them.
 _OF_THE_TERMINAL = (
     r"HOME|USER|HOSTNAME|SHELL|PWD|(PYTHON)?PATH|TE?MP|TMPDIR|TERM|COLUMNS|LINES|(NO|FORCE)_COLOR"
     r"|PROMPT_COMMAND|GIT_TERMINAL_PROMPT|(VIRTUAL_ENV|CONDA|PYTEST)\w*"

@@ -1,4 +1,4 @@
-"""Which records `latest` stands for, as a baseline. docs/gates.md states the rules."""
+"""Which records `latest` stands for, as a baseline. docs/reference/baselines.md states the rules."""
 
 import heapq
 from collections.abc import Collection, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Finds the cases that a baseline scored, and that a run fails to account for. docs/gates.md states the rule."""
+"""Finds the cases that a baseline scored, and that a run fails to account for.
+
+docs/reference/baselines.md states the rule.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable

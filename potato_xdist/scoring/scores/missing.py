@@ -1,4 +1,4 @@
-"""Finds the cases that should have a score for a key, and don't. docs/gates.md states the rule."""
+"""Finds the cases that should have a score for a key, and don't. docs/reference/gates.md states the rule."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
