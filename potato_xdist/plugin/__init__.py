@@ -6,7 +6,7 @@ PYTEST_DONT_REWRITE, or a second run in the same process would warn that this is
 import os
 import sys
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
@@ -21,12 +21,9 @@ from potato_xdist.plugin.parallel import engine, forking
 from potato_xdist.plugin.worker.plugin import WorkerPlugin
 from potato_xdist.util.gc_pause import without_cycle_collection
 
-if TYPE_CHECKING:
-    from potato_xdist.plugin.parallel.forking.child import Fork
-
 # Quoted, or typing's cache would keep our module, and through its loader every report, alive into Python's shutdown.
 _WORKER: "pytest.StashKey[WorkerPlugin]" = pytest.StashKey()
-_FORK: "pytest.StashKey[Fork]" = pytest.StashKey()
+_FORK: "pytest.StashKey[forking.ForkedWorker]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:

@@ -84,7 +84,8 @@ class WorkerChannel:
     def ask(self, request: "Request", kind: type[_R]) -> _R:
         __tracebackhide__ = True
         with self._lock:
-            self.tell(request, number := next(self._numbers))
+            number = next(self._numbers)
+            self.tell(request, number)
             # A reply with another number answers a request that a time-out interrupted.
             while reply := self._replies.get():
                 if reply[0] == number:

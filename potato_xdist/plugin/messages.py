@@ -28,6 +28,7 @@ class SchedulingHint(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, float]:
+        """Sorts a group's longest tests first."""
         return self.fixture_group, -self.seconds if self.may_move else 0.0
 
 
@@ -46,7 +47,7 @@ class Plan(Struct):
     skipped_modules: list[str] = []
     hints: dict[str, SchedulingHint] = {}
     sampling: Sampling | None = None
-    obstacles: list[str] = []  # to --potato-threads, as lines to show before the first test
+    warnings: list[str] = []  # lines to show before the first test
 
     @property
     def is_limited(self) -> bool:
@@ -64,6 +65,8 @@ class Collected(_Message):
 
 
 class SelectionInputs(_Message):
+    """What every process must know to pick the same tests, in the same order."""
+
     timings: dict[str, float]
     wants_plan: bool  # one plan is enough, as every process collects the same
     variables: dict[str, str]  # the digests of those that pytest was started with
@@ -120,10 +123,12 @@ class WantsSlot(_Message):
 
 
 class Work(_Message):
+    """The tests that a worker is to run next. A slot is the right to have one eval case in flight."""
+
     tests: list[int]  # as indexes into the collection; none if the worker is done
     needs_slot: bool = False
-    width: int = 1  # how many may be in flight in its threads
-    alone: list[int] = []  # were in flight when a worker died, so they overlap with no other
+    slots: int = 1  # how many of them the worker may have in flight at once
+    isolated: list[int] = []  # were in flight when a worker died, so they overlap with no other
 
 
 class WantsToCall(_Message):

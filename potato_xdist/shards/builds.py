@@ -37,7 +37,10 @@ class CurrentRun:
     @property
     def name(self) -> str:
         names = [f"run {self.run_id}"] if self.run_id else []
-        names += [f"CI run {self.build.id}"] if self.build else [f"commit {self.commit}"] if self.commit else []
+        if self.build:
+            names.append(f"CI run {self.build.id}")
+        elif self.commit:
+            names.append(f"commit {self.commit}")
         return " of ".join(names)
 
     def is_run_of(self, heads: Sequence[Head]) -> bool:

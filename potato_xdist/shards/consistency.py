@@ -30,9 +30,10 @@ def check_parts(jobs: Sequence[StoredJob], all_present: bool) -> list[str]:
         )
     plans = [job.plan for job in jobs]
     same_selection = len({plan.selection for plan in plans}) == 1
+    same_parameters = len({plan.parameters for plan in plans}) == 1
     if same_selection:
         _require_same(jobs, "variants", lambda job: job.plan.variants, "Give every job the same --potato-by")
-    if same_selection and len({plan.parameters for plan in plans}) == 1 < len({plan.bindings for plan in plans}):
+    if same_selection and same_parameters and len({plan.bindings for plan in plans}) > 1:
         raise InputError(
             "the jobs gave the same test ids to different parameters, as when positional ids (case0, case1) number "
             "the members of a set. Sort the parameters or give them ids, and rerun every part."
@@ -73,7 +74,8 @@ def check_conditions(
     distinct = {digest(to_builtins(parts[number], order="sorted")): number for number in sorted(parts, reverse=True)}
     found: set[Difference] = set()
     for first, second in combinations(sorted(distinct.values()), 2):
-        found.update(own := differences(parts[first], parts[second], written))
+        own = differences(parts[first], parts[second], written)
+        found.update(own)
         if refused := not_allowed(own, allowed):
             raise InputError(
                 f"parts {first} and {second} ran with different code or settings: {describe(refused)}. "

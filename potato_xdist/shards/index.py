@@ -4,10 +4,9 @@ import contextlib
 import errno
 import sys
 from array import array
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from io import FileIO
-from itertools import groupby
+from itertools import chain, groupby
 
 from msgspec import Raw
 
@@ -17,7 +16,8 @@ from potato_xdist.model.table import Table
 from potato_xdist.model.usage import Spending
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.files import Shard
-from potato_xdist.shards.journal import Billed, Called, End, PlainTest, Seen, SubcaseEnd, closings, decode_line
+from potato_xdist.shards.journal import Billed, Called, End, PlainTest, Seen, SubcaseEnd, decode_line
+from potato_xdist.shards.replay import EndedAttempt, Replay
 
 _READ_BEHIND = 3_000
 
@@ -49,22 +49,20 @@ class ResultIndex:
         What its process was seen to read and write is added to `conditions`.
         """
         self._shards.append(shard)
-        subcases: dict[int, list[tuple[SubcaseEnd, int, int]]] = defaultdict(list)
+        replay = Replay(PlainTest, Called, Billed, Seen)
         ended: set[int] = set()
-        for entry, offset, size in closings(shard):
-            if isinstance(entry, End):
-                test = entry.result.test if entry.result else entry.test
-                if test in self._first_rows:
-                    # An attempt that overlapped others ends twice if pytest's verdict adds to its body's.
-                    self.retries += entry.n not in ended
-                    self._replace(test)
-                ended.add(entry.n)
-                self._first_rows[test] = first = len(self.table.ids)
-                for subcase in subcases.pop(entry.n, ()):
-                    self.add(*subcase)
-                self.add(entry, offset, size)
+        for entry in chain(replay.read(shard.lines()), replay.cut_short(shard)):
+            if isinstance(entry, EndedAttempt):
+                if entry.test in self._first_rows:
+                    self._replace(entry.test)
+                    if entry.number not in ended:  # or else pytest's verdict has added to that of the case's body
+                        self.retries += 1
+                ended.add(entry.number)
+                self._first_rows[entry.test] = first = len(self.table.ids)
+                for line in entry.lines:
+                    self.add(*line)
                 outcomes = self.table.outcomes[first:]
-                self._outcomes[test] = outcomes[0] if len(outcomes) == 1 else worst(outcomes)
+                self._outcomes[entry.test] = outcomes[0] if len(outcomes) == 1 else worst(outcomes)
             elif isinstance(entry, Called):
                 self.spending.add(entry.call)
             elif isinstance(entry, Billed):
@@ -74,10 +72,9 @@ class ResultIndex:
                     conditions.add(entry.conditions)
             elif isinstance(entry, PlainTest):
                 self._outcomes[entry.test] = entry.outcome
-            else:
-                subcases[entry.n].append((entry, offset, size))
 
     def add(self, entry: SubcaseEnd | End, offset: int = 0, size: int = 0) -> None:
+        """Without a `size`, the line is in no file."""
         if not entry.result:
             return
         if not size:
@@ -131,7 +128,7 @@ class ResultIndex:
                 return result
 
             for _, rows in groupby(order, self.table.ids.__getitem__):
-                yield combine_trials([*map(load, rows)])
+                yield combine_trials(list(map(load, rows)))
 
 
 def _result_of(entry: SubcaseEnd | End) -> Result:

@@ -1,4 +1,4 @@
-"""The lines that a test process writes as its tests run, and how they are read back."""
+"""The lines that a test process writes as its tests run."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
@@ -12,7 +12,7 @@ from potato_xdist.model.ranges import Range
 from potato_xdist.model.results import LOGGED, CaseKey, Ending, Feedback, Result
 from potato_xdist.model.usage import Call, Figures, scores_of
 from potato_xdist.provenance.conditions import Conditions
-from potato_xdist.shards.files import ENDING_SIZE, Shard, ShardWriter, Sink
+from potato_xdist.shards.files import ShardWriter, Sink
 
 _PASSED = Ending()
 _NO_REASONS: Mapping[str, str] = {}
@@ -34,30 +34,30 @@ class Spans(Struct, omit_defaults=True, gc=False):
         return Spans(*(getattr(self, name) or getattr(other, name) for name in LOGGED))
 
 
-class _Line(Struct, tag_field="t", omit_defaults=True, gc=False):
-    pass
+class Line(Struct, tag_field="t", omit_defaults=True, gc=False):
+    """Any line of a test process's shard, after the head."""
 
 
-class Begin(_Line, tag="begin"):
+class Begin(Line, tag="begin"):
     n: int  # ties together the lines of one attempt or one subcase
     case: CaseKey
-    overlaps: bool = False
+    overlaps: bool = False  # other cases may be in flight in its process
     is_watched: bool = False  # its model calls are, so that it has usage even if it makes none
 
 
-class Open(_Line, tag="open"):
+class Open(Line, tag="open"):
     n: int
     case: CaseKey
     parent: int
 
 
-class Value(_Line, tag="value"):
+class Value(Line, tag="value"):
     n: int
     name: str
     value: Raw  # last, so that its place follows from the line's
 
 
-class Score(_Line, tag="score"):
+class Score(Line, tag="score"):
     n: int
     key: str
     score: float
@@ -67,18 +67,18 @@ class Score(_Line, tag="score"):
     range: Range | None = None  # that the score is known to lie in
 
 
-class NotApplicable(_Line, tag="not_applicable"):
+class NotApplicable(Line, tag="not_applicable"):
     n: int
     key: str
     reason: str
 
 
-class Called(_Line, tag="call"):
+class Called(Line, tag="call"):
     n: int  # of the attempt or the subcase; or 0, if it counts against no case
     call: Call
 
 
-class Billed(_Line, tag="billed"):
+class Billed(Line, tag="billed"):
     """What is on the run's bill and in no case's scores. It is named alike wherever the same call is made."""
 
     caller: str
@@ -86,7 +86,7 @@ class Billed(_Line, tag="billed"):
     figures: Figures
 
 
-class SubcaseEnd(_Line, tag="row"):
+class SubcaseEnd(Line, tag="row"):
     """The result of a subcase of the attempt `n`."""
 
     n: int
@@ -94,7 +94,7 @@ class SubcaseEnd(_Line, tag="row"):
     result: Result
 
 
-class End(_Line, tag="end"):
+class End(Line, tag="end"):
     """Makes an attempt count, whole. It has no result if the test only held subcases."""
 
     n: int
@@ -103,12 +103,12 @@ class End(_Line, tag="end"):
     test: str = ""
 
 
-class PlainTest(_Line, tag="test"):
+class PlainTest(Line, tag="test"):
     test: str
     outcome: str
 
 
-class Seen(_Line, tag="seen"):
+class Seen(Line, tag="seen"):
     """Files and variables that the process has read or written."""
 
     conditions: Conditions
@@ -154,6 +154,7 @@ class CaseLog:
             self.not_applicable = {**self.not_applicable, line.key: line.reason}
 
     def closing_lines(self, duration: float) -> Iterator[SubcaseEnd | End]:
+        """The results of the subcases and then the attempt's own, with its time and usage shared out among them."""
         is_a_case = not self.subcases or self.feedback or self.not_applicable or self.ending.outcome != "passed"
         share = 0.0 if is_a_case else duration / len(self.subcases)
         calls, rows = self.calls or [], list(self.subcases.values())
@@ -220,7 +221,8 @@ class Journal:
             raise
 
     def begin(self, case: CaseKey, overlaps: bool = False, is_watched: bool = False) -> CaseLog:
-        self._append(_encode(line := Begin(next(self._numbers), case, overlaps, is_watched)))
+        line = Begin(next(self._numbers), case, overlaps, is_watched)
+        self._append(_encode(line))
         return CaseLog.begun_by(line)
 
     def open_subcase(self, parent: CaseLog, case: CaseKey) -> CaseLog:
@@ -256,61 +258,3 @@ class Journal:
     def plain_test(self, test: str, outcome: str) -> None:
         self.note_conditions()
         self._append(_encode(PlainTest(test, outcome)))
-
-
-def start_of(kind: type[_Line]) -> bytes:
-    return f'{{"t":"{kind.__struct_config__.tag}"'.encode()
-
-
-def closings(shard: Shard) -> Iterator[tuple[SubcaseEnd | End | PlainTest | Called | Billed | Seen, int, int]]:
-    """The lines that close attempts, the model calls and what was seen, each with its offset and size.
-
-    After them come the ones that a kill kept from being written, with a size of 0.
-    """
-    closing = (
-        start_of(End),
-        start_of(SubcaseEnd),
-        start_of(PlainTest),
-        start_of(Called),
-        start_of(Billed),
-        start_of(Seen),
-    )
-    beginning = start_of(Begin)
-    offset = begun = 0
-    ended: set[int] = set()
-    for line in shard.lines():
-        if line.startswith(closing):
-            entry = decode_line(line)
-            if type(entry) is End:
-                ended.add(entry.n)
-            yield entry, offset, len(line)
-        elif line.startswith(beginning):
-            begun += 1
-        offset += len(line)
-    if begun > len(ended):
-        for log in _replay(shard, ended):
-            for subcase in log.subcases.values():
-                subcase.ending = Ending(log.ending.outcome)
-            log.number = -log.number  # apart from any rows that were written just before the kill
-            yield from ((entry, 0, 0) for entry in log.closing_lines(0.0))
-
-
-def _replay(shard: Shard, ended: set[int]) -> list[CaseLog]:
-    """Rebuild the attempts that never ended from what they had logged."""
-    logs: dict[int, CaseLog] = {}
-    lines = shard.lines()
-    offset = len(next(lines))  # the head
-    for line in lines:
-        offset += len(line)
-        entry = decode_line(line)
-        if isinstance(entry, Begin) and entry.n not in ended:
-            log = logs[entry.n] = CaseLog.begun_by(entry)
-            # Of several cases in flight, none can be blamed for the kill.
-            log.ending = Ending("not run" if entry.overlaps else "crashed", "its process died while it ran")
-        elif isinstance(entry, Open) and entry.parent in logs:
-            logs[entry.n] = CaseLog(entry.n, entry.case, logs[entry.parent])
-        elif isinstance(entry, Value) and entry.n in logs:
-            setattr(logs[entry.n].spans, entry.name, Span(offset - ENDING_SIZE - len(entry.value), len(entry.value)))
-        elif isinstance(entry, Score | NotApplicable | Called) and entry.n in logs:
-            logs[entry.n].add(entry)
-    return [log for log in logs.values() if not log.parent]

@@ -34,6 +34,7 @@ from potato_xdist.shards.jobs import SelectedJobs, StoredJob
 from potato_xdist.shards.journal import End, Spans
 from potato_xdist.util.text import counted, listing
 
+_NO_TESTS = 5  # pytest's exit status
 _NOT_COLLECTED = "pytest stopped before it had collected the tests. See the job's output for the cause, and rerun it."
 
 
@@ -62,7 +63,7 @@ class Run:
         self.no_sync = bool(planned) and all(job.head.no_sync for job in planned)
         if planned:
             self.findings.arguments = planned[0].head.arguments
-        self.findings.variants = [*dict.fromkeys(name for job in planned for name in job.plan.variants)]
+        self.findings.variants = list(dict.fromkeys(name for job in planned for name in job.plan.variants))
         self.labels = _labels([job for chain in selected.parts.values() for job in chain])
         self.has_uncommitted_changes = any(each.is_edited for each in self.conditions.values())
         self.findings.spending = spending = self._index.spending
@@ -83,7 +84,9 @@ class Run:
 
     @property
     def dataset_version(self) -> str:
-        return "ci" if not self._datasets else self._datasets[0] if len(self._datasets) == 1 else digest(self._datasets)
+        if not self._datasets:
+            return "ci"
+        return self._datasets[0] if len(self._datasets) == 1 else digest(self._datasets)
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         ids = self.table.ids
@@ -181,7 +184,7 @@ class Run:
         findings.notes += seal.notes
         findings.gaps += [job.label + gap for gap in seal.gaps]
         # It can quote the user's program, so it goes below the first line, which is all that a job summary shows.
-        stopped = seal.stopped and f"\nStopped: {seal.stopped}"
+        stopped = f"\nStopped: {seal.stopped}" if seal.stopped else ""
         if "not run" in seen and not errors:
             unrun = [test for test in tests if outcomes[test] == "not run"]
             findings.gaps.append(
@@ -193,7 +196,7 @@ class Run:
         if others:
             findings.faults.append(f"{job.label}{counted(len(others), 'test')} failed: {listing(others)}")
         elif seal.status and not (seal.only_cases_failed and failed) and not errors and "not run" not in seen:
-            reason = "no tests were selected" if seal.status == 5 else "see its output"
+            reason = "no tests were selected" if seal.status == _NO_TESTS else "see its output"
             findings.faults.append(f"{job.label}pytest exited with {seal.status}: {reason}{stopped}")
 
     def _check_parts(self, jobs: Sequence[StoredJob]) -> None:
@@ -206,7 +209,7 @@ class Run:
 
     def _check_ids(self) -> None:
         table = self.table
-        ids = [*map(table.ids.__getitem__, self._order)]
+        ids = [table.ids[row] for row in self._order]
         if not any(map(eq, ids, islice(ids, 1, None))):
             return
         functions = Counter(case for case, _ in set(zip(table.ids, map(function_of, table.tests), strict=True)))

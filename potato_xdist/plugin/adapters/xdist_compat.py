@@ -53,12 +53,16 @@ class XdistSession:
             self._session.terminal = None
 
     def drop_repeated_start_warnings(self) -> None:
-        seen, record = set(), self._session.worker_warning_recorded
+        seen: set[tuple[str, str, str]] = set()
+        record = self._session.worker_warning_recorded
 
         def record_once(warning_message: Any, when: str, **where: Any) -> None:
-            if when == "runtest" or (key := (str(warning_message), when, where["nodeid"])) not in seen:
-                record(warning_message=warning_message, when=when, **where)
-                seen.update([key] if when != "runtest" else [])
+            if when != "runtest":
+                key = (str(warning_message), when, where["nodeid"])
+                if key in seen:
+                    return
+                seen.add(key)
+            record(warning_message=warning_message, when=when, **where)
 
         self._session.worker_warning_recorded = record_once
 

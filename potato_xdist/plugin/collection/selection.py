@@ -38,6 +38,8 @@ def has_a_fixed_place(item: pytest.Item) -> bool:
 
 
 class Selection:
+    """`whole` has the tests of every part of the run, and `own` those of this job, in the order to run them."""
+
     def __init__(
         self,
         config: pytest.Config,
@@ -94,6 +96,12 @@ class Selection:
         self.names = {item: self.names[item] for item in self.whole}
         self.rows = {item: row for item, row in self.rows.items() if item in self.cases}
         return self.whole
+
+    def limit(self, item: pytest.Item) -> int:
+        """The most eval cases that may be in flight while this test runs, or 0 if nothing limits that."""
+        if item not in self.arguments:
+            return 0
+        return min(filter(None, (self.settings.concurrency, self.arguments[item].get("concurrency"))), default=0)
 
     def plan(self, deselected: Sequence[pytest.Item]) -> Plan:
         tests = [self.names[item] for item in self.own]
@@ -183,9 +191,8 @@ class Selection:
         if len(set(self.names.values())) < len(self.whole):
             counts = Counter(self.names[item] for item in self.whole)
             evals = {case.test for case in self.cases.values()}
-            if doubled := [
-                name for name, times in counts.items() if times > 1 and (self.settings.shard or name in evals)
-            ]:
+            doubled = [name for name, times in counts.items() if times > 1 and (self.settings.shard or name in evals)]
+            if doubled:
                 raise UsageError(
                     f"collected more than once: {listing(doubled)}. "
                     "Drop --keep-duplicates, and keep the tests under the rootdir."

@@ -12,6 +12,7 @@ import pytest
 from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.collection import markers
+from potato_xdist.provenance.imports import is_own
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 # The methods that log a score, and the position of their `key`.
@@ -20,6 +21,11 @@ _KEY_POSITIONS = {"log_feedback": 0, "log_prediction": 0, "evaluate": 1, "aevalu
 
 class _NoProof(Exception):
     pass
+
+
+@cache
+def is_project_file(name: str) -> bool:
+    return not name.startswith("<") and is_own(name)
 
 
 def proved_keys(item: pytest.Item) -> list[str] | None:

@@ -21,7 +21,7 @@ def describe(config: pytest.Config, deselected: list[str], is_presplit: bool) ->
         path, separator, names = str(argument).partition("::")
         return escape_surrogates(relative_path(here / path, config.rootpath) + separator + names)
 
-    paths = [*map(from_root, config.args)]
+    paths = [from_root(argument) for argument in config.args]
     # Ids of tests outside the rootdir, or of packages, don't start with their paths.
     if not config.getoption("pyargs") and not any(path.partition("/")[0] in (".", "..") for path in paths):
         selection.paths = paths

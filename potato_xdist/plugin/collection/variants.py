@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any
 
@@ -25,7 +25,8 @@ def find(by: str, cases: Mapping[pytest.Item, str], is_gated: bool) -> tuple[dic
     functions: dict[str, list[Any]] = defaultdict(list)
     parameters: set[str] = set()
     for item, name in cases.items():
-        parameters.update(own := markers.parameters(item))
+        own = markers.parameters(item)
+        parameters.update(own)
         if by in own:
             functions[function_of(name)].append(item)
     if cases and not functions and is_gated:
@@ -42,7 +43,8 @@ def find(by: str, cases: Mapping[pytest.Item, str], is_gated: bool) -> tuple[dic
             name = escape_surrogates(f"{by}={_short(value)}")
             shared = f"{function}[{rest}]" if rest else function
             found[item] = Variant(name, without_trial(shared) if markers.TRIAL in item.callspec.params else shared)
-            places[name] = min(index := item.callspec.indices[by], places.get(name, index))
+            index = item.callspec.indices[by]
+            places[name] = min(index, places.get(name, index))
     if len(places) > MAX_VARIANTS:
         raise UsageError(f"--potato-by={by} gives {len(places):,} variants, and {MAX_VARIANTS} is the most. Use tags.")
     return found, sorted(places, key=lambda name: (places[name], name))
@@ -52,16 +54,10 @@ def _split_ids(by: str, items: list[Any]) -> Iterator[tuple[str, str]]:
     """Each test's value, as text, and its id without that."""
     values = [item.callspec.params[by] for item in items]
     ids = [pytest_compat.id_pieces(item) for item in items]
-    texts = [*map(_as_text, values)]
+    texts = [_as_text(value) for value in values]
     kinds = [id(value) if text is None else text for value, text in zip(values, texts, strict=True)]
     # A `parametrize` of its own gives each value one piece of the id.
-    own = [
-        place
-        for place in range(min(map(len, ids)))
-        if len({(kind, each[place]) for kind, each in zip(kinds, ids, strict=True)})
-        == len(set(kinds))
-        == len({each[place] for each in ids})
-    ]
+    own = [place for place in range(min(map(len, ids))) if _is_one_to_one(kinds, [each[place] for each in ids])]
     place = max(own, key=lambda place: _is_in(texts[0], ids[0][place]) or by in ids[0][place], default=None)
     for item, text, pieces in zip(items, texts, ids, strict=True):
         if place is not None:
@@ -71,6 +67,10 @@ def _split_ids(by: str, items: list[Any]) -> Iterator[tuple[str, str]]:
             yield text, re.sub(_in_an_id(text), "", "-".join(pieces), count=1).strip("-")
         else:
             raise UsageError(f"--potato-by={by}: its values have no names in {item.nodeid}. Parametrize it by itself.")
+
+
+def _is_one_to_one(kinds: Sequence[object], pieces: Sequence[str]) -> bool:
+    return len(set(zip(kinds, pieces, strict=True))) == len(set(kinds)) == len(set(pieces))
 
 
 def _as_text(value: object) -> str | None:

@@ -16,7 +16,8 @@ def limits_of(settings: Settings, on_stop: Callable[[str], None]) -> Limits:
     parts = settings.shard[1] if settings.shard else 1
     budget = parse_budget(settings.budget) if settings.budget else None
     rate = parse_request_rate(settings.rate) / parts if settings.rate else None
-    return Limits(BudgetKeeper(budget and budget._replace(amount=budget.amount / parts), on_stop), rate)
+    share = budget._replace(amount=budget.amount / parts) if budget else None
+    return Limits(BudgetKeeper(share, on_stop), rate)
 
 
 def tidy_up(settings: Settings, spending: Spending, paid_answers: Path, is_complete: bool) -> None:

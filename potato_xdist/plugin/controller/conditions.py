@@ -21,12 +21,6 @@ from potato_xdist.provenance.watcher import InputWatcher
 from potato_xdist.secrets.env_files import env_files
 
 
-def starting_variables(config: pytest.Config, watcher: InputWatcher) -> dict[str, str]:
-    """Their digests. A worker's own environment also has what conftest.py has set since."""
-    note_secrets_of(config, ())
-    return setting_digests(config.stash[startup.ENVIRONMENT], watcher.checkout)
-
-
 def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: InputWatcher) -> Conditions:
     startup.note_options(config)
     code = [Path(watcher.path(name)) for name in plan.seen.modules]

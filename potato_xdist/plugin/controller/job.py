@@ -17,7 +17,7 @@ from potato_xdist.finalize import find_baselines
 from potato_xdist.plugin.channel import Peer
 from potato_xdist.plugin.controller import conditions
 from potato_xdist.plugin.controller.early_stop import EarlyStop
-from potato_xdist.plugin.controller.resume import find_resumed
+from potato_xdist.plugin.controller.resume import Resumed, find_resumed
 from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.controller.workspace import Workspace
 from potato_xdist.plugin.invocation import startup
@@ -57,56 +57,34 @@ class Job:
         self.id = secrets.token_hex(6)
         self.notes: list[str] = plan.notes if plan else []
         self.hints = plan.hints if plan else {}
-        self._label = "part {}/{}: ".format(*settings.shard) if settings.shard else ""
         self.gaps: list[str] = []
         self.writers: set[str] = set()  # the workers that must have a shard
+        self.earlier_run: EarlierRun | None = None  # of --potato-where
+        self._config = config
+        self._settings = settings
         self._dead: set[str] = set()
         self._relayed: dict[str, ShardWriter] = {}
         self._lock = threading.Lock()
+
         self.workspace = Workspace(config, settings)
-        self.head = self._describe(config, settings)
-
+        self.head = self._describe()
         self._watcher = startup.watcher(config, settings)
-        if plan and self.workspace.root:
-            self.head.conditions = conditions.at_start(config, settings, plan, self._watcher)
-        if not self.head.run.commit and (reason := git.why_no_commit(config.rootpath)):
-            self.notes.append(f"the commit isn't recorded: {escape_surrogates(reason)}")
-
-        resumed = None
-        if settings.resume and self.head.conditions and self.workspace.root:
-            notes: list[str] = []
-            resumed = find_resumed(self.workspace.root, self.head, self._watcher, notes)
-            self.add_notes(notes)
-        self.kept = resumed.kept if resumed else []
+        self._note_provenance()
+        resumed = self._resume()
+        self.kept = resumed.kept if resumed else []  # the tests that need not run again
         self._earlier = resumed.chain if resumed else []
-        self.head.resumes = [job.id for job in self._earlier]
-        self.baselines = self._find_baselines(settings, plan) if plan and not settings.shard else None
-
-        self.earlier_run: EarlierRun | None = None  # of --potato-where
-        self.early_stop = None
-        if plan and plan.sampling:
-            self.early_stop = EarlyStop(plan, plan.sampling, settings.gate, self.baselines, self.head.replays_calls)
-            if resumed:
-                self.early_stop.keep(resumed.run.results(), set(self.kept))
-
-        last = self._earlier[-1].files[CONTROLLER].path.parent if self._earlier else None
-        self.folder = self.workspace.claim(self.id, last)
-        self.head.follows = sorted(earlier_jobs(self.folder, self.head.run, self.head.part).union(self.head.resumes))
-        # A part's shards are uploaded, and its answers must not go with them.
-        private = Path(settings.store) if settings.shard else self.folder
-        self.paid_answers = private / f"answers-{(self.head.resumes or [self.id])[0]}"
+        self.baselines = self._find_baselines()
+        self.early_stop = self._prepare_early_stop(resumed)
+        self.folder = self._claim_folder()
+        self.paid_answers = self._folder_of_paid_answers()
         self._keeps_answers = bool(settings.budget) or self.paid_answers.exists()
-        self.head.watches_calls = bool(settings.calls) or any(job.head.watches_calls for job in self._earlier)
         self._file = ShardWriter(self.path(CONTROLLER), self.head)
         remove_start_marks(start_marks)
         if plan:
-            self._file.write(OwnTests(plan.tests))
-            self._file.write(OwnCases(plan.cases))
-            self._file.write(plan.functions)
-            self._file.write(plan.chosen)
-            self._file.write(OtherTests(plan.others))
+            self._write_plan(plan)
 
-    def _describe(self, config: pytest.Config, settings: Settings) -> Head:
+    def _describe(self) -> Head:
+        config, settings = self._config, self._settings
         return Head(
             job=self.id,
             role=CONTROLLER,
@@ -121,16 +99,71 @@ class Job:
             presplit=settings.presplit,
             repeat=settings.repeat,
             labels=settings.labels,
+            watches_calls=bool(settings.calls),
             replays_calls=settings.calls in ("reuse", "offline"),
             has_dollar_budget=bool(settings.budget and not parse_budget(settings.budget).is_in_tokens),
             arguments=collecting_arguments(config),
         )
 
-    def _find_baselines(self, settings: Settings, plan: Plan) -> Baselines | None:
-        baselines = find_baselines(settings, self.head.resumes, self.notes)
-        if baselines and plan.cases and not settings.gate.no_gate:
-            baselines.require_any_of([case.id for case in plan.cases])
+    def _note_provenance(self) -> None:
+        if self.plan and self.workspace.root:
+            self.head.conditions = conditions.at_start(self._config, self._settings, self.plan, self._watcher)
+        if not self.head.run.commit and (reason := git.why_no_commit(self._config.rootpath)):
+            self.notes.append(f"the commit isn't recorded: {escape_surrogates(reason)}")
+
+    def _resume(self) -> Resumed | None:
+        """Finds the jobs that this one continues, and names them in its head."""
+        if not (self._settings.resume and self.head.conditions and self.workspace.root):
+            return None
+        notes: list[str] = []
+        resumed = find_resumed(self.workspace.root, self.head, self._watcher, notes)
+        self.add_notes(notes)
+        if resumed:
+            self.head.resumes = [job.id for job in resumed.chain]
+            self.head.watches_calls |= any(job.head.watches_calls for job in resumed.chain)
+        return resumed
+
+    def _find_baselines(self) -> Baselines | None:
+        """A part has none: `merge` finds them."""
+        if not self.plan or self._settings.shard:
+            return None
+        baselines = find_baselines(self._settings, self.head.resumes, self.notes)
+        if baselines and self.plan.cases and not self._settings.gate.no_gate:
+            baselines.require_any_of([case.id for case in self.plan.cases])
         return baselines
+
+    def _prepare_early_stop(self, resumed: Resumed | None) -> EarlyStop | None:
+        plan = self.plan
+        if not plan or not plan.sampling:
+            return None
+        early_stop = EarlyStop(plan, plan.sampling, self._settings.gate, self.baselines, self.head.replays_calls)
+        if resumed:
+            early_stop.keep(resumed.run.results(), set(self.kept))
+        return early_stop
+
+    def _claim_folder(self) -> Path:
+        """Locks the folder for the shards, and names in the head the jobs that ran this part there before."""
+        resumed_folder = self._earlier[-1].files[CONTROLLER].path.parent if self._earlier else None
+        folder = self.workspace.claim(self.id, resumed_folder)
+        self.head.follows = sorted(earlier_jobs(folder, self.head.run, self.head.part).union(self.head.resumes))
+        return folder
+
+    def _folder_of_paid_answers(self) -> Path:
+        """A part's shards are uploaded, and its answers must not go with them."""
+        private = Path(self._settings.store) if self._settings.shard else self.folder
+        first_job = self.head.resumes[0] if self.head.resumes else self.id
+        return private / f"answers-{first_job}"
+
+    def _write_plan(self, plan: Plan) -> None:
+        for entry in (OwnTests(plan.tests), OwnCases(plan.cases), plan.functions, plan.chosen, OtherTests(plan.others)):
+            self._file.write(entry)
+
+    def _shards(self) -> list[Path]:
+        return list(self.folder.glob(self.path("*").name))
+
+    def worker_shards(self) -> list[Path]:
+        """Those that have been begun so far."""
+        return [path for path in self._shards() if path != self.path(CONTROLLER)]
 
     def path(self, role: str) -> Path:
         return self.folder / file_name(self.head.run, self.head.part, self.id, role)
@@ -157,9 +190,11 @@ class Job:
         return details
 
     def add_notes(self, notes: list[str]) -> None:
-        self.notes += (self._label + escape_surrogates(note) for note in notes)
+        label = "part {}/{}: ".format(*self._settings.shard) if self._settings.shard else ""
+        self.notes += (label + escape_surrogates(note) for note in notes)
 
     def relay(self, role: str, line: bytes) -> int:
+        """Writes a line for a worker that may not see this disk, and returns its offset."""
         with self._lock:
             if role not in self._relayed:
                 self._relayed[role] = ShardWriter(self.path(role), self.head.for_worker(role))
@@ -177,15 +212,16 @@ class Job:
 
     def outcomes_of(self, role: str) -> dict[str, str]:
         """By test, as far as a dead worker's shard tells."""
-        rows = ResultIndex()
-        outcomes = rows.start_part()
+        index = ResultIndex()
+        outcomes = index.start_part()
         with suppress(InputError):  # it wrote none, or else the verdict will name the damage
             shard = Shard.open(self.path(role))
             shard.verify()
-            rows.read(shard)
+            index.read(shard)
         return outcomes
 
     def blame(self, nodeid: str) -> None:
+        """For the death of its worker."""
         self._write(Crash(self.name(nodeid)))
 
     def seal(self, seal: Seal) -> ShardScan:
@@ -195,7 +231,7 @@ class Job:
             for job in self._earlier
             for role, shard in job.files.items()
         ]
-        scan = find_jobs(self.folder.glob(self.path("*").name))
+        scan = find_jobs(self._shards())
         written = scan.jobs[self.id].files if self.id in scan.jobs else {}
         for role in sorted((self.writers | written.keys()) - {CONTROLLER}):
             size = written[role].size if role in written else 0
@@ -209,7 +245,7 @@ class Job:
         for file in (self._file, *self._relayed.values()):
             file.close()
         earlier = [shard.path for job in self._earlier for shard in job.files.values()]
-        return find_jobs([*filter(os.path.exists, earlier), *self.folder.glob(self.path("*").name)])
+        return find_jobs([*filter(os.path.exists, earlier), *self._shards()])
 
     def _write(self, entry: Entry) -> None:
         try:

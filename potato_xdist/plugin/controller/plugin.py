@@ -14,7 +14,7 @@ from potato_xdist.plugin.channel import ControllerChannel, LocalChannel, Peer
 from potato_xdist.plugin.controller.exit_guard import ExitGuard
 from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.invocation.options import is_dry
-from potato_xdist.plugin.parallel import engine, timings
+from potato_xdist.plugin.parallel import engine
 from potato_xdist.util.once import once
 from potato_xdist.util.text import escape_lines_for_terminal
 
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from potato_xdist.calls.limits import Limits
     from potato_xdist.plugin.controller.job import Job
     from potato_xdist.plugin.controller.monitor import Monitor
+    from potato_xdist.plugin.controller.preparation import Preparation
     from potato_xdist.plugin.messages import Collected, JobDetails, Plan, Reply, Request, SelectionInputs
     from potato_xdist.plugin.parallel.pool import WorkerPool
     from potato_xdist.plugin.parallel.scheduler import Scheduler
-    from potato_xdist.store.earlier import EarlierRun
 
 
 class ControllerPlugin:
@@ -34,6 +34,7 @@ class ControllerPlugin:
         self.settings = settings
         self._exit_guard = exit_guard
         self._channels: dict[str, ControllerChannel] = {}
+        self._preparation: Preparation | None = None
         self._job: Job | None = None
         self._monitor: Monitor | None = None
         self._scheduler: Scheduler | None = None
@@ -44,14 +45,9 @@ class ControllerPlugin:
         self._has_scheduler = threading.Event()
         self._refusal: str | None = None
         self._call_refusals: list[str] = []
-        self._notes: list[str] = []
         self._lock = threading.Lock()
         self._limits = once(self._make_limits)
         self._code_digest = once(self._digest_code)
-        self._timings = once(lambda: timings.load(config, settings))
-        self._earlier_run = once(self._find_earlier_run)
-        self._variables = once(self._digest_variables)
-        self._seed = once(self._choose_seed)
         if forks := config.stash.get(engine.FORKS, None):
             from potato_xdist.plugin.parallel import pool
 
@@ -111,7 +107,7 @@ class ControllerPlugin:
         return code_digest(self.config.rootpath, startup.our_files(self.config, self.settings))
 
     def _selection_inputs(self, peer: Peer, request: "Collected") -> "SelectionInputs":
-        from potato_xdist.plugin.messages import SelectionInputs
+        from potato_xdist.plugin.controller.preparation import Preparation
 
         with self._lock:
             if request.differing_variables and self._pool and self._scheduler:
@@ -119,37 +115,12 @@ class ControllerPlugin:
                 self._scheduler.unfit.add(peer.role)
             if self.settings.early_stop and not isinstance(peer, LocalChannel):
                 self._has_scheduler.wait()
-            wanted = earlier.tests if (earlier := self._earlier_run()) else None
-            wants_plan = not self._job and not is_dry(self.config)
-            return SelectionInputs(self._timings(), wants_plan, self._variables(), self._seed(), wanted)
-
-    def _digest_variables(self) -> dict[str, str]:
-        from potato_xdist.plugin.controller.conditions import starting_variables
-
-        watcher = startup.watcher(self.config, self.settings)
-        watcher.variables = variables = starting_variables(self.config, watcher)
-        return variables
-
-    def _find_earlier_run(self) -> "EarlierRun | None":
-        if not self.settings.where:
-            return None
-        from potato_xdist.plugin.controller.workspace import cache_folder
-        from potato_xdist.store.earlier import EarlierRun
-
-        return EarlierRun(self.settings, cache_folder(self.config))
-
-    def _choose_seed(self) -> str | None:
-        """Of the order, if the run may stop early."""
-        if not self.settings.early_stop:
-            return None
-        from potato_xdist.plugin.controller.early_stop import obstacle
-        from potato_xdist.plugin.controller.start_mark import identify_run
-
-        if why := obstacle(self.config, self.settings.gate, self._has_custom_scheduler):
-            self._notes.append(f"the run didn't stop early, as {why}")
-        return None if why else identify_run(self.config.rootpath, self.settings).id
+            if not self._preparation:
+                self._preparation = Preparation(self.config, self.settings, self._has_custom_scheduler)
+            return self._preparation.selection_inputs(wants_plan=not self._job and not is_dry(self.config))
 
     def _admit(self, peer: Peer, plan: "Plan | None") -> "JobDetails":
+        """Lets a process join the job. The first one's plan starts it."""
         from potato_xdist.plugin.messages import JobDetails
 
         with self._lock:
@@ -169,18 +140,18 @@ class ControllerPlugin:
             if self._has_custom_scheduler and (plan.is_limited or self._pool):
                 raise UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
         self._job = job = Job(self.config, self.settings, plan, self._exit_guard.start_marks)
-        job.earlier_run = self._earlier_run()
-        if plan.obstacles:
-            self._say("\n".join(plan.obstacles))
+        job.earlier_run = self._preparation.earlier_run if self._preparation else None
+        if plan.warnings:
+            self._say("\n".join(plan.warnings))
         if job.early_stop:
             job.early_stop.announce = lambda message: self._say(f"potato-xdist: {message}")
-        is_wanted = (
+        needs_our_scheduler = (
             plan.is_limited or plan.sampling or self.settings.durations or self.config.getoption("dist", "no") == "load"
         )
         if is_serial:
             self._watch(job)
             job.add_notes(engine.notes_on_a_serial_run(self.config, self.settings, plan.hints.values()))
-        elif plan.hints and is_wanted and not self._has_custom_scheduler:
+        elif plan.hints and needs_our_scheduler and not self._has_custom_scheduler:
             self._scheduler = Scheduler(self.config, job, self._channels, self._xdist_workers)
 
     def _say(self, message: str) -> None:
@@ -188,10 +159,13 @@ class ControllerPlugin:
             reporter.write_line(escape_lines_for_terminal(f"\n{message}"), yellow=True)
 
     def _watch(self, job: "Job") -> None:
+        """On the main thread, as it registers plugins."""
         from potato_xdist.plugin.controller.monitor import Monitor
         from potato_xdist.plugin.live_line import display
+        from potato_xdist.plugin.live_line.tally import Tally
 
-        display.start(self.config, job)
+        if cases := job.cases_to_run:
+            display.start(self.config, Tally(job.worker_shards, cases, job.head.gate))
         self._monitor = Monitor(self._session, job)
         self.config.pluginmanager.register(self._monitor, "potato_xdist.monitor")
 
@@ -214,6 +188,7 @@ class ControllerPlugin:
         self._has_scheduler.set()
         if self.settings.wants_a_run or self._pool:  # now, while the workers start, and not while they wait for us
             import potato_xdist.plugin.controller.finish
+            import potato_xdist.plugin.controller.preparation
             import potato_xdist.plugin.parallel.scheduler  # noqa: F401
         return scheduler
 
@@ -277,7 +252,8 @@ class ControllerPlugin:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED  # as in a serial run
             if job:
                 job.gaps += self._call_refusals
-                job.add_notes(self._notes)
+            if job and self._preparation:
+                job.add_notes(self._preparation.notes)
             if job and self._pool:
                 job.add_notes(self._pool.notes(job.cases_to_run, self.settings.concurrency or 1))
             end_session(

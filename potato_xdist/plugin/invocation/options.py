@@ -106,14 +106,15 @@ def collecting_arguments(config: pytest.Config) -> list[str]:
         "--potato-by": config.getoption("--potato-by"),
     }
     is_given = config.args_source == pytest.Config.ArgsSource.ARGS
-    paths = [*dict.fromkeys(str(each).partition("::")[0] for each in config.args)] if is_given else []
+    paths = list(dict.fromkeys(str(each).partition("::")[0] for each in config.args)) if is_given else []
     if config.getoption("pyargs"):
         paths.insert(0, "--pyargs")
     elif len(paths) > _MOST_PATHS and config.inipath:  # without an ini file, the paths decide the rootdir
         full = [Path(os.path.abspath(config.invocation_params.dir / each)) for each in paths]
         if all(each.is_relative_to(config.rootpath) for each in full):
             paths = [relative_path(os.path.commonpath(full), config.invocation_params.dir)]
-    return [*map(escape_surrogates, [*paths, *(f"{flag}={value}" for flag, value in named.items() if value)])]
+    flags = [f"{flag}={value}" for flag, value in named.items() if value]
+    return [escape_surrogates(argument) for argument in paths + flags]
 
 
 def _from_ini(config: pytest.Config, option: Option) -> str | list[str] | None:
@@ -122,7 +123,7 @@ def _from_ini(config: pytest.Config, option: Option) -> str | list[str] | None:
     try:
         value = pytest_compat.ini_value(config, name)
         if isinstance(value, list) and option.repeatable:
-            return [*map(_as_text, value)]
+            return [_as_text(each) for each in value]
         return None if value is None else _as_text(value)
     except (TypeError, ValueError, pytest.UsageError) as error:
         example = f'"{option.example}"' if config.inipath and config.inipath.suffix == ".toml" else option.example

@@ -4,13 +4,13 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.controller.job import Job
 from potato_xdist.plugin.live_line.tally import Tally
 from potato_xdist.util.text import escape_for_terminal
 
@@ -23,11 +23,11 @@ _BELOW = "\x1bD\x1b[A\x1b7\x1b[B\r\x1b[?7l\x1b[K{}\x1b[?7h\x1b8"
 _ERASE = "\x1b[J"
 
 
-def start(config: pytest.Config, job: Job) -> None:
+def start(config: pytest.Config, tally: Tally) -> None:
     is_wanted = config.pluginmanager.has_plugin("terminalreporter") and config.getoption("verbose", 0) > -2
-    if not job.cases_to_run or not is_wanted or config.getoption("trace", False):
+    if not is_wanted or config.getoption("trace", False):
         return
-    line = LiveLine(Tally(job), _can_draw(config))
+    line = LiveLine(tally, _can_draw(config))
     config.pluginmanager.register(line, "potato_xdist.live_line")
     config.add_cleanup(line.stop)
     if line.is_on_a_terminal:
@@ -42,6 +42,11 @@ def _can_draw(config: pytest.Config) -> bool:
     )
     is_captured = config.getoption("capture", "no") in ("fd", "sys") and not config.getoption("setupshow", False)
     return os.isatty(1) and knows_escapes and is_captured and not has_logs
+
+
+def _call_if_alive(reference: "weakref.WeakMethod[Callable[[], None]]") -> None:
+    if method := reference():
+        method()
 
 
 class LiveLine:
@@ -59,8 +64,7 @@ class LiveLine:
         self._next_draw = 0.0
         self._start_thread()
         if hasattr(os, "register_at_fork"):
-            end_thread = weakref.WeakMethod(self._end_thread)
-            os.register_at_fork(before=lambda: (method := end_thread()) and method())
+            os.register_at_fork(before=partial(_call_if_alive, weakref.WeakMethod(self._end_thread)))
 
     def _start_thread(self) -> None:
         self._leave = threading.Event()

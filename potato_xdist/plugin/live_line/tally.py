@@ -1,21 +1,21 @@
 """How far a job has got. It reads the shards as they grow, so the processes that run tests do no more work."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import BufferedReader, FileIO
+from itertools import takewhile
 from pathlib import Path
 
+from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import USAGE_KEYS
-from potato_xdist.model.results import FAULTY, Result
+from potato_xdist.model.results import FAULTY
 from potato_xdist.model.usage import Spending
-from potato_xdist.plugin.controller.job import Job
 from potato_xdist.reports.view import dollars
 from potato_xdist.scoring.judge import totals
-from potato_xdist.shards.entries import CONTROLLER
-from potato_xdist.shards.journal import Begin, Called, End, SubcaseEnd, decode_line, start_of
+from potato_xdist.shards.journal import Begin, Called, Line
+from potato_xdist.shards.replay import EndedAttempt, Replay
 from potato_xdist.util.text import counted, number
 
-_KINDS = (start_of(Begin), start_of(End), start_of(SubcaseEnd), start_of(Called))
 _KEYS = 3
 _BUFFER = 1 << 20  # at each read, the GIL passes between this thread and the tests
 _SLOW = 5.0  # seconds, after which a case is named
@@ -24,13 +24,12 @@ _Attempt = tuple[Path, int]
 
 
 class Tally:
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._total = job.cases_to_run
-        self._gated = [rule.subject for rule in job.head.gate.rules]
-        self._offsets: Counter[Path] = Counter()
+    def __init__(self, find_shards: Callable[[], list[Path]], total: int, gate: Gate) -> None:
+        self._find_shards = find_shards
+        self._total = total
+        self._gated = [rule.subject for rule in gate.rules]
+        self._replays: dict[Path, Replay] = defaultdict(lambda: Replay(Begin, Called))
         self._running: dict[_Attempt, tuple[str, float]] = {}  # the test, and when it was first seen
-        self._rows: dict[_Attempt, list[Result]] = defaultdict(list)
         self._ended: dict[str, tuple[bool, list[dict[str, float]]]] = {}  # by test: whether it errored, and its scores
         self._errors = 0
         self._sums: dict[str, float] = defaultdict(float)
@@ -39,9 +38,8 @@ class Tally:
 
     def line(self, seconds: float) -> str:
         """`seconds` have passed since the job began."""
-        for path in self._job.folder.glob(self._job.path("*").name):
-            if path != self._job.path(CONTROLLER):
-                self._read(path, seconds)
+        for path in self._find_shards():
+            self._read(path, seconds)
         return ", ".join(self._parts(seconds))
 
     def _parts(self, seconds: float) -> Iterator[str]:
@@ -55,7 +53,8 @@ class Tally:
             yield dollars(totals(self._spending.made))
         elif self._spending.made.calls:
             yield f"{self._spending.made.tokens:,} tokens"
-        keys = sorted((+self._counts).keys() - USAGE_KEYS, key=lambda key: (key not in self._gated, key))
+        scored = [key for key, count in self._counts.items() if count > 0 and key not in USAGE_KEYS]
+        keys = sorted(scored, key=lambda key: (key not in self._gated, key))
         yield from (f"{key} {number(self._sums[key] / self._counts[key])}" for key in keys[:_KEYS])
         for test, since in self._running.values():
             if seconds - since >= _SLOW and test not in self._ended:
@@ -63,35 +62,30 @@ class Tally:
                 break
 
     def _read(self, path: Path, seconds: float) -> None:
+        replay = self._replays[path]
         with BufferedReader(FileIO(path), _BUFFER) as file:  # a running test may have mocked `open`
-            file.seek(offset := self._offsets[path])
-            for line in file:
-                if not line.endswith(b"\n"):
-                    break
-                offset += len(line)
-                if line.startswith(_KINDS):
-                    self._take(path, decode_line(line), seconds)
-        self._offsets[path] = offset
+            file.seek(replay.offset)
+            for entry in replay.read(takewhile(lambda line: line.endswith(b"\n"), file)):
+                self._take(path, entry, seconds)
 
-    def _take(self, path: Path, entry: object, seconds: float) -> None:
+    def _take(self, path: Path, entry: EndedAttempt | Line, seconds: float) -> None:
         if isinstance(entry, Begin):
             self._running[path, entry.n] = entry.case.test, seconds
-        elif isinstance(entry, End):
-            self._running.pop((path, entry.n), None)
-            results = self._rows.pop((path, entry.n), []) + ([entry.result] if entry.result else [])
-            test = entry.result.test if entry.result else entry.test
-            if test in self._ended:  # only a test's last attempt counts
-                self._count(*self._ended[test], times=-1)
+        elif isinstance(entry, EndedAttempt):
+            self._running.pop((path, entry.number), None)
+            if entry.test in self._ended:
+                self._count(*self._ended[entry.test], times=-1)
+            results = [line.result for line, _, _ in entry.lines if line.result]
             has_error = any(each.outcome in FAULTY and each.outcome != "failed" for each in results)
-            self._ended[test] = has_error, [each.scores for each in results]
-            self._count(*self._ended[test], times=1)
-        elif isinstance(entry, SubcaseEnd):
-            self._rows[path, entry.n].append(entry.result)
+            self._ended[entry.test] = has_error, [each.scores for each in results]
+            self._count(*self._ended[entry.test], times=1)
         elif isinstance(entry, Called):
             self._spending.add(entry.call)
 
     def _count(self, has_error: bool, rows: list[dict[str, float]], times: int) -> None:
-        self._errors += times * has_error
+        """`times` is -1 to take back an attempt that a later one replaces."""
+        if has_error:
+            self._errors += times
         for scores in rows:
             for key, score in scores.items():
                 self._sums[key] += times * score

@@ -65,7 +65,8 @@ class WorkLoop:
         return self._next
 
     def _receive(self) -> Work:
-        return (not self._must_stop and self._channel.inbox.get()) or Work([])
+        work = None if self._must_stop else self._channel.inbox.get()
+        return work or Work([])
 
     @property
     def _must_stop(self) -> bool:

@@ -58,7 +58,7 @@ class WorkerPool:
     def begin(self, scheduler: "Scheduler", limit: int) -> None:
         """`limit` is the most cases that any may have in flight."""
         self._scheduler, self._size = scheduler, min(self._size, limit)
-        scheduler.widen()
+        scheduler.has_pool = True
         self._xdist.call_soon(self._xdist.stop_reporting_starts)
         threading.Thread(target=self._grow_once_settled, daemon=True).start()
 

@@ -4,16 +4,23 @@ import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import pytest
 
 from potato_xdist.plugin.adapters.xdist_compat import XdistSession
 from potato_xdist.plugin.channel import ControllerChannel
-from potato_xdist.plugin.controller.job import Job
 from potato_xdist.plugin.messages import SchedulingHint, Work
 from potato_xdist.plugin.parallel import units
 from potato_xdist.plugin.parallel.units import Unit
+
+
+class ScheduledJob(Protocol):
+    hints: dict[str, SchedulingHint]
+
+    def name(self, nodeid: str) -> str: ...
+
+    def outcomes_of(self, role: str) -> dict[str, str]: ...
 
 
 @dataclass(eq=False)
@@ -30,14 +37,17 @@ class _Worker:
 class Scheduler:
     """Workers' requests come on execnet's threads, and xdist's calls on the main one."""
 
-    def __init__(self, config: pytest.Config, job: Job, channels: Mapping[str, ControllerChannel], width: int) -> None:
-        """`width` is the number of workers that xdist was asked for. No more run tests that aren't evals."""
+    def __init__(
+        self, config: pytest.Config, job: ScheduledJob, channels: Mapping[str, ControllerChannel], xdist_workers: int
+    ) -> None:
+        """`xdist_workers` is how many xdist was asked for. No more than that run tests that aren't evals."""
         self.config = config
         self.unfit: set[str] = set()  # workers that are to get no work
         self.deaths = 0
+        self.has_pool = False  # which adds workers for the eval cases
         self._job = job
         self._channels = channels
-        self._width = width
+        self._xdist_workers = xdist_workers
         self._workers: dict[Any, _Worker] = {}
         self._cases: deque[Unit] = deque()
         self._plain: deque[Unit] = deque()
@@ -45,12 +55,7 @@ class Scheduler:
         self._waiting: deque[_Worker] = deque()  # for slots, in the order of their units
         self._ids: list[str] | None = None
         self._hints: list[SchedulingHint] = []
-        self._is_widened = False
         self._lock = threading.RLock()
-
-    def widen(self) -> None:
-        """More workers will come for the eval cases."""
-        self._is_widened = True
 
     def drop_waiting_cases(self) -> None:
         with self._lock:
@@ -136,7 +141,8 @@ class Scheduler:
         with self._lock:
             worker = self._workers.pop(node)
             has_died = not hasattr(node, "workeroutput")
-            self.deaths += has_died
+            if has_died:
+                self.deaths += 1
             if worker in self._waiting:
                 self._waiting.remove(worker)
             self._fill_slots()
@@ -148,21 +154,21 @@ class Scheduler:
             unit, tests = worker.running, list(worker.pending)
             if not unit or (worker.reserved and tests[0] in worker.reserved.tests):
                 self._requeue(tests)
-            elif self._hints[tests[0]].overlaps and tests[0] not in unit.alone:
-                self._requeue_overlapping(node.gateway.id, tests, unit.width)
+            elif self._hints[tests[0]].overlaps and tests[0] not in unit.isolated:
+                self._requeue_overlapping(node.gateway.id, tests, unit.slots)
             else:
-                self._requeue(tests[1:], unit.width, unit.alone)
+                self._requeue(tests[1:], unit.slots, unit.isolated)
                 return self._ids[tests[0]]
             return None
 
     def _plan(self, ids: list[str]) -> None:
         self._ids, self._hints = ids, [self._job.hints[self._job.name(test)] for test in ids]
         dist = self.config.getoption("dist")
-        for unit in units.cut(ids, self._hints, dist, self._width, self._is_widened or dist == "loadgroup"):
+        for unit in units.cut(ids, self._hints, dist, self._xdist_workers, self.has_pool or dist == "loadgroup"):
             self._queue_of(unit).append(unit)
 
     def _queue_of(self, unit: Unit) -> deque[Unit]:
-        return self._plain if unit.has_plain_tests and self._is_widened else self._cases
+        return self._plain if unit.has_plain_tests and self.has_pool else self._cases
 
     def _find(self, role: str) -> _Worker | None:
         return next((worker for worker in self._workers.values() if worker.channel.role == role), None)
@@ -170,7 +176,8 @@ class Scheduler:
     def _take_unit(self, worker: _Worker) -> Unit | None:
         # A worker begins with an eval case, since the first one's imports ready the template for the others.
         if self._plain and (worker.has_begun or not self._cases):
-            worker.runs_plain_tests |= sum(each.runs_plain_tests for each in self._workers.values()) < self._width
+            if sum(each.runs_plain_tests for each in self._workers.values()) < self._xdist_workers:
+                worker.runs_plain_tests = True
             if worker.runs_plain_tests:
                 return self._plain.popleft()
         return self._cases.popleft() if self._cases else None
@@ -190,12 +197,13 @@ class Scheduler:
         else:
             worker.reserved, worker.is_ready = unit, False
             self._waiting.append(worker)
-        worker.channel.send(Work(unit.tests, worker.reserved is unit, unit.width, unit.alone))
+        worker.channel.send(Work(unit.tests, worker.reserved is unit, unit.slots, unit.isolated))
 
     def _fits(self, unit: Unit) -> bool:
+        """Whether it can start within its own limit, and those of the running units."""
         running = [unit, *(each.running for each in self._workers.values() if each.running)]
-        in_flight = sum(each.width for each in running)
-        return not unit.width or all(in_flight <= each.limit for each in running if each.limit)
+        in_flight = sum(each.slots for each in running)
+        return not unit.slots or all(in_flight <= each.limit for each in running if each.limit)
 
     def _fill_slots(self) -> None:
         while self._waiting:
@@ -207,15 +215,15 @@ class Scheduler:
             worker.running, worker.reserved = unit, None
             worker.channel.send(Work(unit.tests))
 
-    def _requeue(self, tests: list[int], width: int = 1, alone: Sequence[int] = ()) -> None:
+    def _requeue(self, tests: list[int], slots: int = 1, isolated: Sequence[int] = ()) -> None:
         if tests:
-            unit = Unit.of(tests, self._hints, width)
-            unit.alone = list(alone)
+            unit = Unit.of(tests, self._hints, slots)
+            unit.isolated = list(isolated)
             self._queue_of(unit).appendleft(unit)
 
-    def _requeue_overlapping(self, role: str, tests: list[int], width: int) -> None:
+    def _requeue_overlapping(self, role: str, tests: list[int], slots: int) -> None:
         """Cases that had ended stand. Those in flight run again one at a time, so one that kills does so alone."""
         begun, ids = self._job.outcomes_of(role), self._ids or []
         outcomes = {test: begun.get(self._job.name(ids[test])) for test in tests}
         left = [test for test in tests if outcomes[test] in (None, "not run")]
-        self._requeue(left, width, [test for test in left if outcomes[test]] or left[:1])
+        self._requeue(left, slots, [test for test in left if outcomes[test]] or left[:1])

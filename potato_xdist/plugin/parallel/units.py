@@ -20,35 +20,37 @@ _TOGETHER: dict[str, Callable[[str], str]] = {
 
 @dataclass
 class Unit:
-    """Tests that one worker runs, one after another."""
+    """Tests that go to one worker together."""
 
     tests: list[int]
     seconds: float
     limit: int  # of cases in flight while it runs, or 0
-    width: int  # how many of those it takes up
+    slots: int  # how many of those it may have itself
     has_plain_tests: bool
-    alone: list[int] = field(default_factory=list)
+    isolated: list[int] = field(default_factory=list)  # those that must overlap with no other
 
     @classmethod
-    def of(cls, tests: list[int], hints: Sequence[SchedulingHint], width: int = 1) -> "Unit":
+    def of(cls, tests: list[int], hints: Sequence[SchedulingHint], slots: int = 1) -> "Unit":
         own = [hints[test] for test in tests]
         limit = min((hint.limit for hint in own if hint.limit), default=0)
-        width = max(1, min(width, limit)) if any(hint.is_case for hint in own) else 0
-        return cls(tests, sum(hint.seconds for hint in own), limit, width, not all(hint.is_case for hint in own))
+        slots = max(1, min(slots, limit)) if any(hint.is_case for hint in own) else 0
+        return cls(tests, sum(hint.seconds for hint in own), limit, slots, not all(hint.is_case for hint in own))
 
     @property
     def kind(self) -> tuple[int, int, bool]:
-        return self.limit, self.width, self.has_plain_tests
+        """Units of one kind can take each other's place within the limits."""
+        return self.limit, self.slots, self.has_plain_tests
 
 
 def cut(ids: Sequence[str], hints: Sequence[SchedulingHint], dist: str, workers: int, keeps_groups: bool) -> list[Unit]:
+    """`dist` is xdist's mode. With `keeps_groups`, the tests of one `xdist_group` mark stay in one unit."""
     together = _TOGETHER.get(dist, lambda test: "")
     groups: dict[str, list[int]] = defaultdict(list)
     loose: list[int] = []
     for test, hint in enumerate(hints):
         name = together(ids[test]) or (hint.xdist_group if keeps_groups else "")
         (groups[name] if name else loose).append(test)
-    units = [Unit.of(tests, hints, _thread_share(tests, hints, workers)) for tests in groups.values()]
+    units = [Unit.of(tests, hints, _slots_of_a_group(tests, hints, workers)) for tests in groups.values()]
     units.sort(key=lambda unit: -unit.seconds)
     loose.sort(key=lambda test: hints[test].rank)
     for (_, overlaps), tests in groupby(loose, lambda test: (hints[test].fixture_group, hints[test].overlaps)):
@@ -57,8 +59,8 @@ def cut(ids: Sequence[str], hints: Sequence[SchedulingHint], dist: str, workers:
     return units
 
 
-def _thread_share(tests: list[int], hints: Sequence[SchedulingHint], workers: int) -> int:
-    return max(hints[test].limit * hints[test].overlaps for test in tests) // workers
+def _slots_of_a_group(tests: list[int], hints: Sequence[SchedulingHint], workers: int) -> int:
+    return max((hints[test].limit for test in tests if hints[test].overlaps), default=0) // workers
 
 
 def _shares(tests: list[int], hints: Sequence[SchedulingHint], workers: int) -> Iterator[Unit]:
@@ -66,12 +68,14 @@ def _shares(tests: list[int], hints: Sequence[SchedulingHint], workers: int) -> 
     limit = hints[tests[0]].limit
     count = min(workers, limit, len(tests))
     chosen = assign({f"{test:09}": hints[test].seconds for test in tests}, count)
+    slots, spare = divmod(limit, count)
     for share in range(count):
         own = [test for test in tests if chosen[f"{test:09}"] == share]
-        yield Unit.of(own, hints, limit // count + (share < limit % count))
+        yield Unit.of(own, hints, slots + 1 if share < spare else slots)
 
 
 def _singles(tests: list[int], hints: Sequence[SchedulingHint]) -> list[Unit]:
+    """A unit for each test, except that quick neighbours share one."""
     units: list[Unit] = []
     for unit in (Unit.of([test], hints) for test in tests):
         if units and units[-1].kind == unit.kind and units[-1].seconds + unit.seconds < _QUICK_SECONDS:

@@ -9,26 +9,28 @@ from potato_xdist.errors import PotatoError
 from potato_xdist.plugin.channel import Channel, LocalChannel, WorkerChannel
 from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.invocation import startup
+from potato_xdist.plugin.parallel.forking import ForkedWorker
 from potato_xdist.util.gc_pause import without_cycle_collection
 from potato_xdist.util.text import escape_lines_for_terminal, escape_surrogates
 
 if TYPE_CHECKING:
     from potato_xdist.api.case import EvalCase
+    from potato_xdist.plugin.collection.selection import Selection
     from potato_xdist.plugin.messages import JobDetails
-    from potato_xdist.plugin.parallel.forking.child import Fork
-    from potato_xdist.plugin.parallel.hints import SchedulingHints
+    from potato_xdist.plugin.parallel.threads import Threads
     from potato_xdist.plugin.worker.calls import CallsPlugin
     from potato_xdist.plugin.worker.recorder import Recorder
 
 
 class WorkerPlugin:
-    def __init__(self, config: pytest.Config, channel: Channel, fork: "Fork | None") -> None:
+    def __init__(self, config: pytest.Config, channel: Channel, fork: ForkedWorker | None) -> None:
         self.config = config
         self.settings = channel.settings
         self.before_splitting: list[pytest.Item] = []
         self.recorder: Recorder | None = None
         self._channel = channel
         self._fork = fork
+        self._threads: Threads | None = None
         self._skipped_modules: list[str] = []
         self._deselected: list[pytest.Item] = []
         if self.settings.wants_a_run:
@@ -67,7 +69,7 @@ class WorkerPlugin:
     @pytest.fixture
     def potato_eval(self) -> "EvalCase":
         """Logs this eval case's inputs, outputs and scores."""
-        handle = self.recorder and self.recorder.running_case()
+        handle = self.recorder.running_case() if self.recorder else None
         if not handle:
             pytest.fail(
                 "potato_eval was requested while the test ran, too late to count it as an eval case. "
@@ -82,55 +84,61 @@ class WorkerPlugin:
         from potato_xdist.plugin.parallel.loop import WorkLoop
         from potato_xdist.plugin.worker.recorder import Recorder
 
-        channel = self._channel
+        channel, register = self._channel, self.config.pluginmanager.register
         try:
-            hints, details = self._join(items)
+            selection, details = self._join_job(items)
         except PotatoError as error:
             channel.tell(Refusal(str(error)))
             items.clear()
             if isinstance(channel, LocalChannel):  # for a worker, the controller does this
                 raise pytest.UsageError(escape_lines_for_terminal(str(error))) from None
             return
-        hints.selection.apply(items, kept=set(details.kept))
-        calls = self._calls or (self._watch_calls() if details.watches_calls else None)
-        self.recorder = Recorder(session, hints.selection, details, channel, calls)
-        self.config.pluginmanager.register(self.recorder, "potato_xdist.recorder")
-        loop = runner = None
+        selection.apply(items, kept=set(details.kept))
+        if details.watches_calls and not self._calls:
+            self._calls = self._watch_calls()
+        self.recorder = Recorder(session, selection, details, channel, self._calls)
+        register(self.recorder, "potato_xdist.recorder")
+        loop = None
         if details.is_scheduled and isinstance(channel, WorkerChannel):
-            self.config.pluginmanager.register(loop := WorkLoop(session, channel), "potato_xdist.loop")
-        if self.settings.threads and hints.by_item and hints.batch_keys:
-            from potato_xdist.plugin.parallel.threads.runner import Runner
-
-            if not loop:
-                hints.longest_first(items)
-            runner = Runner(session, items, hints.batch_keys, self.recorder, channel, loop)
-            self.config.pluginmanager.register(runner, "potato_xdist.threads")
-        if hints.selection.sampling:
+            loop = WorkLoop(session, channel)
+            register(loop, "potato_xdist.loop")
+        if self._threads:
+            self._threads.start(session, items, self.recorder, channel, loop)
+        if selection.sampling:
             from potato_xdist.plugin.worker.sampling import SamplingPlugin
 
-            sampling = SamplingPlugin(session, channel, runner.stop_starting if runner else tuple)
+            sampling = SamplingPlugin(session, channel, self._threads.stop_starting if self._threads else lambda: ())
             self.recorder.on_end = sampling.attempt_ended
-            self.config.pluginmanager.register(sampling, "potato_xdist.sampling")
+            register(sampling, "potato_xdist.sampling")
 
-    def _join(self, items: list[pytest.Item]) -> tuple["SchedulingHints", "JobDetails"]:
+    def _join_job(self, items: list[pytest.Item]) -> tuple["Selection", "JobDetails"]:
+        """Picks the job's tests. The first process to do so describes them to the controller, which starts the job."""
         from potato_xdist.plugin.collection.selection import Selection
         from potato_xdist.plugin.messages import Collected, JobDetails, Selected, SelectionInputs
-        from potato_xdist.plugin.parallel.hints import SchedulingHints
+        from potato_xdist.plugin.parallel.hints import scheduling_hints
 
         inputs = self._channel.ask(Collected(self._fork.differing_variables() if self._fork else []), SelectionInputs)
         selection = Selection(self.config, self.settings, items, self.before_splitting, inputs.timings, inputs.wanted)
         if inputs.seed:
-            from potato_xdist.plugin.worker.sampling import shuffle
+            from potato_xdist.plugin.collection.shuffling import shuffle
 
             shuffle(selection, inputs.seed)
-        hints, plan = SchedulingHints(selection), None
         watcher = startup.watcher(self.config, self.settings)
         watcher.variables = inputs.variables
         watcher.add_loaded_modules()
+        plan = None
         if inputs.wants_plan:
             plan = selection.plan(self._deselected)
             plan.skipped_modules = self._skipped_modules
             watcher.add_files_named_by({item.path for item in selection.whole})
             plan.seen = watcher.take() or plan.seen
-            hints.add_to(plan)
-        return hints, self._channel.ask(Selected(plan), JobDetails)
+        if self.settings.threads:
+            from potato_xdist.plugin.parallel.threads import Threads
+
+            self._threads = Threads(selection)
+        if plan:
+            hints = scheduling_hints(selection, self._threads.batches if self._threads else {})
+            plan.hints = {selection.names[item]: hint for item, hint in hints.items()}
+            if self._threads:
+                self._threads.explain_obstacles(plan)
+        return selection, self._channel.ask(Selected(plan), JobDetails)

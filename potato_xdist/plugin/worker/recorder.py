@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,14 +90,14 @@ class Recorder:
         self._running: _RunningTest | None = None
         self._is_worker = isinstance(channel, WorkerChannel)
         self._adds_properties = bool(getattr(session.config.option, "xmlpath", None))
-        self.overlaps: Callable[[pytest.Item], bool] = lambda item: False
+        self.overlaps: Callable[[pytest.Item], bool] = lambda item: False  # with other cases in this process
         self.on_end: Callable[[CaseLog], None] = lambda log: None
         self._calls = calls
         if calls:
             calls.begin_job(details, self._write)
 
     def running_case(self) -> EvalCase | None:
-        attempt = self._running and self._attempts.get(self._running.item)
+        attempt = self._attempts.get(self._running.item) if self._running else None
         return handle_of(attempt) if attempt else None
 
     def attempt(self, item: pytest.Item) -> Attempt:
@@ -121,8 +121,18 @@ class Recorder:
         with self._lock:
             note(self._open_journal())
 
-    def open_attempt(self, item: pytest.Item) -> Attempt | None:
-        return self._attempts.get(item)
+    def end_ahead(
+        self, item: pytest.Item, error: BaseException | None, fixtures: Mapping[str, Any], seconds: float
+    ) -> Ending | None:
+        """A case's body has ended before pytest's report of it. Writes and returns the ending, if that is certain."""
+        ending = outcomes.of_body(item, error, fixtures)
+        if attempt := self._attempts.get(item):
+            attempt.is_open = False  # to a body that has timed out and still runs
+            if ending:
+                attempt.blame_subcase(ending)
+                with suppress(WriteError):  # it recurs, and is reported, when pytest reaches the case
+                    attempt.write_ending(ending, seconds)
+        return ending
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:

@@ -1,79 +1,22 @@
-"""For --potato-early-stop: puts the eval cases in their seeded order, and tells the controller how each ended."""
+"""For --potato-early-stop: tells the controller how each case ended, and stops once the verdict is settled."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Generator, Hashable
+from collections.abc import Callable, Collection, Generator
 from typing import Any
 
 import pytest
 
-from potato_xdist.model.results import CaseKey, Result, function_of
-from potato_xdist.model.sampling import Sampling
+from potato_xdist.model.results import Result
 from potato_xdist.plugin.channel import Channel, LocalChannel
-from potato_xdist.plugin.collection.selection import Selection, has_a_fixed_place, xdist_group
 from potato_xdist.plugin.messages import CaseEnded, EarlyStopStatus
-from potato_xdist.plugin.parallel.threads.batches import wide_fixtures
 from potato_xdist.shards.journal import CaseLog
-
-_FIRST_ROUND = 64  # tests
-_SMALL_FUNCTION = 20  # cases
-_GROWTH = 0.4  # each round's size, as a share of those before it
-
-
-def shuffle(selection: Selection, seed: str) -> None:
-    """Tests that can't be sampled go first. The others go in rounds, within which those that share fixtures meet."""
-    sampling, cases = Sampling(seed), selection.cases
-    whole = _run_whole(selection, sampling)
-    sampled = [item for item in selection.own if item in cases and cases[item].id not in whole]
-    kinds: dict[Hashable, int] = {}
-    fixtures = {item: kinds.setdefault(wide_fixtures(item), len(kinds)) for item in sampled}
-    sampled.sort(key=lambda item: (_place(sampling, cases[item]), cases[item].trial))
-    order = [item for item in selection.own if item not in fixtures]
-    sampling.whole = [cases[item].test for item in order if item in cases]
-    start = number = 0
-    while start < len(sampled):
-        end, number = start + max(_FIRST_ROUND, int(start * _GROWTH)), number + 1
-        # Back and forth, so that a round begins with the fixtures that the last one ended with.
-        order += sorted(sampled[start:end], key=fixtures.__getitem__, reverse=not number % 2)
-        selection.rounds |= dict.fromkeys(sampled[start:end], number)
-        start = end
-    selection.own, selection.sampling = order, sampling
-
-
-def _place(sampling: Sampling, case: CaseKey) -> tuple[str, str]:
-    return sampling.place(_input_of(case), case.id)
-
-
-def _input_of(case: CaseKey) -> str:
-    return case.variant.input_id if case.variant else case.id
-
-
-def _run_whole(selection: Selection, sampling: Sampling) -> set[str]:
-    """The ids of the cases that can't be left to chance.
-
-    Those of loops, whose weight is unknown; of small functions, which a sample could miss; and of tests that must
-    keep their place or their worker. One case of each other function shows its keys, and whether it is a loop.
-    """
-    whole: set[str] = set()
-    functions: dict[str, list[CaseKey]] = defaultdict(list)
-    for item, case in selection.cases.items():
-        functions[function_of(case.test)].append(case)
-        if has_a_fixed_place(item) or xdist_group(item):
-            whole.add(case.id)
-    loops = set(selection.functions.loops)
-    for function, cases in functions.items():
-        if function in loops or len({*map(_input_of, cases)}) <= _SMALL_FUNCTION:
-            whole.update(case.id for case in cases)
-        else:
-            whole.add(min(sampling.place(f"first {case.id}", case.id) for case in cases)[1])
-    return whole
 
 
 class SamplingPlugin:
     def __init__(
-        self, session: pytest.Session, channel: Channel, stop_threads: Callable[[], Collection[pytest.Item]]
+        self, session: pytest.Session, channel: Channel, stop_starting: Callable[[], Collection[pytest.Item]]
     ) -> None:
-        """`stop_threads` returns the cases that have begun."""
-        self._stop_threads = stop_threads
+        """`stop_starting` begins no more cases ahead of pytest, and returns those that have begun."""
+        self._stop_starting = stop_starting
         self._session = session
         self._channel = channel
         self._results: list[Result] = []
@@ -91,14 +34,14 @@ class SamplingPlugin:
         results, self._results = self._results, []
         if results and not isinstance(self._channel, LocalChannel):  # where the scheduler does the stopping
             self._channel.tell(CaseEnded(results))
-        elif (
-            results
-            and not self._is_stopped
-            and self._channel.ask(CaseEnded(results), EarlyStopStatus).is_settled
-            and nextitem
-        ):
-            # pytest has kept fixtures for the next test, so that one runs, and tears them down.
-            self._is_stopped, items, begun = True, self._session.items, self._stop_threads()
-            rest = items.index(nextitem) + 1
-            items[rest:] = [item for item in items[rest:] if item in begun]
+        elif results and not self._is_stopped:
+            status = self._channel.ask(CaseEnded(results), EarlyStopStatus)
+            if status.is_settled and nextitem:
+                self._stop_after(nextitem)  # pytest has kept fixtures for it, so it must run, and tear them down
         return done
+
+    def _stop_after(self, last: pytest.Item) -> None:
+        self._is_stopped = True
+        items, begun = self._session.items, self._stop_starting()
+        rest = items.index(last) + 1
+        items[rest:] = [item for item in items[rest:] if item in begun]

@@ -7,7 +7,7 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import NamedTuple
 
-from potato_xdist.plugin.parallel.threads.frames import is_project_file
+from potato_xdist.plugin.collection.source import is_project_file
 from potato_xdist.util.portable import relative_path
 from potato_xdist.util.text import escape_surrogates, shorten
 
@@ -44,5 +44,6 @@ def _place(frame: Frame, root: Path) -> str:
 
 def _described(frame: Frame, root: Path) -> str:
     source = linecache.getline(frame.file, frame.line).strip()
+    heading = f"{_place(frame, root)} in {shorten(frame.function, 80)}"
     # A line is whole or left out, as half of a secret would not be recognized.
-    return f"{_place(frame, root)} in {shorten(frame.function, 80)}" + f"\n    {source}" * (0 < len(source) <= 160)
+    return f"{heading}\n    {source}" if 0 < len(source) <= 160 else heading

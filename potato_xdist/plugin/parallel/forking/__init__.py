@@ -7,9 +7,17 @@ Only the packages in `libraries` are imported by the template. Each worker impor
 The keeper imports nothing, so it can make a new template without a library that turns out to be unsafe.
 """
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from potato_xdist.plugin.parallel.forking.child import Fork
+import pytest
 
-this_fork: "Fork | None" = None  # in a forked worker, until its pytest session takes it
+
+class ForkedWorker(Protocol):
+    """What the plugin sees of the forking, in a worker. `child` has the one that there is."""
+
+    def begin(self, config: pytest.Config) -> None: ...
+
+    def differing_variables(self) -> list[str]: ...
+
+
+this_fork: ForkedWorker | None = None  # in a forked worker, until its pytest session takes it

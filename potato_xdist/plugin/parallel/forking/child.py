@@ -46,7 +46,7 @@ class Inheritance:
 
 
 class Fork:
-    """What the plugin needs in a forked worker."""
+    """The `ForkedWorker`. It also keeps the cycle collector from searching what is only imported."""
 
     def __init__(self, inheritance: Inheritance, tracer: Tracer | None) -> None:
         self.files: list[weakref.ref[Any]] = []  # opened at import
@@ -138,7 +138,8 @@ def _exit(status: int, older_files: list["weakref.ref[Any]"]) -> NoReturn:
     """As Python would, but without taking apart the template's objects, which would copy every shared page."""
     try:
         pytest_compat.run_exit_handlers()
-        for file in filter(None, [*(each() for each in (*older_files, *_open_files())), sys.stdout, sys.stderr]):
+        files = [reference() for reference in (*older_files, *_open_files())]
+        for file in filter(None, [*files, sys.stdout, sys.stderr]):
             with suppress(OSError, ValueError):  # it is closed
                 file.flush()
     finally:

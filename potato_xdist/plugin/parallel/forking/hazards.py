@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 _RESTARTED_AFTER_FORK = ("jemalloc",)  # threads, by name
 
 
@@ -29,13 +31,13 @@ class SharedState:
             self._temporary.append(folder)
             return folder
 
-        usual, tempfile.mkdtemp = tempfile.mkdtemp, mkdtemp
-        try:
+        usual = tempfile.mkdtemp
+        with pytest.MonkeyPatch.context() as patches:
+            patches.setattr(tempfile, "mkdtemp", mkdtemp)
             yield
-        finally:
-            tempfile.mkdtemp = usual
 
     def find(self) -> str | None:
+        """The first hazard, as words to follow "its import"."""
         found = self._thread() or self._file() or _shared_memory() or self._folder()
         return f"sets up {found}" if found else None
 
@@ -59,7 +61,8 @@ class SharedState:
         if threads := [each.name for each in threading.enumerate() if each is not threading.current_thread()]:
             return f"the thread {threads[0]}"
         if _native_threads():  # OpenBLAS, for one, stops its own before a fork
-            if not (probe := os.fork()):
+            probe = os.fork()
+            if probe == 0:
                 os._exit(0)
             os.waitpid(probe, 0)
         return "a thread" if _native_threads() else None

@@ -22,7 +22,7 @@ class _ReadOnce:
 class Packages:
     def __init__(self) -> None:
         self._real: Callable[..., Any] = importlib.metadata.distributions
-        self._read = [*map(_ReadOnce, self._real())]
+        self._read = [_ReadOnce(each) for each in self._real()]
 
     def stand_in(self) -> None:
         """Until `stand_down`, which comes before any of the project's code runs."""

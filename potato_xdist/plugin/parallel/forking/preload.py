@@ -101,15 +101,16 @@ class Preloader:
     @contextmanager
     def _noting_seeds(self) -> Iterator[None]:
         def seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
-            (self._seeded.discard if a is None else self._seeded.add)(id(generator))
+            if a is None:
+                self._seeded.discard(id(generator))
+            else:
+                self._seeded.add(id(generator))
             usual(generator, a, version)
 
         usual = random.Random.seed
-        random.Random.seed = seed  # type: ignore[method-assign, assignment]
-        try:
+        with pytest.MonkeyPatch.context() as patches:
+            patches.setattr(random.Random, "seed", seed)
             yield
-        finally:
-            random.Random.seed = usual  # type: ignore[method-assign]
 
 
 def _is_the_projects(module: object) -> bool:

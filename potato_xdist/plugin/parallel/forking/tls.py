@@ -17,11 +17,11 @@ class TlsContext:
 
     cafile: str | None
     capath: str | None
-    circumstances: tuple[object, ...]
+    circumstances: tuple[object, ...]  # all else that the result depends on, so that equal calls give equal contexts
 
     @classmethod
     def of(cls, cafile: str | None = None, capath: str | None = None) -> "TlsContext":
-        variables = [*map(os.environ.get, _VARIABLES)]
+        variables = [os.environ.get(name) for name in _VARIABLES]
         times = [os.stat(each).st_mtime_ns for each in (cafile, capath, *variables[:2]) if each]
         return cls(cafile, capath, (*variables, *times, ssl.SSLContext.__module__))
 

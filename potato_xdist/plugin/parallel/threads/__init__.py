@@ -1,5 +1,74 @@
-"""Lets eval cases wait side by side.
+"""--potato-threads: lets one process have several eval cases in flight. `Threads` is all that the plugin sees of it.
 
 pytest still takes the tests one at a time. When it calls the first of a batch, the bodies of the whole batch
 are queued on a pool. From then on, calling a test means waiting for its body and raising what that raised.
 """
+
+from collections import Counter
+from collections.abc import Collection
+
+import pytest
+
+from potato_xdist.plugin.channel import Channel, LocalChannel
+from potato_xdist.plugin.collection.selection import Selection
+from potato_xdist.plugin.messages import Plan
+from potato_xdist.plugin.parallel.hints import scheduling_hints, sort_longest_first
+from potato_xdist.plugin.parallel.loop import WorkLoop
+from potato_xdist.plugin.parallel.threads.batches import BatchKey, batch_key
+from potato_xdist.plugin.parallel.threads.obstacles import Obstacles
+from potato_xdist.plugin.parallel.threads.order import Order
+from potato_xdist.plugin.parallel.threads.runner import Recorder, Runner
+from potato_xdist.util.text import counted
+
+
+class Threads:
+    def __init__(self, selection: Selection) -> None:
+        self.batches: dict[pytest.Item, BatchKey] = {}  # of the cases that can run in threads
+        self._selection = selection
+        self._held_back: list[list[str]] = []  # the obstacles of each case that can't
+        self._runner: Runner | None = None
+        obstacles = Obstacles(selection.config)
+        for item in selection.own:
+            limit = selection.limit(item)
+            if limit < 2:
+                continue
+            if found := obstacles.of(item):
+                self._held_back.append(found)
+            else:
+                self.batches[item] = batch_key(item, limit)
+
+    def explain_obstacles(self, plan: Plan) -> None:
+        if not self._held_back:
+            return
+        cases = counted(len(self._held_back), "eval case")
+        counts = Counter(obstacle for obstacles in self._held_back for obstacle in obstacles)
+        plan.warnings += [
+            f"--potato-threads: {cases} will run one at a time. Drop the option to overlap them, or remove:",
+            *(f"  {obstacle}: {counted(count, 'case')}" for obstacle, count in counts.most_common()),
+        ]
+        plan.notes.append(f"{cases} could not overlap in threads; the reasons are above the first test")
+
+    def start(
+        self,
+        session: pytest.Session,
+        items: list[pytest.Item],
+        recorder: Recorder,
+        channel: Channel,
+        loop: WorkLoop | None,
+    ) -> None:
+        """The tests come from `loop`, or else pytest goes through `items`."""
+        if not self.batches:
+            return
+        may_reorder = isinstance(channel, LocalChannel) and not self._selection.sampling
+        order = Order(items if may_reorder else None)
+        self._runner = Runner(session, order, self.batches, recorder, channel)
+        if loop:
+            loop.on_work, loop.on_stop = self._runner.take_work, self._runner.stop
+        else:
+            sort_longest_first(items, scheduling_hints(self._selection, self.batches))
+            order.extend(items)
+        session.config.pluginmanager.register(self._runner, "potato_xdist.threads")
+
+    def stop_starting(self) -> Collection[pytest.Item]:
+        """Returns the cases that have begun, and that pytest has yet to reach."""
+        return self._runner.stop_starting() if self._runner else ()

@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat
-from potato_xdist.plugin.collection import markers
-
-_COLLECTORS: dict[str, Any] = {"class": pytest.Class, "module": pytest.Module, "package": pytest.Package}
+from potato_xdist.plugin.collection.fixtures import scope_owner, wide_fixtures
 
 
 class BatchKey(NamedTuple):
@@ -26,16 +23,6 @@ def batch_key(item: Any, limit: int) -> BatchKey:
     return BatchKey(wide_fixtures(item), limit, loop, repr(item.get_closest_marker("timeout")))
 
 
-def wide_fixtures(item: pytest.Item) -> Hashable:
-    values = markers.parameters(item)
-    wide = frozenset(
-        (definition, scope_owner(item, definition.scope), id(values.get(name)))
-        for name, definition in pytest_compat.fixture_definitions(item).items()
-        if definition.scope != "function"
-    )
-    return wide, item.getparent(pytest.Package)  # whose __init__.py may have a setup_module
-
-
 def loop_owner(item: pytest.Item) -> Hashable:
     mark = item.get_closest_marker("asyncio")
     scope = mark and (mark.kwargs.get("loop_scope") or mark.kwargs.get("scope"))
@@ -43,13 +30,6 @@ def loop_owner(item: pytest.Item) -> Hashable:
         return scope_owner(item, scope or item.config.getini("asyncio_default_test_loop_scope")) or "function"
     except ValueError:  # pytest-asyncio before 0.26
         return "function"
-
-
-def scope_owner(item: pytest.Item, scope: str) -> Hashable:
-    """The collector whose end tears down something of this scope, or None if the test's own end does."""
-    if scope in ("session", "package"):
-        return item.getparent(_COLLECTORS.get(scope, pytest.Session)) or item.session
-    return item.getparent(_COLLECTORS[scope]) if scope in _COLLECTORS else None
 
 
 def conditions(mark: pytest.Mark) -> tuple[Any, ...]:

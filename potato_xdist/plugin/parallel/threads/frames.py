@@ -3,18 +3,12 @@
 import os
 import sys
 from collections.abc import Iterator
-from functools import cache
 from types import FrameType, TracebackType
 
-from potato_xdist.provenance.imports import is_own
+from potato_xdist.plugin.collection.source import is_project_file
 
 # These act for whoever called them.
 _GO_BETWEENS = frozenset({"potato_xdist", "_pytest", "contextlib", "os", "collections", "_collections_abc"})
-
-
-@cache
-def is_project_file(name: str) -> bool:
-    return not name.startswith("<") and is_own(name)
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:

@@ -13,8 +13,9 @@ import pytest
 
 from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.collection import markers
-from potato_xdist.plugin.parallel.threads import frames
-from potato_xdist.plugin.parallel.threads.batches import conditions, loop_owner, scope_owner
+from potato_xdist.plugin.collection.fixtures import scope_owner
+from potato_xdist.plugin.collection.source import is_project_file
+from potato_xdist.plugin.parallel.threads.batches import conditions, loop_owner
 
 _PER_TEST_HOOKS = ("pytest_runtest_setup", "pytest_runtest_call", "pytest_pyfunc_call", "pytest_runtest_teardown")
 _PER_TEST_MARKS = frozenset(
@@ -126,7 +127,7 @@ def _is_projects(value: object) -> bool:
 
 def _project_file(module: object) -> str | None:
     file = vars(module).get("__file__") if type(module) is ModuleType else None
-    return file if file and frames.is_project_file(file) else None
+    return file if file and is_project_file(file) else None
 
 
 def _attributes(value: object) -> list[object]:

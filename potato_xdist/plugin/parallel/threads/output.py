@@ -32,7 +32,9 @@ class Output:
 
     def route(self) -> None:
         """pytest swaps sys.stdout around each phase, so it is each stream that must do the routing."""
-        for name in ("stdout", "stderr") if self._is_capturing else ():
+        if not self._is_capturing:
+            return
+        for name in ("stdout", "stderr"):
             stream = getattr(sys, name)
             if "write" not in getattr(stream, "__dict__", ["write"]):
                 stream.write = _routed(name, stream.write)

@@ -158,7 +158,8 @@ class BodyPool:
 
     def _start(self, body: Body) -> None:
         if not self._clock:
-            (clock := threading.Thread(target=self._keep_time, daemon=True)).start()
+            clock = threading.Thread(target=self._keep_time, daemon=True)
+            clock.start()
             self._clock = clock
         if body.loop:
             body.loop.call_soon_threadsafe(self._create_task, body, context=contextvars.Context())
@@ -241,5 +242,9 @@ def _enter(body: Body) -> None:
 
 
 def _cancel(body: Body) -> None:
+    def cancel_task() -> None:
+        if body.task:
+            body.task.cancel()
+
     if body.loop and not body.loop.is_closed():
-        body.loop.call_soon_threadsafe(lambda: body.task and body.task.cancel())
+        body.loop.call_soon_threadsafe(cancel_task)

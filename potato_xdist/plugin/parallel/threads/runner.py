@@ -5,22 +5,22 @@ import contextlib
 import contextvars
 import inspect
 import sys
-from collections.abc import Generator, Hashable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from concurrent.futures import Future
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import Any, Protocol
 
 import pytest
 
+from potato_xdist.api.attempt import Attempt
 from potato_xdist.api.case import handle_of
 from potato_xdist.calls.callers import BudgetSpent
 from potato_xdist.errors import WriteError
-from potato_xdist.model.results import FAULTY
+from potato_xdist.model.results import FAULTY, Ending
 from potato_xdist.plugin.adapters import pytest_compat
-from potato_xdist.plugin.channel import Channel, LocalChannel
+from potato_xdist.plugin.channel import Channel
 from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.messages import Work
-from potato_xdist.plugin.parallel.loop import WorkLoop
 from potato_xdist.plugin.parallel.threads import stand_ins
 from potato_xdist.plugin.parallel.threads.batches import BatchKey, will_run
 from potato_xdist.plugin.parallel.threads.guards import Guards
@@ -29,21 +29,30 @@ from potato_xdist.plugin.parallel.threads.order import Order
 from potato_xdist.plugin.parallel.threads.output import Output
 from potato_xdist.plugin.parallel.threads.pool import CURRENT, Body, BodyPool
 from potato_xdist.plugin.parallel.threads.slowness import SlownessNotes
-from potato_xdist.plugin.worker import outcomes
-from potato_xdist.plugin.worker.recorder import Recorder
 from potato_xdist.util.once import once
 from potato_xdist.util.text import counted
+
+
+class Recorder(Protocol):
+    """What writes the cases' results."""
+
+    overlaps: Callable[[pytest.Item], bool]
+
+    def attempt(self, item: pytest.Item) -> Attempt: ...
+
+    def end_ahead(
+        self, item: pytest.Item, error: BaseException | None, fixtures: Mapping[str, Any], seconds: float
+    ) -> Ending | None: ...
 
 
 class Runner:
     def __init__(
         self,
         session: pytest.Session,
-        items: list[pytest.Item],
+        order: Order,
         keys: dict[pytest.Item, BatchKey],
         recorder: Recorder,
         channel: Channel,
-        loop: WorkLoop | None,
     ) -> None:
         self._session = session
         self._keys = dict(keys)
@@ -55,9 +64,8 @@ class Runner:
         self._ties: dict[Hashable, str | None] = {}  # to the main thread, by batch key
         self._output = Output(session.config)
         self._shared_loop = once(self._start_shared_loop)
-        can_move = isinstance(channel, LocalChannel) and not recorder.selection.sampling
-        self._order = Order(items if can_move else None)
-        self._width = sys.maxsize  # this process's share of the limit
+        self._order = order
+        self._slots = sys.maxsize  # this process's share of the limit
         self._is_stopped = False
         self._batch: set[pytest.Item] = set()
         self._bodies: dict[pytest.Item, Body] = {}  # that pytest has yet to reach
@@ -68,15 +76,11 @@ class Runner:
         self._failures = 0
         self._maxfail = session.config.getoption("maxfail") or sys.maxsize
         recorder.overlaps = self._keys.__contains__
-        if loop:
-            loop.on_work, loop.on_stop = self._assigned, self._stop
-        else:
-            self._order.extend(items)
 
-    def _assigned(self, work: Work) -> None:
-        for index in work.alone:
+    def take_work(self, work: Work) -> None:
+        for index in work.isolated:
             self._keys.pop(self._session.items[index], None)
-        self._width = work.width
+        self._slots = work.slots
         self._order.extend([self._session.items[index] for index in work.tests])
 
     def stop_starting(self) -> set[pytest.Item]:
@@ -86,7 +90,7 @@ class Runner:
             del self._keys[item]
         return {item for item, body in self._bodies.items() if body.started is not None}
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         """On execnet's thread, which must take no lock: a body that holds one may be waiting for its reply."""
         self._is_stopped = self._pool.is_paused = True
 
@@ -181,7 +185,8 @@ class Runner:
     def _blame(self, error: BaseException) -> bool:
         """End the body whose task threw this out of the event loop."""
         context = pytest_compat.context_of_callback(error)
-        if body := context and context.get(CURRENT):
+        body = context.get(CURRENT) if context else None
+        if body:
             self._pool.abort(body, error)
         return bool(body)
 
@@ -206,7 +211,7 @@ class Runner:
             if item in new:
                 new[item].may_overtake = item.parent is following.parent
         self._guards.accept_streams()
-        self._pool.limit = min(self._keys[first].limit, self._width)
+        self._pool.limit = min(self._keys[first].limit, self._slots)
         self._pool.extend(list(new.values()))
 
     def _body(self, item: Any, function: Any, loop: asyncio.AbstractEventLoop | None) -> Body:
@@ -238,20 +243,12 @@ class Runner:
         """On the body's own thread. Its outcome goes to disk now, as pytest may not reach it before a kill."""
         self._guards.check_streams(lambda: self._pool.running)
         body.error = self._guards.final_error(body)
-        item, error = body.item, body.error
-        ending = outcomes.of_body(item, error, self._fixtures)
-        self._failures += bool(ending and ending.outcome in FAULTY)
-        if self._failures >= self._maxfail or isinstance(
-            error, pytest.exit.Exception | KeyboardInterrupt | WriteError | BudgetSpent
-        ):
+        ending = self._recorder.end_ahead(body.item, body.error, self._fixtures, body.duration)
+        if ending and ending.outcome in FAULTY:
+            self._failures += 1
+        stops_the_run = isinstance(body.error, pytest.exit.Exception | KeyboardInterrupt | WriteError | BudgetSpent)
+        if stops_the_run or self._failures >= self._maxfail:
             self._pool.is_paused = True
-        attempt = self._recorder.open_attempt(item)
-        if attempt:
-            attempt.is_open = False  # to a body that has timed out and still runs
-        if attempt and ending:
-            attempt.blame_subcase(ending)
-            with contextlib.suppress(WriteError):  # it recurs, and is reported, when pytest reaches the case
-                attempt.write_ending(ending, body.duration)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:

@@ -38,11 +38,12 @@ class SlownessNotes:
 
     def _look_for_blocking(self, body: Body) -> None:
         """A task that is running at two ticks in a row has kept the loop from the others."""
-        last, self._task = self._task, body.loop and asyncio.current_task(body.loop)
+        last, self._task = self._task, asyncio.current_task(body.loop) if body.loop else None
         if not last or last is not self._task:
             return
         stack = list(frames.stack(sys._current_frames().get(body.thread)))
-        self._blocked += not frames.is_importing(stack)
+        if not frames.is_importing(stack):
+            self._blocked += 1
         if self._blocked >= _BLOCKED_TICKS:
             self.note(
                 "blocking",

@@ -72,8 +72,14 @@ def _making_a_loop(get_event_loop: Any, config: pytest.Config) -> Any:
             body = CURRENT.get()
             if not body or body.thread != threading.get_ident():
                 raise
-        policy.set_event_loop(loop := policy.new_event_loop())
-        config.add_cleanup(lambda: loop.is_running() or loop.close())
+        loop = policy.new_event_loop()
+        policy.set_event_loop(loop)
+        config.add_cleanup(lambda: _close_unless_running(loop))
         return loop
 
     return get_or_make
+
+
+def _close_unless_running(loop: asyncio.AbstractEventLoop) -> None:
+    if not loop.is_running():
+        loop.close()

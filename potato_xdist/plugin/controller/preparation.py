@@ -1,0 +1,40 @@
+"""What the controller works out once, before any process can pick its tests."""
+
+import pytest
+
+from potato_xdist.config.settings import Settings
+from potato_xdist.plugin.controller import early_stop
+from potato_xdist.plugin.controller.start_mark import identify_run
+from potato_xdist.plugin.controller.workspace import cache_folder
+from potato_xdist.plugin.invocation import startup
+from potato_xdist.plugin.invocation.secrets import note_secrets_of
+from potato_xdist.plugin.messages import SelectionInputs
+from potato_xdist.plugin.parallel import timings
+from potato_xdist.provenance.digests import setting_digests
+from potato_xdist.store.earlier import EarlierRun
+
+
+class Preparation:
+    def __init__(self, config: pytest.Config, settings: Settings, has_custom_scheduler: bool) -> None:
+        self.notes: list[str] = []
+        self.earlier_run = EarlierRun(settings, cache_folder(config)) if settings.where else None
+        self._timings = timings.load(config, settings)
+        self._variables = _digest_variables(config, settings)
+        self._seed = None
+        if settings.early_stop:
+            if why := early_stop.obstacle(config, settings.gate, has_custom_scheduler):
+                self.notes.append(f"the run didn't stop early, as {why}")
+            else:
+                self._seed = identify_run(config.rootpath, settings).id
+
+    def selection_inputs(self, wants_plan: bool) -> SelectionInputs:
+        wanted = self.earlier_run.tests if self.earlier_run else None
+        return SelectionInputs(self._timings, wants_plan, self._variables, self._seed, wanted)
+
+
+def _digest_variables(config: pytest.Config, settings: Settings) -> dict[str, str]:
+    """As pytest was started. A worker's own environment also has what conftest.py has set since."""
+    watcher = startup.watcher(config, settings)
+    note_secrets_of(config, ())
+    watcher.variables = setting_digests(config.stash[startup.ENVIRONMENT], watcher.checkout)
+    return watcher.variables

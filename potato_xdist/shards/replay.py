@@ -1,0 +1,99 @@
+"""Reads a test process's shard back, as whole attempts at its cases."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from potato_xdist.model.results import Ending
+from potato_xdist.shards.files import ENDING_SIZE, Shard
+from potato_xdist.shards.journal import (
+    Begin,
+    Called,
+    CaseLog,
+    End,
+    Line,
+    NotApplicable,
+    Open,
+    Score,
+    Span,
+    SubcaseEnd,
+    Value,
+    decode_line,
+)
+
+# A line that closes a case or a subcase, with its offset and size in the file. Both are 0 if it was never written.
+ClosingLine = tuple[SubcaseEnd | End, int, int]
+
+
+class EndedAttempt(Struct, gc=False):
+    """It replaces any earlier attempt at its test, whole."""
+
+    number: int
+    test: str
+    lines: list[ClosingLine]
+
+
+class Replay:
+    """One pass over one shard. Besides the attempts, it yields the lines of `other_kinds`, and skips the rest."""
+
+    def __init__(self, *other_kinds: type[Line]) -> None:
+        self.offset = 0  # how far it has read
+        self._wanted = (_start_of(End), _start_of(SubcaseEnd), *map(_start_of, other_kinds))
+        self._subcases: dict[int, list[ClosingLine]] = defaultdict(list)  # by the number of their open attempt
+        self._begun = 0
+        self._ended: set[int] = set()
+
+    def read(self, lines: Iterable[bytes]) -> Iterator[EndedAttempt | Line]:
+        """`lines` start at `offset`. Call it again as the file grows."""
+        offset, wanted, beginning = self.offset, self._wanted, _start_of(Begin)
+        for line in lines:
+            if line.startswith(wanted):
+                entry = decode_line(line)
+                if type(entry) is End:
+                    self._ended.add(entry.n)
+                    closing = self._subcases.pop(entry.n, [])
+                    closing.append((entry, offset, len(line)))
+                    yield EndedAttempt(entry.n, entry.result.test if entry.result else entry.test, closing)
+                elif type(entry) is SubcaseEnd:
+                    self._subcases[entry.n].append((entry, offset, len(line)))
+                else:
+                    yield entry
+            elif line.startswith(beginning):
+                self._begun += 1
+            offset += len(line)
+        self.offset = offset
+
+    def cut_short(self, shard: Shard) -> Iterator[EndedAttempt]:
+        """Once all is read, without `Begin` among the kinds: the attempts whose end a kill kept from being written."""
+        if self._begun <= len(self._ended):
+            return
+        for log in _unended_logs(shard, self._ended):
+            for subcase in log.subcases.values():
+                subcase.ending = Ending(log.ending.outcome)
+            yield EndedAttempt(log.number, log.case.test, [(line, 0, 0) for line in log.closing_lines(0.0)])
+
+
+def _start_of(kind: type[Line]) -> bytes:
+    return f'{{"t":"{kind.__struct_config__.tag}"'.encode()
+
+
+def _unended_logs(shard: Shard, ended: set[int]) -> list[CaseLog]:
+    """Rebuild the attempts that never ended from what they had logged."""
+    logs: dict[int, CaseLog] = {}
+    lines = shard.lines()
+    offset = len(next(lines))  # the head
+    for line in lines:
+        offset += len(line)
+        entry = decode_line(line)
+        if isinstance(entry, Begin) and entry.n not in ended:
+            log = logs[entry.n] = CaseLog.begun_by(entry)
+            # Of several cases in flight, none can be blamed for the kill.
+            log.ending = Ending("not run" if entry.overlaps else "crashed", "its process died while it ran")
+        elif isinstance(entry, Open) and entry.parent in logs:
+            logs[entry.n] = CaseLog(entry.n, entry.case, logs[entry.parent])
+        elif isinstance(entry, Value) and entry.n in logs:
+            setattr(logs[entry.n].spans, entry.name, Span(offset - ENDING_SIZE - len(entry.value), len(entry.value)))
+        elif isinstance(entry, Score | NotApplicable | Called) and entry.n in logs:
+            logs[entry.n].add(entry)
+    return [log for log in logs.values() if not log.parent]
