@@ -222,6 +222,7 @@ def test_ctrl_c_starts_nothing_new_and_resume_finishes(project, loop):
 
 KILLS = f"""{SCORE}
 if n < 2 and not (HERE / 'once.log').exists(): time.sleep(60)
+if n == 7: wait(begun(8))  # on a busy machine, 0 and 1 may be the last to begin
 if n == 7 and (first_time() or os.environ.get('ALWAYS')): die()"""
 
 
