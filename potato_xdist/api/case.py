@@ -122,11 +122,12 @@ class EvalCase:
         """Count a model call that --potato-calls can't see. Without a `cost` in US dollars, it is priced by `model`."""
         from potato_xdist.calls.prices import Prices
 
-        attempt, dollars = self._attempt, None if cost is None else as_score("cost", cost)
-        tokens = [int(as_score("tokens", each)) for each in (input_tokens, output_tokens)]
-        if min(*tokens, dollars or 0) < 0:
+        dollars = None if cost is None else as_score("cost", cost)
+        tokens_in, tokens_out = int(as_score("tokens", input_tokens)), int(as_score("tokens", output_tokens))
+        if min(tokens_in, tokens_out, dollars or 0) < 0:
             raise ValueError("tokens and cost can't be negative")
-        call = Prices(attempt.prices).of_usage(_name(model, "model"), tokens[0], tokens[1], dollars)
+        attempt = self._attempt
+        call = Prices(attempt.prices).of_usage(_name(model, "model"), tokens_in, tokens_out, dollars)
         with self._lock():
             attempt.use(attempt.last_used)
             attempt.add_call(call, self._log)
@@ -179,7 +180,7 @@ class EvalCase:
                     id=case_id,
                     tags=tuple(sorted({*own.tags, *added})),
                     group=own.group if group is None else _name(str(group), "group"),
-                    variant=own.variant and Variant(own.variant.name, f"{own.variant.input_id}::{name}"),
+                    variant=Variant(own.variant.name, f"{own.variant.input_id}::{name}") if own.variant else None,
                 )
                 log = attempt.journal.open_subcase(self._log, case)
                 handle = attempt.handles[case_id] = EvalCase(attempt, log, self)
@@ -201,15 +202,19 @@ class EvalCase:
                 return orjson.loads(file.read_back(span.offset, span.size))
             return unshared(value)
 
-    def _log_judgements(self, answer: evaluators.Answer, options: evaluators.Options) -> Any:
-        for key, score, comment, bounds in answer.judgements:
+    def _log_judgements(self, evaluation: evaluators.Evaluation, options: evaluators.Options) -> Any:
+        for key, score, comment, bounds in evaluation.judgements:
             if score is None:
                 self.not_applicable(key, comment)
             else:
                 self.log_feedback(key, score, comment=comment, lower_is_better=options.lower_is_better, range=bounds)
-        if answer.error:
-            raise answer.error
-        return {each.key: each.score for each in answer.judgements} if answer.is_list else answer.judgements[0].score
+        if evaluation.error:
+            raise evaluation.error
+        return (
+            {each.key: each.score for each in evaluation.judgements}
+            if evaluation.is_list
+            else evaluation.judgements[0].score
+        )
 
     def _log_value(self, name: str, value: object) -> None:
         data = snapshot(value)
@@ -230,9 +235,9 @@ class EvalCase:
 def handle_of(attempt: Attempt) -> EvalCase:
     """The test's own handle, which is the value of the fixture."""
     case_id = attempt.log.case.id
-    handle: EvalCase = attempt.handles.get(case_id) or attempt.handles.setdefault(
-        case_id, EvalCase(attempt, attempt.log)
-    )
+    if case_id not in attempt.handles:
+        attempt.handles.setdefault(case_id, EvalCase(attempt, attempt.log))  # another thread may have been quicker
+    handle: EvalCase = attempt.handles[case_id]
     return handle
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from potato_xdist.calls.protocols import GEMINI, INTERACTIONS, Answer, Protocol, choices_of, objects_in
+from potato_xdist.calls.protocols import GEMINI, INTERACTIONS, Answer, ApiProtocol, choices_of, objects_in
 from potato_xdist.model.results import Json
 
 _XAI_TICKS_IN_A_DOLLAR = 10**10
@@ -47,7 +47,7 @@ class Bill:
     tools: Counter[str] = field(default_factory=Counter)  # the uses of each that the server may charge for
 
 
-def bill_of(protocol: Protocol, answer: Answer, headers: Mapping[str, str]) -> Bill:
+def bill_of(protocol: ApiProtocol, answer: Answer, headers: Mapping[str, str]) -> Bill:
     usage = dict(answer.usage or {})
     bill = Bill(_as_generate_content(usage) if protocol in (GEMINI, INTERACTIONS) else usage)
     bill.reported_cost = _take_cost(bill.usage, headers)
@@ -70,7 +70,9 @@ def amount(value: Any) -> float:
 
 def figures_in(document: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each value that isn't zero or empty, with its dotted name."""
-    for name, value in document.items() if isinstance(document, dict) else ():
+    if not isinstance(document, dict):
+        return
+    for name, value in document.items():
         if isinstance(value, dict):
             yield from figures_in(value, f"{prefix}{name}.")
         elif value:
@@ -90,6 +92,7 @@ def _as_generate_content(usage: Json) -> Json:
 
 
 def _take_cost(usage: Json, headers: Mapping[str, str]) -> float | None:
+    """The cost that the answer reports. Like the others of its name, it removes from `usage` what it has read."""
     cost, details = usage.pop("cost", None), dict(figures_in(usage.pop("cost_details", None)))
     ticks, is_own_key = usage.pop("cost_in_usd_ticks", None), usage.pop("is_byok", False)
     if isinstance(cost, dict):  # Perplexity's
@@ -146,7 +149,8 @@ def _tools_in_output(response: Json) -> Counter[str]:
     for item in objects_in(response.get("output")):
         if item.get("type") == "web_search_call":
             action = dict(figures_in(item.get("action")))
-            tools[WEB_SEARCHES] += action.get("type") not in ("open_page", "find_in_page")
+            if action.get("type") not in ("open_page", "find_in_page"):
+                tools[WEB_SEARCHES] += 1
         else:
             tools[FILE_SEARCHES if item.get("type") == "file_search_call" else str(item.get("type"))] += 1
     billed = response.get("tool_usage")

@@ -48,14 +48,16 @@ class Request:
         self.digest = digest(orjson.dumps(self._value).decode())
 
     def text(self) -> str:
+        """As it is stored, to show how a later request differs."""
         return without_secrets(orjson.dumps(self._value, option=orjson.OPT_INDENT_2).decode())
 
 
-def _in_order(value: Any, is_ordered: bool = False) -> Any:
+def _in_order(value: Any, keeps_its_order: bool = False) -> Any:
     """The order of a schema's properties is the order in which a model writes them, so that stays."""
     if type(value) is dict:
-        return {name: _in_order(value[name], name == "properties") for name in (value if is_ordered else sorted(value))}
-    return [*map(_in_order, value)] if type(value) is list else value
+        names = value if keeps_its_order else sorted(value)
+        return {name: _in_order(value[name], keeps_its_order=name == "properties") for name in names}
+    return [_in_order(each) for each in value] if type(value) is list else value
 
 
 class Key(NamedTuple):
@@ -65,12 +67,14 @@ class Key(NamedTuple):
 
 
 class Cache:
+    """A folder of answers, with a subfolder for each caller."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def explain_miss(self, key: Key, new: str) -> str:
         """How the `new` request differs from the most similar one that this caller stored."""
-        stored = {entry.request for path in self.folder_of(key).glob("*.z") if (entry := _read(path))}
+        stored = {cached.request for path in self.folder_of(key).glob("*.z") if (cached := _read(path))}
         if not stored:
             return f"{self.folder} holds no answer for this case and trial."
         if new in stored:
@@ -79,7 +83,7 @@ class Cache:
         return "\n".join(["It differs from the stored request (-) so:", *islice(changes, _SHOWN_LINES)])
 
     def prune(self, max_bytes: int = MAX_BYTES) -> None:
-        """Remove the entries that were used longest ago, until the rest fit."""
+        """Remove the answers that were used longest ago, until the rest fit."""
         files = []
         for path in self.folder.glob("*/*/*"):
             with suppress(OSError):  # another run is pruning too
@@ -107,18 +111,21 @@ class Slot:
         self.is_asked_again = False  # its answer has replaced one that was in doubt
 
     def get(self, even_if_doubted: bool) -> CachedAnswer | None:
-        for path in (self._confirmed, self._new, *([self._doubted] if even_if_doubted else [])):
-            if entry := _read(path):
+        paths = [self._confirmed, self._new]
+        if even_if_doubted:
+            paths.append(self._doubted)
+        for path in paths:
+            if cached := _read(path):
                 self._found = path
                 with suppress(OSError):
                     os.utime(path)  # which spares it from pruning
-                return entry
+                return cached
         return None
 
-    def put(self, entry: CachedAnswer) -> None:
+    def put(self, cached: CachedAnswer) -> None:
         try:
             with whole_file(self._new) as file:
-                file.write(zlib.compress(msgspec.json.encode(entry), 1))
+                file.write(zlib.compress(msgspec.json.encode(cached), 1))
             self._confirmed.unlink(missing_ok=True)
             with suppress(FileNotFoundError):
                 self._doubted.unlink()
@@ -166,7 +173,7 @@ class Claim:
 
 
 def _read(path: Path) -> CachedAnswer | None:
-    """A damaged entry is a miss."""
+    """A damaged file is a miss."""
     try:
         return msgspec.json.decode(zlib.decompress(path.read_bytes()), type=CachedAnswer)
     except (OSError, zlib.error, msgspec.DecodeError):
@@ -174,10 +181,12 @@ def _read(path: Path) -> CachedAnswer | None:
 
 
 def _changes(old: str, new: str) -> Iterator[str]:
+    """The lines of a diff."""
     from rapidfuzz.distance import Prefix
 
     then, now = (text.replace("\\n", "\n").splitlines() for text in (old, new))
     changed = [line for line in islice(difflib.unified_diff(then, now, n=0), 2, None) if not line.startswith("@@")]
     # A long line is shown from a little before the place where it changes.
     start = max(0, Prefix.similarity(changed[0][1:], changed[1][1:]) - 60) if len(changed) == 2 else 0
-    return (f"{line[0]} {'...' * bool(start)}{shorten(line[1 + start :].strip(), 200)}" for line in changed)
+    cut = "..." if start else ""
+    return (f"{line[0]} {cut}{shorten(line[1 + start :].strip(), 200)}" for line in changed)

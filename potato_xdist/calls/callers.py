@@ -3,11 +3,14 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import count
-from typing import NamedTuple, Protocol
+from itertools import chain, count
+from typing import TYPE_CHECKING, NamedTuple
 
 from potato_xdist.config.hosts import Host
 from potato_xdist.model.usage import Call
+
+if TYPE_CHECKING:  # a run that watches no calls doesn't import it
+    from potato_xdist.calls.cache import Slot
 
 
 class CallRefused(BaseException):
@@ -15,7 +18,7 @@ class CallRefused(BaseException):
 
 
 class BudgetSpent(CallRefused):
-    pass
+    """The case is left for a resume."""
 
 
 class NotInCache(CallRefused):
@@ -34,15 +37,6 @@ class Unread(NamedTuple):
     is_a_call: bool  # as far as was known when it was sent
 
 
-class StoredAnswer(Protocol):
-    @property
-    def is_asked_again(self) -> bool: ...
-
-    def confirm(self) -> None: ...
-
-    def doubt(self) -> None: ...
-
-
 class Caller:
     """One attempt at a test, or one setup of a fixture that tests share."""
 
@@ -59,7 +53,7 @@ class Caller:
         self.reported = 0  # calls of `log_usage`, each of which accounts for one of `unread`
         self.model_hosts: set[Host] = set()  # that have answered one of its model calls
         self.given_up: list[tuple[object, Call]] = []  # each with its request, until that is sent again
-        self.answers: list[StoredAnswer] = []  # that it got or gave to a cache, in order
+        self.answers: list[list[Slot]] = []  # in order, each as its place in every cache that has it
         self._repeats: dict[str, set[int]] = earlier._repeats if earlier else defaultdict(set)
         self._lock = threading.Lock()
 
@@ -71,7 +65,8 @@ class Caller:
         """Which of its identical requests this is."""
         with self._lock:
             taken = self._repeats[request]
-            taken.add(number := next(each for each in count() if each not in taken))
+            number = next(each for each in count() if each not in taken)
+            taken.add(number)
             return number
 
     def give_back(self, request: str, number: int) -> None:
@@ -91,8 +86,10 @@ class Caller:
             return
         answers, self.answers = self.answers, []
         if not has_errored:
-            for answer in answers:
-                answer.confirm()
+            for slot in chain.from_iterable(answers):
+                slot.confirm()
         elif answers:
-            for answer in answers if answers[-1].is_asked_again else answers[-1:]:
-                answer.doubt()
+            was_asked_again = any(slot.is_asked_again for slot in answers[-1])
+            suspects = answers if was_asked_again else answers[-1:]
+            for slot in chain.from_iterable(suspects):
+                slot.doubt()

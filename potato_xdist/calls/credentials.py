@@ -27,17 +27,21 @@ def features(fields: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def credentials_in(fields: Iterable[tuple[str, str]]) -> list[str]:
+    """The words of those headers and query fields that are named like secrets."""
     return [part for name, value in fields if is_secret_name(name) for part in value.replace(";", " ").split()]
 
 
 def secrets_now(of_the_request: Sequence[str]) -> list[str]:
+    """What the cache must not hold: the request's credentials, and the process's keys."""
     return [each for each in (*of_the_request, *own_keys()) if len(each) >= _SHORTEST]
 
 
 def quotes_any(answer: bytes, secrets: Sequence[str]) -> bool:
     """Also in pieces, as a stream gives its text."""
+    if not secrets:
+        return False
     pieces: Mapping[bytes, list[bytes]] = defaultdict(list)
-    for field, text in _TEXT_IN_JSON.findall(answer) if secrets else ():
+    for field, text in _TEXT_IN_JSON.findall(answer):
         pieces[field].append(text)
     texts = [answer, *(b"".join(each) for each in pieces.values() if len(each) > 1)]
     return any(secret.encode(errors="replace") in text for secret in secrets for text in texts)

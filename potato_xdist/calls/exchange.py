@@ -10,7 +10,7 @@ from potato_xdist.calls import protocols
 from potato_xdist.calls.cache import CachedAnswer, Claim, Key, Request, Slot
 from potato_xdist.calls.callers import NotInCache
 from potato_xdist.calls.credentials import quotes_any, secrets_now
-from potato_xdist.calls.protocols import Protocol
+from potato_xdist.calls.protocols import ApiProtocol
 from potato_xdist.calls.turns import Turn
 from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
@@ -26,7 +26,9 @@ _POLL_SECONDS = 0.02
 
 
 class Outgoing(NamedTuple):
-    protocol: Protocol
+    """A request, in no HTTP library's terms."""
+
+    protocol: ApiProtocol
     body: Json
     host: Host
     path: str
@@ -70,22 +72,26 @@ class Exchange:
                 yield _POLL_SECONDS
 
     def reuse(self) -> CachedAnswer | None:
-        watcher, key, caches = self._watcher, self._key, self._watcher.caches
+        """The cached answer, recorded as reused. Offline, a miss is refused, but only if no mock may answer it."""
+        key, caches = self._key, self._watcher.caches
         if not key:
             return None
-        for cache in caches.read or (caches.write if self.caller.is_shared else ()):
+        sources = caches.read
+        if not sources and self.caller.is_shared:  # another worker of this job may have asked
+            sources = caches.write
+        for cache in sources:
             slot = Slot(cache, key)
-            entry = slot.get(even_if_doubted=caches.is_offline)
-            if entry and (caches.read or (caches.job and entry.job == caches.job)):
+            cached = slot.get(even_if_doubted=caches.is_offline)
+            if cached and (caches.read or (caches.job and cached.job == caches.job)):
                 self._release()
                 self._note_answer([] if caches.is_offline else [slot])
-                self.caller.saved_seconds += entry.call.seconds or 0
-                self._record(replace(entry.call, is_reused=True))
-                return entry
+                self.caller.saved_seconds += cached.call.seconds or 0
+                self._record(replace(cached.call, is_reused=True))
+                return cached
         if caches.is_offline:
             self._miss = self._explain_miss(key)
             if not self._may_be_mocked:
-                raise watcher.refuse(self.caller, self._miss)
+                raise self._watcher.refuse(self.caller, self._miss)
         return None
 
     def _explain_miss(self, key: Key) -> NotInCache:
@@ -126,7 +132,8 @@ class Exchange:
 
     def answered(self, headers: Mapping[str, str], content: bytes) -> None:
         """With as much of the answer as was read."""
-        watcher, outgoing, content_type = self._watcher, self._outgoing, headers.get("content-type", "")
+        watcher, outgoing = self._watcher, self._outgoing
+        content_type = headers.get("content-type", "")
         answer = protocols.read_answer(outgoing.protocol, content, is_stream="event-stream" in content_type)
         if not answer.is_whole:
             self.failed()
@@ -134,30 +141,40 @@ class Exchange:
             return
         call = watcher.prices.of_answer(outgoing.protocol, answer, self._model, outgoing.url, self._seconds(), headers)
         call = self._with_timeouts(call)
-        slots = [Slot(cache, self._key) for cache in watcher.caches.write] if self._key and answer.is_whole else []
-        if slots and quotes_any(content, secrets_now(outgoing.credentials)):
-            slots = []
-        try:
-            for slot in slots:
-                slot.put(CachedAnswer(call, content_type, content, self._stored_request(), watcher.caches.job))
-        except WriteError as error:
-            watcher.failure = error
+        slots = self._store(call, content_type, content) if answer.is_whole else []
         self._release()
         self._note_answer(slots)
         self._record(call)
 
+    def _store(self, call: Call, content_type: str, content: bytes) -> list[Slot]:
+        """Returns the answer's place in each cache. One that quotes a credential is not stored."""
+        caches = self._watcher.caches
+        if not self._key or not caches.write or quotes_any(content, secrets_now(self._outgoing.credentials)):
+            return []
+        answer = CachedAnswer(call, content_type, content, self._stored_request(), caches.job)
+        slots = [Slot(cache, self._key) for cache in caches.write]
+        try:
+            for slot in slots:
+                slot.put(answer)
+        except WriteError as error:
+            self._watcher.failure = error
+        return slots
+
     def _with_timeouts(self, call: Call) -> Call:
         """The test has waited for the attempts that the client gave up on, too."""
-        earlier = [each for each in self.caller.given_up if each[0] == self._outgoing.body]
-        for each in earlier:
-            self.caller.given_up.remove(each)
-            self._watcher.record_only(self._watcher.unbilled, each[1])
-        seconds = sum(each.seconds or 0 for each in (call, *(given_up for _, given_up in earlier)))
-        return replace(call, seconds=round(seconds, 6), timeouts=len(earlier)) if earlier else call
+        body = self._outgoing.body
+        timeouts = [timeout for request, timeout in self.caller.given_up if request == body]
+        if not timeouts:
+            return call
+        for timeout in timeouts:
+            self.caller.given_up.remove((body, timeout))
+            self._watcher.record_only(self._watcher.unbilled, timeout)
+        seconds = sum(each.seconds or 0 for each in (call, *timeouts))
+        return replace(call, seconds=round(seconds, 6), timeouts=len(timeouts))
 
-    def _note_answer(self, slots: Sequence[Slot]) -> None:
+    def _note_answer(self, slots: list[Slot]) -> None:
         self.caller.model_hosts.add(self._outgoing.host)
-        self.caller.answers.append(_Stored(slots))
+        self.caller.answers.append(slots)
 
     def _record(self, call: Call) -> None:
         name = f"{self._key.request}-{self._key.repeat}" if self._key else ""
@@ -173,21 +190,3 @@ class Exchange:
     def _stored_request(self) -> str:
         text = self._request.text()
         return blank(text, occurrences(text, secrets_now(self._outgoing.credentials)))
-
-
-class _Stored(NamedTuple):
-    """One answer, in each cache that has it."""
-
-    slots: Sequence[Slot]
-
-    @property
-    def is_asked_again(self) -> bool:
-        return any(slot.is_asked_again for slot in self.slots)
-
-    def confirm(self) -> None:
-        for slot in self.slots:
-            slot.confirm()
-
-    def doubt(self) -> None:
-        for slot in self.slots:
-            slot.doubt()

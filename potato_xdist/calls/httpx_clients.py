@@ -2,17 +2,17 @@
 
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
-from functools import cache
 from types import ModuleType
 from typing import Any
 
 from potato_xdist.calls import credentials, protocols
 from potato_xdist.calls.cache import CachedAnswer
 from potato_xdist.calls.exchange import Exchange, Outgoing
+from potato_xdist.calls.httpx_streams import Replayed, Tapped, stream_class
 from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.sockets import seen_into
 from potato_xdist.calls.watcher import CallWatcher
@@ -22,7 +22,7 @@ from potato_xdist.provenance.imports import is_own
 __tracebackhide__ = True
 
 # A transport, such as an ASGI app's, may make model calls of its own. Then those count, and not the one around them.
-_SENDING: ContextVar["_Call | None"] = ContextVar("potato_xdist_sending", default=None)
+_SENDING: ContextVar["_ModelRequest | None"] = ContextVar("potato_xdist_sending", default=None)
 
 _sleep = time.sleep  # tests mock it, to skip an SDK's own waits
 _POOLS = {"handle_request": "ConnectionPool", "handle_async_request": "AsyncConnectionPool"}
@@ -31,21 +31,20 @@ _POOLS = {"handle_request": "ConnectionPool", "handle_async_request": "AsyncConn
 def watch(httpx: ModuleType, watcher: CallWatcher, patches: Patches) -> None:
     real_transports: set[type] = set()  # of the project's or a library's, that have been seen to reach the network
 
-    def begin(client: Any, request: Any, method: str, options: dict[str, Any]) -> "_Call | _Unread":
+    def begin(client: Any, request: Any, method: str, options: dict[str, Any]) -> "_ModelRequest | _OtherRequest":
         route = _Route(client, request.url, method, real_transports)
-        return _Call.of(httpx, watcher, request, route, options.get("stream", False)) or _Unread(
-            watcher, request, route
-        )
+        call = _ModelRequest.of(httpx, watcher, request, route, options.get("stream", False))
+        return call or _OtherRequest(watcher, request, route)
 
     def send(usual: Any, client: Any, request: Any, **options: Any) -> Any:
         call = begin(client, request, "handle_request", options)
         for seconds in call.prepare():
             _sleep(seconds)
-        if isinstance(call, _Unread):
+        if isinstance(call, _OtherRequest):
             with seen_into(call.on_network):
                 return usual(client, request, **options)
-        if entry := call.exchange.reuse():
-            return call.replay(entry)
+        if cached := call.exchange.reuse():
+            return call.replay(cached)
         while True:
             with call.sending():
                 for seconds in call.waits():
@@ -61,11 +60,11 @@ def watch(httpx: ModuleType, watcher: CallWatcher, patches: Patches) -> None:
         call = begin(client, request, "handle_async_request", options)
         for seconds in call.prepare():
             await anyio.sleep(seconds)
-        if isinstance(call, _Unread):
+        if isinstance(call, _OtherRequest):
             with seen_into(call.on_network):
                 return await usual(client, request, **options)
-        if entry := call.exchange.reuse():
-            return call.replay(entry)
+        if cached := call.exchange.reuse():
+            return call.replay(cached)
         while True:
             with call.sending():
                 for seconds in call.waits():
@@ -89,17 +88,18 @@ class _Route:
         self.host = Host.at(url.host, url.port)
         self._kind, self._real_transports = type(transport), real_transports
         library = self._kind.__module__.partition(".")[0]
+        is_of_httpx = library in ("httpx", "httpx2")
         core = sys.modules.get(library.replace("httpx", "httpcore"))
+        pool = getattr(core, _POOLS[method], transport)
         self.is_plain = (
-            library in ("httpx", "httpx2")
+            is_of_httpx
             and self._kind.__name__ in ("HTTPTransport", "AsyncHTTPTransport")
-            and all(
-                _is_unpatched(getattr(each, method)) for each in (transport, getattr(core, _POOLS[method], transport))
-            )
+            and _is_unpatched(getattr(transport, method))
+            and _is_unpatched(getattr(pool, method))
         )
         file = getattr(sys.modules.get(self._kind.__module__), "__file__", None)
         # Another library's transport may have sockets that aren't Python's.
-        self.may_hide_its_sockets = library not in ("httpx", "httpx2") and bool(file) and not is_own(str(file))
+        self.may_hide_its_sockets = not is_of_httpx and bool(file) and not is_own(str(file))
 
     @property
     def is_paced(self) -> bool:
@@ -114,7 +114,7 @@ def _is_unpatched(method: object) -> bool:
     return not is_wrapped and str(getattr(method, "__module__", "")).startswith(("httpx", "httpcore"))
 
 
-class _Unread:
+class _OtherRequest:
     """A request that is no model call that we can read."""
 
     def __init__(self, watcher: CallWatcher, request: Any, route: _Route) -> None:
@@ -123,6 +123,7 @@ class _Unread:
         self.on_network: Callable[[], None] | None = self._reach_network if self._is_pending else None
 
     def prepare(self) -> Generator[float, None, None]:
+        """Yields the seconds to sleep, so that sync and async clients share this code."""
         if self._is_pending and self._route.is_paced:
             yield from self._watcher.pace_unread(self._route.host, self._path)
         if self._route.may_hide_its_sockets and self._watcher.serves_models(self._route.host):
@@ -135,7 +136,7 @@ class _Unread:
             self._is_pending = False
 
 
-class _Call:
+class _ModelRequest:
     """An exchange, in httpx's terms."""
 
     def __init__(self, httpx: ModuleType, exchange: Exchange, request: Any, route: _Route, is_stream: bool) -> None:
@@ -150,7 +151,8 @@ class _Call:
     @classmethod
     def of(
         cls, httpx: ModuleType, watcher: CallWatcher, request: Any, route: _Route, is_stream: bool
-    ) -> "_Call | None":
+    ) -> "_ModelRequest | None":
+        """None unless it is a model call that we can read."""
         if request.method != "POST" or not watcher.is_here:
             return None
         try:
@@ -185,22 +187,23 @@ class _Call:
     def _is_real(self) -> bool:
         return self.exchange.is_real and not self.has_inner_calls
 
-    def replay(self, entry: CachedAnswer) -> Any:
-        pieces = protocols.events(entry.content) if "event-stream" in entry.content_type else []
-        pieces.append(entry.content[sum(map(len, pieces)) :])
+    def replay(self, cached: CachedAnswer) -> Any:
+        pieces = protocols.events(cached.content) if "event-stream" in cached.content_type else []
+        pieces.append(cached.content[sum(map(len, pieces)) :])
         response = self._httpx.Response(
             200,
-            headers={"content-type": entry.content_type},
-            stream=self._stream(_Stored, pieces),
+            headers={"content-type": cached.content_type},
+            stream=stream_class(self._httpx, Replayed)(pieces),
             request=self._request,
         )
-        response.elapsed = timedelta(seconds=entry.call.seconds or 0)
+        response.elapsed = timedelta(seconds=cached.call.seconds or 0)
         if not self._is_stream:
             response.read()
         return response
 
     @contextmanager
     def sending(self) -> Iterator[None]:
+        """Around each try. The exchange hears when the request reaches the network, and if it fails."""
         token = _SENDING.set(self)
         try:
             with seen_into(self.exchange.reach_network):
@@ -214,6 +217,7 @@ class _Call:
             _SENDING.reset(token)
 
     def follow(self, response: Any) -> Any:
+        """Tell the exchange of the answer: now, or for a stream when it is closed or its test ends."""
         if not response.is_success or not self._is_real:
             self.exchange.failed()
             return response
@@ -229,7 +233,7 @@ class _Call:
                     self.exchange.answered(response.headers, self._decoded(response, pieces))
 
             self.exchange.caller.unfinished.add(end)
-            response.stream = self._stream(_Tapped, response.stream, pieces, end)
+            response.stream = stream_class(self._httpx, Tapped)(response.stream, pieces, end)
         return response
 
     def _decoded(self, response: Any, pieces: list[bytes]) -> bytes:
@@ -238,52 +242,3 @@ class _Call:
             return bytes(self._httpx.Response(200, headers=encoding, content=b"".join(pieces)).content)
         except self._httpx.DecodingError:
             return b""
-
-    def _stream(self, kind: type, *arguments: Any) -> Any:
-        return _as_stream_of(self._httpx, kind)(*arguments)
-
-
-@cache
-def _as_stream_of(httpx: ModuleType, kind: type) -> type:
-    """Each library accepts only streams of its own classes."""
-    return type(kind.__name__, (kind, httpx.SyncByteStream, httpx.AsyncByteStream), {})
-
-
-class _Stored:
-    def __init__(self, pieces: list[bytes]) -> None:
-        self._pieces = pieces
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield from self._pieces
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for piece in self._pieces:
-            yield piece
-
-
-class _Tapped:
-    """Passes each piece on as it comes, and keeps it."""
-
-    def __init__(self, stream: Any, pieces: list[bytes], end: Any) -> None:
-        self._stream, self._pieces, self._end = stream, pieces, end
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    def __iter__(self) -> Iterator[bytes]:
-        for piece in self._stream:
-            self._pieces.append(piece)
-            yield piece
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for piece in self._stream:
-            self._pieces.append(piece)
-            yield piece
-
-    def close(self) -> None:
-        self._end()
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        self._end()
-        await self._stream.aclose()

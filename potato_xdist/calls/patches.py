@@ -11,17 +11,25 @@ import wrapt
 
 class Patches:
     def __init__(self) -> None:
-        self._undo: list[Callable[[], None]] | None = []
+        self._restorers: list[Callable[[], None]] = []
+        self._is_undone = False
 
     def on_import(self, module: str, patch: Callable[[ModuleType], None]) -> None:
-        wrapt.register_post_import_hook(lambda imported: None if self._undo is None else patch(imported), module)
+        def hook(imported: ModuleType) -> None:
+            if not self._is_undone:  # wrapt can't remove a hook
+                patch(imported)
+
+        wrapt.register_post_import_hook(hook, module)
 
     def set(self, owner: object, name: str, value: object) -> None:
-        if self._undo is not None:
-            is_inherited = name not in vars(owner)
-            restore = functools.partial(setattr, owner, name, getattr(owner, name))
-            self._undo.append(functools.partial(delattr, owner, name) if is_inherited else restore)
-            setattr(owner, name, value)
+        if self._is_undone:
+            return
+        usual = getattr(owner, name)
+        if name in vars(owner):
+            self._restorers.append(functools.partial(setattr, owner, name, usual))
+        else:  # it is inherited
+            self._restorers.append(functools.partial(delattr, owner, name))
+        setattr(owner, name, value)
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """`wrapper` gets the usual method, and then its arguments."""
@@ -38,6 +46,7 @@ class Patches:
         self.set(owner, name, functools.wraps(usual)(async_method if inspect.iscoroutinefunction(wrapper) else method))
 
     def undo(self) -> None:
-        undo, self._undo = self._undo or [], None
-        for step in reversed(undo):
-            step()
+        self._is_undone = True
+        while self._restorers:
+            restore = self._restorers.pop()
+            restore()

@@ -12,7 +12,7 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import PriceCalculation, Provider, UsageExtractor
 
 from potato_xdist.calls.bills import FILE_SEARCHES, WEB_SEARCHES, Bill, amount, figures_in
-from potato_xdist.calls.protocols import EMBEDDINGS, Protocol
+from potato_xdist.calls.protocols import EMBEDDINGS, ApiProtocol
 
 _BEDROCK_ID = re.compile(r"arn:aws|[a-z-]+\.[a-z]")  # as in us.anthropic.claude-...
 _CACHE_HITS = ("prompt_tokens_details.cached_tokens", "cached_tokens", "prompt_cache_hit_tokens")
@@ -30,6 +30,8 @@ class Tokens(NamedTuple):
 
 
 class Listed(NamedTuple):
+    """What the price list says that a call costs."""
+
     cost: float  # at standard rates, unless it `has_the_terms`
     tool_fees: float  # of the cost
     has_the_terms: bool
@@ -46,7 +48,8 @@ def seller_at(url: str) -> Provider | None:
     return None
 
 
-def tokens_of(bill: Bill, protocol: Protocol, seller: Provider | None) -> Tokens | None:
+def tokens_of(bill: Bill, protocol: ApiProtocol, seller: Provider | None) -> Tokens | None:
+    """None if no extractor finds the counts."""
     document = {"usage": bill.usage, "usageMetadata": bill.usage}
     for extractor in _extractors(protocol, seller):
         with suppress(ValueError):
@@ -60,7 +63,7 @@ def tokens_of(bill: Bill, protocol: Protocol, seller: Provider | None) -> Tokens
     return None
 
 
-def _extractors(protocol: Protocol, seller: Provider | None) -> Iterator[UsageExtractor]:
+def _extractors(protocol: ApiProtocol, seller: Provider | None) -> Iterator[UsageExtractor]:
     """The seller's own, and then that of the protocol's owner. One for another protocol finds nothing."""
     owner = get_snapshot().find_provider(None, protocol.provider, None)
     for provider in filter(None, (seller, owner)):

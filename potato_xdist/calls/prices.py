@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from potato_xdist.calls.bills import bill_of
-from potato_xdist.calls.protocols import Answer, Protocol
+from potato_xdist.calls.protocols import Answer, ApiProtocol
 from potato_xdist.config.allowances import parse_price
 from potato_xdist.model.usage import Call
 from potato_xdist.util.exact import exact
@@ -28,6 +28,8 @@ _SHARED_DOMAINS = re.compile(r"(?<!^claude\.)googleapis\.com$|\.modal\.(run|dire
 
 
 class Prices:
+    """`given` has the values of --potato-price."""
+
     def __init__(self, given: Iterable[str] = ()) -> None:
         self._given = {price.model: price for price in map(parse_price, given)}
 
@@ -40,7 +42,7 @@ class Prices:
 
     @staticmethod
     def of_answer(
-        protocol: Protocol, answer: Answer, asked_for: str, url: str, seconds: float, headers: Mapping[str, str]
+        protocol: ApiProtocol, answer: Answer, asked_for: str, url: str, seconds: float, headers: Mapping[str, str]
     ) -> Call:
         """Without a given price, which may be another when the answer is reused."""
         from potato_xdist.calls import price_list
@@ -92,6 +94,7 @@ class Prices:
         return self.with_given_price(call, model)
 
     def with_given_price(self, call: Call, asked_for: str) -> Call:
+        """The call, at the user's own price for its model if there is one."""
         price = self._given.get(asked_for) or self._given.get(call.model)
         if not price or call.is_cost_reported or call.input_tokens is None or call.tool_fees is None:
             return call

@@ -12,16 +12,16 @@ import orjson
 from potato_xdist.model.results import Json
 
 
-class Protocol(NamedTuple):
+class ApiProtocol(NamedTuple):
     """Its owner, and the name of the extractors for it in `genai-prices`. Some are named "default" instead."""
 
     provider: str
     flavor: str
 
 
-CHAT, RESPONSES = Protocol("openai", "chat"), Protocol("openai", "responses")
-EMBEDDINGS, ANTHROPIC = Protocol("openai", "embeddings"), Protocol("anthropic", "anthropic")
-GEMINI, INTERACTIONS = Protocol("google", "default"), Protocol("google", "interactions")
+CHAT, RESPONSES = ApiProtocol("openai", "chat"), ApiProtocol("openai", "responses")
+EMBEDDINGS, ANTHROPIC = ApiProtocol("openai", "embeddings"), ApiProtocol("anthropic", "anthropic")
+GEMINI, INTERACTIONS = ApiProtocol("google", "default"), ApiProtocol("google", "interactions")
 
 # Each has an ending of the path, and a field of the body, since other services have /messages and /responses too.
 _PROTOCOLS = (
@@ -51,7 +51,7 @@ _NO_QUOTA = re.compile(
 )
 
 
-def protocol_of(path: str, body: bytes) -> tuple[Protocol, Json] | None:
+def protocol_of(path: str, body: bytes) -> tuple[ApiProtocol, Json] | None:
     """For a POST: its protocol and its parsed body, if it is a call that we can read."""
     for pattern, fields, protocol in _PATTERNS:
         if pattern.search(path):
@@ -89,7 +89,7 @@ def events(stream: bytes) -> list[bytes]:
     return [stream[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def read_answer(protocol: Protocol, content: bytes, is_stream: bool) -> Answer:
+def read_answer(protocol: ApiProtocol, content: bytes, is_stream: bool) -> Answer:
     parts = list(_data_of(content)) if is_stream else _documents(content)
     states = [_state_in(part) for part in parts]
     # An Anthropic stream gives some of its usage first, and the rest last.
@@ -97,11 +97,13 @@ def read_answer(protocol: Protocol, content: bytes, is_stream: bool) -> Answer:
     usage: Json = {}
     for state in states:
         model = state.get("model") or state.get("modelVersion") or model
-        if isinstance(given := state.get("usage") or state.get("usageMetadata"), dict):
+        given = state.get("usage") or state.get("usageMetadata")
+        if isinstance(given, dict):
             usage |= {name: value for name, value in given.items() if value is not None}
     is_error = any(map(_is_error, states))
     has_ended = any(map(_is_last, states)) if is_stream else bool(states) and not _is_pending(states[-1])
-    return Answer(model and str(model), (has_ended and usage) or None, has_ended and not is_error, is_error, states)
+    final_usage = usage if has_ended and usage else None
+    return Answer(str(model) if model else None, final_usage, has_ended and not is_error, is_error, states)
 
 
 def _state_in(part: Json) -> Json:
@@ -168,11 +170,16 @@ def is_final_refusal(headers: Mapping[str, str], content: bytes) -> bool:
 
 def retry_after(headers: Mapping[str, str], content: bytes) -> float | None:
     """The seconds that a 429 asks for: in a header, as a number or a date, or in Gemini's body."""
-    in_body = re.search(rb'"retryDelay":\s*"([\d.]+)s"', content)
-    given = [(headers.get("retry-after-ms"), 1000), (headers.get("retry-after"), 1), (in_body and in_body[1], 1)]
+    given: list[tuple[str | bytes, int]] = [
+        (headers.get("retry-after-ms", ""), 1000),
+        (headers.get("retry-after", ""), 1),
+    ]
+    if in_body := re.search(rb'"retryDelay":\s*"([\d.]+)s"', content):
+        given.append((in_body[1], 1))
     for text, per_second in given:
-        with suppress(TypeError, ValueError):
-            if (seconds := float(text) / per_second) >= 0:  # type: ignore[arg-type]
+        with suppress(ValueError):
+            seconds = float(text) / per_second
+            if seconds >= 0:
                 return seconds
     with suppress(TypeError, ValueError):
         return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())

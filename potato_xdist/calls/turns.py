@@ -23,7 +23,7 @@ class Turns:
 
 
 class Turn:
-    """`request` is equal for requests that are the same."""
+    """One request's place in the job's queue, through all its tries. `request` is equal for the same requests."""
 
     def __init__(self, turns: Turns, host: str, request: object = None) -> None:
         self._turns = turns

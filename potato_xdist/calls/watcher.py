@@ -37,6 +37,8 @@ class Controller(limits.Coordinator, Protocol):
 
 @dataclass
 class Caches:
+    """Where answers are looked for, in order, and where new ones are stored."""
+
     read: list[Cache]
     write: list[Cache]
     is_offline: bool = False
@@ -101,11 +103,14 @@ class CallWatcher:
         return caller.refuse(refusal, is_forked=not self.is_here)
 
     def keep_the_budget(self, caller: Caller) -> None:
+        """Raises if no more calls may start."""
         if reason := self.controller.budget_refusal():
             raise self.refuse(caller, BudgetSpent(reason))
 
     def wait_for(self, turn: Turn, caller: Caller) -> Generator[float, None, None]:
-        if reason := (yield from turn.waits()):
+        """Yields the seconds to sleep. Raises if the budget is spent meanwhile."""
+        reason = yield from turn.waits()
+        if reason:
             raise self.refuse(caller, BudgetSpent(reason))
 
     def is_a_call(self, host: Host, path: str | None) -> bool:
@@ -150,7 +155,8 @@ class CallWatcher:
         if self._has_a_fork_called[0]:
             self._has_a_fork_called[0] = False
             caller.unread.append(_FROM_A_FORK)
-        unreported, caller.unread, caller.reported = caller.unread_calls[caller.reported :], [], 0
+        unreported = caller.unread_calls[caller.reported :]
+        caller.unread, caller.reported = [], 0
         for each in unreported:
             why = f"{each.what} can't be read or cached: report it with potato_eval.log_usage"
             self.record(caller, Call.unknown("unseen", why))

@@ -22,9 +22,15 @@ def shown(value: Any, format: str) -> str | None:
     sections = _sections(_BY_LOCALE.get(format, format))
     if isinstance(value, date | time | timedelta):
         return _moment(value, sections[0])
-    index = 1 if value < 0 and len(sections) > 1 else 2 if value == 0 and len(sections) > 2 else 0
-    text = None if re.search(r"\[[<>=]", format) else _number(abs(value), sections[index])
-    return f"-{text}" if text and value < 0 and index == 0 else text
+    if re.search(r"\[[<>=]", format):  # a condition
+        return None
+    # The sections are for positive numbers, negative ones and zero.
+    if value < 0 and len(sections) > 1:
+        return _number(abs(value), sections[1])
+    if value == 0 and len(sections) > 2:
+        return _number(0, sections[2])
+    text = _number(abs(value), sections[0])
+    return f"-{text}" if text and value < 0 else text
 
 
 @cache
@@ -41,12 +47,15 @@ def _sections(format: str) -> list[list[str]]:
 def _literal(token: str) -> str:
     if token.startswith("["):  # a currency, as in [$€-407], or else a colour
         return token[2:-1].partition("-")[0] if token.startswith("[$") else ""
-    return "" if token[0] in "_*" else token.strip('"') if token[0] == '"' else token[-1]
+    if token[0] in "_*":  # padding
+        return ""
+    return token.strip('"') if token[0] == '"' else token[-1]
 
 
 def _number(value: float, tokens: list[str]) -> str | None:
     places = [token for token in tokens if token[0] in "#0.," and token not in ".,"]
-    if len(places) > 1 or {"/", "E", "e", "@"} & set(tokens) or not (match := _DIGITS.fullmatch("".join(places))):
+    match = _DIGITS.fullmatch("".join(places))
+    if not match or len(places) > 1 or {"/", "E", "e", "@"} & set(tokens):
         return None
     whole, fixed, optional = match.groups("")
     number = Decimal(f"{value:.15g}") * 100 ** tokens.count("%")
@@ -54,8 +63,14 @@ def _number(value: float, tokens: list[str]) -> str | None:
     before, _, after = format(number, ",f" if "," in whole else "f").partition(".")
     after = after.rstrip("0").ljust(len(fixed), "0")
     digits = before.lstrip("0").zfill(whole.count("0")) + (f".{after}" if after else "")
-    general = shown(value, "General") or ""
-    parts = (digits if each in places else general if each.lower() == "general" else _literal(each) for each in tokens)
+    parts = []
+    for token in tokens:
+        if token in places:
+            parts.append(digits)
+        elif token.lower() == "general":
+            parts.append(shown(value, "General") or "")
+        else:
+            parts.append(_literal(token))
     return "".join(part for part in parts if part != "?").strip()
 
 

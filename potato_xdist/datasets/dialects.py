@@ -20,16 +20,21 @@ def by_header(text: str, named: frozenset[str], notes: list[str]) -> Grid:
     for sample in _samples(text):
         with suppress(UsageError):  # that is about a table of one column
             index = sample.header_index(named)
-            if sample.rows and (width := extent(sample.rows[index])) > 1:
+            width = extent(sample.rows[index]) if sample.rows else 0
+            if width > 1:
                 is_even = sample.is_even(0)
                 is_tab = is_even and sample.separator == "\t"  # the least likely to be part of a text
-                tables.append(((is_even, sample.count_fitting(index, width), -index, width, is_tab), sample, index))
+                rank = (is_even, sample.count_fitting(index, width), -index, width, is_tab)
+                tables.append((rank, sample, index))
     if tables:
         _, sample, index = max(tables, key=lambda table: table[0])
         return _whole(text, sample, index, notes)
     # One column: a separator that cuts none of its texts.
-    columns = (_parse(text, separator) for separator in _SEPARATORS)
-    return next((each for each in columns if each.count_fitting(0, 1) == len(each.rows)), None) or _parse(text, ",")
+    for separator in _SEPARATORS:
+        column = _parse(text, separator)
+        if column.count_fitting(0, 1) == len(column.rows):
+            return column
+    return _parse(text, ",")
 
 
 def by_width(text: str, width: int, notes: list[str]) -> Grid:

@@ -70,6 +70,7 @@ def read_file(path: Path, layout: Layout, notes: list[str]) -> Placed:
 
 
 def is_many(folder: Path, source: str) -> bool:
+    """Whether the source is a folder or a glob."""
     return (folder / source).is_dir() or (bool(_WILDCARD.search(source)) and not (folder / source).exists())
 
 
@@ -82,8 +83,10 @@ def read_many(folder: Path, source: str, notes: list[str]) -> Placed:
     # Plain strings, as making a Path costs more than reading a small file.
     for place in sorted({each.replace(os.sep, "/") for each in glob.iglob(pattern, root_dir=root, recursive=True)}):
         path = f"{root}/{place}"
-        if (suffix := _suffix(place)) not in _DOCUMENTS:
-            others += [] if os.path.isdir(path) else [place]
+        suffix = _suffix(place)
+        if suffix not in _DOCUMENTS:
+            if not os.path.isdir(path):
+                others.append(place)
             continue
         has_cases = True
         try:

@@ -40,7 +40,7 @@ class Grid:
 
     def is_even(self, index: int) -> bool:
         """Whether each row from `index` on is as wide as the first."""
-        return not self.error and len({*map(len, self.rows[index:])}) == 1
+        return not self.error and len(set(map(len, self.rows[index:]))) == 1
 
     def count_fitting(self, index: int, width: int) -> int:
         """How many rows from `index` on have a cell for each of `width` columns, and no other."""
@@ -49,7 +49,7 @@ class Grid:
     def header_index(self, named: frozenset[str]) -> int:
         """The first row below any title, unless only another row has the columns that @cases names."""
         first = self._first_wide_row()
-        having = [index for index, row in enumerate(self.rows[:TOP_ROWS]) if named <= {*map(column_name, row)}]
+        having = [index for index, row in enumerate(self.rows[:TOP_ROWS]) if named <= set(map(column_name, row))]
         if named and having and first not in having:
             return having[0]
         return self._header_of_one_column() if first is None else first
@@ -99,6 +99,7 @@ def extent(cells: list[str]) -> int:
 
 
 def fits(cells: list[str], width: int) -> bool:
+    """Whether there is a cell for each of `width` columns, and only empty ones beyond them."""
     return extent(cells) <= width <= len(cells)
 
 

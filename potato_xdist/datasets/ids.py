@@ -25,7 +25,7 @@ class Checkout:
     def __init__(self, folder: Path | None) -> None:
         folders = [each for each in (folder, folder.resolve()) if each.name] if folder else []
         spellings = {spelling for each in folders for spelling in (str(each), each.as_posix())}
-        spellings |= {*map(escape_surrogates, spellings)}  # as `plain` writes a name that is not UTF-8
+        spellings |= {escape_surrogates(each) for each in spellings}  # as `plain` writes a name that is not UTF-8
         self._spellings = sorted(spellings, key=len, reverse=True)
         self._in_json = [orjson.dumps(escape_surrogates(each))[1:-1] for each in spellings]
         either = "|".join(map(re.escape, self._spellings))

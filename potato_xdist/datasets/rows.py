@@ -17,6 +17,8 @@ def column_name(header: str) -> str:
 
 
 class Row(dict[str, Any]):
+    """One case of a dataset: a dict, whose error for a missing column lists the columns."""
+
     HINT = ""  # follows the message about a missing column
     tags: Sequence[str] = ()
     group: str | None = None
@@ -26,7 +28,8 @@ class Row(dict[str, Any]):
         __tracebackhide__ = True
         if column in self.hidden:
             return self.hidden[column]
-        raise KeyError(f"there is no column {column!r}. The columns are: {listing([*map(str, self)], 30)}.{self.HINT}")
+        columns = listing([str(each) for each in self], 30)
+        raise KeyError(f"there is no column {column!r}. The columns are: {columns}.{self.HINT}")
 
     def get(self, column: str, default: Any = None, /) -> Any:
         return self[column] if column in self or column in self.hidden else default
@@ -99,9 +102,10 @@ class RowByName(TableRow):
     def values(self) -> NoReturn:
         """Reading by position would not show it, and the first case would be lost in silence."""
         __tracebackhide__ = True
+        columns = json.dumps(list(self), ensure_ascii=False)
         raise UsageError(
             "case.values() reads cells by position, which needs columns=. If the table's first row is its header, "
-            f"add columns={json.dumps([*self], ensure_ascii=False)} to @cases. If that row is a case, give other names."
+            f"add columns={columns} to @cases. If that row is a case, give other names."
         )
 
 

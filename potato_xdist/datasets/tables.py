@@ -81,8 +81,8 @@ def _remedy_for_a_wrong_width(separator: str, columns: Sequence[str] | None) -> 
 
 def _find_columns(table: Grid, columns: Sequence[str], notes: list[str]) -> tuple[int, int]:
     """Which row starts the table, and which is its first case. They differ if columns= is the file's own header."""
-    wanted = [*map(column_name, columns)]
-    top = [[*map(column_name, row[: extent(row)])] for row in table.rows[:TOP_ROWS]]
+    wanted = [column_name(name) for name in columns]
+    top = [[column_name(cell) for cell in row[: extent(row)]] for row in table.rows[:TOP_ROWS]]
     for index, cells in enumerate(top):
         if cells == wanted or (wanted[0] == "#" and cells == ["", *wanted[1:]]):
             return index, index + 1
@@ -129,7 +129,7 @@ def _drop_headings(table: Grid, start: int, names: list[str]) -> list[str]:
     headings = {each.lines.start for each in wide}.intersection(table.lines[start:])
     table.rows = [row for line, row in zip(table.lines, table.rows, strict=True) if line not in headings]
     table.lines = [line for line in table.lines if line not in headings]
-    return [*map(str, sorted(headings))]
+    return [str(line) for line in sorted(headings)]
 
 
 def _fill_merged_cells(table: Grid, first: int, start: int, names: list[str]) -> None:

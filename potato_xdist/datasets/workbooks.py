@@ -102,6 +102,7 @@ def _text(cell: Any, unknown: set[str]) -> str:
     if isinstance(value, str):
         value = unescape(value) if "_x" in value else value
         return str(value.replace("\r\n", "\n").replace("\r", "\n"))
-    if (text := shown(value, cell.number_format)) is None:
+    text = shown(value, cell.number_format)
+    if text is None:
         unknown.add(cell.number_format)
     return text or shown(value, "General") or ""

@@ -65,6 +65,7 @@ def as_text(value: object) -> str:
 
 
 def as_score(key: str, score: Any) -> float:
+    """A bool or any kind of number as a finite float. Raises TypeError or ValueError, naming `key`."""
     __tracebackhide__ = True
     if type(score) not in (bool, int, float):
         score = _as_number(key, score)

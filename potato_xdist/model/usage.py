@@ -58,6 +58,8 @@ def _totals(calls: Sequence[Figures]) -> dict[str, Fraction]:
 
 @dataclass
 class Tally:
+    """The sum of some calls."""
+
     calls: int = 0
     tokens: int = 0
     cost: float = 0.0
@@ -67,7 +69,8 @@ class Tally:
         self.calls += 1
         self.tokens += call.tokens or 0
         self.cost = float(exact.exact(self.cost) + exact.exact(call.cost or Fraction(0)))
-        self.unpriced += call.cost is None
+        if call.cost is None:
+            self.unpriced += 1
 
 
 @dataclass
@@ -85,7 +88,8 @@ class Spending:
 
     def add(self, call: Call) -> None:
         if not call.owner_unknown:
-            (self.reused if call.is_reused else self.made).add(call)
+            tally = self.reused if call.is_reused else self.made
+            tally.add(call)
         if call.why_unknown and call.why_unknown not in self.why_unknown:
             self.why_unknown = sorted([*self.why_unknown, call.why_unknown])
 

@@ -22,10 +22,11 @@ _ATTEMPTS = {"GITHUB_RUN_ATTEMPT": 0, "SYSTEM_JOBATTEMPT": 0, "BUILDKITE_RETRY_C
 
 
 def _first_set(names: Iterable[str]) -> str:
-    # Buildkite says HEAD until it has resolved the commit.
-    return escape_surrogates(
-        next((os.environ[name] for name in names if os.environ.get(name, "") not in ("", "HEAD")), "")
-    )
+    for name in names:
+        value = os.environ.get(name, "")
+        if value not in ("", "HEAD"):  # Buildkite says HEAD until it has resolved the commit
+            return escape_surrogates(value)
+    return ""
 
 
 def commit(folder: Path) -> str:
@@ -37,5 +38,9 @@ def ci_run_id() -> str:
 
 
 def ci_attempt() -> int:
-    counts = (int(os.environ[name]) + add for name, add in _ATTEMPTS.items() if os.environ.get(name, "").isdecimal())
-    return next(counts, 1)
+    """Which attempt at this CI job it is, from 1."""
+    for name, to_add in _ATTEMPTS.items():
+        value = os.environ.get(name, "")
+        if value.isdecimal():
+            return int(value) + to_add
+    return 1

@@ -11,6 +11,7 @@ from potato_xdist.model.codec import digest
 from potato_xdist.util.portable import command_line
 from potato_xdist.util.text import listing
 
+IN_FILE = " in "  # shards name a variable of a .env file so: "NAME in .env"
 _WORDS_OF_A_MODEL = ("MODEL", "PROMPT", "TEMPERATURE", "BASE_URL")
 
 
@@ -38,6 +39,7 @@ class Conditions(Struct, omit_defaults=True):
 
     @property
     def modules(self) -> set[str]:
+        """The Python files that it loaded, as far as the other fields show."""
         return {name for name in self.files if name.endswith(".py")} - self.mentioned - self.edited
 
     def add(self, seen: "Conditions") -> None:
@@ -82,14 +84,17 @@ def differences(first: Conditions, second: Conditions, written: Collection[str])
 
 def _seen_by_one(job: Conditions, other: Conditions) -> Iterator[Difference]:
     """What the other job never looked at can't have changed its results, unless it is known to have lacked it."""
-    had_no_such_file = (job.mentioned if other.modules >= job.modules else set()) | (
-        job.edited if other.tree else set()
-    )
+    lacked: set[str] = set()  # the other job would have noted these files, if it had had them as this one did
+    if other.modules >= job.modules:
+        lacked |= job.mentioned
+    if other.tree:
+        lacked |= job.edited
     for name, content in job.files.items():
-        if other.files.get(name, None if name in had_no_such_file else content) != content:
+        differs = other.files[name] != content if name in other.files else name in lacked
+        if differs:
             yield Difference("file", name)
     for name, value in job.variables.items():
-        variable, _, file = name.partition(" in ")
+        variable, _, file = name.partition(IN_FILE)
         was_unset = file in other.files if file else configures_a_model(variable)
         if other.variables.get(name, "" if was_unset else value) != value:
             yield Difference("variable", name)
@@ -105,15 +110,15 @@ def not_allowed(found: Sequence[Difference], may_differ: Collection[str]) -> lis
     def is_allowed(name: str) -> bool:
         return any(name == each or fnmatchcase(name, each) or fnmatchcase(name, f"{each}/*") for each in patterns)
 
-    return [each for each in found if not any(map(is_allowed, each.name.lstrip("-").split(" in ")))]
+    return [each for each in found if not any(map(is_allowed, each.name.lstrip("-").split(IN_FILE)))]
 
 
 def describe(found: Sequence[Difference]) -> str:
-    return listing([*map(str, found)])
+    return listing([str(each) for each in found])
 
 
 def how_to_allow(found: Sequence[Difference], flag: str) -> str:
-    names = list(dict.fromkeys(name.partition(" in ")[0] for _, name in found))
+    names = list(dict.fromkeys(name.partition(IN_FILE)[0] for _, name in found))
     flags = command_line(f"{flag}={name}" for name in names[:3])
     more = " and so on (globs work)" if len(names) > 3 else ""
     return f"If that can't change a score, or a subprocess of the tests wrote it, add {flags}{more}"

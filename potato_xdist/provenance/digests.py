@@ -46,10 +46,11 @@ def setting_digests(settings: Mapping[str, object], checkout: Path) -> dict[str,
 
 def variable_digest(wanted: str, variables: Mapping[str, str]) -> str:
     """Of the variables of this name in any letter case, or with this start if it ends in *. Empty if none is set."""
-    start = wanted.removesuffix("*")
-    found = [(name, value) for name, value in variables.items() if name.upper().startswith(start)]
-    found = sorted(each for each in found if start != wanted or each[0].upper() == wanted)
-    return digest(found) if found else ""
+    if wanted.endswith("*"):
+        names = [name for name in variables if name.upper().startswith(wanted[:-1])]
+    else:
+        names = [name for name in variables if name.upper() == wanted]
+    return digest(sorted((name, variables[name]) for name in names)) if names else ""
 
 
 def _plain(value: object, checkout: Path) -> object:

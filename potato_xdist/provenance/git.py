@@ -44,6 +44,7 @@ def status(folder: Path) -> Status:
 
 
 def _add_changes(top: Path, found: Status) -> str:
+    """Also those inside submodules. Returns git's error, if any."""
     options = ("--porcelain=v2", "-z", "--no-renames", "-unormal", "--ignore-submodules=none")
     answer, error = _run(top, "status", *options)
     for entry in answer.split("\0"):
@@ -53,8 +54,9 @@ def _add_changes(top: Path, found: Status) -> str:
         path = top / name
         if not states:
             found.untracked.add(path)
-        elif states[1].startswith("S") and (path / ".git").exists():
-            if states[1][1] == "C" or states[0][0] != ".":
+        elif states[1].startswith("S") and (path / ".git").exists():  # a submodule
+            is_staged, has_moved = states[0][0] != ".", states[1][1] == "C"
+            if is_staged or has_moved:
                 found.submodules[path] = head(path)
             error = error or _add_changes(path, found)
         else:

@@ -37,6 +37,7 @@ def is_of_python(path: str) -> bool:
 
 
 def is_own(path: str) -> bool:
+    """Whether the file is the project's: not Python's, not potato-xdist's, and not a library's from an index."""
     if path.startswith(OURS):
         return False
     if "site-packages" in path or "dist-packages" in path:

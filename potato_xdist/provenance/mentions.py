@@ -26,7 +26,8 @@ def mentioned(modules: Collection[str], checkout: Path, is_wanted: Callable[[str
     starts |= {str(checkout), os.getcwd()}
     folders, seen = list(starts), set()
     for folder in folders:  # which grows
-        if (real := os.path.realpath(folder)) in seen:
+        real = os.path.realpath(folder)
+        if real in seen:
             continue
         seen.add(real)
         with suppress(OSError):

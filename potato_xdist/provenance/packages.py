@@ -17,8 +17,10 @@ def installed() -> dict[str, str]:
     """From the names of folders alone, since importlib.metadata would open a file for each package."""
     versions: dict[str, str] = {}
     for folder in sys.path:
+        if not str(folder).endswith("-packages"):
+            continue
         with suppress(OSError):
-            for entry in os.listdir(folder) if str(folder).endswith("-packages") else ():
+            for entry in os.listdir(folder):
                 if entry.endswith(".dist-info"):
                     name, _, version = escape_surrogates(entry).removesuffix(".dist-info").partition("-")
                     versions.setdefault(name.lower(), version)
@@ -27,10 +29,10 @@ def installed() -> dict[str, str]:
 
 def imported_by(modules: Iterable[Path], packages: Collection[str]) -> list[str]:
     """Those of the packages that these files import."""
-    statements = (
-        each for path in modules if path.is_file() for each in _IMPORT.findall(path.read_text("utf-8", "replace"))
-    )
-    names = {re.split(r"\W", name.strip())[0] for one, several in statements for name in (one or several).split(",")}
+    names: set[str] = set()
+    for path in filter(Path.is_file, modules):
+        for one, several in _IMPORT.findall(path.read_text("utf-8", "replace")):
+            names.update(re.split(r"\W", name.strip())[0] for name in (one or several).split(","))
     return [package for package in packages if _provides(package, names)]
 
 

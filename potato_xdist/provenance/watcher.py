@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from potato_xdist.provenance import variables
-from potato_xdist.provenance.conditions import Conditions
+from potato_xdist.provenance.conditions import IN_FILE, Conditions
 from potato_xdist.provenance.digests import file_digest, setting_digests, variable_digest
 from potato_xdist.provenance.imports import OURS, is_of_python, is_own, own_modules
 from potato_xdist.provenance.mentions import mentioned, texts_in
@@ -19,7 +19,7 @@ from potato_xdist.secrets.names import is_secret_file, is_secret_setting
 from potato_xdist.util.portable import relative_path
 from potato_xdist.util.text import escape_surrogates
 
-Lookup = tuple[str | None, list[CodeType]]
+Lookup = tuple[str | None, list[CodeType]]  # a variable's name, or None for all of them, and the code that asked
 
 _EVENTS = frozenset({"open", "exec", "sqlite3.connect", "os.rename", "os.remove", "os.listdir", "os.scandir"})
 _CHANGING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
@@ -46,7 +46,7 @@ class InputWatcher:
         self._written: set[str] = set()
         self._maybe_written: dict[str, int | None] = {}  # with each one's time when it was opened
         self._settings_classes: set[type] = set()
-        self._unread: list[str] = []  # not yet digested
+        self._to_digest: list[str] = []
         self._has_new_modules = False
         self._has_copied_environment = False
         self._searched: set[str] = set()  # the modules whose strings were taken for variables
@@ -68,6 +68,7 @@ class InputWatcher:
         self._process = -1
 
     def name(self, path: str) -> str:
+        """A file as `Conditions` name it. `path` goes the other way."""
         return escape_surrogates(relative_path(path, self.root) + ("/" if path.endswith("/") else ""))
 
     def path(self, name: str) -> str:
@@ -77,7 +78,7 @@ class InputWatcher:
         """Spare this process the files that its job has digested already."""
         known = set(map(self.path, conditions.files))
         self._read |= known
-        self._unread = [path for path in self._unread if path not in known]
+        self._to_digest = [path for path in self._to_digest if path not in known]
         self._has_new_modules = not self._modules <= known
 
     def add_loaded_modules(self) -> None:
@@ -86,9 +87,10 @@ class InputWatcher:
             self._add_module(path)
 
     def add_file(self, path: str) -> None:
+        """Count it as read."""
         if path not in self._read and self._is_wanted(path):
             self._read.add(path)
-            self._unread.append(path)
+            self._to_digest.append(path)
 
     def add_files_named_by(self, values: Iterable[object]) -> None:
         """In --prompt=/tmp/new.txt, the file matters as much as its name."""
@@ -112,8 +114,8 @@ class InputWatcher:
                     if is_named_in_full and path not in self._modules:
                         self._news.mentioned.add(self.name(path))
                     self.add_file(path)
-            while self._unread:
-                self._digest(self._unread.pop())
+            while self._to_digest:
+                self._digest(self._to_digest.pop())
             if not (self._news.files or self._news.variables or self._news.written):
                 return None
             news, self._news = self._news, Conditions()
@@ -124,8 +126,10 @@ class InputWatcher:
         while self._lookups:
             name, callers = self._lookups.pop()
             if variables.is_the_projects(name, callers):
-                names.update([name.upper()] if name else [])
-                self._has_copied_environment |= name is None
+                if name is None:
+                    self._has_copied_environment = True
+                elif name:
+                    names.add(name.upper())
         if self._has_copied_environment and len(self._searched) < len(self._modules):
             new = self._modules - self._searched
             self._searched |= new  # first, as opening a module brings us back here
@@ -146,7 +150,7 @@ class InputWatcher:
         self._news.files[name] = "variables"
         settings = read_env_file(Path(path))
         digests = setting_digests(settings, self.checkout)
-        self._news.variables |= {f"{variable} in {name}": value for variable, value in digests.items()}
+        self._news.variables |= {f"{variable}{IN_FILE}{name}": value for variable, value in digests.items()}
         self._add_variables(set(variables.referred_to(value for each, value in settings.items() if each in digests)))
 
     def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -161,7 +165,7 @@ class InputWatcher:
                         self._add_written(_absolute(path))
             else:
                 self._add_opened(event, arguments)
-            if self._unread or self._news.written:
+            if self._to_digest or self._news.written:
                 self.on_news()
 
     def _add_opened(self, event: str, arguments: tuple[Any, ...]) -> None:

@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from potato_xdist.api.evaluators import answers, functions, libraries
-from potato_xdist.api.evaluators.answers import Answer, EvaluatorError, Options
-from potato_xdist.api.evaluators.functions import Call
+from potato_xdist.api.evaluators.answers import Evaluation, EvaluatorError, Options
+from potato_xdist.api.evaluators.functions import PreparedCall
 from potato_xdist.api.evaluators.inputs import GivenRow, for_judges
 from potato_xdist.api.evaluators.unusable import Unusable
 
-__all__ = ["Answer", "EvaluatorError", "GivenRow", "Options", "call", "call_async", "for_judges"]
+__all__ = ["Evaluation", "EvaluatorError", "GivenRow", "Options", "call", "call_async", "for_judges"]
 __tracebackhide__ = True
 
 
-def call(evaluator: Any, logged: Mapping[str, Any], options: Options) -> Answer:
+def call(evaluator: Any, logged: Mapping[str, Any], options: Options) -> Evaluation:
     with _blaming(evaluator, options.key):
         prepared = _prepare(evaluator, logged, is_async=False)
         answer = prepared.run()
@@ -26,7 +26,7 @@ def call(evaluator: Any, logged: Mapping[str, Any], options: Options) -> Answer:
     return answers.read(answer, evaluator, options)
 
 
-async def call_async(evaluator: Any, logged: Mapping[str, Any], options: Options) -> Answer:
+async def call_async(evaluator: Any, logged: Mapping[str, Any], options: Options) -> Evaluation:
     import asyncio
 
     with _blaming(evaluator, options.key):
@@ -37,7 +37,7 @@ async def call_async(evaluator: Any, logged: Mapping[str, Any], options: Options
     return answers.read(answer, evaluator, options)
 
 
-def _prepare(evaluator: Any, logged: Mapping[str, Any], is_async: bool) -> Call:
+def _prepare(evaluator: Any, logged: Mapping[str, Any], is_async: bool) -> PreparedCall:
     prepare = libraries.adapter_of(evaluator) or functions.prepare
     return prepare(evaluator, logged, is_async)
 

@@ -34,7 +34,9 @@ class Judgement(NamedTuple):
     range: Range | None = None
 
 
-class Answer(NamedTuple):
+class Evaluation(NamedTuple):
+    """All that one call of an evaluator gave."""
+
     judgements: list[Judgement]
     is_list: bool  # even a list of one, so that a score's key never depends on how many others came with it
     error: EvaluatorError | None  # to raise once the other scores of a list are logged
@@ -52,7 +54,7 @@ def label(evaluator: Any, key: str | None) -> str:
     return f"the evaluator {name_of(evaluator)}" + (f" (for {key!r})" if key else "")
 
 
-def read(answer: Any, evaluator: Any, options: Options) -> Answer:
+def read(answer: Any, evaluator: Any, options: Options) -> Evaluation:
     """The judgements in an evaluator's answer, and an error if any of its scores is missing or unfit."""
     key = options.key
     # A named tuple is one answer.
@@ -79,7 +81,7 @@ def read(answer: Any, evaluator: Any, options: Options) -> Answer:
             except (TypeError, ValueError) as error:
                 problems.append(str(error))
     failure = EvaluatorError(f"{label(evaluator, key)} returned no score: {problems[0]}") if problems else None
-    return Answer(judgements, is_list, failure)
+    return Evaluation(judgements, is_list, failure)
 
 
 class _Fields(NamedTuple):
@@ -100,15 +102,15 @@ def _fields(answer: Any) -> _Fields:
     if not isinstance(answer, Mapping) and not hasattr(answer, "score"):
         if hasattr(answer, "value") and hasattr(answer, "reason"):  # ragas and pydantic-evals
             return _Fields(answer.value, comment=answer.reason)
-        return (
-            _Fields(None, error="an empty list") if isinstance(answer, list | tuple) and not answer else _Fields(answer)
-        )
+        if isinstance(answer, list | tuple) and not answer:
+            return _Fields(None, error="an empty list")
+        return _Fields(answer)
     get: Any = answer.get if isinstance(answer, Mapping) else partial(_attribute, answer)
     metadata = get("metadata") if isinstance(get("metadata"), Mapping) else {}
     comment = get("comment") or get("reasoning") or get("reason") or metadata.get("rationale")
-    # Else optional=True would excuse a misspelt "score" in every case.
-    lacks_score = isinstance(answer, Mapping) and "score" not in answer
-    error = get("error") or (lacks_score and f"{answer!r} has no 'score'")
+    error = get("error")
+    if not error and isinstance(answer, Mapping) and "score" not in answer:
+        error = f"{answer!r} has no 'score'"  # or optional=True would excuse a misspelt "score" in every case
     return _Fields(get("score"), get("key") or get("name"), comment, error)
 
 

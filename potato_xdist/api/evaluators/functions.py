@@ -12,19 +12,28 @@ from potato_xdist.api.evaluators.unusable import Unusable, not_logged
 
 # The parameter names in use, and the logged value that each asks for.
 _PARAMETERS = {
-    **{name: name for name in ("inputs", "outputs", "reference_outputs")},
-    **{"input": "inputs", "output": "outputs", "expected": "reference_outputs", "reference": "reference_outputs"},
+    "inputs": "inputs",
+    "outputs": "outputs",
+    "reference_outputs": "reference_outputs",
+    "input": "inputs",
+    "output": "outputs",
+    "expected": "reference_outputs",
+    "reference": "reference_outputs",
 }
 _EXPECTED_IN_A_TEMPLATE = re.compile(r"\{\{[{&]?\s*expected\b")
 
 
-class Call(NamedTuple):
+class PreparedCall(NamedTuple):
+    """An evaluator with its arguments. `read` turns what `run` returns into an answer of a usual form."""
+
     run: Callable[[], Any]
     read: Callable[[Any], Any] = lambda answer: answer
 
 
-def prepare(evaluator: Any, logged: Mapping[str, Any], is_async: bool) -> Call:
-    function: Any = (is_async and getattr(evaluator, "eval_async", None)) or getattr(evaluator, "evaluate", evaluator)
+def prepare(evaluator: Any, logged: Mapping[str, Any], is_async: bool) -> PreparedCall:
+    function: Any = getattr(evaluator, "evaluate", evaluator)
+    if is_async and getattr(evaluator, "eval_async", None):  # autoevals
+        function = evaluator.eval_async
     if inspect.isclass(evaluator) or not callable(function):
         raise Unusable("can't be called: pass a function, or an instance of its class")
     signature, bound = inspect.signature(function), _bound_names(evaluator)
@@ -47,7 +56,7 @@ def prepare(evaluator: Any, logged: Mapping[str, Any], is_async: bool) -> Call:
             values[name] = {key: value for key, value in (extra if values else logged).items() if key not in bound}
     arguments = inspect.BoundArguments(signature, values)
     refuse_a_whole_row(*arguments.args, *arguments.kwargs.values())
-    return Call(partial(function, *arguments.args, **arguments.kwargs))
+    return PreparedCall(partial(function, *arguments.args, **arguments.kwargs))
 
 
 def _is_a_scorer_without_input(evaluator: Any) -> bool:
@@ -66,9 +75,11 @@ def _owner(evaluator: Any) -> Any:
 
 
 def _bound_names(evaluator: Any) -> set[str]:
+    """The parameters that the user has given already."""
     if isinstance(evaluator, partial):
         return set(evaluator.keywords)
-    if inspect.ismethod(method := getattr(evaluator, "eval", None)):  # autoevals' Scorer.partial(...)
+    method = getattr(evaluator, "eval", None)
+    if inspect.ismethod(method):  # autoevals' Scorer.partial(...)
         return set(inspect.getclosurevars(method).nonlocals.get("partial_kwargs", ()))
     return set()
 

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from potato_xdist.api.evaluators.unusable import Unusable
-from potato_xdist.datasets.rows import Row, column_name
+from potato_xdist.datasets.columns import Columns, as_list, find_column
+from potato_xdist.datasets.rows import Row
 from potato_xdist.util.text import listing
 
 __tracebackhide__ = True
@@ -19,14 +20,8 @@ class GivenRow(NamedTuple):
     """A test's row as `@cases` read it, with that decorator's `inputs=` and `reference=`."""
 
     row: Row
-    inputs: str | Sequence[str] | None
-    reference: str | Sequence[str] | None
-
-    def reference_columns(self) -> list[Any]:
-        """As the row spells them."""
-        names = [self.reference] if isinstance(self.reference, str) else self.reference or ()
-        spellings = {column_name(str(column)): column for column in self.row}
-        return [name if name in list(self.row) else spellings.get(column_name(name), name) for name in names]
+    inputs: Columns | None
+    reference: Columns | None
 
 
 class WholeRow(Row):
@@ -42,7 +37,8 @@ def for_judges(logged: Mapping[str, Any], given: GivenRow | None) -> Mapping[str
         has_every_column = all(column in inputs for column in given.row)
         if has_every_column and logged.get("reference_outputs") is not None:
             return {**logged, "inputs": WholeRow(inputs)}
-    hidden = [column for column in given.reference_columns() if column in inputs]
+    references = (find_column(given.row, name) or name for name in as_list(given.reference))
+    hidden = [column for column in references if column in inputs]
     if not hidden:
         return logged
     row = inputs if isinstance(inputs, Row) else Row(inputs)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from potato_xdist.api.evaluators.functions import Call
+from potato_xdist.api.evaluators.functions import PreparedCall
 from potato_xdist.api.evaluators.inputs import WholeRow, refuse_a_whole_row
 from potato_xdist.api.evaluators.references import relies_on
 from potato_xdist.api.evaluators.unusable import Unusable, not_logged
 from potato_xdist.model.codec import as_text, plain
 
 Logged = Mapping[str, Any]
-Adapter = Callable[[Any, Logged, bool], Call]
+Adapter = Callable[[Any, Logged, bool], PreparedCall]
 
 _DEEPEVAL_TEXTS = {"input": "inputs", "actual_output": "outputs", "expected_output": "reference_outputs"}
 _DEEPEVAL_LISTS = ("retrieval_context", "context", "tools_called", "expected_tools")
@@ -22,6 +22,7 @@ _RAGAS_LISTS = ("retrieved_contexts", "reference_contexts", "retrieved_context_i
 
 
 def adapter_of(evaluator: Any) -> Adapter | None:
+    """What prepares a call of this evaluator, if it is of one of these libraries."""
     if _is_from("deepeval", evaluator) and hasattr(evaluator, "measure"):
         return _deepeval
     if _is_from("ragas", evaluator) and (hasattr(evaluator, "single_turn_ascore") or hasattr(evaluator, "ascore")):
@@ -33,7 +34,10 @@ def adapter_of(evaluator: Any) -> Adapter | None:
 
 def name_of(evaluator: Any) -> str:
     # Not deepeval's __name__: a threshold would read the brackets of "Correctness [GEval]" as a tag.
-    name = getattr(evaluator, "get_default_evaluation_name", lambda: getattr(evaluator, "name", None))()
+    if hasattr(evaluator, "get_default_evaluation_name"):  # pydantic-evals
+        name = evaluator.get_default_evaluation_name()
+    else:
+        name = getattr(evaluator, "name", None)
     return name if name and isinstance(name, str) else type(evaluator).__name__
 
 
@@ -54,8 +58,12 @@ def _fields(logged: Logged, texts: Mapping[str, str], others: Collection[str]) -
                 fields[field] = value  # refused by the caller, if its metric takes this field
                 continue
             rest = {name: each for name, each in value.items() if name not in found}
-            is_wrapper = len(rest) == 1 and all(isinstance(each, str) for each in rest.values())
-            value = value[field] if field in value else rest.popitem()[1] if is_wrapper else rest or None
+            if field in value:
+                value = value[field]
+            elif len(rest) == 1 and all(isinstance(each, str) for each in rest.values()):  # such as {"question": "..."}
+                [value] = rest.values()
+            else:
+                value = rest or None
         if value is not None:
             fields[field] = as_text(plain(value))
     return fields
@@ -73,7 +81,7 @@ def _own_code_needs_a_reference(method: Any, package: str) -> bool:
     return method.__module__.partition(".")[0] != package and relies_on(method, "expected_output")
 
 
-def _deepeval(shared: Any, logged: Logged, is_async: bool) -> Call:
+def _deepeval(shared: Any, logged: Logged, is_async: bool) -> PreparedCall:
     from deepeval.test_case import LLMTestCase
 
     metric = _own_copy(shared)
@@ -81,9 +89,12 @@ def _deepeval(shared: Any, logged: Logged, is_async: bool) -> Call:
     # The base class has an a_measure that only raises.
     is_async = is_async and not getattr(metric.a_measure, "__isabstractmethod__", False)
     measure = metric.a_measure if is_async else metric.measure
-    if not _is_from("deepeval", case := logged.get("outputs")):  # else a whole test case, such as a conversation
+    case = logged.get("outputs")
+    if not _is_from("deepeval", case):  # else a whole test case, such as a conversation
         declared = getattr(metric, "evaluation_params", None) or getattr(metric, "_required_params", None)
-        needed = ["input", "actual_output", *(each.value for each in (declared if type(declared) is list else ()))]
+        needed = ["input", "actual_output"]
+        if type(declared) is list:
+            needed += (each.value for each in declared)
         if any(_own_code_needs_a_reference(each, "deepeval") for each in (measure, metric.measure)):
             needed.append("expected_output")
         fields = _fields(logged, _DEEPEVAL_TEXTS, {*_DEEPEVAL_LISTS, *needed})
@@ -96,7 +107,7 @@ def _deepeval(shared: Any, logged: Logged, is_async: bool) -> Call:
         score = returned if metric.score is None else metric.score
         return {"score": score, "comment": metric.reason, "error": metric.error}
 
-    return Call(partial(measure, case, **quiet), read)
+    return PreparedCall(partial(measure, case, **quiet), read)
 
 
 def _own_copy(value: Any) -> Any:
@@ -112,7 +123,7 @@ def _own_copy(value: Any) -> Any:
     return metric
 
 
-def _ragas(metric: Any, logged: Logged, is_async: bool) -> Call:
+def _ragas(metric: Any, logged: Logged, is_async: bool) -> PreparedCall:
     if hasattr(metric, "single_turn_ascore"):
         from ragas import SingleTurnSample
 
@@ -122,10 +133,9 @@ def _ragas(metric: Any, logged: Logged, is_async: bool) -> Call:
             fields.pop("user_input", None)  # as ragas itself would
         refuse_a_whole_row(*fields.values())
         score = metric.single_turn_ascore if is_async else metric.single_turn_score
-        return Call(partial(score, SingleTurnSample(**fields)))
-    declared = inspect.signature(
-        getattr(metric, "_func", None) or metric.ascore
-    ).parameters.values()  # _func: decorated
+        return PreparedCall(partial(score, SingleTurnSample(**fields)))
+    function = getattr(metric, "_func", None) or metric.ascore  # a metric that a decorator made has _func
+    declared = inspect.signature(function).parameters.values()
     parameters = [each for each in declared if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     if not parameters:
         raise Unusable("doesn't name its fields: wrap it, as in `lambda outputs: metric.score(response=outputs, ...)`")
@@ -134,10 +144,10 @@ def _ragas(metric: Any, logged: Logged, is_async: bool) -> Call:
     _require([each.name for each in parameters if each.default is each.empty], fields, _RAGAS_TEXTS)
     arguments = {name: fields[name] for name in names if name in fields}
     refuse_a_whole_row(*arguments.values())
-    return Call(partial(metric.ascore if is_async else metric.score, **arguments))
+    return PreparedCall(partial(metric.ascore if is_async else metric.score, **arguments))
 
 
-def _pydantic_evals(evaluator: Any, logged: Logged, is_async: bool) -> Call:
+def _pydantic_evals(evaluator: Any, logged: Logged, is_async: bool) -> PreparedCall:
     if "outputs" not in logged:
         raise not_logged("output", "outputs")
     if "inputs" not in logged and getattr(evaluator, "include_input", False):
@@ -160,7 +170,7 @@ def _pydantic_evals(evaluator: Any, logged: Logged, is_async: bool) -> Call:
             for key, each in answer.items()
         ]
 
-    return Call(partial(evaluator.evaluate if is_async else evaluator.evaluate_sync, _Context(logged)), read)
+    return PreparedCall(partial(evaluator.evaluate if is_async else evaluator.evaluate_sync, _Context(logged)), read)
 
 
 class _Context:

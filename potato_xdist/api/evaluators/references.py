@@ -23,8 +23,9 @@ def relies_on(function: Any, name: str, depth: int = 0) -> bool:
         if isinstance(parent, ast.Call) and use in parent.args and isinstance(parent.func, ast.Name):
             helper = function.__globals__.get(parent.func.id)
             if inspect.isfunction(helper) and depth < _MAX_HELPERS:
-                parameter = [*inspect.signature(helper).parameters][parent.args.index(use) :][:1]
-                if parameter and relies_on(helper, parameter[0], depth + 1):
+                parameters = list(inspect.signature(helper).parameters)
+                position = parent.args.index(use)
+                if position < len(parameters) and relies_on(helper, parameters[position], depth + 1):
                     return True
                 continue
         if not isinstance(parent, ast.keyword | ast.Dict):  # only passed on, as judges do that may not use it

@@ -1,0 +1,45 @@
+"""Gives each row the tags and the group that its cells name."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from potato_xdist.datasets.columns import cells_of, none_if_blank
+from potato_xdist.datasets.ids import Checkout
+from potato_xdist.datasets.rows import Row
+from potato_xdist.util.text import escape_surrogates
+
+_SEPARATOR = re.compile(r"[,;|]")
+
+
+def set_tags(rows: list[Row], columns: Sequence[str], checkout: Checkout, notes: list[str]) -> None:
+    for column in columns:
+        for row, cell in zip(rows, cells_of(rows, column), strict=True):
+            row.tags = (*row.tags, *_tags_in(checkout.relative(cell)))
+    notes += _unify(rows)
+
+
+def set_groups(rows: list[Row], column: str, checkout: Checkout) -> None:
+    for row, cell in zip(rows, cells_of(rows, column), strict=True):
+        if cell is not None:
+            row.group = escape_surrogates(str(checkout.relative(cell)).strip().lower()) or None
+
+
+def _tags_in(cell: Any) -> Iterator[str]:
+    if isinstance(cell, str):
+        cell = _SEPARATOR.split(cell)
+    elif hasattr(cell, "tolist"):  # Parquet's lists reach pandas as arrays
+        cell = cell.tolist()
+    tags = cell if isinstance(cell, list | tuple | set) else [cell]
+    return filter(None, (escape_surrogates(str(tag).strip()) for tag in tags if none_if_blank(tag) is not None))
+
+
+def _unify(rows: list[Row]) -> list[str]:
+    """Give each tag its commonest letter case, or a threshold on it would silently miss some of its rows."""
+    uses = Counter(tag for row in rows for tag in row.tags)
+    usual = {tag.lower(): tag for tag in sorted(uses, key=lambda tag: (uses[tag], tag))}
+    if len(usual) < len(uses):
+        for row in rows:
+            row.tags = [usual[tag.lower()] for tag in row.tags]
+    return [f"the tag {tag!r} was read as {usual[tag.lower()]!r}" for tag in sorted(uses) if tag != usual[tag.lower()]]
