@@ -6,13 +6,12 @@ import statistics as builtin
 from dataclasses import dataclass, field
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import Direction
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
 from potato_xdist.model.table import Findings, Table
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.checks import checks_of
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
-from potato_xdist.scoring.regression import check_regressions
 
 RUNS = 4_000
 CHAIN = 30
@@ -93,9 +92,9 @@ class Run:
 
     def regresses_from(self, baseline):
         """By the gate's own code."""
-        directions = [Direction(key, False) for key in self.table.scores]
+        gate = Gate(no_regression=[f"{key}:higher" for key in self.table.scores])
         evidence = Evidence(self, Gate(), Pairing(self, baseline))
-        return not all(rule.check["passed"] for rule in check_regressions(directions, evidence))
+        return not all(check.result().passed for check in checks_of(gate, evidence))
 
 
 def five_keys(choose, score, trials):

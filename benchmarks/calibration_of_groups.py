@@ -7,13 +7,12 @@ import statistics as builtin
 from calibration import Run
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import Direction
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.checks import checks_of
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
-from potato_xdist.scoring.regression import check_regressions
 
 RUNS = 2_000
 # Each turns a case's luck, from 0 to 1, into a score, and has a known mean.
@@ -80,8 +79,8 @@ def of_predictions(choose, subject, count, size, chance_of_a_stray=0.0, stray=No
         ]
         before, after = (predicted(choose, expected, size, chance_of_a_stray, stray) for _ in range(2))
         evidence = Evidence(after, Gate(), Pairing(after, Baseline("before", before)))
-        (rule,) = check_regressions([Direction(subject, False)], evidence)
-        alarms += not rule.check["passed"]
+        rule = checks_of(Gate(no_regression=[f"{subject}:higher"]), evidence)[0].result()
+        alarms += not rule.passed
         changes += rule.change["interval"][0] <= 0 <= rule.change["interval"][1]
         wrong_signs += rule.change["p_value"] < 0.5 and rule.change["change"] >= 0
     return f"false alarms {alarms / RUNS:.1%}, coverage {changes / RUNS:.1%}, {wrong_signs} of the wrong sign"

@@ -16,10 +16,10 @@ from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
 from potato_xdist.model.sampling import Sampling
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.checks import checks_of
+from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.judge import judge
-from potato_xdist.scoring.settling import settle
-from potato_xdist.scoring.variants import Rules
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from harness import GSM8K
@@ -65,12 +65,12 @@ def wrong_stops(folder, seed):
     for name, (gate, scores, old) in kinds.items():
         run = Scored(scores, asserts=bool(gate.min_pass_rate))
         pairing = old and Pairing(run, Baseline("old", Scored(old)))
-        wrong = "missed" if judge(run, gate, pairing)["checks"][0]["passed"] else "met"
+        wrong = "missed" if judge(run, gate, pairing).checks[0].passed else "met"
         assert not name.partition(", ")[2].startswith(wrong)
         evidence = Evidence(run, Gate(), pairing)
-        rules = Rules.of(gate, evidence)
+        checks = checks_of(gate, evidence)
         # A check's standing is the first that its order reaches, so one look at the end stands for them all.
-        errors = sum(settle(rules, evidence, Sampling(f"{seed} {n}")) == [wrong] for n in range(RUNS))
+        errors = sum(settle(checks, run.table, Sampling(f"{seed} {n}")) == [wrong] for n in range(RUNS))
         yield f"{name}: {against('wrong in', 100 * errors / RUNS, at_most=0.1, unit='%')}"
     errors = sum(is_wrong_with_slow_failures(Sampling(f"{seed} {n}")) for n in range(RUNS))
     yield f"a mean, missed, with slow wrong answers: {against('wrong in', 100 * errors / RUNS, at_most=0.1, unit='%')}"
@@ -83,7 +83,7 @@ def is_wrong_with_slow_failures(sampling):
         ends[n] = slots[0] + (1 if HALF[n] else 3)
         heapq.heapreplace(slots, ends[n])
     evidence = Evidence(Scored(HALF, unrun=set(sorted(ends, key=ends.get)[40:])), Gate(unscored="ignore"), None)
-    return settle(Rules.of(Gate(["k=0.5001"]), evidence), evidence, sampling) == ["met"]
+    return settle(checks_of(Gate(["k=0.5001"]), evidence), evidence.table, sampling) == ["met"]
 
 
 def savings(folder, seed):

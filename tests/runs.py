@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
 from potato_xdist.model.table import Findings, Table
+from potato_xdist.reports.summarize import summarize
+from potato_xdist.scoring import judge as judging
 
 
 def case(name, scores, outcome="passed", trial=0, tags=(), error=None):
@@ -26,3 +28,8 @@ class Cases:
 
     def results(self, only=None):
         return (each for each in sorted(self.cases, key=lambda each: each.id) if only is None or each.id in only)
+
+
+def judge(run, gate, pairing=None):
+    """The summary, as a record stores it."""
+    return summarize(judging.judge(run, gate, pairing))

@@ -7,24 +7,26 @@ from pathlib import Path
 
 from potato_xdist import finalize
 from potato_xdist.cli.console import Progress, display
+from potato_xdist.config import commands
 from potato_xdist.config.gate import Gate
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PASSED, PotatoError, UsageError
 from potato_xdist.model.results import Json
 from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings
-from potato_xdist.reports import accepting, data, terminal, view
+from potato_xdist.reports import accepting, json, terminal, view
+from potato_xdist.reports.publish import publish
+from potato_xdist.reports.summarize import summarize
 from potato_xdist.scoring.judge import Scope, judge
 from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import acceptance
 from potato_xdist.store.backends import Store, open_store
-from potato_xdist.store.baselines import name_the_run_to_accept
-from potato_xdist.store.earlier import rerun_command
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.store.side_by_side import SideBySide
+from potato_xdist.util.portable import command_line
 from potato_xdist.util.text import escape_for_terminal, escape_surrogates
 
 _GATE_OPTIONS = {each.name for each in fields(Gate)}
@@ -42,10 +44,13 @@ def merge(arguments: Namespace, given: Json) -> int:
         except PotatoError as error:
             refusal = finalize.report_refusal(error, settings)
             if arguments.json:
-                print(data.json_report(refusal), end="")
+                print(json.render(refusal), end="")
             raise
         progress.stage = "scoring"
-        experiment = finalize.finalize(run, settings, baselines, paths, arguments.allow_partial, progress.track)
+        pairing = baselines.pair(run) if baselines else None
+        experiment = finalize.finalize(
+            run, settings, pairing, paths, allow_partial=arguments.allow_partial, track=progress.track
+        )
     return _conclude(arguments, experiment, run.findings)
 
 
@@ -65,7 +70,7 @@ def list_runs(arguments: Namespace, given: Json) -> int:
     with Progress("reading records"):
         heads = [each.head for each in store.records() if arguments.dataset in (None, each.head["dataset_name"])]
     if arguments.json:
-        print(data.as_json([*map(data.public_head, heads)]))
+        print(json.as_json([*map(json.public_head, heads)]))
     else:
         display(terminal.render_list(heads) if heads else [(escape_for_terminal(f"no runs in {store.folder}"), "")])
     display(
@@ -88,10 +93,8 @@ def show(arguments: Namespace, given: Json) -> int:
             # Unasked, this is Potato's record or a baseline file, which has no verdict.
             experiment = _judge_again(record, arguments.reference, Settings.of(given, gate), "run", is_judging)
         else:
-            experiment = finalize.present(record, record.head, record.summary, None, store)
-            _offer_rerun(experiment.summary, record, arguments.reference, settings)
-            name_the_run_to_accept(experiment.summary, _lasting_name(record, arguments.reference))
-        finalize.report(experiment, settings, gives_verdict=is_judging)
+            experiment = _as_recorded(record, record.summary, _lasting_name(record, arguments.reference), settings)
+        publish(experiment, settings, gives_verdict=is_judging)
     code = _conclude(arguments, experiment, record.findings, [record])
     return code if is_judging or experiment.has_lost_a_report else PASSED
 
@@ -109,7 +112,7 @@ def compare(arguments: Namespace, given: Json) -> int:
                 record.findings,
             )
             records = [each for each in (experiment.baseline, record) if isinstance(each, Record)]
-        finalize.report(experiment, settings, gives_verdict=gate.has_checks)
+        publish(experiment, settings, gives_verdict=gate.has_checks)
     code = _conclude(arguments, experiment, findings, records)
     return code if gate.has_checks or experiment.has_lost_a_report else PASSED
 
@@ -120,7 +123,7 @@ def _side_by_side(references: list[str], gate: Gate, store: Store) -> tuple[view
     records = [find(store, each) for each in references]
     run = SideBySide(records)
     gate = gate if gate.has_checks else replace(gate, no_gate=True)
-    summary = judge(run, gate, None, "checks", [each.gate for each in reversed(records)])
+    summary = summarize(judge(run, gate, None, "checks", [each.gate for each in reversed(records)]))
     head = records[-1].head | {"id": ", ".join(each.id for each in records), "metadata": {}}
     return view.Experiment(head, summary, run.results), run.findings, records
 
@@ -136,7 +139,7 @@ def accept(arguments: Namespace, given: Json) -> int:
         )
         accepted = acceptance.accept(record, store, request)
     if arguments.json:
-        print(data.as_json(accepting.as_data(record.id, accepted)))
+        print(json.as_json(accepting.as_data(record.id, accepted)))
     else:
         display(accepting.render(record, accepted, is_in_store=not arguments.to))
     return PASSED
@@ -145,17 +148,22 @@ def accept(arguments: Namespace, given: Json) -> int:
 def _judge_again(record: Record, reference: str, settings: Settings, scope: Scope, is_gated: bool) -> view.Experiment:
     settings.gate.validate()
     settings = replace(settings, experiment=record.dataset, suite=record.suite)
-    baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes, _lasting_name(record, reference))
+    baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes)
     pairing = baselines.pair(record) if baselines else None
     gate = settings.gate if is_gated else replace(settings.gate, no_gate=True)
-    summary = judge(record, gate, pairing, scope, [record.gate])
-    _offer_rerun(summary, record, reference, settings)
-    return finalize.present(record, record.head, summary, pairing, open_store(settings.store, settings.storage))
+    judged = finalize.JudgedRun(record, settings, pairing, judge(record, gate, pairing, scope, [record.gate]))
+    return judged.experiment(record.head, judged.summary(_lasting_name(record, reference)))
 
 
-def _offer_rerun(summary: Summary, record: Record, reference: str, settings: Settings) -> None:
-    if summary.get("where"):  # an older record has a command of its own
-        summary["rerun"] = rerun_command(summary, record.findings.arguments, _lasting_name(record, reference), settings)
+def _as_recorded(record: Record, summary: Summary, name: str, settings: Settings) -> view.Experiment:
+    """The commands in its advice call the run by `name`, as in this store its id may be another run's."""
+    if summary["where"]:  # an older record has a command of its own
+        summary["rerun"] = commands.rerun(summary["where"], name, record.findings.arguments, settings)
+    by_id, by_name = (command_line(["potato-xdist", "accept", each]) for each in (record.id, name))
+    for check in summary["checks"]:
+        check["message"] = [line.replace(by_id, by_name) for line in check["message"]]
+        check["brief"] = [line.replace(by_id, by_name) for line in check["brief"]]
+    return view.Experiment(record.head, summary, record.results, lambda: finalize.earlier_heads(record.head, settings))
 
 
 def _lasting_name(record: Record, reference: str) -> str:
@@ -167,7 +175,7 @@ def _conclude(
     arguments: Namespace, experiment: view.Experiment, findings: Findings, records: Sequence[Record] = ()
 ) -> int:
     if arguments.json:
-        print(data.json_report(experiment), end="")
+        print(json.render(experiment), end="")
     else:
         titles = (f"{each.dataset} {each.id}: {view.description(each.head)}" for each in records)
         heading: list[terminal.Line] = [(escape_for_terminal(title), "bold") for title in titles]

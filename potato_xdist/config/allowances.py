@@ -1,11 +1,10 @@
 """The values of --potato-budget, --potato-rate and --potato-price."""
 
-import re
 from typing import NamedTuple
 
+from potato_xdist.config.numbers import parse_number
 from potato_xdist.errors import UsageError
 
-_NUMBER = r"\s*(\d[\d_]{0,20}\.?\d{0,20}|\.\d{1,20})\s*"
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 
 
@@ -27,26 +26,34 @@ class Price(NamedTuple):
 
 
 def parse_budget(text: str) -> Budget:
-    match = re.fullmatch(rf"\${_NUMBER}|{_NUMBER}(tokens)?", text.lower(), re.ASCII)
-    if not match:
+    text = text.lower()
+    is_in_tokens = text.endswith("tokens")
+    amount = _amount(text.removesuffix("tokens") if is_in_tokens else text.removeprefix("$"))
+    if amount is None:
         raise UsageError("give US dollars, as in 5, or tokens, as in 2000000tokens")
-    return Budget(_number(match[1] or match[2]), bool(match[3]))
+    return Budget(amount, is_in_tokens)
 
 
 def parse_request_rate(text: str) -> float:
     """In requests a second."""
-    match = re.fullmatch(rf"{_NUMBER}/\s*(\w+)", text.lower(), re.ASCII)
-    if not match or match[2] not in _SECONDS or not _number(match[1]):
+    number, _, unit = text.lower().partition("/")
+    requests = _amount(number)
+    if not requests or unit.strip() not in _SECONDS:
         raise UsageError("give a number of requests above 0, then /s, /min or /h")
-    return _number(match[1]) / _SECONDS[match[2]]
+    return requests / _SECONDS[unit.strip()]
 
 
 def parse_price(text: str) -> Price:
-    match = re.fullmatch(rf"(.+?)\s*={_NUMBER},{_NUMBER}(?:,{_NUMBER})?", text, re.ASCII)
-    if not match:
-        raise UsageError("write MODEL=IN,OUT or MODEL=IN,OUT,CACHED, in dollars for a million tokens")
-    return Price(match[1], _number(match[2]), _number(match[3]), _number(match[4] or match[2]))
+    model, _, numbers = text.rpartition("=")
+    match [_amount(number) for number in numbers.split(",")]:
+        case [float(of_input), float(of_output)] if model.strip():
+            return Price(model.strip(), of_input, of_output, of_input)
+        case [float(of_input), float(of_output), float(of_cached)] if model.strip():
+            return Price(model.strip(), of_input, of_output, of_cached)
+    raise UsageError("write MODEL=IN,OUT or MODEL=IN,OUT,CACHED, in dollars for a million tokens")
 
 
-def _number(text: str) -> float:
-    return float(text.replace("_", ""))
+def _amount(text: str) -> float | None:
+    """None unless it is a number of 0 or more."""
+    number = parse_number(text)
+    return None if number is None or number < 0 else float(number)

@@ -3,17 +3,19 @@
 import re
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
+from potato_xdist.config.numbers import parse_number
 from potato_xdist.errors import UsageError
 from potato_xdist.util.text import escape_surrogates
 
 # Left for `re` to compile on use, as every pytest run imports this module.
 _BOUND = r"(?s)(?P<name>.*?[^<>=!\s])\s*(?P<sign>>=|<=|=)\s*(?P<limit>[^<>=]*)"
-_NUMBER = r"(?a)[-+]?(\d{1,100}\.?\d{0,100}|\.\d{1,100})([eE][-+]?\d{1,2})?"
 _CALL = r"(?s)(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)"
-_STATISTIC = r"(mean|min|max|sum|count|median|delta)()|(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})"
-_STATISTICS = "mean, min, max, sum, count, median, pNN, pass@K, pass^K, delta, precision, recall or f1"
+_WITH_AN_ARGUMENT = r"(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})"
+# Those without an argument. scoring/checks/measures.py works each out.
+STATISTICS = ("mean", "min", "max", "sum", "count", "median", "delta")
 METRICS = ("precision", "recall", "f1")  # of predictions. Until the keys are known, each stands like one.
 USAGE_KEYS = ("usage.cost", "usage.tokens", "usage.calls", "usage.seconds")  # of model calls; lower is better
 
@@ -38,6 +40,15 @@ class Threshold(NamedTuple):
         """What is bounded, and from which side."""
         return self.statistic, self.argument, self.subject, self.is_upper
 
+    @property
+    def wants_it_low(self) -> bool:
+        return self.is_upper
+
+    def on(self, subject: str) -> "Threshold":
+        """The same bound, on another subject."""
+        before, _, after = self.name.rpartition(self.subject)
+        return self._replace(name=before + subject + after, subject=subject)
+
     def admits(self, value: Fraction) -> bool:
         return value <= self.limit if self.is_upper else value >= self.limit
 
@@ -53,7 +64,12 @@ class Direction(NamedTuple):
     def name(self) -> str:
         return f"no-regression({self.subject})"
 
+    @property
+    def wants_it_low(self) -> bool:
+        return self.lower_is_better
 
+
+@lru_cache
 def parse_threshold(text: str) -> Threshold:
     text = escape_surrogates(text.strip())
     bound = re.fullmatch(_BOUND, text)
@@ -65,26 +81,30 @@ def parse_threshold(text: str) -> Threshold:
     # KEY=MIN is Potato's form: it prints its bound as a float, and any text is a key in it.
     is_potato_form = sign == "="
     statistic, argument, subject = _split_statistic(name, any_key=is_potato_form)
-    number = limit.removesuffix("%") if statistic == "delta" else limit
-    if not re.fullmatch(_NUMBER, number):
-        raise UsageError(f"the bound {limit!r} is not a finite number{' (only delta takes a %)' * ('%' in number)}")
-    is_relative = number != limit
-    if is_potato_form and not is_relative and Decimal(repr(float(limit))) == Decimal(limit):
-        limit = repr(float(limit))
-    return Threshold(name, statistic, argument, subject, sign == "<=", Fraction(Decimal(number)), limit, is_relative)
+    is_relative = statistic == "delta" and limit.endswith("%")
+    number = parse_number(limit[:-1] if is_relative else limit)
+    if number is None:
+        hint = " (only delta takes a %)" if "%" in limit and not is_relative else ""
+        raise UsageError(f"the bound {limit!r} is not a finite number{hint}")
+    if is_potato_form and not is_relative and Decimal(repr(float(number))) == number:
+        limit = repr(float(number))
+    return Threshold(name, statistic, argument, subject, sign == "<=", number, limit, is_relative)
 
 
 def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:
+    """The statistic, its argument and its subject. A bare subject stands for its mean."""
     call = re.fullmatch(_CALL, name)
-    known = call and re.fullmatch(_STATISTIC, call["function"])
-    if not call or not known:
-        if call and not any_key and call["function"] not in METRICS:
-            raise UsageError(f"{call['function']} is not {_STATISTICS}. If {name} is a key, write mean({name})")
+    function = call["function"] if call else ""
+    with_argument = re.fullmatch(_WITH_AN_ARGUMENT, function)
+    if not call or not (with_argument or function in STATISTICS):
+        if call and not any_key and function not in METRICS:
+            known = ", ".join([*STATISTICS, "pNN", "pass@K", "pass^K", *METRICS[:-1]]) + f" or {METRICS[-1]}"
+            raise UsageError(f"{function} is not {known}. If {name} is a key, write mean({name})")
         if not any_key and (name.count("(") != name.count(")") or name.count("[") != name.count("]")):
             raise UsageError("a bracket is not closed")
         return "mean", Fraction(0), name
-    statistic, digits = (group for group in known.groups() if group is not None)
-    argument, subject = Fraction(digits or 0), call["subject"].strip()
+    statistic, digits = filter(None, with_argument.groups()) if with_argument else (function, "0")
+    argument, subject = Fraction(digits), call["subject"].strip()
     if not subject:
         raise UsageError(f"{name} names no key")
     if statistic == "p" and argument > 100:
@@ -113,13 +133,20 @@ def parse_unscored(text: str) -> Fraction | None:
     """The share of trials that may lack a score, if the setting is a percentage."""
     if text in ("fail", "zero", "ignore"):
         return None
-    percent = text.removesuffix("%").strip()
-    if percent == text or not re.fullmatch(_NUMBER, percent) or not 0 <= Decimal(percent) <= 100:
+    percent = parse_number(text[:-1]) if text.endswith("%") else None
+    if percent is None or not 0 <= percent <= 100:
         raise UsageError("choose from fail, zero, ignore, or a percentage")
-    return Fraction(Decimal(percent)) / 100
+    return percent / 100
 
 
 def parse_rate(text: str) -> Fraction:
-    if not re.fullmatch(_NUMBER, text) or not 0 <= Decimal(text) <= 1:
+    rate = parse_number(text)
+    if rate is None or not 0 <= rate <= 1:
         raise UsageError("a rate is a number from 0 to 1")
-    return Fraction(Decimal(text))
+    return rate
+
+
+def pass_rate_threshold(minimum: str, variant: str | None) -> Threshold:
+    """--potato-min-pass-rate, as a bound like any other."""
+    name = f"pass rate[{variant}]" if variant else "pass rate"
+    return Threshold(name, "mean", Fraction(0), name, False, parse_rate(minimum), minimum, False)

@@ -4,15 +4,15 @@ import operator
 import re
 from typing import NamedTuple
 
+from potato_xdist.config.numbers import NUMBER
 from potato_xdist.errors import UsageError
 
 FAILED = "failed"
 UNSCORED = "none"
 
 _SIGNS = {"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "<": operator.lt, ">": operator.gt, "=": operator.eq}
-_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _CONDITION = re.compile(
-    rf"(?:{FAILED}|(?P<subject>.+?)\s*(?:(?P<sign>[<>!]=|[<>]|==?)\s*(?P<limit>{_NUMBER})|==?\s*{UNSCORED}))"
+    rf"(?:{FAILED}|(?P<subject>.+?)\s*(?:(?P<sign>[<>!]=|[<>]|==?)\s*(?P<limit>{NUMBER})|==?\s*{UNSCORED}))"
     r"(?:\s+or\s+(?=.)|\s+in\s+(?P<source>.+)|\Z)",
     re.DOTALL,
 )
@@ -37,9 +37,9 @@ def parse_where(text: str) -> Where:
     while start < len(text):
         if not (match := _CONDITION.match(text, start)):
             raise UsageError(f"write KEY<N (or <=, >, >=, =, !=), KEY={UNSCORED} or {FAILED}, and quote it in a shell")
-        if re.search(rf"[<>=]\s*{_NUMBER}\s+and\s", match["subject"] or ""):
+        if re.search(rf"[<>=]\s*{NUMBER}\s+and\s", match["subject"] or ""):
             raise UsageError("conditions can only be joined by `or`. Narrow the run further with -k")
         sign = match["sign"] and match["sign"].replace("==", "=")
-        conditions.append(Condition(match["subject"], sign, float(match["limit"] or 0)))
+        conditions.append(Condition(match["subject"], sign, float((match["limit"] or "0").replace("_", ""))))
         start, source = match.end(), match["source"]
     return Where(conditions, source)

@@ -15,8 +15,9 @@ from potato_xdist.util.exact import mean
 
 Json = dict[str, Any]
 
+NOT_RUN = "not run"  # the outcome of a test that was selected, and has no result
 # From worst to best. A case with several trials has the worst of their outcomes.
-OUTCOMES = ("crashed", "errored", "not run", "failed", "passed", "xfailed", "skipped")
+OUTCOMES = ("crashed", "errored", NOT_RUN, "failed", "passed", "xfailed", "skipped")
 FAULTY = frozenset({"crashed", "errored", "failed"})
 LOGGED = ("inputs", "outputs", "reference_outputs")
 NULL = Raw(b"null")

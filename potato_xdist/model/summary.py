@@ -1,11 +1,19 @@
-"""The shape of a verdict and its statistics, as records store it and reports show it."""
+"""The shape of a verdict and its statistics, as records store it and reports show it.
 
-from typing import Literal, NotRequired, TypedDict
+`store/older.py` fills in the fields that an older record lacks.
+"""
+
+from typing import Literal, TypedDict
 
 # "not gated" is a run that --potato-no-gate let through.
 Verdict = Literal["passed", "failed", "incomplete", "not gated"]
 
 Better = Literal["higher", "lower"] | None  # which way is better, if that is known
+Status = Literal["ok", "FAILED", "missed", "open"]  # a check that is "missed" doesn't fail the run
+
+
+def is_red(verdict: str | None) -> bool:
+    return verdict in ("failed", "incomplete")
 
 
 class Estimate(TypedDict):
@@ -21,7 +29,7 @@ class Histogram(TypedDict):
 
 
 class TagSummary(Estimate):
-    change: NotRequired[float | None]  # from the baseline, over the cases that both runs scored
+    change: float | None  # from the baseline, over the cases that both runs scored
 
 
 class KeySummary(Estimate):
@@ -31,23 +39,27 @@ class KeySummary(Estimate):
     not_applicable: int
     is_binary: bool
     lower_is_better: bool
-    direction: NotRequired[Better]
+    direction: Better
     histogram: Histogram
     tags: dict[str, TagSummary]
-    tags_left_out: NotRequired[int]
+    tags_left_out: int
 
 
 class Check(TypedDict):
     name: str  # the left side, as typed, with any variant
-    rule: NotRequired[str]  # without it
+    rule: str  # without it
+    kind: Literal["threshold", "no-regression", "pass rate"]
     key: str | None  # None for a pass rate
     is_mean: bool  # of the whole key
+    has_zeros: bool  # in place of missing scores
     requirement: str
     actual: float | None
     shown: str  # never rounded across the bound
     passed: bool
-    is_open: NotRequired[bool]  # the run stopped early, before this one was settled
-    message: list[str]  # why not
+    is_open: bool  # the run stopped early, before this one was settled
+    status: Status
+    message: list[str]  # why it didn't pass
+    brief: list[str]  # the same, less what earlier checks have said
 
 
 class Change(TypedDict):
@@ -62,8 +74,8 @@ class Change(TypedDict):
     improved: int
     new: int
     gone: int
-    unscored: NotRequired[int]  # cases that are still here, and have lost their score
-    direction: NotRequired[Better]  # if None, `regressed` went down and `improved` went up
+    unscored: int  # cases that are still here, and have lost their score
+    direction: Better  # if None, `regressed` went down and `improved` went up
     caution: str | None
 
 
@@ -81,7 +93,7 @@ class WorstCase(TypedDict):
     score: float | None
     before: float | None
     error: str | None
-    place: NotRequired[str | None]
+    place: str | None
     inputs: str
     outputs: str
     baseline_outputs: str | None
@@ -147,23 +159,26 @@ class Sampled(TypedDict):
     of: int
 
 
-class Summary(TypedDict):
-    verdict: Verdict
+class Figures(TypedDict):
     cases: int
     outcomes: dict[str, int]
     retries: int
-    sample: NotRequired[Sampled | None]
-    model_calls: NotRequired[ModelCalls | None]
+    sample: Sampled | None
+    model_calls: ModelCalls | None
     keys: list[KeySummary]
-    variants: NotRequired[Variants | None]
-    predictions: NotRequired[list[Predictions]]
+    variants: Variants | None
+    predictions: list[Predictions]
+    comparison: Comparison | None
+    errors: list[ErrorGroup]
+    culprits: list[WorstCase]
+    where: str | None  # selects the worst cases, and those like them
+
+
+class Summary(Figures):
+    verdict: Verdict
     checks: list[Check]
     enforced: bool
-    gaps: list[str]  # why the run is incomplete
-    problems: list[str]  # why else it is red, beyond its checks
+    gaps: list[str]  # why the run is incomplete; any quote from the user's program follows the first line
+    problems: list[str]  # why else it is red, beyond its checks; likewise
     notes: list[str]
-    comparison: Comparison | None
-    errors: NotRequired[list[ErrorGroup]]
-    culprits: list[WorstCase]
-    where: NotRequired[str | None]  # selects the worst cases, and those like them
-    rerun: str | None  # a command that runs them
+    rerun: str | None  # a command that runs the worst cases

@@ -32,11 +32,15 @@ class Slice(NamedTuple):
     tag: str | None = None
     variant: str | None = None
 
-    def has_tag(self, tags: Collection[str]) -> bool:
-        return self.tag is None or self.tag in tags
+    def holds(self, tags: Collection[str], variant: str | None) -> bool:
+        """Whether a case with these tags, in this variant, is one of them."""
+        return (self.tag is None or self.tag in tags) and self.variant in (None, variant)
 
-    def has_variant(self, variant: str | None) -> bool:
-        return self.variant in (None, variant)
+    def __str__(self) -> str:
+        return ", ".join(part for part in self if part is not None)
+
+
+ALL_CASES = Slice()
 
 
 class Table:
@@ -50,7 +54,8 @@ class Table:
         self.tags: list[tuple[str, ...]] = []
         self.scores: dict[str, Column] = {}
         # These hold only the rows that they apply to.
-        self.stopped: dict[int, bool] = {}  # did not pass, and no mark excuses it; true if after its subcases
+        self.stopped: set[int] = set()  # did not pass, and no mark excuses it
+        self.stopped_after_loop: set[int] = set()  # of those, the tests that had been through all their subcases
         self.errors: dict[int, tuple[str, str | None]] = {}  # the type and the place
         self.parents: dict[int, str] = {}
         self.not_applicable: dict[int, tuple[str, ...]] = {}
@@ -87,7 +92,9 @@ class Table:
             if result.has_shared_usage:
                 self.shared_usage[row] = self.tests[row]
         if result.outcome in FAULTY or (result.error and result.outcome != "not run"):
-            self.stopped[row] = result.is_after_loop
+            self.stopped.add(row)
+            if result.is_after_loop:
+                self.stopped_after_loop.add(row)
         if result.outcome in FAULTY:
             error = (error_type(result.outcome, result.error), result.place)
             self.errors[row] = share(("error", error), error)
@@ -119,22 +126,15 @@ class Table:
         """With the tests that only hold subcases."""
         return {*self.ids, *self.parents.values()}
 
-    def slice(self, text: str | None) -> Slice:
-        """From a tag, a variant, or both with a comma between."""
-        if text is None or text == self.no_variant or text in self.variant_names:
-            return Slice(None, text)
-        for name in filter(None, (*self.variant_names, self.no_variant)):
-            if (rest := text.removesuffix(name).rstrip()).endswith(",") and text.endswith(name):
-                return Slice(rest[:-1].rstrip(), name)
-            if text.startswith(f"{name},"):
-                return Slice(text[len(name) + 1 :].lstrip(), name)
-        return Slice(text)
+    def is_in(self, row: int, cases: Slice) -> bool:
+        return cases.holds(self.tags[row], self.variant_of(row))
 
     def unrun(self) -> set[str]:
         """The cases with a trial that didn't run."""
         return {case for case, outcome in zip(self.ids, self.outcomes, strict=True) if outcome == "not run"}
 
     def is_excused_by_mark(self, row: int) -> bool:
+        """Whether a skip or xfail mark kept the trial from passing."""
         return self.outcomes[row] in ("skipped", "xfailed") and row not in self.stopped
 
     def keep(self, kept: Sequence[int]) -> None:
@@ -149,7 +149,9 @@ class Table:
         def renumbered(by_row: dict[int, Any]) -> dict[int, Any]:
             return {moved[row]: value for row, value in by_row.items() if moved[row] >= 0}
 
-        self.stopped, self.parents = renumbered(self.stopped), renumbered(self.parents)
+        self.stopped = {moved[row] for row in self.stopped} - {-1}
+        self.stopped_after_loop = {moved[row] for row in self.stopped_after_loop} - {-1}
+        self.parents = renumbered(self.parents)
         self.not_applicable, self.groups = renumbered(self.not_applicable), renumbered(self.groups)
         self.errors, self.shared_usage = renumbered(self.errors), renumbered(self.shared_usage)
         self.variants, self.inputs = renumbered(self.variants), renumbered(self.inputs)

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
 
-from potato_xdist.model.summary import Summary
 from potato_xdist.reports import variants, view
 from potato_xdist.util.text import escape_for_terminal, shorten
 
@@ -15,6 +15,10 @@ _CLASSES, _CLASSES_ACROSS = 30, 12
 _CUT = "\n\n*Cut here, to fit the size limit.*\n"
 _UNSAFE_IN_A_SPAN = re.compile(r"[`|]|<\S|\]\(")
 _PUNCTUATION = re.compile(r"[^\w\s,.=\x80-\U0010ffff-]|_", re.ASCII)
+
+
+def write(experiment: view.Experiment, file: IO[bytes]) -> None:
+    file.write(render(experiment).encode())
 
 
 def render(experiment: view.Experiment, quotes: bool = True, max_bytes: int = _MAX_BYTES) -> str:
@@ -47,24 +51,16 @@ def _named_table(rows: list[list[str]]) -> Iterator[str]:
     return _table([_code(name, 100) for name in header], [[_code(name, 100), *cells] for name, *cells in body])
 
 
-def _without_quotes(summary: Summary) -> Summary:
-    """In a gap or a problem, whatever is quoted from the user's program follows the first line."""
-    bare = summary.copy()
-    bare["gaps"] = [gap.partition("\n")[0] for gap in summary["gaps"]]
-    bare["problems"] = [problem.partition("\n")[0] for problem in summary["problems"]]
-    return bare
-
-
 def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     summary = experiment.summary
     yield f"## {_ICONS.get(summary['verdict'], '❌')} {view.verdict(summary)}: {_code(experiment.title)}"
     yield f"\n{view.tally(summary)}\n"
     if calls := view.model_calls(summary):
         yield calls.replace("$", r"\$") + "\n"  # GitHub takes what stands between two for a formula
-    for headline, *explanation in view.failures(summary if quotes else _without_quotes(summary)):
+    for headline, *explanation in view.failures(summary, quotes):
         yield f"- {_code(headline)}"
         yield from (f"  - {_code(line)}" for line in explanation)
-    if errors := summary.get("errors"):
+    if errors := summary["errors"]:
         yield "\n### Errors\n"
         for group in errors[:_MAX_ERRORS]:
             yield f"- {_code(view.error_heading(group))}, as in {_code(group['example'], 300)}"
@@ -78,10 +74,10 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
             [_code(key), *cells, f"**{result}**" if result == "FAILED" else result] for key, *cells, result in rows
         ]
         yield from _table(view.SCORE_COLUMNS, marked)
-    if side_by_side := summary.get("variants"):
+    if side_by_side := summary["variants"]:
         yield "\n### Variants"
         yield from _named_table(variants.wide(side_by_side))
-    for predictions in summary.get("predictions", ()):
+    for predictions in summary["predictions"]:
         yield f"\n### Classes of {_code(predictions['key'])}"
         yield from _named_table(variants.by_class(predictions, _CLASSES, quotes))
         yield from _named_table(variants.confusion(predictions, _CLASSES_ACROSS, quotes))

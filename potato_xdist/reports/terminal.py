@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from potato_xdist.model.results import FAULTY, Json
-from potato_xdist.model.summary import Summary, WorstCase
+from potato_xdist.model.summary import Summary, WorstCase, is_red
 from potato_xdist.reports import variants, view
-from potato_xdist.scoring.verdict import is_red
 from potato_xdist.util.text import counted, escape_for_terminal, from_difference, listing, printable, shorten
 
 Line = tuple[str, Literal["", "bold", "red", "green", "yellow"]]
@@ -72,11 +71,11 @@ def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
         for row, line in zip(rows, lines, strict=True):
             yield line, "red" if row[-1] == "FAILED" else "yellow" if row[-1] == "missed" else ""
         yield from _more(len(left_out), "key")
-    if side_by_side := summary.get("variants"):
+    if side_by_side := summary["variants"]:
         for rows in variants.narrow(side_by_side):
             yield from _table(_with_short_names(rows))
     else:  # with variants, their F1 is above, and a table of classes for each is left to the reports
-        for predictions in summary.get("predictions", ()):
+        for predictions in summary["predictions"]:
             yield from _table(_with_short_names(variants.by_class(predictions, _CLASSES)))
     if comparison := summary["comparison"]:
         yield f"against {comparison['baseline']}:", ""
@@ -123,7 +122,7 @@ def _more(number: int, noun: str) -> Iterator[Line]:
 
 
 def _errors(summary: Summary) -> Iterator[Line]:
-    groups = summary.get("errors", [])
+    groups = summary["errors"]
     for group in groups[:_ERRORS]:
         yield view.error_heading(group), "bold"
         yield f"  {shorten(group['example'], 300)}: {_clipped(group['error'] or group['type'], 2 * _QUOTED)}", ""
@@ -132,7 +131,7 @@ def _errors(summary: Summary) -> Iterator[Line]:
 
 def _culprits(summary: Summary) -> Iterator[Line]:
     culprits = summary["culprits"]
-    if summary.get("errors"):  # which name these
+    if summary["errors"]:  # which name these
         culprits = [each for each in culprits if each["reason"] not in FAULTY]
     if culprits:
         yield "worst cases:", "bold"
@@ -143,7 +142,7 @@ def _culprits(summary: Summary) -> Iterator[Line]:
 
 
 def _quotes(culprit: WorstCase, summary: Summary) -> Iterator[str]:
-    if culprit["error"] and culprit["error"] not in (group["error"] for group in summary.get("errors", ())):
+    if culprit["error"] and culprit["error"] not in (group["error"] for group in summary["errors"]):
         yield f"error: {_clipped(culprit['error'])}"
     was, now = culprit["baseline_outputs"], culprit["outputs"]
     if was == now:

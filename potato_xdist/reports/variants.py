@@ -54,13 +54,15 @@ def costs(variants: Variants) -> Rows:
 
 
 def _mean(score: VariantScore | None) -> tuple[str, str]:
-    return (number(score["mean"]), interval(score["interval"]) * bool(score["interval"])) if score else ("n/a", "")
+    if not score:
+        return "n/a", ""
+    return number(score["mean"]), interval(score["interval"]) if score["interval"] else ""
 
 
 def _change(score: VariantScore | None) -> tuple[str, str]:
     if not score or score["change"] is None:
         return "", ""
-    return number(score["change"], "+"), interval(score["change_interval"], "+") * bool(score["change_interval"])
+    return number(score["change"], "+"), interval(score["change_interval"], "+") if score["change_interval"] else ""
 
 
 def _bracketed(value: str, bounds: str) -> str:
@@ -83,7 +85,8 @@ def confusion(predictions: Predictions, limit: int, quotes: bool = True) -> Rows
     """A row for each expected class, and a column for each predicted one."""
     shown = [each["name"] for each in _commonest(predictions, limit, quotes)]
     places = [shown.index(each["name"]) if each["name"] in shown else len(shown) for each in predictions["classes"]]
-    shown += ["(other)"] * (len(shown) < len(places))
+    if len(shown) < len(places):
+        shown.append("(other)")
     counts = [[0.0] * len(shown) for _ in shown]
     for expected, predicted, cases in predictions["confusion"]:
         counts[places[expected]][places[predicted]] += cases

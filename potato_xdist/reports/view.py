@@ -1,32 +1,23 @@
 """What every report is made from, and the wording that they share."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from potato_xdist.model.results import FAULTY, Json, Result, error_type, looks_like_a_score
+from potato_xdist.model.results import FAULTY, Json, Result, error_type
 from potato_xdist.model.summary import (
-    Better,
     CallTotals,
     Change,
-    Check,
     Comparison,
     ErrorGroup,
-    KeySummary,
     Summary,
     WorstCase,
 )
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.verdict import fails_the_run
 from potato_xdist.util.text import apart as apart
 from potato_xdist.util.text import counted
 from potato_xdist.util.text import number as number
-
-# What varies in a piece of advice that several checks give.
-_OCCASION = re.compile(r"^If [^,]*, |(?<=^Score them, call ).*?(?=, or set)")
-_UNSCORED = re.compile(r"(\d+ cases? ha(?:s|ve) no score for (['\"]).*?\2(?: in one or more trials)?): (.*)")
 
 
 @dataclass
@@ -53,14 +44,14 @@ class Experiment:
 
 def description(head: Json) -> str:
     """A run's suite, commit and labels."""
-    return ", ".join(
-        filter(None, [f"suite {head.get('name') or 'ci'}", commit(head) and f"commit {commit(head)}", labels(head)])
-    )
+    parts = [f"suite {head.get('name') or 'ci'}", f"commit {commit(head)}" if commit(head) else "", labels(head)]
+    return ", ".join(filter(None, parts))
 
 
 def commit(head: Json) -> str:
     metadata = head["metadata"]
-    return str(metadata.get("git_sha") or "")[:8] + "+edits" * bool(metadata.get("has_uncommitted_changes"))
+    short = str(metadata.get("git_sha") or "")[:8]
+    return f"{short}+edits" if metadata.get("has_uncommitted_changes") else short
 
 
 def labels(head: Json) -> str:
@@ -71,17 +62,6 @@ def interval(bounds: Sequence[float] | None, sign: str = "") -> str:
     return " to ".join(apart(bounds[0], bounds[1], sign)) if bounds else "n/a"
 
 
-def direction(key: KeySummary) -> Better:
-    """Which way is better. An older record says only where lower is."""
-    if "direction" in key:
-        return key["direction"]
-    if key["lower_is_better"]:
-        return "lower"
-    bars = key["histogram"]
-    is_tiny = key["mean"] > 0 and not key["is_binary"] and not any(bars["counts"][1:])
-    return "higher" if looks_like_a_score(key["key"], bars["low"], bars["high"]) and not is_tiny else None
-
-
 def tally(summary: Summary) -> str:
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in summary["outcomes"].items())
     retries = summary["retries"]
@@ -90,15 +70,15 @@ def tally(summary: Summary) -> str:
 
 
 def verdict(summary: Summary) -> str:
-    sample = summary.get("sample")
+    sample = summary["sample"]
     return summary["verdict"].upper() + (f", on a sample of {sample['ran']} of {sample['of']} cases" if sample else "")
 
 
 def _sample_note(summary: Summary) -> Iterator[str]:
-    if not (sample := summary.get("sample")):
+    if not (sample := summary["sample"]):
         return
     left, saving = sample["of"] - sample["ran"], ""
-    if (calls := summary.get("model_calls")) and (made := calls["made"])["calls"]:
+    if (calls := summary["model_calls"]) and (made := calls["made"])["calls"]:
         times = left / max(sample["ran"], 1)
         saving = f", which saved about {made['calls'] * times:,.0f} model calls"
         saving += "" if made["unpriced"] else f" and {dollars({**made, 'cost': made['cost'] * times})}"
@@ -110,13 +90,15 @@ def _sample_note(summary: Summary) -> Iterator[str]:
 
 def model_calls(summary: Summary) -> str | None:
     """What the run really spent, and what the cache saved."""
-    if not (calls := summary.get("model_calls")):
+    if not (calls := summary["model_calls"]):
         return None
     made, reused = calls["made"], calls["reused"]
-    line = f"model calls: {made['calls']:,} made" + f" for {dollars(made)} ({made['tokens']:,} tokens)" * bool(
-        made["calls"]
-    )
-    return line + f"; {reused['calls']:,} reused, which saved {dollars(reused)}" * bool(reused["calls"])
+    line = f"model calls: {made['calls']:,} made"
+    if made["calls"]:
+        line += f" for {dollars(made)} ({made['tokens']:,} tokens)"
+    if reused["calls"]:
+        line += f"; {reused['calls']:,} reused, which saved {dollars(reused)}"
+    return line
 
 
 def dollars(totals: CallTotals) -> str:
@@ -124,40 +106,27 @@ def dollars(totals: CallTotals) -> str:
     if unpriced == totals["calls"]:
         return "an unknown sum"
     known = f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.{2 - math.floor(math.log10(cost))}f}"
-    return known + f" and {counted(unpriced, 'call')} of unknown cost" * bool(unpriced)
+    return f"{known} and {counted(unpriced, 'call')} of unknown cost" if unpriced else known
 
 
-def status(check: Check, summary: Summary) -> str:
-    if check.get("is_open"):
-        return "open"
-    return "ok" if check["passed"] else "FAILED" if fails_the_run(check, summary) else "missed"
-
-
-def failures(summary: Summary) -> list[list[str]]:
+def failures(summary: Summary, quotes: bool = True) -> list[list[str]]:
     """Each reason why the run is red: a headline, then any explanation that no earlier one gave."""
-    found, said = [], set[str]()
-    for headline, *lines in (check["message"] for check in summary["checks"] if status(check, summary) == "FAILED"):
-        found.append([headline])
-        for line in lines:
-            unscored = _UNSCORED.fullmatch(line)
-            if (gist := unscored[3] if unscored else _OCCASION.sub("", line)) not in said:
-                found[-1].append(line)
-            elif unscored:
-                found[-1].append(f"{unscored[1]}, as above")
-            said.add(gist)
-    return [
-        *found,
+    others = [
         *(f"INCOMPLETE: {gap}".split("\n") for gap in summary["gaps"]),
         *(f"FAILED: {problem}".split("\n") for problem in summary["problems"]),
     ]
+    of_checks = [check["brief"] for check in summary["checks"] if check["status"] == "FAILED"]
+    return of_checks + [lines if quotes else lines[:1] for lines in others]
 
 
 def error_heading(group: ErrorGroup) -> str:
     """Without the error's message, which may be private."""
-    others = f" and {counted(group['other_places'], 'other place')}" * bool(group["other_places"])
-    return f"{group['type']} in {counted(group['cases'], 'case')}" + f", at {group['place']}{others}" * bool(
-        group["place"]
-    )
+    heading = f"{group['type']} in {counted(group['cases'], 'case')}"
+    if group["place"]:
+        heading += f", at {group['place']}"
+    if group["other_places"]:
+        heading += f" and {counted(group['other_places'], 'other place')}"
+    return heading
 
 
 def notes(summary: Summary) -> list[str]:
@@ -184,14 +153,15 @@ def score_rows(summary: Summary) -> list[list[str]]:
         estimate = [interval(key["interval"]), f"{key['scored']} of {key['expected']}"]
         if own:
             left.remove(own)
-            rows.append([key["key"], own["shown"], *estimate, own["requirement"], status(own, summary)])
+            rows.append([key["key"], own["shown"], *estimate, own["requirement"], own["status"]])
         else:
             rows.append([key["key"], number(key["mean"]), *estimate, "", ""])
     for check in left:
-        has_zeros = check["name"] == check["key"] and not check["is_mean"] and check["actual"] is not None
-        name = check["name"] + " (missing as 0)" * has_zeros
-        is_p_value = check["requirement"].startswith("p ") and check["actual"] is not None
-        rows.append([name, "p = " * is_p_value + check["shown"], "", "", check["requirement"], status(check, summary)])
+        is_a_mean_with_zeros = check["has_zeros"] and check["name"] == check["key"]
+        name = f"{check['name']} (missing as 0)" if is_a_mean_with_zeros else check["name"]
+        is_p_value = check["kind"] == "no-regression" and check["actual"] is not None
+        shown = f"p = {check['shown']}" if is_p_value else check["shown"]
+        rows.append([name, shown, "", "", check["requirement"], check["status"]])
     return rows
 
 
@@ -204,9 +174,9 @@ def change_rows(comparison: Comparison) -> list[list[str]]:
 
 def _change_row(change: Change) -> list[str]:
     p_value = "n/a" if change["p_value"] is None else f"{change['p_value']:.4g}"
-    counts = [change["regressed"], change["improved"], change["new"], change["gone"], change.get("unscored", 0)]
+    counts = [change["regressed"], change["improved"], change["new"], change["gone"], change["unscored"]]
     cells = [p_value, *map(str, counts)]
-    if not change.get("direction", "higher"):
+    if not change["direction"]:
         cells[:3] = "n/a", f"{counts[0]} down", f"{counts[1]} up"
     shift = [number(change["change"], "+"), interval(change["interval"], "+")]
     return [change["key"], number(change["before"]), *shift, *cells]
@@ -223,5 +193,6 @@ def reason(culprit: WorstCase) -> str:
     outcome = culprit["reason"]
     if outcome not in FAULTY:
         return outcome
-    kind, place = error_type(outcome, culprit["error"]), culprit.get("place")
-    return outcome + f" with {kind}" * (kind != outcome) + f" at {place}" * bool(place)
+    kind, place = error_type(outcome, culprit["error"]), culprit["place"]
+    what = outcome if kind == outcome else f"{outcome} with {kind}"
+    return f"{what} at {place}" if place else what

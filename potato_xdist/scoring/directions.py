@@ -7,7 +7,7 @@ from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold
 from potato_xdist.model.results import is_named_like_a_measure, looks_like_a_score
 from potato_xdist.model.summary import Better
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.util.portable import command_line
+from potato_xdist.scoring.problems import Kind, Problem
 
 
 def with_known_direction(rule: Direction, evidence: Evidence) -> Direction:
@@ -25,23 +25,18 @@ def with_known_direction(rule: Direction, evidence: Evidence) -> Direction:
     return rule
 
 
-def question_about(rule: Direction, evidence: Evidence) -> list[str]:
-    """The lines that ask for a direction, if higher is only assumed to be better and something speaks against it."""
+def question_about(rule: Direction, evidence: Evidence) -> Problem | None:
+    """Asks for a direction, if higher is only assumed to be better and something speaks against it."""
+    if not rule.is_assumed:
+        return None
     key = evidence.scores.resolve(rule.subject).key
-    if not rule.is_assumed or not (doubt := _doubt_that_higher_is_better(key, evidence)):
-        return []
-    lower, higher = (command_line([f"--potato-no-regression={key}:{way}"]) for way in ("lower", "higher"))
-    return [f"Nobody said which way is better for {key!r}, and {doubt}.", f"Write {lower} or {higher}"]
-
-
-def _doubt_that_higher_is_better(key: str, evidence: Evidence) -> str | None:
     if any(key in _bounded_keys(gate, evidence, from_above=True) for gate in evidence.all_gates):
-        return "it has an upper bound"
+        return Problem(Kind.DOUBT_FROM_UPPER_BOUND, key)
     for scores in (evidence.scores, *(each.scores for each in evidence.pairings)):
         values = scores.sample(key).trial_values
         if values and not 0 <= min(values) <= max(values) <= 1:
-            return "its scores aren't all from 0 to 1"
-    return "its name suggests lower" if is_named_like_a_measure(key) else None
+            return Problem(Kind.DOUBT_FROM_SCORES, key)
+    return Problem(Kind.DOUBT_FROM_NAME, key) if is_named_like_a_measure(key) else None
 
 
 def _bounded_keys(gate: Gate, evidence: Evidence, from_above: bool) -> set[str]:
@@ -79,18 +74,17 @@ def _implied(gate: Gate, evidence: Evidence) -> dict[str, Better]:
     return found
 
 
-def contradictions(evidence: Evidence, rules: Sequence[Direction]) -> Iterator[tuple[str, bool]]:
-    """Each message, and whether a no-regression rule can't be judged because of it."""
+def contradictions(evidence: Evidence, rules: Sequence[Direction]) -> Iterator[tuple[Problem, bool]]:
+    """Each with whether a no-regression rule can't be judged because of it."""
     scores, pairing = evidence.scores, evidence.pairing
-    watched = {scores.resolve(each.subject).key for each in rules}
-    named = ((scores.resolve(each.subject), each.lower_is_better) for each in rules)
-    said = {(subject.key, is_lower) for subject, is_lower in named if not subject.metric}
+    subjects = [(scores.resolve(rule.subject), rule.lower_is_better) for rule in rules]
+    watched = {named.key for named, _ in subjects}
+    said = {(named.key, is_lower) for named, is_lower in subjects if not named.metric}
     for key, cases in sorted(scores.table.directions.items()):
+        is_lower = min(cases)
         if len(cases) > 1:
-            both = f"{key!r} is logged with lower_is_better=True in {cases[True]}, and with False in {cases[False]}"
-            yield f"{both}. Give it one direction, or use two keys.", key in watched
-        elif (key, not min(cases)) in said:
-            typed = f"{key!r} is logged with lower_is_better={min(cases)}, but its no-regression rule says the opposite"
-            yield f"{typed}. Drop one of the two.", True
+            yield Problem(Kind.BOTH_DIRECTIONS, key, names=(cases[True], cases[False])), key in watched
+        elif (key, not is_lower) in said:
+            yield Problem(Kind.RULE_CONTRADICTS_LOG, key, name=str(is_lower)), True
         elif pairing and pairing.scores.table.directions.get(key, cases).keys() != cases.keys():
-            yield f"{key!r} had the other direction in {pairing.baseline.name}; this run's counts", False
+            yield Problem(Kind.DIRECTION_CHANGED, key, baseline=pairing.baseline.name), False

@@ -1,26 +1,36 @@
-"""The one place that decides whether a run is green."""
+"""What judging a run comes to, and the one place that decides whether it is green."""
 
-from potato_xdist.model.summary import Check, Summary, Verdict
+from dataclasses import dataclass, field
 
-
-def decide(summary: Summary) -> Verdict:
-    if summary["gaps"]:
-        return "incomplete"
-    if summary["problems"] or any(fails_the_run(check, summary) for check in summary["checks"]):
-        return "failed"
-    return "passed" if summary["enforced"] else "not gated"
+from potato_xdist.model.summary import Figures, Status, Verdict
+from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.problems import Problem
 
 
-def is_red(verdict: str | None) -> bool:
-    return verdict in ("failed", "incomplete")
+@dataclass
+class Judgement:
+    checks: list[CheckResult]
+    is_enforced: bool  # false under --potato-no-gate
+    gaps: list[Problem]  # why the run is incomplete
+    problems: list[Problem]  # why else it is red, beyond its checks
+    notes: list[Problem]
+    figures: Figures
+    is_repeated: bool
+    baseline_notes: list[Problem] = field(default_factory=list)
 
+    @property
+    def verdict(self) -> Verdict:
+        if self.gaps:
+            return "incomplete"
+        if self.problems or any(self.status_of(check) == "FAILED" for check in self.checks):
+            return "failed"
+        return "passed" if self.is_enforced else "not gated"
 
-def fails_the_run(check: Check, summary: Summary) -> bool:
-    """--potato-no-gate doesn't excuse failed tests, so a pass rate holds without the gate too."""
-    is_pass_rate = check["key"] is None and check["actual"] is not None
-    return not check["passed"] and not check.get("is_open") and (summary["enforced"] or is_pass_rate)
-
-
-def add_problem(summary: Summary, problem: str) -> None:
-    summary["problems"].append(problem)
-    summary["verdict"] = decide(summary)
+    def status_of(self, check: CheckResult) -> Status:
+        if check.is_open:
+            return "open"
+        if check.passed:
+            return "ok"
+        # --potato-no-gate doesn't excuse failed tests, so a pass rate holds without the gate too.
+        is_a_missed_pass_rate = check.subject is None and check.value is not None
+        return "FAILED" if self.is_enforced or is_a_missed_pass_rate else "missed"

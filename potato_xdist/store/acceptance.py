@@ -135,13 +135,13 @@ def _refuse_missing_scores(record: Record, evidence: Evidence, subjects: Collect
     lacking = {trial.id for trial in losses.uncovered}
     lacking.update(record.table.ids[row] for row in evidence.finder.unfinished_loops())
     for subject in subjects:
-        missing = evidence.missing(*evidence.scores.resolve(subject)[:2])
+        missing = evidence.missing_of(subject)
         unasked = missing.unknown_functions | missing.changed_functions
         lacking.update(case for case in missing.loops if function_of(case) not in unasked)
     if lacking:
         cases = f"{counted(len(lacking), 'case')} with an error or a missing score"
         if evidence.gate.allowed_loss is not None:
-            cases += f", which --potato-unscored={evidence.unscored} doesn't cover"
+            cases += f", which --potato-unscored={evidence.gate.unscored} doesn't cover"
         raise InputError(
             f"{record.id} can't be a baseline, as it has {cases}: {listing(sorted(lacking), 3)}. "
             "After an outage, run pytest again with --potato-resume. To accept it as it is, add --allow-partial."

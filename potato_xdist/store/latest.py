@@ -47,7 +47,7 @@ def accepted_path(store: Store, dataset: str, suite: str) -> Path:
 
 
 class Coverage:
-    """How many of a run's scores each record can be paired with. A record is read only if its head leaves hope."""
+    """How many of a run's scores each record can be paired with. It skips those with too few scores."""
 
     def __init__(self, run: RunData, subjects: Collection[str]) -> None:
         self._scores = Scores(run.table)

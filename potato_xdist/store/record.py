@@ -21,7 +21,7 @@ from potato_xdist.model.codec import plain
 from potato_xdist.model.results import Json, Result
 from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings, Table
-from potato_xdist.store import baseline_file, foreign
+from potato_xdist.store import baseline_file, older
 
 FORMAT = 3
 OUR_ID = re.compile(r"ci-(\d{1,18})")
@@ -69,7 +69,7 @@ def read_head(file: Readable) -> Json:
     head = {name: value for name, value in head.items() if name not in ("results", "details", "cases")}
     head["timestamp"] = datetime.fromisoformat(head["created_at"]).timestamp()
     head["metadata"] = dict(head.get("metadata") or {})
-    head["aggregate_scores"] = foreign.numbers(head.get("aggregate_scores") or {})
+    head["aggregate_scores"] = older.numbers(head.get("aggregate_scores") or {})
     head.update(plain({name: str(head[name]) for name in ("id", "dataset_name")}))
     return head
 
@@ -161,12 +161,8 @@ class Record:
     @property
     def summary(self) -> Summary | None:
         with reading(self.location):
-            stored: Summary | None = self._contents[0].get("summary")
-            if stored and (missing := Summary.__required_keys__ - stored.keys()):
-                raise KeyError(min(missing))
-            for key in stored["keys"] if stored and self.head["format"] == 1 else ():
-                key.update({"excused_by_mark": 0, "not_applicable": 0})
-            return stored
+            stored = self._contents[0].get("summary")
+            return older.complete_summary(stored) if stored else None
 
     @cached_property
     def gate(self) -> Gate:
@@ -191,7 +187,7 @@ class Record:
         with reading(self.location):
             for each in self._stream(only) if loaded is None else map(copy, loaded):
                 if only is None or each.id in only:
-                    yield foreign.from_format_1(each) if self.head.get("format") == 1 else each
+                    yield older.from_format_1(each) if self.head.get("format") == 1 else each
 
     def document(self) -> Json:
         """All of it, as it was written."""
@@ -234,5 +230,5 @@ class Record:
             elif "format" in document:
                 results = [_decode(orjson.dumps(each)) for each in document["results"]]
             else:
-                results = [*map(foreign.from_potato, document["results"])]
+                results = [*map(older.from_potato, document["results"])]
             return document["details"] if "format" in document else {}, sorted(results, key=lambda each: each.id)

@@ -16,7 +16,8 @@ class SideBySide:
         for name, record in self._records.items():
             own = record.findings
             findings.gaps += (f"{name}: {gap}" for gap in (*own.collection_errors, *own.gaps))
-            findings.gaps += [f"{name} stopped early, so it is only a sample"] * record.is_sample
+            if record.is_sample:
+                findings.gaps.append(f"{name} stopped early, so it is only a sample")
             findings.marked_keys |= own.marked_keys
             findings.proved_keys |= own.proved_keys
             if own.named_keys is not None:

@@ -4,13 +4,12 @@ import csv
 from xml.etree import ElementTree
 
 import pytest
-from runs import Cases, case
+from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import combine_trials
 from potato_xdist.reports import view
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
-from potato_xdist.scoring.judge import judge
 
 AGENT = """
 def answer(n, token):

@@ -4,11 +4,10 @@ import enum
 import random
 
 import pytest
-from runs import Cases, case
+from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.classes import Prediction, prediction
-from potato_xdist.scoring.judge import judge
 from potato_xdist.scoring.maths import statistics
 
 

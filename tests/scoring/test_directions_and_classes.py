@@ -3,12 +3,11 @@
 import random
 
 import pytest
-from runs import Cases, case
+from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.classes import Prediction
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
-from potato_xdist.scoring.judge import judge
 from potato_xdist.scoring.maths.confusion import Metric
 from potato_xdist.scoring.scores.samples import Scores
 

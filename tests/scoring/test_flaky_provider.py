@@ -1,10 +1,9 @@
 """--potato-unscored=N%: a few trials may raise an error or lack a score."""
 
 import pytest
-from runs import Cases, case
+from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.scoring.judge import judge
 
 SUITE = """
 @pytest.mark.parametrize("n", range(100))

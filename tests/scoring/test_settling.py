@@ -5,11 +5,11 @@ from runs import Cases, case
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.sampling import Sampling
+from potato_xdist.scoring.checks import checks_of
+from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.maths.betting import Claim
-from potato_xdist.scoring.settling import always_significant, settle
-from potato_xdist.scoring.variants import Rules
 
 
 def test_a_true_claim_is_refuted_no_more_often_than_its_risk():
@@ -27,7 +27,7 @@ def test_cases_after_one_that_has_not_ended_do_not_count():
     def standing(slow):
         run = Cases([case(n, {}, "not run") if n == slow else case(n, {"k": True}) for n in order])
         evidence = Evidence(run, Gate(), None)
-        return settle(Rules.of(Gate(["k=0.5"]), evidence), evidence, sampling)
+        return settle(checks_of(Gate(["k=0.5"]), evidence), run.table, sampling)
 
     assert (standing(order[2]), standing(order[100])) == (["open"], ["met"])
 
@@ -37,7 +37,10 @@ def test_a_drop_of_the_margin_is_significant_however_it_is_spread(tests):
     choose, tried = random.Random(tests), 0
     for _ in range(300):
         size, steps = choose.choice([10, 17, 30, 200, 1_000]), choose.choice([[1], [1, 0.9], [1, 0.5, 0.01]])
-        changed, margin = choose.choice([size, choose.randint(1, size)]), always_significant([1] * size, tests)
+        changed, margin = (
+            choose.choice([size, choose.randint(1, size)]),
+            statistics.always_significant([1] * size, tests),
+        )
         changes = [choose.choice(steps) for _ in range(changed)]
         total = sum(changes)
         for place, change in enumerate(changes):

@@ -1,12 +1,11 @@
 import pytest
-from runs import Cases, case
+from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import parse_threshold
 from potato_xdist.errors import UsageError
 from potato_xdist.model.table import Findings
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
-from potato_xdist.scoring.judge import judge
 
 
 def check(cases, threshold, **gate):

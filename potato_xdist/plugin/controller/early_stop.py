@@ -12,9 +12,9 @@ from potato_xdist.model.sampling import Sampling
 from potato_xdist.model.table import Findings, Table
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.checks import checks_of
+from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.settling import settle
-from potato_xdist.scoring.variants import Rules
 from potato_xdist.store.baselines import Baselines
 from potato_xdist.util.text import listing
 
@@ -84,15 +84,15 @@ class EarlyStop:
                 return False
             self._baseline = self._baselines.pair(self).baseline
         evidence = Evidence(self, self._gate, self._baseline and Pairing(self, self._baseline))
-        rules = Rules.of(self._gate, evidence)
-        standings = settle(rules, evidence, self.sampling)
-        if other := [name for name, each in zip(rules.names, standings, strict=True) if each == "other"]:
+        checks = checks_of(self._gate, evidence)
+        standings = settle(checks, self.table, self.sampling)
+        if other := [check.name for check, each in zip(checks, standings, strict=True) if each == "other"]:
             self.why_not = f"a sample can't settle {listing(other)}: {_WHAT_SETTLES}"
             if not self._has_announced:
                 self._has_announced = True
                 self.announce(f"this run can't stop early with a pass, as {self.why_not}")
         elif "as judged" in standings:
             self.why_not = "a check fails whatever the other cases score"
-        elif undecided := [name for name, each in zip(rules.names, standings, strict=True) if each == "open"]:
+        elif undecided := [check.name for check, each in zip(checks, standings, strict=True) if each == "open"]:
             self.why_not = f"it took every case to settle {listing(undecided)}"
         return "missed" in standings or set(standings) == {"met"}

@@ -8,6 +8,7 @@ import pytest
 from potato_xdist import finalize
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError, PotatoError
+from potato_xdist.model.summary import is_red
 from potato_xdist.plugin.controller import calls
 from potato_xdist.plugin.controller.job import Job
 from potato_xdist.plugin.controller.monitor import Monitor
@@ -15,7 +16,6 @@ from potato_xdist.plugin.messages import Plan
 from potato_xdist.plugin.parallel import timings
 from potato_xdist.reports import terminal
 from potato_xdist.reports.view import Experiment
-from potato_xdist.scoring.verdict import is_red
 from potato_xdist.secrets.in_errors import redact
 from potato_xdist.shards.entries import Seal
 from potato_xdist.shards.jobs import SelectedJobs, ShardScan, resumed_chain
@@ -52,7 +52,7 @@ def end_session(
         )
         job.workspace.release(
             job.folder,
-            is_needed=bool((is_unrecorded and experiment.summary["cases"]) or experiment.summary.get("sample")),
+            is_needed=bool((is_unrecorded and experiment.summary["cases"]) or experiment.summary["sample"]),
         )
     except PotatoError as error:
         if not settings.shard:
@@ -107,7 +107,8 @@ def _finalize(job: Job, scan: ShardScan, settings: Settings) -> Experiment:
         calls.tidy_up(settings, run.findings.spending, job.paid_answers, is_complete=not run.findings.gaps)
     if not settings.shard:
         baselines = job.earlier_run or job.baselines
-        experiment = finalize.finalize(run, settings, baselines, [job.folder], keeps_shards=bool(job.workspace.root))
+        pairing = baselines.pair(run) if baselines else None
+        experiment = finalize.finalize(run, settings, pairing, [job.folder], keeps_shards=bool(job.workspace.root))
         if experiment.way_to_a_page and not experiment.head["id"]:
             experiment.way_to_a_page = "add --potato-report=report.html"
         return experiment

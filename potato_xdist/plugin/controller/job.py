@@ -13,9 +13,10 @@ from potato_xdist import provenance
 from potato_xdist.config.allowances import parse_budget
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError, UsageError, WriteError
-from potato_xdist.finalize import find_baselines
+from potato_xdist.finalize import find_baselines, require_shared_cases
 from potato_xdist.plugin.channel import Peer
 from potato_xdist.plugin.controller import conditions
+from potato_xdist.plugin.controller.earlier_run import EarlierRun
 from potato_xdist.plugin.controller.early_stop import EarlyStop
 from potato_xdist.plugin.controller.resume import Resumed, find_resumed
 from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
@@ -41,7 +42,6 @@ from potato_xdist.shards.files import Shard, ShardWriter
 from potato_xdist.shards.index import ResultIndex
 from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs
 from potato_xdist.store.baselines import Baselines
-from potato_xdist.store.earlier import EarlierRun
 from potato_xdist.util.text import escape_surrogates
 
 
@@ -129,7 +129,7 @@ class Job:
             return None
         baselines = find_baselines(self._settings, self.head.resumes, self.notes)
         if baselines and self.plan.cases and not self._settings.gate.no_gate:
-            baselines.require_any_of([case.id for case in self.plan.cases])
+            require_shared_cases(baselines, [case.id for case in self.plan.cases])
         return baselines
 
     def _prepare_early_stop(self, resumed: Resumed | None) -> EarlyStop | None:

@@ -4,6 +4,7 @@ import pytest
 
 from potato_xdist.config.settings import Settings
 from potato_xdist.plugin.controller import early_stop
+from potato_xdist.plugin.controller.earlier_run import EarlierRun
 from potato_xdist.plugin.controller.start_mark import identify_run
 from potato_xdist.plugin.controller.workspace import cache_folder
 from potato_xdist.plugin.invocation import startup
@@ -11,7 +12,6 @@ from potato_xdist.plugin.invocation.secrets import note_secrets_of
 from potato_xdist.plugin.messages import SelectionInputs
 from potato_xdist.plugin.parallel import timings
 from potato_xdist.provenance.digests import setting_digests
-from potato_xdist.store.earlier import EarlierRun
 
 
 class Preparation:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from potato_xdist.config.gate import NO_BASELINE, Gate
 from potato_xdist.errors import UsageError
+from potato_xdist.model.summary import is_red
 from potato_xdist.provenance import packages
 from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed
 from potato_xdist.provenance.digests import variable_digest
 from potato_xdist.provenance.watcher import InputWatcher
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.judge import judge, tests_lacking_scores
-from potato_xdist.scoring.verdict import is_red
+from potato_xdist.scoring.judge import judge
 from potato_xdist.shards import files
 from potato_xdist.shards.entries import CONTROLLER, Head
 from potato_xdist.shards.jobs import SelectedJobs, StoredJob, find_jobs, job_in_name, resumed_chain
@@ -73,13 +73,16 @@ def _is_complete_and_green(run: Run, is_part: bool) -> bool:
     losses = Evidence(run, run.gate, None).losses
     if run.findings.sampling or ((losses.lost - losses.unasked) if is_part else losses.uncovered) - losses.failed:
         return False
-    return not is_red(judge(run, gate, scope="part" if is_part else "run")["verdict"])
+    return not is_red(judge(run, gate, scope="part" if is_part else "run").verdict)
 
 
 def _finished_tests(run: Run, gate: Gate) -> list[str]:
     """A failed assertion is a result. An error, a skip or a missing score may have had a cause that has passed."""
     table = run.table
-    unfinished = {table.tests[row] for row in table.stopped} | tests_lacking_scores(run, gate)
+    unfinished = {table.tests[row] for row in table.stopped}
+    evidence = Evidence(run, gate, None)
+    for rule in gate.rules:
+        unfinished |= evidence.missing_of(rule.subject).tests
     return [
         test
         for test, outcome in run.test_outcomes.items()

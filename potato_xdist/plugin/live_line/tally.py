@@ -11,7 +11,7 @@ from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.model.results import FAULTY
 from potato_xdist.model.usage import Spending
 from potato_xdist.reports.view import dollars
-from potato_xdist.scoring.judge import totals
+from potato_xdist.scoring.figures.describe import totals
 from potato_xdist.shards.journal import Begin, Called, Line
 from potato_xdist.shards.replay import EndedAttempt, Replay
 from potato_xdist.util.text import counted, number

@@ -5,6 +5,7 @@ import hashlib
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
 import jinja2
 import msgspec
@@ -14,7 +15,7 @@ from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.model.summary import KeySummary, Summary, WorstCase
 from potato_xdist.reports import variants, view
 from potato_xdist.reports.html import figures
-from potato_xdist.reports.html.cases import Row, listed_rows
+from potato_xdist.reports.html.cases import ListRow, listed_rows
 from potato_xdist.reports.html.selection import select
 from potato_xdist.util.text import printable
 
@@ -55,7 +56,11 @@ class Data(msgspec.Struct):
     keys: list[Key]
     variants: list[str]
     tags: list[str]  # of the table by tag
-    rows: list[Row]
+    rows: list[ListRow]
+
+
+def write(experiment: view.Experiment, file: IO[bytes]) -> None:
+    file.write(render(experiment).encode())
 
 
 def render(experiment: view.Experiment) -> str:
@@ -77,7 +82,7 @@ def render(experiment: view.Experiment) -> str:
     described = [
         Key(
             name=key["key"],
-            direction=view.direction(key),
+            direction=key["direction"],
             mean=key["mean"],
             wrong=_wrong_score(key),
             is_usage=key["key"] in USAGE_KEYS,
@@ -115,21 +120,21 @@ def _by_importance(summary: Summary) -> list[KeySummary]:
     gated = {check["key"] for check in summary["checks"]}
     return sorted(
         summary["keys"],
-        key=lambda key: (key["key"] not in missed, key["key"] not in gated, view.direction(key) != "higher"),
+        key=lambda key: (key["key"] not in missed, key["key"] not in gated, key["direction"] != "higher"),
     )
 
 
 def _wrong_score(key: KeySummary) -> float | None:
     if (key["histogram"]["low"], key["histogram"]["high"]) != (0, 1) or key["key"] in USAGE_KEYS:
         return None
-    return {"higher": 0, "lower": 1, None: None}[view.direction(key)]
+    return {"higher": 0, "lower": 1, None: None}[key["direction"]]
 
 
 def _worst_tags_first(keys: list[KeySummary]) -> list[str]:
     """By the first key that has the tag: its largest drop, or else its worst mean."""
     order: dict[str, None] = {}
     for key in keys:
-        sign = -1 if view.direction(key) == "lower" else 1
+        sign = -1 if key["direction"] == "lower" else 1
         ranked = sorted((sign * (own.get("change") or 0), sign * own["mean"], tag) for tag, own in key["tags"].items())
         order.update(dict.fromkeys(tag for *_, tag in ranked))
     return [*order]

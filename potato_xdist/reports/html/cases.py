@@ -56,14 +56,14 @@ class Case(Struct, omit_defaults=True, rename="camel", gc=False):
     baseline: Any = None  # and its output
 
 
-class Row(Struct, gc=False):
+class ListRow(Struct, gc=False):
     id: str
     cases: list[Case]
 
 
-def listed_rows(experiment: Experiment, selection: Selection) -> tuple[list[Row], list[str]]:
+def listed_rows(experiment: Experiment, selection: Selection) -> tuple[list[ListRow], list[str]]:
     """The rows, and sentences on what was left out of them."""
-    rows = {row: Row(row, []) for row in selection.ranks}
+    rows = {row: ListRow(row, []) for row in selection.ranks}
     sizes: Counter[int] = Counter()
     for row, rank in selection.ranks.items():
         sizes[rank] += selection.sizes[row]

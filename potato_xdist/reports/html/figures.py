@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from potato_xdist.model.results import Json
-from potato_xdist.model.summary import VariantRow
-from potato_xdist.scoring.verdict import is_red
+from potato_xdist.model.summary import VariantRow, is_red
 
 
 class Point(NamedTuple):

@@ -25,7 +25,7 @@ def row_of(result: Result) -> str:
 
 
 def is_listable(result: Result, experiment: Experiment) -> bool:
-    return result.outcome != "not run" or not experiment.summary.get("sample")
+    return result.outcome != "not run" or not experiment.summary["sample"]
 
 
 def select(experiment: Experiment) -> Selection:
@@ -34,7 +34,7 @@ def select(experiment: Experiment) -> Selection:
     # Where rules watch some keys, a wobble in any other is no regression worth a look.
     signs = {key: sign for key, sign in signs.items() if key in experiment.gated_keys} or signs
     worst = {case["id"]: place for place, case in enumerate(summary["culprits"])}
-    side_by_side = summary.get("variants")
+    side_by_side = summary["variants"]
     variants = dict.fromkeys(side_by_side["names"] if side_by_side else ())
     keys: dict[str, set[str]] = defaultdict(set)
     explaining: list[tuple[int, str, bool]] = []

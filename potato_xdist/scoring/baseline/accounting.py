@@ -4,11 +4,12 @@ docs/reference/baselines.md states the rule.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from potato_xdist.model.results import owner_of
 from potato_xdist.model.table import Column, Table
+from potato_xdist.scoring.problems import Kind, Problem, distinct
 
 
 class Standard(NamedTuple):
@@ -19,13 +20,7 @@ class Standard(NamedTuple):
     left_out: Collection[str]  # its cases that the user chose not to run
 
 
-class Unaccounted(NamedTuple):
-    gone: list[str]
-    skipped: list[str]  # by a mark
-    rename: tuple[str, str] | None  # how the ids of gone cases start, and those of new ones that end alike
-
-
-def unaccounted(table: Table, standard: Standard, key: str) -> Unaccounted:
+def unaccounted(table: Table, standard: Standard, key: str) -> Iterator[Problem]:
     """A case that is here without a score, or a subcase whose test is here, is a matter for the missing scores."""
     here = table.all_ids()
     skips = (row for row in range(len(table.ids)) if table.is_excused_by_mark(row))
@@ -39,8 +34,12 @@ def unaccounted(table: Table, standard: Standard, key: str) -> Unaccounted:
             skipped.add(case)
         elif not owner and case not in standard.left_out:
             gone.add(case)
-    rename = _likely_rename(gone, here - standard.table.all_ids()) if gone else None
-    return Unaccounted(sorted(gone), sorted(skipped), rename)
+    if gone:
+        yield Problem(Kind.GONE_CASES, cases=distinct(gone), baseline=standard.name)
+        if rename := _likely_rename(gone, here - standard.table.all_ids()):
+            yield Problem(Kind.LIKELY_RENAME, names=rename)
+    if skipped:
+        yield Problem(Kind.SKIPPED_BY_MARK, cases=distinct(skipped), baseline=standard.name)
 
 
 def _scored(table: Table, key: str) -> Iterable[str]:

@@ -13,9 +13,9 @@ from potato_xdist.model.summary import Change
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.maths.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
 from potato_xdist.scoring.maths.swaps import swapped_p_value
+from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
-from potato_xdist.util.text import counted
 
 USEFUL_DROP = 0.05  # of 0/1 scores; of others, that share of the baseline's mean
 
@@ -43,6 +43,11 @@ class Pairs:
     def independent(self) -> int:
         """How many pairs count in a test."""
         return len(set(self.groups)) if self.groups else len(self.ids)
+
+    @property
+    def unit(self) -> str:
+        """Of `independent`."""
+        return "group" if self.groups else "pair"
 
     @cached_property
     def differences(self) -> Sequence[float]:
@@ -92,20 +97,21 @@ class Pairs:
             direction="lower" if lower_is_better else "higher",
             caution=None,
         )
-        if not n:
-            return change
-        change["before"], change["after"] = map(float, self.means)
-        change["change"], change["interval"] = float(self.delta), self.interval
-        gains = statistics.one_for_each_group(gains, 0.0, self.groups)
-        change["p_value"] = p_value = self._p_value(gains)
-        if p_value <= statistics.ALPHA:  # the drop was large enough to see
-            return change
-        is_binary = self._is_binary
-        smallest = statistics.detectable_drop(gains, is_binary)
-        if math.inf > smallest > USEFUL_DROP * (1 if is_binary else abs(self.means[0])):
-            size = counted(len(gains), "group" if self.groups else "pair")
-            change["caution"] = f"{key}: with {size}, a drop of under {smallest:.2g} is lost in the noise"
+        if n:
+            change["before"], change["after"] = map(float, self.means)
+            change["change"], change["interval"] = float(self.delta), self.interval
+            change["p_value"] = self._p_value(statistics.one_for_each_group(gains, 0.0, self.groups))
         return change
+
+    def caution(self, change: Change) -> Problem | None:
+        """If the test found no drop, and could have missed one that matters."""
+        if (change["p_value"] or 0.0) <= statistics.ALPHA:
+            return None
+        differences, is_binary = statistics.one_for_each_group(self.differences, 0.0, self.groups), self._is_binary
+        smallest = statistics.detectable_drop(differences, is_binary)
+        if math.inf > smallest > USEFUL_DROP * (1 if is_binary else abs(self.means[0])):
+            return Problem(Kind.LOST_IN_NOISE, change["key"], number=self.independent, unit=self.unit, limit=smallest)
+        return None
 
 
 class PredictionPairs(Pairs):

@@ -10,16 +10,16 @@ from potato_xdist.model.summary import Better, Estimate, Histogram, KeySummary, 
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.maths.confusion import Metric
+from potato_xdist.scoring.problems import Kind, Problem, distinct
 from potato_xdist.scoring.scores.samples import Sample, Scores
 from potato_xdist.util import exact
-from potato_xdist.util.text import counted, listing
 
 MAX_TAGS = 100  # summarized for each key; a threshold may name any tag
 _BINS = 10
 
 
 def describe_key(evidence: Evidence, key: str, direction: Better) -> KeySummary:
-    sample, slices, missing = evidence.scores.sample(key), evidence.scores.slices(key), evidence.missing(key)
+    sample, slices, missing = evidence.scores.sample(key), evidence.scores.by_tag(key), evidence.missing(key)
     is_binary = exact.is_binary(sample.values)
     changes = _changes_by_tag(evidence, sample, slices)
     kept = _telling_tags(slices, changes, direction)
@@ -66,7 +66,8 @@ def _telling_tags(slices: dict[str, Sample], changes: dict[str, float], directio
     return [*dict.fromkeys(chain.from_iterable(zip(*orders, tags, strict=True)))][:MAX_TAGS]
 
 
-def disagreements(scores: Scores) -> Iterator[str]:
+def disagreements(scores: Scores) -> Iterator[Problem]:
+    """A note on the cases whose trials differ."""
     if not scores.is_repeated:
         return
     cases = {case for case, outcomes in scores.trial_outcomes.items() if len(set(outcomes) - {"not run"}) > 1}
@@ -76,7 +77,7 @@ def disagreements(scores: Scores) -> Iterator[str]:
         if len(set(sample.trial_values)) <= _BINS:
             cases.update(case for case, values in sample.trials.items() if len(set(values)) > 1)
     if cases:
-        yield f"trials disagree in {counted(len(cases), 'case')}: {listing(sorted(cases), 3)}"
+        yield Problem(Kind.TRIALS_DISAGREE, cases=distinct(cases))
 
 
 def estimate(sample: Sample, metric: Metric | None = None) -> Estimate:

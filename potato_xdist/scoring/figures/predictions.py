@@ -1,30 +1,35 @@
 """Describes each key's predictions: by class, and as a confusion matrix."""
 
-from collections.abc import Iterator
-
 from potato_xdist.model.classes import MAX_CLASSES
 from potato_xdist.model.summary import ClassScores, Predictions
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths.confusion import Confusion, Metric
+from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.scores.subjects import Named
-from potato_xdist.scoring.variants import variants_of
 
 
-def describe_predictions(evidence: Evidence) -> Iterator[Predictions]:
-    for key in map(Named, sorted(evidence.scores.table.predictions)):
-        for named in variants_of(key, evidence).values() or [key]:
-            confusion = evidence.scores.sample(named.key, named.tag).confusion
+def describe_predictions(evidence: Evidence, notes: list[Problem]) -> list[Predictions]:
+    """Adds to `notes` the keys with too many classes."""
+    described = []
+    for key in map(Named, sorted(evidence.table.predictions)):
+        for named in evidence.in_each_variant(key) or [key]:
+            confusion = evidence.scores.sample(named.key, named.slice).confusion
             if len(confusion.classes) > MAX_CLASSES:
-                evidence.notes.append(f"{named} has over {MAX_CLASSES:,} classes, so it has no table of them")
+                notes.append(Problem(Kind.NO_TABLE_OF_CLASSES, name=str(named), limit=MAX_CLASSES))
             elif confusion.classes:
-                places = {name: place for place, name in enumerate(confusion.classes)}
-                cells = sorted(confusion.cells.items(), key=lambda each: each[0][::-1])
-                yield Predictions(
-                    key=str(named),
-                    average=_scores(confusion, None),
-                    classes=[_scores(confusion, name) for name in confusion.classes],
-                    confusion=[(places[cell.expected], places[cell.predicted], float(cases)) for cell, cases in cells],
-                )
+                described.append(_predictions(named, confusion))
+    return described
+
+
+def _predictions(named: Named, confusion: Confusion) -> Predictions:
+    places = {name: place for place, name in enumerate(confusion.classes)}
+    cells = [(places[cell.expected], places[cell.predicted], float(cases)) for cell, cases in confusion.cells.items()]
+    return Predictions(
+        key=str(named),
+        average=_scores(confusion, None),
+        classes=[_scores(confusion, name) for name in confusion.classes],
+        confusion=sorted(cells),
+    )
 
 
 def _scores(confusion: Confusion, name: str | None) -> ClassScores:

@@ -6,12 +6,15 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
+from potato_xdist.config.thresholds import Threshold
 from potato_xdist.config.where import FAILED, UNSCORED
 from potato_xdist.model.codec import as_text
 from potato_xdist.model.results import FAULTY, OUTCOMES, Result
-from potato_xdist.model.summary import WorstCase
-from potato_xdist.model.table import RunData
+from potato_xdist.model.summary import Comparison, WorstCase
+from potato_xdist.model.table import ALL_CASES, RunData, Slice
 from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.scores.missing import Missing
 from potato_xdist.scoring.scores.samples import Sample, Scores
 from potato_xdist.scoring.scores.subjects import Named
@@ -30,9 +33,38 @@ class Candidate(NamedTuple):
     before: float | None = None
     pairing: Pairing | None = None
     lower_is_better: bool = False
-    tag: str | None = None
+    slice: Slice = ALL_CASES
     limit: float | None = None  # which its score is beyond
     unscored_key: str | None = None
+
+
+def find(evidence: Evidence, checks: Sequence[CheckResult], comparison: Comparison | None) -> list[Candidate]:
+    """The cases behind each missed check and each failure. If no score is to blame, any that regressed."""
+    scores, pairing, by_score = evidence.scores, evidence.pairing, list[Candidate]()
+    for check in sorted(checks, key=lambda check: not check.drop):
+        by_score += _behind(check, evidence)
+    candidates = [*by_score, *failed(scores)]
+    for check in checks:
+        if check.subject and not check.passed:
+            candidates += unscored(evidence.missing(check.subject.key), check.subject.key)
+    if pairing and comparison and not by_score:
+        for change in comparison["keys"]:
+            if direction := change["direction"]:
+                candidates += regressed(scores, pairing, change["key"], direction == "lower")
+    return candidates
+
+
+def _behind(check: CheckResult, evidence: Evidence) -> Iterator[Candidate]:
+    rule, scores = check.rule, evidence.scores
+    if check.drop:
+        yield from regressed(scores, check.drop.pairing, rule.subject, rule.wants_it_low)
+    elif not isinstance(rule, Threshold) or not check.subject or check.passed or check.is_open:
+        return
+    elif rule.statistic == "delta" and evidence.pairing:
+        yield from regressed(scores, evidence.pairing, rule.subject, rule.is_upper)
+    elif rule.statistic not in ("count", "delta"):
+        limit = None if rule.statistic == "sum" else float(rule.limit)
+        yield from lowest(scores, rule.subject, rule.is_upper, limit, rule.counts_every_trial)
 
 
 def failed(scores: Scores) -> Iterator[Candidate]:
@@ -48,25 +80,25 @@ def unscored(missing: Missing, key: str) -> Iterator[Candidate]:
 
 
 def regressed(scores: Scores, pairing: Pairing, subject: str, lower_is_better: bool) -> Iterator[Candidate]:
-    key, tag, _ = scores.resolve(subject)
-    pairs = pairing.pairs(scores.sample(key, tag), tag)
+    key, cases, _ = scores.resolve(subject)
+    pairs = pairing.pairs(scores.sample(key, cases), cases)
     ranked = zip(pairs.gains(lower_is_better), pairs.ids, pairs.after, pairs.before, strict=True)
     for gain, case, after, before in heapq.nsmallest(PER_REASON, ranked):
         if gain < 0:
-            yield Candidate(case, "regressed", key, float(after), float(before), pairing, lower_is_better, tag)
+            yield Candidate(case, "regressed", key, float(after), float(before), pairing, lower_is_better, cases)
 
 
 def lowest(
     scores: Scores, subject: str, lower_is_better: bool, limit: float | None, by_trial: bool
 ) -> Iterator[Candidate]:
     """The cases furthest on the wrong side. Where a `limit` applies to single scores, only those beyond it."""
-    key, tag, _ = scores.resolve(subject)
-    sample, sign = scores.sample(key, tag), -1 if lower_is_better else 1
+    key, cases, _ = scores.resolve(subject)
+    sample, sign = scores.sample(key, cases), -1 if lower_is_better else 1
     values = [*map(max, sample.trials.values())] if by_trial and scores.is_repeated else sample.values
     ranked = zip((sign * float(value) for value in values), sample.ids, strict=True)
     for value, case in heapq.nsmallest(PER_REASON, ranked):
         if limit is None or value < sign * limit:
-            yield Candidate(case, "worst", key, sign * value, lower_is_better=lower_is_better, tag=tag, limit=limit)
+            yield Candidate(case, "worst", key, sign * value, lower_is_better=lower_is_better, slice=cases, limit=limit)
 
 
 def describe(candidates: Sequence[Candidate], run: RunData) -> list[WorstCase]:
@@ -86,9 +118,9 @@ def condition(candidates: Sequence[Candidate], scores: Scores) -> str | None:
     scored: dict[tuple[Named, bool], list[Candidate]] = {}
     for each in candidates:
         if each.key:
-            scored.setdefault((Named(each.key, each.tag), each.lower_is_better), []).append(each)
+            scored.setdefault((Named(each.key, each.slice), each.lower_is_better), []).append(each)
     terms = [f"{named}{_bound(own, scores.sample(named.key), is_lower)}" for (named, is_lower), own in scored.items()]
-    covered = {named.key for named, _ in scored if not named.tag}
+    covered = {named.key for named, _ in scored if named.slice == ALL_CASES}
     terms += dict.fromkeys(
         f"{each.unscored_key}={UNSCORED}" for each in candidates if each.unscored_key not in (None, *covered)
     )

@@ -85,8 +85,8 @@ def _widening(groups: Groups) -> float:
     return now / usual
 
 
-def _worth_of_a_case(values: Values, mean: float, ceiling: float, groups: Groups) -> float:
-    """In independent cases, as Korn and Graubard reckon it."""
+def _inverse_design_effect(values: Values, mean: float, ceiling: float, groups: Groups) -> float:
+    """What a case is worth in independent cases, as Korn and Graubard reckon it."""
     if not groups:
         return 1.0
     grouped, size = one_for_each_group(values, mean, groups), _usual_size(groups)
@@ -118,7 +118,7 @@ def _skewness(values: Values, mean: float) -> float:
 
 def _padded_interval(values: Values, mean: float, padding: dict[float, float], groups: Groups) -> list[float]:
     """Wald's interval, with made-up cases added. `padding` has how many of each value, and spans the range."""
-    worth = _worth_of_a_case(values, mean, max(padding), groups)
+    worth = _inverse_design_effect(values, mean, max(padding), groups)
     n = worth * len(values) + sum(padding.values())
     centre = (mean * worth * len(values) + sum(value * times for value, times in padding.items())) / n
     squares = worth * math.fsum((value - centre) ** 2 for value in values)
@@ -176,6 +176,14 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def fewest_pairs(tests: int = 1) -> int:
     """With fewer, not even a drop in every pair is significant."""
     return math.ceil(math.log2(max(tests, 1) / ALPHA))
+
+
+def always_significant(group_sizes: list[int], tests: int) -> float:
+    """In scores from 0 to 1, a total drop that the regression test finds, however it is spread over the cases."""
+    level, squares = ALPHA / tests, sorted((size**2 for size in group_sizes), reverse=True)
+    by_normal = 1.05 * NormalDist().inv_cdf(1 - level) * math.sqrt(sum(squares)) + 2 * max(group_sizes)
+    by_hoeffding = math.sqrt(2 * sum(squares[:MAX_ENUMERATED]) * -math.log(level))
+    return max(by_normal, by_hoeffding)
 
 
 def detectable_drop(differences: Sequence[float], are_binary: bool) -> float:

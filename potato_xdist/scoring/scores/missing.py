@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.model.results import function_of, owner_of
-from potato_xdist.model.table import Column, RunData, Slice
+from potato_xdist.model.table import ALL_CASES, Column, RunData, Slice
 
 
 class _Kind(NamedTuple):
@@ -62,14 +62,16 @@ class _Search(NamedTuple):
 
 
 class MissingScores:
+    """Searches a run, once for each key."""
+
     def __init__(self, run: RunData) -> None:
         self._table = run.table
         self._findings = run.findings
         self._searched: dict[str, _Search] = {}
 
-    def find(self, key: str, tag: str | None = None, in_baseline: Collection[str] = ()) -> Missing:
+    def find(self, key: str, wanted: Slice = ALL_CASES, in_baseline: Collection[str] = ()) -> Missing:
         """`in_baseline` has the ids that the baseline scored for this key, and is the same in each call."""
-        table, missing, wanted = self._table, Missing(), self._table.slice(tag)
+        table, missing = self._table, Missing()
         rows = table.scores.get(key, Column.empty()).rows
         if len(rows) == len(table.ids) and not table.parents and not self._findings.loops:
             return missing
@@ -78,9 +80,10 @@ class MissingScores:
         if key not in self._searched:
             self._searched[key] = self._search(key, set(rows), set(in_baseline))
         unscored, lost, unknown_functions, changed_functions = self._searched[key]
+        in_variant = Slice(variant=wanted.variant)
         for case, is_open_loop in unscored:
             # Nobody knows the tags of the rows that a loop never reached.
-            if not wanted.has_variant(case.variant) or not (is_open_loop or wanted.has_tag(case.tags)):
+            if not (in_variant if is_open_loop else wanted).holds(case.tags, case.variant):
                 continue
             if case.row is not None and key in table.not_applicable.get(case.row, ()):
                 missing.not_applicable.append(case.id)
@@ -96,7 +99,7 @@ class MissingScores:
                 missing.tests.add(case.test)
                 missing.unknown_functions |= unknown_functions & {case.kind.function}
                 missing.changed_functions |= changed_functions & {case.kind.function}
-        if lost := {case: subcases for case, subcases in lost.items() if wanted.has_variant(case.variant)}:
+        if lost := {case: subcases for case, subcases in lost.items() if in_variant.holds((), case.variant)}:
             self._add_vanished(missing, lost, set(in_baseline), set(rows))
         return missing
 
@@ -134,7 +137,7 @@ class MissingScores:
         for case in self._cases():
             kind, row, depth = case.kind, case.row, deepest.get(case.kind.function, -1)
             has_score = row in scored
-            is_cut_short = row in table.stopped and not table.stopped[row]
+            is_cut_short = row in table.stopped and row not in table.stopped_after_loop
             is_open_loop = not kind.depth and depth > 0 and (is_cut_short or not (kind.has_subcases or has_score))
             needs_one = not has_score and (kind in giving if kind.has_subcases else kind.depth <= depth)
             if is_open_loop or needs_one:
@@ -168,7 +171,7 @@ class MissingScores:
         table, missing = self._table, Missing()
         known = {table.tests[row] for row in scored}
         for row, test in enumerate(table.tests):
-            if test in known or not (wanted.has_tag(table.tags[row]) and wanted.has_variant(table.variant_of(row))):
+            if test in known or not table.is_in(row, wanted):
                 continue
             if table.is_excused_by_mark(row) or (table.outcomes[row] == "skipped" and row in table.not_applicable):
                 missing.by_mark.append(table.ids[row])
@@ -182,7 +185,7 @@ class MissingScores:
     def unfinished_loops(self) -> list[int]:
         """The rows of the tests that stopped before they had been through their subcases."""
         table = self._table
-        stopped = (row for row, is_after_loop in table.stopped.items() if not is_after_loop)
+        stopped = sorted(table.stopped - table.stopped_after_loop)
         return [row for row in stopped if row not in table.parents and function_of(table.tests[row]) in self._loops]
 
     @cached_property

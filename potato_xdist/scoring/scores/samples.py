@@ -8,7 +8,7 @@ from functools import cached_property
 
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.results import worst
-from potato_xdist.model.table import Column, Table
+from potato_xdist.model.table import ALL_CASES, Column, Slice, Table
 from potato_xdist.scoring.maths.confusion import Confusion, in_one_spelling
 from potato_xdist.scoring.scores.subjects import Named, resolve
 from potato_xdist.util import exact
@@ -21,7 +21,7 @@ class Sample:
         self.key = key
         self.scores = scores
         self._column = column
-        self._zeros = zeros
+        self.zeros = zeros
         self.trial_values = column.values + array("d", [0.0] * len(zeros)) if zeros else column.values
 
     @property
@@ -31,7 +31,7 @@ class Sample:
 
     @property
     def _trial_ids(self) -> list[str]:
-        return [*map(self.scores.table.ids.__getitem__, self._column.rows), *self._zeros]
+        return [*map(self.scores.table.ids.__getitem__, self._column.rows), *self.zeros]
 
     @cached_property
     def trials(self) -> dict[str, list[float]]:
@@ -87,19 +87,22 @@ class Sample:
 
 
 class Scores:
+    """A table's samples. Each is made once."""
+
     def __init__(self, table: Table) -> None:
         self.table = table
         self.is_repeated = any(table.trials)
         self._samples = {key: Sample(self, key, column) for key, column in table.scores.items()}
-        self._slices: dict[str, dict[str, Sample]] = {}
+        self._by_tag: dict[str, dict[str, Sample]] = {}
 
     def resolve(self, subject: str) -> Named:
-        return resolve(subject, self.table.scores)
+        return resolve(subject, self.table)
 
-    def sample(self, key: str, tag: str | None = None) -> Sample:
-        tag, variant = self.table.slice(tag)
-        found = self._samples.get(key) if tag is None else self.slices(key).get(tag)
-        return (found.by_variant[variant] if variant else found) if found else Sample(self, key, Column.empty())
+    def sample(self, key: str, cases: Slice = ALL_CASES) -> Sample:
+        found = self._samples.get(key) if cases.tag is None else self.by_tag(key).get(cases.tag)
+        if not found:
+            return Sample(self, key, Column.empty())
+        return found.by_variant[cases.variant] if cases.variant else found
 
     def groups_of(self, ids: Sequence[str]) -> list[str] | None:
         """Each case's group, or None if no two of them share one."""
@@ -109,6 +112,7 @@ class Scores:
         return groups if len(set(groups)) < len(groups) else None
 
     def inputs_of(self, ids: Sequence[str]) -> list[str]:
+        """For each case, the id that it shares with its other variants."""
         return [*map(self._inputs.get, ids, ids)]
 
     @cached_property
@@ -121,16 +125,16 @@ class Scores:
         given = {self.table.ids[row]: group for row, group in self.table.groups.items()}
         return self._inputs | given if given else self._inputs
 
-    def slices(self, key: str) -> dict[str, Sample]:
-        if key not in self._slices:
+    def by_tag(self, key: str) -> dict[str, Sample]:
+        if key not in self._by_tag:
             columns: dict[str, Column] = defaultdict(Column.empty)
             if self.tags and key in self.table.scores:
                 for row, value in zip(*self.table.scores[key], strict=True):
                     for tag in self.table.tags[row]:
                         columns[tag].rows.append(row)
                         columns[tag].values.append(value)
-            self._slices[key] = {tag: Sample(self, key, column) for tag, column in columns.items()}
-        return self._slices[key]
+            self._by_tag[key] = {tag: Sample(self, key, column) for tag, column in columns.items()}
+        return self._by_tag[key]
 
     @cached_property
     def spelled_cells(self) -> dict[str, dict[Prediction, Prediction]]:

@@ -1,25 +1,27 @@
-"""For --potato-where: finds the earlier run and picks its tests, and writes the command that does so."""
+"""For --potato-where: finds the earlier run and picks its tests."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.config.settings import Settings
+from potato_xdist.config.thresholds import parse_threshold
 from potato_xdist.config.where import Condition, parse_where
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import without_trial
-from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import RunData
+from potato_xdist.reports.wording import lines
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
-from potato_xdist.scoring.evidence import Evidence, NoValueError
+from potato_xdist.scoring.checks.subject import Subject
+from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.problems import NoValueError
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store.backends import open_store
-from potato_xdist.store.baselines import store_options
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
-from potato_xdist.util.portable import command_line, relative_path
+from potato_xdist.util.portable import relative_path
 from potato_xdist.util.text import escape_surrogates
 
 
@@ -31,7 +33,10 @@ class EarlierRun:
         name, run = _named(source, settings) if source else _newest(settings, unrecorded)
         self._baseline = Baseline(name, run, gate=run.gate, picked_the_cases=True)
         evidence = Evidence(run, Gate(), None)
-        self.tests = sorted({without_trial(test) for each in conditions for test in _matching(each, evidence, name)})
+        try:
+            self.tests = sorted({without_trial(test) for each in conditions for test in _matching(each, evidence)})
+        except NoValueError as error:
+            raise UsageError(f"--potato-where, in {name}: {' '.join(lines(error.problems))}") from None
         if not self.tests:
             raise UsageError(
                 f"no case of {name} matches --potato-where={settings.where!r}, so there is nothing to run."
@@ -61,32 +66,19 @@ def _newest(settings: Settings, unrecorded: Path | None) -> tuple[str, Record | 
     raise UsageError("--potato-where found no earlier run. Run the suite once without it.")
 
 
-def _matching(condition: Condition, evidence: Evidence, name: str) -> Iterator[str]:
+def _matching(condition: Condition, evidence: Evidence) -> Iterator[str]:
     """The tests with such a score in any trial, and those that should have had a score."""
-    table = evidence.scores.table
+    table = evidence.table
     if condition.subject is None:
         yield from map(table.tests.__getitem__, table.errors)
         return
-    subject = evidence.subject(condition.subject, zero_is_worst=False)
-    missing = evidence.missing(subject.key, subject.tag)
-    if not missing.cases or subject.metric:
-        try:
-            evidence.require_scores(subject)
-        except NoValueError as error:
-            if not missing.is_unexcused:
-                raise UsageError(f"--potato-where, in {name}: {' '.join(error.args)}") from None
+    named = evidence.scores.resolve(condition.subject)
+    subject = Subject(parse_threshold(f"mean({condition.subject})<=0"), named, evidence)
+    if not subject.missing.is_unexcused:
+        subject.require_scores()
     if subject.metric:
         raise UsageError(f"--potato-where: {condition.subject} is one figure for the whole run. Use {subject.key}<1.")
     cases = {case for case, scores in subject.sample.trials.items() if any(map(condition.admits, scores))}
-    cases.update(missing.cases)
-    yield from missing.tests
+    cases.update(subject.missing.cases)
+    yield from subject.missing.tests
     yield from (test for case, test in zip(table.ids, table.tests, strict=True) if case in cases)
-
-
-def rerun_command(summary: Summary, arguments: Sequence[str], source: str | None, settings: Settings) -> str | None:
-    """`source` is a record's id or path, or a folder of shards."""
-    if not source or not summary.get("where"):
-        return None
-    options = [] if os.path.exists(source) else store_options(settings, "--potato-")
-    where = escape_surrogates(f"{summary['where']} in {source}")
-    return command_line(["pytest", *arguments, *options, "--potato-where"]) + "=" + command_line([where])

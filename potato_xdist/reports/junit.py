@@ -1,0 +1,44 @@
+"""JUnit XML, with a test for each check and each type of error."""
+
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+from xml.etree import ElementTree
+
+from potato_xdist.model.summary import Summary, is_red
+from potato_xdist.reports import view
+from potato_xdist.util.text import printable
+
+
+class _Test(NamedTuple):
+    name: str
+    message: list[str]  # none if it passed
+    is_excused: bool
+
+
+def write(experiment: view.Experiment, file: IO[bytes]) -> None:
+    tests = list(_tests(experiment.summary))
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root, "testsuite", name=printable(experiment.title), tests=str(len(tests)), errors="0"
+    )
+    for name, lines, is_excused in tests:
+        test = ElementTree.SubElement(suite, "testcase", classname="potato-xdist", name=printable(name))
+        if lines:
+            miss = ElementTree.SubElement(test, "skipped" if is_excused else "failure", message=printable(lines[0]))
+            miss.text = "\n".join(map(printable, lines))
+    suite.set("failures", str(len(suite.findall("*/failure"))))
+    suite.set("skipped", str(len(suite.findall("*/skipped"))))
+    ElementTree.indent(root)
+    file.write(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True) + b"\n")
+
+
+def _tests(summary: Summary) -> Iterator[_Test]:
+    for check in summary["checks"]:
+        yield _Test(f"{check['name']} {check['requirement']}", check["message"], check["status"] != "FAILED")
+    name = "the run is complete and its tests passed"
+    if sample := summary["sample"]:
+        name = f"{sample['ran']} of {sample['of']} cases ran as a sample, and their tests passed"
+    yield _Test(name, [*summary["gaps"], *summary["problems"]], is_excused=False)
+    for group in summary["errors"]:
+        lines = [view.error_heading(group), f"{group['example']}: {group['error'] or group['type']}"]
+        yield _Test(f"no {group['type']}", lines, is_excused=not is_red(summary["verdict"]))  # by a pass rate

@@ -1,0 +1,218 @@
+"""The words for each kind of problem."""
+
+import difflib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from string import Formatter
+from typing import Any, NamedTuple
+
+from potato_xdist.scoring.problems import Kind, Problem
+from potato_xdist.util.portable import command_line
+from potato_xdist.util.text import counted, listing
+
+
+class Context(NamedTuple):
+    """What the words need to know beyond the problem itself."""
+
+    is_repeated: bool = False
+    accept: str = ""  # how to make this run the baseline
+    accept_new: str = ""  # and how to do so for its new and gone cases alone
+
+
+_NO_CALL = (
+    "no model call was seen to get an answer. "
+    "If another program or gRPC makes them, report each with potato_eval.log_usage."
+)
+_UNSCORED = "{cases_have} no score for {key!r}{in_some_trials}"
+_RESUME = "After an outage, --potato-resume runs just those."
+_SCORE_THEM = "Score them, call potato_eval.not_applicable({key!r}), or set --potato-unscored=2% for a flaky provider"
+_NO_DIRECTION = "Nobody said which way is better for {key!r}, and "
+_GIVE_A_DIRECTION = ".\nWrite {lower_rule} or {higher_rule}"
+
+# {cases} and {names} list a few, {cases:count} is "3 cases", and {number:trial} is "3 trials". See `_Fields`.
+_TEMPLATES = {
+    Kind.REPORTED: "{name}",
+    Kind.FAILED_CASES: "{number:eval case} did not pass: {cases}",
+    Kind.ALL_SKIPPED: "every eval case was skipped, so nothing was evaluated. Run pytest with -rs to see why.",
+    Kind.NO_CASES: "there is a gate, but no eval case ran. If the ini file's gate isn't meant for these tests, "
+    "keep it beside the evals, in evals/pytest.ini. For one run, add --potato-no-gate.",
+    Kind.NO_SHARED_CASES: "the baseline {baseline} shares no cases with this run. Cases pair by id: check that it is "
+    "a run of this suite, from the same rootdir (an ini file fixes that). A row of @cases without an id column "
+    "gets a new id whenever it changes. To run without a baseline, add --potato-baseline=none.",
+    Kind.BUDGET_UNENFORCEABLE: f"the budget can't be kept, as {_NO_CALL}",
+    Kind.UNSETTLED: "the run stopped early, and its sample doesn't settle {names:10}. Finish it with --potato-resume.",
+    Kind.UNSCORED: _UNSCORED + ": {cases}",
+    Kind.UNFINISHED_LOOPS: "{number:test} stopped with an unknown number of subcases left: {cases}\n"
+    "Put each row in `with subtests.test():` so that the loop goes on, or call potato_eval.not_applicable(key).",
+    Kind.KEY_NOT_GIVEN: "No case of {cases:5} gave {key!r}. If none is meant to, add: "
+    "@pytest.mark.potato_eval(keys={names:json})",
+    Kind.KEY_ONLY_IN_BASELINE: "The baseline has {key!r} from {names:5}.",
+    Kind.VANISHED_SUBCASES: "{number:subcase} with a score in {baseline} did not run: {cases}",
+    Kind.RUNTIME_SKIPS: "A skip or xfail at run time counts as not passing ({number} did). "
+    "Use a skipif mark, or call potato_eval.not_applicable(key) first.",
+    Kind.LEFT_OUT: "{cases_have} no score for {key!r}: left out (--potato-unscored=ignore)",
+    Kind.COUNTED_AS_ZERO: _UNSCORED + ": counted as 0",
+    Kind.LEFT_OUT_OF_COUNT: _UNSCORED + ": left out of the count",
+    Kind.COVERED_LOSSES: "{number:trial} with an error or no score left out (--potato-unscored={name}): {cases}",
+    Kind.TOO_MANY_LOSSES: "{number} of {limit:trial}{of_variant} had an error or no score, "
+    "which is more than --potato-unscored={name} allows",
+    Kind.UNKNOWN_KEY: "No case has a score for {key!r}. {other_keys}",
+    Kind.UNKNOWN_TAG: "No case tagged {name!r} has a score for {key!r}. {other_tags}",
+    Kind.UNKNOWN_CLASS: "{key!r} has no class {name!r}. The classes are: {names:30}.",
+    Kind.UNSCORED_VARIANT: "No case of {name} has a score for {key!r}.",
+    Kind.NO_PREDICTIONS: "{cases_have} a score for {key!r}, but no prediction: {cases}\n"
+    "Log it with potato_eval.log_prediction({key!r}, predicted, expected).",
+    Kind.TOO_MANY_CLASSES: "{key!r} has over {limit:,} classes. Map each answer to a class before you log it.",
+    Kind.METRIC_IS_ONE_FIGURE: "{name} is one figure for the whole run. Bound it directly, or its delta.",
+    Kind.NOT_BINARY: "{name} needs scores of 0 or 1.",
+    Kind.TOO_FEW_TRIALS: "{cases:count} had under {limit} scored trials: {cases}. Use --potato-repeat={limit}.",
+    Kind.NO_BASELINE: "There is no baseline.",
+    Kind.NOTHING_TO_COMPARE: "There is no score to compare.",
+    Kind.FEW_IN_BASELINE: "Only {number} of {limit} cases have a {unit} for {key!r} in {baseline}, "
+    "and half of them must.",
+    Kind.TOO_FEW_PAIRS: "With {number_and_unit} of cases, no drop could be significant: that takes {limit}.",
+    Kind.BASELINE_MEAN_IS_ZERO: "The baseline's mean is 0, so no change is a share of it. Drop the % sign.",
+    Kind.MOVED_IDS: "The ids aren't stable: {cases_have} the inputs that another id had in {baseline}. "
+    "For one, {cases[0]} was {name}.\n"
+    "Give each case an id that stays with its inputs, not a position: use ids= or an id column. "
+    "Then make a new baseline from the code as it was before this change.",
+    Kind.GONE_CASES: "{cases:count} that {baseline} scored, now gone: {cases}",
+    Kind.LIKELY_RENAME: "Was {names[0]} renamed to {names[1]}? Then rename it in the baseline file too, "
+    "and its cases are compared as before.",
+    Kind.SKIPPED_BY_MARK: "{cases:count} that {baseline} scored, now skipped by a mark: {cases}\n"
+    "pytest -rsx shows why. To leave them out of one run, deselect them, as in -m 'not slow'.",
+    Kind.CHANGED_INPUTS: "the inputs of {number:paired case} have changed: {cases}",
+    Kind.NO_DIGESTS: "{baseline} has no digests for {number:case}, so it can't show that an id now stands for other "
+    "inputs. A newer baseline will.",
+    Kind.DESELECTED: "your selection leaves out {number:case} of {baseline}",
+    Kind.LOST_IN_NOISE: "{key}: with {number_and_unit}, a drop of under {limit:.2g} is lost in the noise",
+    Kind.DOUBT_FROM_UPPER_BOUND: _NO_DIRECTION + "it has an upper bound" + _GIVE_A_DIRECTION,
+    Kind.DOUBT_FROM_SCORES: _NO_DIRECTION + "its scores aren't all from 0 to 1" + _GIVE_A_DIRECTION,
+    Kind.DOUBT_FROM_NAME: _NO_DIRECTION + "its name suggests lower" + _GIVE_A_DIRECTION,
+    Kind.BOTH_DIRECTIONS: "{key!r} is logged with lower_is_better=True in {names[0]}, and with False in {names[1]}. "
+    "Give it one direction, or use two keys.",
+    Kind.RULE_CONTRADICTS_LOG: "{key!r} is logged with lower_is_better={name}, but its no-regression rule says the "
+    "opposite. Drop one of the two.",
+    Kind.DIRECTION_CHANGED: "{key!r} had the other direction in {baseline}; this run's counts",
+    Kind.CALLS_NOT_WATCHED: "Add --potato-calls=watch to count model calls.",
+    Kind.NO_CALL_SEEN: _NO_CALL,
+    Kind.UNKNOWN_USAGE: "{cases_have} an unknown {key}: {cases}",
+    Kind.UNKNOWN_SHARED_USAGE: "A call of a wider fixture, or of another test, has an unknown {key}.",
+    Kind.WHY_USAGE_IS_UNKNOWN: "some usage is unknown, as {name}",
+    Kind.MAY_BE_A_TIME: "{key!r} may be a time, which answers from the cache would falsify.\n"
+    "If it is one, gate usage.seconds, or use --potato-calls=watch. "
+    "If not, log it as a bool, or with range=(low, high).",
+    Kind.ROWS_SHARE_CALLS: "Nobody measured each row's {key} in {cases}: its rows share their calls.\n"
+    "Bound the mean or the sum, or make each row a test with parametrize.",
+    Kind.TRIALS_DISAGREE: "trials disagree in {cases:count}: {cases}",
+    Kind.NO_TABLE_OF_CLASSES: "{name} has over {limit:,} classes, so it has no table of them",
+    Kind.FEW_SHARED_INPUTS: "{key}: {name} is compared with the first on only {number:shared case}",
+    Kind.SCORE_THEM: f"{_SCORE_THEM}. {_RESUME}",
+    Kind.SCORE_THEM_ZERO_HELPS: f"{_SCORE_THEM} (a 0 would help here). {_RESUME}",
+    Kind.SCORE_THEM_ZERO_HAS_NO_CLASS: f"{_SCORE_THEM} (a 0 has no class). {_RESUME}",
+    Kind.NOT_COVERED: "--potato-unscored={name} covers no failed assertion, and no function of several trials "
+    "that scored none. " + _RESUME,
+    Kind.RESUME: _RESUME,
+    Kind.RERUN_FIRST: "First rerun the {number:trial} with an error or no score: add --potato-resume.",
+    Kind.ADD_CASES: "Add cases, or use a threshold. To try out a few tests, add --potato-no-gate.",
+    Kind.NAME_EACH_VARIANT: "Give these tests another key, or name each variant, as in {key}[{name}].",
+    Kind.LOG_OWN_TIME: "A call that is reported with log_usage has no time. Log your own, under another key.",
+    Kind.LOG_USAGE: "Call potato_eval.log_usage in each, or potato_eval.not_applicable({key!r}).",
+    Kind.REFRESH: "if a stored answer causes an error, --potato-calls=refresh asks for it again",
+    Kind.ACCEPT_THE_DROP: "If the drop is intended, {accept}",
+    Kind.ACCEPT_THE_CHANGE: "If the change is intended, {accept}",
+    Kind.ACCEPT_THE_REMOVED_KEY: "If you took it out on purpose, {accept}",
+    Kind.ACCEPT_THE_SUITE: "If the suite has changed, {accept}",
+    Kind.ACCEPT_NEW_CASES: "If the suite has changed, {accept_new}",
+    Kind.ACCEPT_GONE_CASES: "If they are gone for good, {accept_new}",
+    Kind.ACCEPT_GONE_SUBCASES: "If you removed them, {accept_new}",
+}
+# Within each of these, the advice differs only in its occasion, so a reader needs it once.
+_SAME_ADVICE = (
+    {Kind.SCORE_THEM, Kind.SCORE_THEM_ZERO_HELPS, Kind.SCORE_THEM_ZERO_HAS_NO_CLASS},
+    {Kind.ACCEPT_THE_DROP, Kind.ACCEPT_THE_CHANGE, Kind.ACCEPT_THE_REMOVED_KEY, Kind.ACCEPT_THE_SUITE},
+    {Kind.ACCEPT_NEW_CASES, Kind.ACCEPT_GONE_CASES, Kind.ACCEPT_GONE_SUBCASES},
+)
+
+
+def words(problem: Problem, context: Context = Context()) -> str:  # noqa: B008
+    """In one line, or with its remedy on a second."""
+    return _Fields(problem, context).format(_TEMPLATES[problem.kind])
+
+
+def lines(problems: Iterable[Problem], context: Context = Context()) -> list[str]:  # noqa: B008
+    """A line break in a user's key or id starts no line."""
+    templates = ((problem, line) for problem in problems for line in _TEMPLATES[problem.kind].split("\n"))
+    return [_Fields(problem, context).format(line) for problem, line in templates]
+
+
+class Narrator:
+    """Words the problems of one check after another, and leaves out what it has said before."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._said: set[str] = set()
+        self._advised: set[Kind] = set()
+        self._unscored: set[tuple[str, ...]] = set()
+
+    def new_lines(self, problems: Iterable[Problem]) -> Iterator[str]:
+        for problem in problems:
+            if problem.kind is Kind.UNSCORED and problem.cases in self._unscored:
+                yield _Fields(problem, self._context).format(_UNSCORED + ", as above")
+            elif problem.kind not in self._advised:
+                own = lines([problem], self._context)
+                yield from (line for line in own if line not in self._said)
+                self._said.update(own)
+            if problem.kind is Kind.UNSCORED:
+                self._unscored.add(problem.cases)
+            self._advised.update(*(kinds for kinds in _SAME_ADVICE if problem.kind in kinds))
+
+
+class _Fields(Formatter):
+    """Fills a template from a problem's fields, its context, and the phrases in `_PHRASES`."""
+
+    def __init__(self, problem: Problem, context: Context) -> None:
+        self._problem = problem
+        self._context = context
+
+    def get_value(self, key: int | str, args: Any, kwargs: Any) -> object:
+        if key in _PHRASES:
+            return _PHRASES[str(key)](self._problem, self._context)
+        return getattr(self._problem if key in Problem._fields else self._context, str(key))
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if not isinstance(value, tuple):
+            is_a_noun = format_spec[:1].isalpha()
+            return counted(value, format_spec) if is_a_noun else format(value, format_spec)
+        if format_spec == "count":
+            return counted(len(value), "case")
+        if format_spec == "json":
+            return json.dumps(value, ensure_ascii=False)
+        return listing(value, int(format_spec or 3))
+
+
+def _suggestion(name: str, known: tuple[str, ...], what: str) -> str:
+    folded = {each.casefold(): each for each in known}
+    if near := difflib.get_close_matches(name.casefold(), folded):
+        return f"Did you mean {' or '.join(repr(folded[each]) for each in near)}?"
+    if known:
+        return f"The {what} are: {listing(known)}."
+    return f"No {what} were logged: check the selection, or use --potato-no-gate for a run of a few tests."
+
+
+def _other_tags(problem: Problem, _: Context) -> str:
+    """The problem's `number` is the number of variants."""
+    hint = " To pick a variant, add --potato-by." if "=" in problem.name and not problem.number else ""
+    return _suggestion(problem.name, problem.names, "tags") + hint
+
+
+_PHRASES: dict[str, Callable[[Problem, Context], str]] = {
+    "cases_have": lambda problem, _: "1 case has" if len(problem.cases) == 1 else f"{len(problem.cases)} cases have",
+    "number_and_unit": lambda problem, _: counted(int(problem.number), problem.unit),
+    "in_some_trials": lambda _, context: " in one or more trials" if context.is_repeated else "",
+    "of_variant": lambda problem, _: f" of {problem.names[0]}" if problem.names else "",
+    "lower_rule": lambda problem, _: command_line([f"--potato-no-regression={problem.key}:lower"]),
+    "higher_rule": lambda problem, _: command_line([f"--potato-no-regression={problem.key}:higher"]),
+    "other_keys": lambda problem, _: _suggestion(problem.key, problem.names, "keys"),
+    "other_tags": _other_tags,
+}

@@ -1,0 +1,62 @@
+"""What every kind of check can do, and what it comes to."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple, Protocol
+
+from potato_xdist.config.thresholds import Direction, Threshold
+from potato_xdist.model.summary import Change
+from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.checks.early_stop import Claims, SampleOrder, Standing
+from potato_xdist.scoring.checks.subject import Subject
+from potato_xdist.scoring.problems import Problem
+
+
+class Drop(NamedTuple):
+    """A significant change for the worse."""
+
+    pairing: Pairing
+    change: Change
+    is_since_accepted: bool  # and not since the baseline itself
+    tests: int  # that its p-value was adjusted for
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    rule: Threshold | Direction  # with any variant in its name
+    typed_name: str  # without it
+    subject: Subject | None  # None for a pass rate
+    value: Fraction | float | None  # the statistic, or a no-regression rule's p-value
+    is_met: bool  # by that value
+    problems: list[Problem]  # any of which fails the check; with their remedies
+    standing: Standing | None  # if the run stopped early
+    change: Change | None = None  # that a no-regression rule tested
+    caution: Problem | None = None  # about that test
+    drop: Drop | None = None
+
+    @property
+    def passed_as_run(self) -> bool:
+        """By the cases that ran."""
+        return self.is_met and not self.problems
+
+    @property
+    def passed(self) -> bool:
+        """In a sample, a check is what the whole run would make of it."""
+        return self.passed_as_run if self.standing in (None, "as judged") else self.standing == "met"
+
+    @property
+    def is_open(self) -> bool:
+        return self.standing in ("open", "other")
+
+
+class Check(Protocol):
+    """One rule, on one variant."""
+
+    @property
+    def name(self) -> str: ...
+
+    def result(self, standing: Standing | None = None) -> CheckResult:
+        """Judge the cases that ran."""
+
+    def claims(self, order: SampleOrder) -> Claims:
+        """Say what the first cases of a run must show to settle it."""

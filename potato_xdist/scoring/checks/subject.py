@@ -1,0 +1,168 @@
+"""Picks the scores that one check is judged on, and says why if they are not enough."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
+from potato_xdist.model.classes import MAX_CLASSES
+from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.baseline.pairs import Pairs
+from potato_xdist.scoring.checks import usage
+from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.maths import statistics
+from potato_xdist.scoring.maths.confusion import Metric
+from potato_xdist.scoring.problems import Kind, NoValueError, Problem, distinct
+from potato_xdist.scoring.scores.missing import Missing
+from potato_xdist.scoring.scores.subjects import Named
+
+_MOST_MARKERS = 5  # that a message offers
+
+
+class Subject:
+    """The scores that one rule names."""
+
+    def __init__(self, rule: Threshold | Direction, named: Named, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.key, self.slice, self.metric = named
+        self.sample = evidence.scores.sample(self.key, self.slice)
+        self.missing = evidence.missing(self.key, self.slice)
+        self.has_zeros = False  # missing scores count as 0, here and in the baseline
+        self.objections: list[Problem] = []  # why the check fails whatever its value
+        self.notes: list[Problem] = []
+        if self.key in USAGE_KEYS:
+            self.objections += usage.unknown_figures(self.key, self.missing, evidence.spending)
+        elif evidence.gate.unscored != "ignore":
+            self._account_for_missing_scores(rule)
+        elif left_out := [*self.missing.cases, *self.missing.loops, *self.missing.vanished]:
+            self.notes.append(Problem(Kind.LEFT_OUT, self.key, distinct(left_out)))
+        self.doubts = usage.unmeasured_figures(rule, self.sample, evidence.spending)
+        self.objections += self.doubts
+        if needs_a_baseline(rule):
+            self.objections += self._objections_to_comparing()
+
+    @property
+    def is_whole_key(self) -> bool:
+        """Whether it is just the scores that were logged under its key."""
+        return not (self.metric or any(self.slice) or self.sample.zeros)
+
+    def paired_with(self, pairing: Pairing) -> Pairs:
+        return pairing.pairs(self.sample, self.slice, self.has_zeros, self.metric)
+
+    def require_scores(self) -> None:
+        """Raise unless there are any, of the kind that the rule needs."""
+        evidence, key, (tag, variant) = self.evidence, self.key, self.slice
+        if self.sample.values:
+            if self.metric:
+                self._require_predictions(self.metric)
+            return
+        keys, tags = evidence.table.scores, evidence.scores.by_tag(key)
+        if key in keys and variant and (tag is None or tag in tags):
+            raise NoValueError(Problem(Kind.UNSCORED_VARIANT, key, name=str(self.slice)))
+        if key in keys and tag is not None:
+            known = distinct([*tags, *evidence.variants])
+            raise NoValueError(Problem(Kind.UNKNOWN_TAG, key, name=tag, names=known, number=len(evidence.variants)))
+        if key not in USAGE_KEYS:
+            raise NoValueError(Problem(Kind.UNKNOWN_KEY, key, names=distinct(keys)))
+        if evidence.spending.is_empty and not evidence.spending.is_watched:
+            raise NoValueError(Problem(Kind.CALLS_NOT_WATCHED))
+        raise NoValueError
+
+    def enough_pairs(self, tests: int = 1) -> Pairs:
+        """Raises unless they are enough to judge by. `tests` is how many share the chance of a false alarm."""
+        self.require_scores()
+        evidence, pairing = self.evidence, self.evidence.pairing
+        if not pairing:
+            raise NoValueError(Problem(Kind.NO_BASELINE))
+        pairs = self.paired_with(pairing)
+        paired, needed = len(pairs.ids), statistics.fewest_pairs(tests)
+        if paired < pairs.new:
+            few = Problem(Kind.FEW_IN_BASELINE, self.key, baseline=pairing.baseline.name)
+            few = few._replace(number=paired, limit=paired + pairs.new, unit="prediction" if self.metric else "score")
+            has_the_key = self.key in pairing.scores.table.scores
+            raise NoValueError(few, self.way_out(Kind.ACCEPT_NEW_CASES if has_the_key else Kind.ACCEPT_THE_SUITE))
+        if pairs.independent < needed:
+            few = Problem(Kind.TOO_FEW_PAIRS, number=pairs.independent, unit=pairs.unit, limit=needed)
+            if evidence.variants and self.slice.variant == evidence.table.no_variant:
+                raise NoValueError(few, Problem(Kind.NAME_EACH_VARIANT, self.key, name=evidence.variants[0]))
+            raise NoValueError(few, Problem(Kind.ADD_CASES))
+        return pairs
+
+    def way_out(self, acceptance: Kind) -> Problem:
+        """The advice to accept this run. A run that an outage has spoiled must first be completed."""
+        losses = self.evidence.losses
+        spoiled = losses.uncovered - losses.failed
+        return Problem(Kind.RERUN_FIRST, number=len(spoiled)) if spoiled else Problem(acceptance)
+
+    def _account_for_missing_scores(self, rule: Threshold | Direction) -> None:
+        evidence, missing, key = self.evidence, self.missing, self.key
+        is_count = isinstance(rule, Threshold) and rule.statistic == "count"
+        zero_is_worst = not (rule.wants_it_low or self.metric or evidence.logged_as_lower(key))
+        takes_zeros = evidence.gate.unscored == "zero"
+        self.has_zeros = takes_zeros and zero_is_worst and not is_count
+        unscored = [trial.id for trial in missing.trials if trial not in evidence.losses.covered]
+        if unscored and self.has_zeros:
+            self.sample = self.sample.with_zeros(unscored)
+            self.notes += [Problem(Kind.COUNTED_AS_ZERO, key, distinct(unscored)), *self._requests_for_keys()]
+        elif unscored and takes_zeros and is_count:
+            self.notes += [Problem(Kind.LEFT_OUT_OF_COUNT, key, distinct(unscored)), *self._requests_for_keys()]
+        elif unscored:
+            self.objections += [Problem(Kind.UNSCORED, key, distinct(unscored)), self._advice_on_missing_scores()]
+        if missing.loops:
+            self.objections.append(unfinished_loops(missing.loops))
+        if self.objections:
+            self.objections += self._requests_for_keys()
+        if self.objections and missing.changed_functions:
+            self.objections.append(Problem(Kind.KEY_ONLY_IN_BASELINE, key, names=distinct(missing.changed_functions)))
+            self.objections.append(self.way_out(Kind.ACCEPT_THE_REMOVED_KEY))
+        if missing.vanished and evidence.pairing:
+            self.objections.append(_vanished_subcases(missing, evidence.pairing))
+            self.objections.append(self.way_out(Kind.ACCEPT_GONE_SUBCASES))
+
+    def _advice_on_missing_scores(self) -> Problem:
+        gate = self.evidence.gate
+        if gate.allowed_loss is not None:
+            return Problem(Kind.RESUME if self.evidence.losses.overruns else Kind.NOT_COVERED, name=gate.unscored)
+        if gate.unscored == "zero":
+            return Problem(Kind.SCORE_THEM_ZERO_HAS_NO_CLASS if self.metric else Kind.SCORE_THEM_ZERO_HELPS, self.key)
+        return Problem(Kind.SCORE_THEM, self.key)
+
+    def _requests_for_keys(self) -> list[Problem]:
+        """The marker to paste, for each function that may never give this key."""
+        if self.key not in self.evidence.table.scores:  # then the key is more likely mistyped, or its judge is down
+            return []
+        functions = defaultdict(list)
+        for function in sorted(self.missing.unknown_functions):
+            functions[tuple(self.evidence.finder.keys_given.get(function, []))].append(function)
+        requests = [Problem(Kind.KEY_NOT_GIVEN, self.key, tuple(own), names=keys) for keys, own in functions.items()]
+        return requests[:_MOST_MARKERS]
+
+    def _objections_to_comparing(self) -> Iterator[Problem]:
+        pairing = self.evidence.pairing
+        if pairing and (lost := pairing.lost_cases(self.key)):
+            yield from lost
+            yield self.way_out(Kind.ACCEPT_GONE_CASES)
+        for pairing in self.evidence.pairings:
+            moved = pairing.inputs.moved
+            if moved and (cases := distinct(moved.keys() & self.evidence.scores.sample(self.key).ids)):
+                yield Problem(Kind.MOVED_IDS, cases=cases, baseline=pairing.baseline.name, name=moved[cases[0]])
+                return
+
+    def _require_predictions(self, metric: Metric) -> None:
+        sample, confusion = self.sample, self.sample.confusion
+        plain = [case for case, trials in sample.trials.items() if len(sample.predictions.get(case, ())) < len(trials)]
+        if plain:
+            raise NoValueError(Problem(Kind.NO_PREDICTIONS, self.key, distinct(plain)))
+        if len(confusion.classes) > MAX_CLASSES:
+            raise NoValueError(Problem(Kind.TOO_MANY_CLASSES, self.key, limit=MAX_CLASSES))
+        if metric.only is not None and confusion.spelling(metric.only) not in confusion.classes:
+            expected = tuple(name for name in confusion.classes if confusion.expected[name])
+            raise NoValueError(Problem(Kind.UNKNOWN_CLASS, self.key, name=metric.only, names=expected))
+
+
+def unfinished_loops(tests: list[str]) -> Problem:
+    return Problem(Kind.UNFINISHED_LOOPS, cases=distinct(tests), number=len(set(tests)))
+
+
+def _vanished_subcases(missing: Missing, pairing: Pairing) -> Problem:
+    cases = distinct(missing.vanished)
+    return Problem(Kind.VANISHED_SUBCASES, cases=cases, number=len(missing.vanished), baseline=pairing.baseline.name)

@@ -1,0 +1,71 @@
+"""Gathers all the figures of a run."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from potato_xdist.model.results import NOT_RUN
+from potato_xdist.model.summary import Better, CallTotals, Comparison, Figures, ModelCalls, Sampled
+from potato_xdist.model.usage import Spending, Tally
+from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.directions import directions_of
+from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.figures import worst_cases
+from potato_xdist.scoring.figures.errors import group_errors
+from potato_xdist.scoring.figures.keys import describe_key, disagreements
+from potato_xdist.scoring.figures.predictions import describe_predictions
+from potato_xdist.scoring.figures.variants import side_by_side
+from potato_xdist.scoring.problems import Problem
+
+_SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", NOT_RUN)
+
+
+def describe(evidence: Evidence, checks: Sequence[CheckResult], notes: list[Problem]) -> Figures:
+    """Adds to `notes` what a reader of the figures should know."""
+    run, scores, directions = evidence.run, evidence.scores, directions_of(evidence)
+    outcomes = Counter(scores.case_outcomes)
+    cases = outcomes.total()
+    comparison = _compare(evidence, evidence.pairing, checks, directions) if evidence.pairing else None
+    candidates = worst_cases.find(evidence, checks, comparison)
+    predictions = describe_predictions(evidence, notes)
+    variants = side_by_side(evidence, directions, notes)
+    notes += disagreements(scores)
+    return Figures(
+        cases=cases,
+        outcomes={outcome: outcomes[outcome] for outcome in _SHOWN_OUTCOMES if outcomes[outcome]},
+        retries=run.findings.retries,
+        sample=Sampled(ran=cases - outcomes[NOT_RUN], of=cases) if run.findings.sampling else None,
+        model_calls=_model_calls(evidence.spending),
+        keys=[describe_key(evidence, key, directions[key]) for key in sorted(run.table.scores)],
+        variants=variants,
+        predictions=predictions,
+        comparison=comparison,
+        errors=group_errors(run),
+        culprits=worst_cases.describe(candidates, run),
+        where=worst_cases.condition(candidates, scores),
+    )
+
+
+def totals(tally: Tally) -> CallTotals:
+    return CallTotals(calls=tally.calls, tokens=tally.tokens, cost=tally.cost, unpriced=tally.unpriced)
+
+
+def _model_calls(spending: Spending) -> ModelCalls | None:
+    return None if spending.is_empty else ModelCalls(made=totals(spending.made), reused=totals(spending.reused))
+
+
+def _compare(
+    evidence: Evidence, pairing: Pairing, checks: Sequence[CheckResult], directions: dict[str, Better]
+) -> Comparison:
+    changes = {check.change["key"]: check.change for check in checks if check.change}
+    for key in (evidence.table.scores.keys() | pairing.scores.table.scores.keys()) - changes.keys():
+        changes[key] = pairing.pairs(evidence.scores.sample(key)).describe(key, directions[key] == "lower")
+        changes[key]["direction"] = directions[key]
+        if pairing.baseline.picked_the_cases:
+            changes[key].update({"gone": 0, "p_value": None, "interval": None})
+    return Comparison(
+        baseline=pairing.baseline.name,
+        keys=[changes[subject] for subject in sorted(changes)],
+        shifted=len(pairing.inputs.changed),
+        notes=[],
+    )

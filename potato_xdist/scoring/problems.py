@@ -1,0 +1,128 @@
+"""What scoring can find wrong with a run, or worth a note. `reports/wording.py` has the words for each kind."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Kind(Enum):
+    REPORTED = auto()  # by a job or the store, in its own words
+
+    # Of the whole run
+    FAILED_CASES = auto()
+    ALL_SKIPPED = auto()
+    NO_CASES = auto()
+    NO_SHARED_CASES = auto()
+    BUDGET_UNENFORCEABLE = auto()
+    UNSETTLED = auto()
+
+    # Missing scores
+    UNSCORED = auto()
+    UNFINISHED_LOOPS = auto()
+    KEY_NOT_GIVEN = auto()
+    KEY_ONLY_IN_BASELINE = auto()
+    VANISHED_SUBCASES = auto()
+    RUNTIME_SKIPS = auto()
+    LEFT_OUT = auto()
+    COUNTED_AS_ZERO = auto()
+    LEFT_OUT_OF_COUNT = auto()
+    COVERED_LOSSES = auto()
+    TOO_MANY_LOSSES = auto()
+
+    # Why a statistic has no value
+    UNKNOWN_KEY = auto()
+    UNKNOWN_TAG = auto()
+    UNKNOWN_CLASS = auto()
+    UNSCORED_VARIANT = auto()
+    NO_PREDICTIONS = auto()
+    TOO_MANY_CLASSES = auto()
+    METRIC_IS_ONE_FIGURE = auto()
+    NOT_BINARY = auto()
+    TOO_FEW_TRIALS = auto()
+
+    # Comparing with a baseline
+    NO_BASELINE = auto()
+    NOTHING_TO_COMPARE = auto()
+    FEW_IN_BASELINE = auto()
+    TOO_FEW_PAIRS = auto()
+    BASELINE_MEAN_IS_ZERO = auto()
+    MOVED_IDS = auto()
+    GONE_CASES = auto()
+    LIKELY_RENAME = auto()
+    SKIPPED_BY_MARK = auto()
+    CHANGED_INPUTS = auto()
+    NO_DIGESTS = auto()
+    DESELECTED = auto()
+    LOST_IN_NOISE = auto()
+
+    # Which way is better
+    DOUBT_FROM_UPPER_BOUND = auto()
+    DOUBT_FROM_SCORES = auto()
+    DOUBT_FROM_NAME = auto()
+    BOTH_DIRECTIONS = auto()
+    RULE_CONTRADICTS_LOG = auto()
+    DIRECTION_CHANGED = auto()
+
+    # Model calls
+    CALLS_NOT_WATCHED = auto()
+    NO_CALL_SEEN = auto()
+    UNKNOWN_USAGE = auto()
+    UNKNOWN_SHARED_USAGE = auto()
+    WHY_USAGE_IS_UNKNOWN = auto()
+    MAY_BE_A_TIME = auto()
+    ROWS_SHARE_CALLS = auto()
+
+    # Of the figures
+    TRIALS_DISAGREE = auto()
+    NO_TABLE_OF_CLASSES = auto()
+    FEW_SHARED_INPUTS = auto()
+
+    # Remedies
+    SCORE_THEM = auto()
+    SCORE_THEM_ZERO_HELPS = auto()
+    SCORE_THEM_ZERO_HAS_NO_CLASS = auto()
+    NOT_COVERED = auto()
+    RESUME = auto()
+    RERUN_FIRST = auto()
+    ADD_CASES = auto()
+    NAME_EACH_VARIANT = auto()
+    LOG_OWN_TIME = auto()
+    LOG_USAGE = auto()
+    REFRESH = auto()
+    ACCEPT_THE_DROP = auto()
+    ACCEPT_THE_CHANGE = auto()
+    ACCEPT_THE_REMOVED_KEY = auto()
+    ACCEPT_THE_SUITE = auto()
+    ACCEPT_NEW_CASES = auto()
+    ACCEPT_GONE_CASES = auto()
+    ACCEPT_GONE_SUBCASES = auto()
+
+
+class Problem(NamedTuple):
+    """One finding or remedy. Each kind uses only the fields that it needs."""
+
+    kind: Kind
+    key: str = ""
+    cases: tuple[str, ...] = ()  # ids, sorted
+    baseline: str = ""
+    name: str = ""  # of the tag, class, variant, function or setting that it is about
+    names: tuple[str, ...] = ()
+    number: float = 0
+    unit: str = ""  # of `number`, where that varies: a pair or a group, say
+    limit: float = 0  # what `number` is measured against
+
+
+class NoValueError(Exception):
+    """A statistic has no value."""
+
+    def __init__(self, *problems: Problem) -> None:
+        self.problems = list(problems)
+
+
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """Each once, sorted."""
+    return tuple(sorted(set(names)))
+
+
+def reported(texts: Iterable[str]) -> list[Problem]:
+    return [Problem(Kind.REPORTED, name=text) for text in texts]

@@ -1,0 +1,84 @@
+"""Reads what is stored in layouts other than today's: Potato's, and our older ones."""
+
+from typing import Any, cast
+
+import orjson
+from msgspec import Raw
+
+from potato_xdist.model.codec import as_score, plain
+from potato_xdist.model.results import (
+    LOGGED,
+    CaseKey,
+    Ending,
+    Feedback,
+    Json,
+    Result,
+    looks_like_a_score,
+    without_trial,
+)
+from potato_xdist.model.summary import Better, Summary
+
+
+def numbers(scores: Json) -> dict[str, float]:
+    """Potato writes null or NaN for a case that it could not score."""
+    return {plain(key): as_score(key, score) for key, score in scores.items() if score is not None and score == score}
+
+
+def from_potato(theirs: Json) -> Result:
+    case = plain(str(theirs["example_id"]))
+    comments: dict[str, Any] = {each.get("key"): each.get("comment") for each in theirs.get("results") or ()}
+    feedback = [
+        Feedback(key, score, comment=plain(str(comments.get(key) or "")))
+        for key, score in numbers(theirs["scores"]).items()
+    ]
+    result = Result.of(CaseKey(case, case), Ending(), feedback)
+    result.load({name: Raw(orjson.dumps(plain(value))) for name, value in theirs.items() if name in LOGGED})
+    return result
+
+
+def from_format_1(result: Result) -> Result:
+    """It didn't mark subcases, but their ids show them."""
+    for trial in (result, *result.trials):
+        owners = (trial.test, without_trial(trial.test))
+        trial.parent = next((each for each in owners if trial.id.startswith(f"{each}::")), None)
+    return result
+
+
+def complete_summary(stored: Json) -> Summary:
+    """Give a stored summary the fields that were added since it was written."""
+    _fill(stored, sample=None, model_calls=None, variants=None, predictions=[], errors=[], where=None)
+    if missing := Summary.__required_keys__ - stored.keys():
+        raise KeyError(min(missing))
+    for key in stored["keys"]:
+        _fill(key, excused_by_mark=0, not_applicable=0, tags_left_out=0, direction=_direction(key))
+        for tag in key["tags"].values():
+            _fill(tag, change=None)
+    for check in stored["checks"]:
+        _complete_check(check, stored["enforced"])
+    for change in stored["comparison"]["keys"] if stored["comparison"] else ():
+        _fill(change, unscored=0, direction="higher")
+    for case in stored["culprits"]:
+        _fill(case, place=None)
+    return cast(Summary, stored)
+
+
+def _complete_check(check: Json, is_enforced: bool) -> None:
+    name, has_a_value = check["name"], check["actual"] is not None
+    kind = "no-regression" if check["requirement"].startswith("p ") else "threshold" if check["key"] else "pass rate"
+    miss = "FAILED" if is_enforced or (kind == "pass rate" and has_a_value) else "missed"
+    status = "open" if check.get("is_open") else "ok" if check["passed"] else miss
+    has_zeros = name == check["key"] and not check["is_mean"] and has_a_value
+    _fill(check, rule=name, kind=kind, has_zeros=has_zeros, is_open=False, status=status, brief=check["message"])
+
+
+def _direction(key: Json) -> Better:
+    """Format 1 says only where lower is better."""
+    if key["lower_is_better"]:
+        return "lower"
+    bars = key["histogram"]
+    is_tiny = key["mean"] > 0 and not key["is_binary"] and not any(bars["counts"][1:])
+    return "higher" if looks_like_a_score(key["key"], bars["low"], bars["high"]) and not is_tiny else None
+
+
+def _fill(stored: Json, **defaults: object) -> None:
+    stored.update(defaults | stored)
