@@ -164,6 +164,7 @@ class Shard:
                 yield block
 
     def entries(self, *kinds: str) -> Iterator[Json]:
+        """The lines with these tags, as plain JSON."""
         starts = tuple(b'{"t":"%s"' % kind.encode() for kind in kinds)
         return (orjson.loads(line) for line in self.lines() if line.startswith(starts))
 

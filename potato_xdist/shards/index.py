@@ -50,17 +50,16 @@ class ResultIndex:
         """
         self._shards.append(shard)
         replay = Replay(PlainTest, Called, Billed, Seen)
-        ended: set[int] = set()
         for entry in chain(replay.read(shard.lines()), replay.cut_short(shard)):
             if isinstance(entry, EndedAttempt):
                 if entry.test in self._first_rows:
                     self._replace(entry.test)
-                    if entry.number not in ended:  # or else pytest's verdict has added to that of the case's body
+                    if not entry.has_ended_before:
                         self.retries += 1
-                ended.add(entry.number)
                 self._first_rows[entry.test] = first = len(self.table.ids)
-                for line in entry.lines:
-                    self.add(*line)
+                for subcase in entry.subcases:
+                    self.add(*subcase)
+                self.add(entry.end, entry.offset, entry.size)
                 outcomes = self.table.outcomes[first:]
                 self._outcomes[entry.test] = outcomes[0] if len(outcomes) == 1 else worst(outcomes)
             elif isinstance(entry, Called):

@@ -118,6 +118,7 @@ class SelectedJobs:
 
 
 def select_jobs(scan: ShardScan, wanted: str | None = None, current: CurrentRun | None = None) -> SelectedJobs:
+    """Of the run whose id or key is `wanted`, or else of the `current` one, or else of the only one."""
     if scan.unreadable and not scan.jobs:
         raise next(iter(scan.unreadable.values()))
     jobs = _one_run(list(scan.jobs.values()), wanted, current)
@@ -149,6 +150,7 @@ def select_jobs(scan: ShardScan, wanted: str | None = None, current: CurrentRun 
 
 
 def resumed_chain(last: StoredJob, scan: ShardScan, gaps: list[str]) -> list[StoredJob]:
+    """The jobs that `last` resumed, oldest first, and then itself. One that is missing adds to `gaps`."""
     if absent := [each for each in last.head.resumes if each not in scan.jobs]:
         gaps.append(
             f"{last.label}the shards of the job that it resumed are missing ({listing(absent)} in their names). "
@@ -192,6 +194,7 @@ def _describe_run(jobs: Sequence[StoredJob]) -> str:
 
 
 def _last(executions: Sequence[StoredJob]) -> StoredJob:
+    """The execution of a part that stands for it."""
     replaced = {each for job in executions for each in job.head.follows}
     standing = [job for job in executions if job.id not in replaced]
     # A clash in an earlier attempt counts too: a retry of half of a two-model matrix must not blend the models.

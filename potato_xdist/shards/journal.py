@@ -199,6 +199,8 @@ class CaseLog:
 
 
 class Journal:
+    """Writes the lines of one process's shard, and keeps each attempt's `CaseLog` in step with them."""
+
     def __init__(
         self,
         sink: Sink,

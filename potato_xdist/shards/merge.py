@@ -209,7 +209,7 @@ class Run:
 
     def _check_ids(self) -> None:
         table = self.table
-        ids = [table.ids[row] for row in self._order]
+        ids = list(map(table.ids.__getitem__, self._order))
         if not any(map(eq, ids, islice(ids, 1, None))):
             return
         functions = Counter(case for case, _ in set(zip(table.ids, map(function_of, table.tests), strict=True)))

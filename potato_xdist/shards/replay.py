@@ -1,7 +1,7 @@
 """Reads a test process's shard back, as whole attempts at its cases."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -22,16 +22,19 @@ from potato_xdist.shards.journal import (
     decode_line,
 )
 
-# A line that closes a case or a subcase, with its offset and size in the file. Both are 0 if it was never written.
-ClosingLine = tuple[SubcaseEnd | End, int, int]
+# A line with its offset and size in the file. Both are 0 if it was never written.
+PlacedSubcase = tuple[SubcaseEnd, int, int]
 
 
 class EndedAttempt(Struct, gc=False):
     """It replaces any earlier attempt at its test, whole."""
 
-    number: int
     test: str
-    lines: list[ClosingLine]
+    subcases: Sequence[PlacedSubcase]
+    end: End
+    offset: int = 0
+    size: int = 0
+    has_ended_before: bool = False  # and pytest's verdict has since added to that of the case's body
 
 
 class Replay:
@@ -40,23 +43,23 @@ class Replay:
     def __init__(self, *other_kinds: type[Line]) -> None:
         self.offset = 0  # how far it has read
         self._wanted = (_start_of(End), _start_of(SubcaseEnd), *map(_start_of, other_kinds))
-        self._subcases: dict[int, list[ClosingLine]] = defaultdict(list)  # by the number of their open attempt
+        self._subcases: dict[int, list[PlacedSubcase]] = defaultdict(list)  # by the number of their open attempt
         self._begun = 0
         self._ended: set[int] = set()
 
     def read(self, lines: Iterable[bytes]) -> Iterator[EndedAttempt | Line]:
         """`lines` start at `offset`. Call it again as the file grows."""
         offset, wanted, beginning = self.offset, self._wanted, _start_of(Begin)
+        subcases, ended = self._subcases, self._ended
         for line in lines:
             if line.startswith(wanted):
                 entry = decode_line(line)
                 if type(entry) is End:
-                    self._ended.add(entry.n)
-                    closing = self._subcases.pop(entry.n, [])
-                    closing.append((entry, offset, len(line)))
-                    yield EndedAttempt(entry.n, entry.result.test if entry.result else entry.test, closing)
+                    test = entry.result.test if entry.result else entry.test
+                    yield EndedAttempt(test, subcases.pop(entry.n, ()), entry, offset, len(line), entry.n in ended)
+                    ended.add(entry.n)
                 elif type(entry) is SubcaseEnd:
-                    self._subcases[entry.n].append((entry, offset, len(line)))
+                    subcases[entry.n].append((entry, offset, len(line)))
                 else:
                     yield entry
             elif line.startswith(beginning):
@@ -71,7 +74,9 @@ class Replay:
         for log in _unended_logs(shard, self._ended):
             for subcase in log.subcases.values():
                 subcase.ending = Ending(log.ending.outcome)
-            yield EndedAttempt(log.number, log.case.test, [(line, 0, 0) for line in log.closing_lines(0.0)])
+            *subcases, end = log.closing_lines(0.0)
+            assert isinstance(end, End)
+            yield EndedAttempt(log.case.test, [(each, 0, 0) for each in subcases if isinstance(each, SubcaseEnd)], end)
 
 
 def _start_of(kind: type[Line]) -> bytes:

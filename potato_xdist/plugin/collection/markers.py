@@ -43,6 +43,7 @@ def uses_our_fixture(item: pytest.Item) -> bool:
 
 
 def parameters(item: pytest.Item | None) -> dict[str, Any]:
+    """The values that `parametrize` gave to a test, by name."""
     return item.callspec.params if item and hasattr(item, "callspec") else {}
 
 

@@ -137,6 +137,7 @@ class Selection:
 
     @cached_property
     def functions(self) -> Functions:
+        """What the marks and the source of this job's eval functions tell of their keys."""
         items = {function_of(self.names[item]): item for item in self.own if item in self.cases}
         found = Functions(loops=[], marked_keys={}, proved_keys={})
         for function, item in items.items():
@@ -215,6 +216,7 @@ class Selection:
         return {item: max(timings.get(name, mean), _PYTEST_OVERHEAD) for item, name in self.names.items()}
 
     def _part(self) -> list[pytest.Item]:
+        """This job's share of the tests. Those of one `xdist_group` stay together."""
         assert self.settings.shard
         part, parts = self.settings.shard
         units = {item: f"@{group}" if (group := xdist_group(item)) else self.names[item] for item in self.whole}

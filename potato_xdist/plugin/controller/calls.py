@@ -21,6 +21,7 @@ def limits_of(settings: Settings, on_stop: Callable[[str], None]) -> Limits:
 
 
 def tidy_up(settings: Settings, spending: Spending, paid_answers: Path, is_complete: bool) -> None:
+    """At the end of a job: removes the answers kept for a resume, and prunes the cache if it has grown."""
     if is_complete:  # so there is nothing to resume
         shutil.rmtree(paid_answers, ignore_errors=True)
     if settings.calls in ("reuse", "refresh") and spending.made.calls:

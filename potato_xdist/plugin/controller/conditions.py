@@ -22,6 +22,7 @@ from potato_xdist.secrets.env_files import env_files
 
 
 def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: InputWatcher) -> Conditions:
+    """All that the job is known to depend on before its first test. The watcher adds the rest as it runs."""
     startup.note_options(config)
     code = [Path(watcher.path(name)) for name in plan.seen.modules]
     note_secrets_of(config, code)

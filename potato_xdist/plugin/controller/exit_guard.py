@@ -21,6 +21,8 @@ _NO_VERDICT = (
 
 
 class ExitGuard:
+    """Removes old reports, marks a part as started, and refuses exit status 0 until the run has passed."""
+
     def __init__(self, config: pytest.Config) -> None:
         self.removed_reports: list[str] = []
         self.start_marks: list[Path] = []

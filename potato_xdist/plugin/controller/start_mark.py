@@ -21,6 +21,7 @@ def identify_run(root: Path, settings: Settings) -> RunIdentity:
 
 
 def earlier_jobs(folder: Path, run: RunIdentity, part: int) -> set[str]:
+    """The ids of the jobs that have left shards of this part in the folder."""
     return set(filter(None, map(job_in_name, folder.rglob(file_name(run, part, "*", "*")))))
 
 

@@ -33,6 +33,7 @@ class Workspace:
             )
 
     def claim(self, job: str, resumed: Path | None) -> Path:
+        """The folder for a new job, or that of the job it resumes. In the cache it is locked, and old runs go."""
         if self.root is None:
             return Path(tempfile.mkdtemp(prefix="potato-xdist-"))
         if self._is_store:
@@ -50,6 +51,7 @@ class Workspace:
         return folder
 
     def release(self, folder: Path, is_needed: bool) -> None:
+        """Unlocks the folder. A temporary one is removed, unless it `is_needed`."""
         if self._lock:
             self._lock.release()
         if self.root is None and not is_needed:

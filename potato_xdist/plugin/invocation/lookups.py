@@ -19,6 +19,7 @@ class Lookups:
         self._environment = os.environ
 
     def start(self) -> None:
+        """Gives `os.environ` a subclass that notes each look-up."""
         usual, note = self._usual, self._note
         listed: dict[str, str] = {}
 

@@ -72,10 +72,12 @@ class Tally:
         if isinstance(entry, Begin):
             self._running[path, entry.n] = entry.case.test, seconds
         elif isinstance(entry, EndedAttempt):
-            self._running.pop((path, entry.number), None)
+            self._running.pop((path, entry.end.n), None)
             if entry.test in self._ended:
                 self._count(*self._ended[entry.test], times=-1)
-            results = [line.result for line, _, _ in entry.lines if line.result]
+            results = [line.result for line, _, _ in entry.subcases]
+            if entry.end.result:
+                results.append(entry.end.result)
             has_error = any(each.outcome in FAULTY and each.outcome != "failed" for each in results)
             self._ended[entry.test] = has_error, [each.scores for each in results]
             self._count(*self._ended[entry.test], times=1)

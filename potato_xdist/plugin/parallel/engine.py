@@ -60,6 +60,7 @@ def turn_on_xdist(config: pytest.Config, settings: Settings | None) -> None:
 
 
 def notes_on_a_serial_run(config: pytest.Config, settings: Settings, hints: Iterable["SchedulingHint"]) -> list[str]:
+    """Says why cases ran one at a time, where an option or a marker asked for more."""
     if settings.threads or all(hint.limit < 2 for hint in hints):
         return []
     why = _obstacle(config.option) if settings.concurrency else None

@@ -141,6 +141,7 @@ class WorkerPool:
         return int(memory.available_bytes() * _USABLE_SHARE / each)
 
     def notes(self, cases: int, asked: int) -> list[str]:
+        """Says why there were fewer workers than `asked`, or why they were slow to start."""
         if not self._scheduler or not cases:
             return []
         notes, count = [], self._count()

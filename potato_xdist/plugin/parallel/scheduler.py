@@ -109,11 +109,13 @@ class Scheduler:
                 self._send_work(self._collected.pop())
 
     def give_work(self, role: str) -> None:
+        """Answers `WantsWork`."""
         with self._lock:
             if worker := self._find(role):
                 self._send_work(worker)
 
     def give_slot(self, role: str) -> None:
+        """Answers `WantsSlot`."""
         with self._lock:
             if worker := self._find(role):
                 worker.running = None
@@ -132,9 +134,6 @@ class Scheduler:
         """pytest-rerunfailures asks for this right after a crash."""
         with self._lock:
             self._requeue([(self._ids or []).index(item)])
-
-    def remove_pending_tests_from_node(self, node: Any, indices: Sequence[int]) -> None:
-        raise NotImplementedError("this scheduler takes back no test that it has sent")
 
     def remove_node(self, node: Any) -> str | None:
         """Returns the test to blame, if the worker died and that can be known."""
@@ -206,6 +205,7 @@ class Scheduler:
         return not unit.slots or all(in_flight <= each.limit for each in running if each.limit)
 
     def _fill_slots(self) -> None:
+        """Lets the waiting workers start, in their order, as far as the limits allow."""
         while self._waiting:
             worker = self._waiting[0]
             unit = worker.reserved

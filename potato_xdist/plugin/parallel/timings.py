@@ -34,6 +34,7 @@ def _is_worth_balancing(timings: dict[str, float]) -> bool:
 
 
 def remember(config: pytest.Config, measured: dict[str, float], name: Callable[[str], str]) -> None:
+    """Keeps the tests' seconds in pytest's cache. `name` turns a node id into a test's name in the shards."""
     earlier = _remembered(config)
     if hasattr(config, "cache") and (_is_worth_balancing(measured) or _is_worth_balancing(earlier)):
         fresh = {name(test): round(seconds, 4) for test, seconds in measured.items()}

@@ -38,6 +38,7 @@ class Outcomes:
         return _ending(outcome, error, item, getattr(item, "funcargs", None) or {})
 
     def _is_excused(self, item: pytest.Item, outcome: str, error: BaseException | None, is_assertion: bool) -> bool:
+        """Whether a mark that the test had from the start stands behind this skip or xfail."""
         if pytest_compat.has_unittest_mark(item, outcome):
             return True
         marks = self._marks.get(item, [])

@@ -33,6 +33,7 @@ class Preloader:
         self._is_ready = False
 
     def load(self, step: Import) -> Imported:
+        """Imports the module as the first worker did, unless its library is not the published one."""
         if step.module in sys.modules:
             return Imported(set(), None)
         sys.path[:] = step.path

@@ -24,6 +24,7 @@ def batch_key(item: Any, limit: int) -> BatchKey:
 
 
 def loop_owner(item: pytest.Item) -> Hashable:
+    """The collector whose event loop pytest-asyncio runs the test in, or "function" if it gets its own."""
     mark = item.get_closest_marker("asyncio")
     scope = mark and (mark.kwargs.get("loop_scope") or mark.kwargs.get("scope"))
     try:
@@ -33,6 +34,7 @@ def loop_owner(item: pytest.Item) -> Hashable:
 
 
 def conditions(mark: pytest.Mark) -> tuple[Any, ...]:
+    """Of a skipif or xfail mark."""
     return (mark.kwargs["condition"],) if "condition" in mark.kwargs else mark.args
 
 

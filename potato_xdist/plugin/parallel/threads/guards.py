@@ -93,6 +93,7 @@ class Guards:
                     self._condemn(body, f"a case replaced sys.{name}, which all cases in flight share")
 
     def final_error(self, body: Body) -> BaseException | None:
+        """What pytest is to report of a body: a hazard that it met outweighs its own error."""
         self._check_error(body, body.error)
         if not body.hazard:
             return body.error

@@ -148,6 +148,7 @@ class Runner:
         return not tie
 
     def _followers(self, first: pytest.Item) -> Iterator[Any]:
+        """The tests right after this one that belong to its batch."""
         key = self._keys[first]
         return takewhile(lambda item: self._keys.get(item) == key, self._order.after(first))
 

@@ -43,6 +43,7 @@ def shared_loop(
 
 
 def install(config: pytest.Config) -> None:
+    """Makes temporary folders safe to take side by side, and gives a thread an event loop when it asks."""
     patches, lock = pytest.MonkeyPatch(), threading.RLock()
     config.add_cleanup(patches.undo)
     for name in ("mktemp", "getbasetemp"):  # each looks for a free name, and then takes it
