@@ -10,7 +10,8 @@ from potato_xdist.scoring import judge as judging
 
 def case(name, scores, outcome="passed", trial=0, tags=(), error=None):
     feedback = [Feedback(key, float(score)) for key, score in scores.items()]
-    result = Result.of(CaseKey(f"t.py::{name}", f"t.py::{name}", trial, tags), Ending(outcome, error), feedback)
+    ending = Ending(outcome, error, error_type=error and error.partition(":")[0])
+    result = Result.of(CaseKey(f"t.py::{name}", f"t.py::{name}", trial, tags), ending, feedback)
     result.ranges = {key: (0.0, 1.0) for key, score in scores.items() if isinstance(score, bool)}
     result.load({})
     return result

@@ -2,7 +2,7 @@
 
 from potato_xdist.calls.callers import BudgetSpent, Caller
 from potato_xdist.calls.watcher import CallWatcher
-from potato_xdist.model.results import Ending
+from potato_xdist.model.results import NOT_RUN, Ending
 from potato_xdist.model.usage import Call
 from potato_xdist.secrets.in_errors import redact
 
@@ -38,7 +38,7 @@ class CaseCalls:
         self._watcher.owners.end_overlap(self._caller)
         self._watcher.finish(self._caller)
         if refusal := self._caller.refusal:
-            return Ending("not run" if isinstance(refusal, BudgetSpent) else "errored", redact(str(refusal)))
-        if ending.outcome != "not run":
+            return Ending(NOT_RUN if isinstance(refusal, BudgetSpent) else "errored", redact(str(refusal)))
+        if ending.outcome != NOT_RUN:
             self._caller.judge_answers(has_errored=ending.outcome == "errored")
         return ending

@@ -70,7 +70,7 @@ def list_runs(arguments: Namespace, given: Json) -> int:
     with Progress("reading records"):
         heads = [each.head for each in store.records() if arguments.dataset in (None, each.head["dataset_name"])]
     if arguments.json:
-        print(json.as_json([*map(json.public_head, heads)]))
+        print(json.as_json(list(map(json.public_head, heads))))
     else:
         display(terminal.render_list(heads) if heads else [(escape_for_terminal(f"no runs in {store.folder}"), "")])
     display(

@@ -60,6 +60,7 @@ class Ending(NamedTuple):
     place: str | None = None
     traceback: str | None = None
     reason: str | None = None  # of the mark that excuses it
+    error_type: str | None = None  # the exception's class
 
 
 class Feedback(Struct, gc=False):
@@ -89,6 +90,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     error: str | None
     scores: dict[str, float]
     feedback: list[Feedback] = field(name="results")
+    error_type: str | None = None  # of a faulty one: the exception's class, or else the outcome
     place: str | None = None  # of the error, in the project's code, as in tests/test_x.py:12
     traceback: str | None = None
     reason: str | None = None  # why a mark skipped or xfailed it; any other skip has its reason in `error`
@@ -123,6 +125,7 @@ class Result(Struct, omit_defaults=True, gc=False):
             outcome=ending.outcome,
             duration=round(duration, 6),
             error=ending.error,
+            error_type=(ending.error_type or ending.outcome) if ending.outcome in FAULTY else None,
             place=ending.place,
             traceback=ending.traceback,
             reason=ending.reason,
@@ -138,6 +141,11 @@ class Result(Struct, omit_defaults=True, gc=False):
     @property
     def each_trial(self) -> Sequence["Result"]:
         return self.trials or [self]
+
+    @property
+    def fault(self) -> str:
+        """What kind of error it had, with none of the message, which may be private."""
+        return self.error_type or older_error_type(self.outcome, self.error)
 
     def load(self, values: dict[str, Raw]) -> None:
         """Give it the fields that every result of a record has."""
@@ -178,9 +186,10 @@ def owner_of(case: str, cases: Container[str]) -> str | None:
     return case or None
 
 
-def error_type(outcome: str, error: str | None) -> str:
-    """The exception's class, or else the outcome. It holds none of the error's message, which may be private."""
-    return match[0] if (match := _ERROR_TYPE.match(error or "")) else outcome
+def older_error_type(outcome: str, error: str | None) -> str:
+    """Of a stored result from before `error_type`, when only the start of its `error` held that."""
+    match = _ERROR_TYPE.match(error or "")
+    return match[0] if match else outcome
 
 
 def is_named_like_a_measure(key: str) -> bool:

@@ -93,6 +93,7 @@ class WorstCase(TypedDict):
     score: float | None
     before: float | None
     error: str | None
+    error_type: str | None
     place: str | None
     inputs: str
     outputs: str

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.ranges import Range
-from potato_xdist.model.results import FAULTY, OUTCOMES, Result, error_type
+from potato_xdist.model.results import FAULTY, NOT_RUN, OUTCOMES, Result
 from potato_xdist.model.sampling import Sampling
 from potato_xdist.model.usage import Spending
 
@@ -91,12 +91,12 @@ class Table:
             self.parents[row] = share(result.parent, result.parent)
             if result.has_shared_usage:
                 self.shared_usage[row] = self.tests[row]
-        if result.outcome in FAULTY or (result.error and result.outcome != "not run"):
+        if result.outcome in FAULTY or (result.error and result.outcome != NOT_RUN):
             self.stopped.add(row)
             if result.is_after_loop:
                 self.stopped_after_loop.add(row)
         if result.outcome in FAULTY:
-            error = (error_type(result.outcome, result.error), result.place)
+            error = (result.fault, result.place)
             self.errors[row] = share(("error", error), error)
         for key, is_lower in result.lower_is_better.items() if result.lower_is_better else ():
             cases = self.directions.setdefault(key, {})
@@ -131,7 +131,7 @@ class Table:
 
     def unrun(self) -> set[str]:
         """The cases with a trial that didn't run."""
-        return {case for case, outcome in zip(self.ids, self.outcomes, strict=True) if outcome == "not run"}
+        return {case for case, outcome in zip(self.ids, self.outcomes, strict=True) if outcome == NOT_RUN}
 
     def is_excused_by_mark(self, row: int) -> bool:
         """Whether a skip or xfail mark kept the trial from passing."""

@@ -11,9 +11,9 @@ from typing import Any
 import pytest
 
 from potato_xdist import plain_imports
-from potato_xdist.plugin.adapters import potato_compat
 from potato_xdist.plugin.channel import CHANNEL, Channel, LocalChannel, WorkerChannel
 from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.compat import potato_compat
 from potato_xdist.plugin.controller.exit_guard import ExitGuard
 from potato_xdist.plugin.controller.plugin import ControllerPlugin
 from potato_xdist.plugin.invocation import options, startup

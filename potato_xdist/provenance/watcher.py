@@ -147,8 +147,8 @@ class InputWatcher:
         if not is_env_file(path):
             self._news.files[name] = file_digest(path)
             return
-        self._news.files[name] = "variables"
-        settings = read_env_file(Path(path))
+        settings, unread = read_env_file(Path(path))
+        self._news.files[name] = setting_digests({"unread": unread}, self.checkout)["unread"] if unread else "variables"
         digests = setting_digests(settings, self.checkout)
         self._news.variables |= {f"{variable}{IN_FILE}{name}": value for variable, value in digests.items()}
         self._add_variables(set(variables.referred_to(value for each, value in settings.items() if each in digests)))

@@ -50,7 +50,7 @@ def costs(variants: Variants) -> Rows:
     rows = [row for row in variants["rows"] if row["key"] in _COSTS]
     columns = [[_COSTS[row["key"]], *(_mean(score)[0] for score in row["scores"])] for row in rows]
     first = [f"usage by {parameter(variants)}", *names(variants)]
-    return [*map(list, zip(first, *columns, strict=True))] if rows else []
+    return list(map(list, zip(first, *columns, strict=True))) if rows else []
 
 
 def _mean(score: VariantScore | None) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from potato_xdist.model.results import FAULTY, Json, Result, error_type
+from potato_xdist.model.results import FAULTY, Json, Result
 from potato_xdist.model.summary import (
     CallTotals,
     Change,
@@ -169,7 +169,7 @@ CHANGE_COLUMNS = ("key", "baseline", "change", "95% interval", "p", "regressed",
 
 
 def change_rows(comparison: Comparison) -> list[list[str]]:
-    return [*map(_change_row, comparison["keys"])]
+    return list(map(_change_row, comparison["keys"]))
 
 
 def _change_row(change: Change) -> list[str]:
@@ -193,6 +193,6 @@ def reason(culprit: WorstCase) -> str:
     outcome = culprit["reason"]
     if outcome not in FAULTY:
         return outcome
-    kind, place = error_type(outcome, culprit["error"]), culprit["place"]
+    kind, place = culprit["error_type"], culprit["place"]
     what = outcome if kind == outcome else f"{outcome} with {kind}"
     return f"{what} at {place}" if place else what

@@ -5,12 +5,19 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*?)(?:[ \t]+#.*)?$)""",
     re.MULTILINE,
 )
 _ENV_FILE = re.compile(r"(\.env(\.[\w.-]+)?|[\w.-]+\.env)(?<!example)(?<!sample)(?<!template)")
+_COMMENT = re.compile(r"(?m)(^|[ \t])#.*")
+
+
+class EnvFile(NamedTuple):
+    settings: dict[str, str]
+    unread: list[str]  # the words outside any assignment or comment, which another parser may understand
 
 
 def is_env_file(path: str) -> bool:
@@ -29,9 +36,10 @@ def env_files(root: Path, folders: Iterable[Path]) -> Iterator[Path]:
             break
 
 
-def read_env_file(path: Path) -> dict[str, str]:
+def read_env_file(path: Path) -> EnvFile:
     try:
         text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
     except OSError:
-        return {}
-    return {name: "".join(value) for name, *value in _ASSIGNMENT.findall(text)}
+        text = ""
+    settings = {name: "".join(value) for name, *value in _ASSIGNMENT.findall(text)}
+    return EnvFile(settings, _COMMENT.sub("", _ASSIGNMENT.sub("", text)).split())

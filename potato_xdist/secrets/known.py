@@ -28,7 +28,7 @@ def settings() -> NamedValues:
 def note_secrets(root: Path, folders: Iterable[Path], options: Iterable[tuple[str, object]]) -> None:
     """Have the secrets in .env files, options and ini keys redacted like the environment's."""
     global _settings
-    found = [pair for path in env_files(root, folders) for pair in read_env_file(path).items()]
+    found = [pair for path in env_files(root, folders) for pair in read_env_file(path).settings.items()]
     for name, value in options:
         for each in value if isinstance(value, list) else [value]:
             if isinstance(each, str) and (is_secret_setting(name, each) or "://" in each):

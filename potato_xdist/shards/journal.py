@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from potato_xdist.errors import WriteError
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.ranges import Range
-from potato_xdist.model.results import LOGGED, CaseKey, Ending, Feedback, Result
+from potato_xdist.model.results import LOGGED, NOT_RUN, CaseKey, Ending, Feedback, Result
 from potato_xdist.model.usage import Call, Figures, scores_of
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.files import ShardWriter, Sink
@@ -160,7 +160,7 @@ class CaseLog:
         calls, rows = self.calls or [], list(self.subcases.values())
         of_rows = [call for row in rows for call in row.calls or ()]
         has_usage = bool(calls or of_rows) or (
-            self.calls is not None and self.ending.outcome not in ("skipped", "not run")
+            self.calls is not None and self.ending.outcome not in ("skipped", NOT_RUN)
         )
         for row in rows:
             if is_a_case or not has_usage:

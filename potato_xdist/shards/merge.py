@@ -13,7 +13,7 @@ from msgspec import to_builtins
 from potato_xdist.config.gate import Gate
 from potato_xdist.errors import InputError
 from potato_xdist.model.codec import digest
-from potato_xdist.model.results import FAULTY, Ending, Result, function_of
+from potato_xdist.model.results import FAULTY, NOT_RUN, Ending, Result, function_of
 from potato_xdist.model.table import Findings
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.consistency import check_conditions, check_parts
@@ -163,7 +163,7 @@ class Run:
         """Give each test that left no result an outcome, and name what went wrong outside the eval cases."""
         outcomes, findings, shard = self.test_outcomes, self.findings, job.files[CONTROLLER]
         tests = [test for entry in shard.read(OwnTests) for test in entry.tests]
-        silent = {test: "crashed" if test in blamed else "not run" for test in tests if test not in outcomes}
+        silent = {test: "crashed" if test in blamed else NOT_RUN for test in tests if test not in outcomes}
         if silent:
             outcomes.update(silent)
             for case in (case for entry in shard.read(OwnCases) for case in entry.cases):
@@ -171,12 +171,12 @@ class Run:
                     self._index.add(End(0, Spans(), Result.of(case, Ending(silent[case.test]))))
         _read_collection(shard, findings)
         seen = set(outcomes.values())
-        if seal.sampling and "not run" in seen and not seal.stopped:
+        if seal.sampling and NOT_RUN in seen and not seal.stopped:
             sampled = set(self.table.tests[first_row:]).difference(seal.sampling.whole)
-            if all(test in sampled for test, outcome in outcomes.items() if outcome == "not run"):
+            if all(test in sampled for test, outcome in outcomes.items() if outcome == NOT_RUN):
                 findings.sampling = seal.sampling
-                seen.remove("not run")
-        elif seal.sampling and "not run" not in seen:
+                seen.remove(NOT_RUN)
+        elif seal.sampling and NOT_RUN not in seen:
             findings.notes.append("the run didn't stop early, as every case had begun by the time that it was settled")
         errors = seal.collection_errors
         findings.collection_errors += [error for error in errors if error not in findings.collection_errors]
@@ -185,8 +185,8 @@ class Run:
         findings.gaps += [job.label + gap for gap in seal.gaps]
         # It can quote the user's program, so it goes below the first line, which is all that a job summary shows.
         stopped = f"\nStopped: {seal.stopped}" if seal.stopped else ""
-        if "not run" in seen and not errors:
-            unrun = [test for test in tests if outcomes[test] == "not run"]
+        if NOT_RUN in seen and not errors:
+            unrun = [test for test in tests if outcomes[test] == NOT_RUN]
             findings.gaps.append(
                 f"{job.label}only {len(tests) - len(unrun)} of {counted(len(tests), 'test')} ran. "
                 f"Not run: {listing(unrun, 5)}. Rerun with --potato-resume to finish.{stopped}"
@@ -195,7 +195,7 @@ class Run:
         others = sorted(failed.difference(self.table.tests[first_row:]).union(seal.unexcused))
         if others:
             findings.faults.append(f"{job.label}{counted(len(others), 'test')} failed: {listing(others)}")
-        elif seal.status and not (seal.only_cases_failed and failed) and not errors and "not run" not in seen:
+        elif seal.status and not (seal.only_cases_failed and failed) and not errors and NOT_RUN not in seen:
             reason = "no tests were selected" if seal.status == _NO_TESTS else "see its output"
             findings.faults.append(f"{job.label}pytest exited with {seal.status}: {reason}{stopped}")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from potato_xdist.model.results import Ending
+from potato_xdist.model.results import NOT_RUN, Ending
 from potato_xdist.shards.files import ENDING_SIZE, Shard
 from potato_xdist.shards.journal import (
     Begin,
@@ -94,7 +94,7 @@ def _unended_logs(shard: Shard, ended: set[int]) -> list[CaseLog]:
         if isinstance(entry, Begin) and entry.n not in ended:
             log = logs[entry.n] = CaseLog.begun_by(entry)
             # Of several cases in flight, none can be blamed for the kill.
-            log.ending = Ending("not run" if entry.overlaps else "crashed", "its process died while it ran")
+            log.ending = Ending(NOT_RUN if entry.overlaps else "crashed", "its process died while it ran")
         elif isinstance(entry, Open) and entry.parent in logs:
             logs[entry.n] = CaseLog(entry.n, entry.case, logs[entry.parent])
         elif isinstance(entry, Value) and entry.n in logs:

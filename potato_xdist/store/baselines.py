@@ -71,7 +71,7 @@ class Baselines:
         self._accepted, records = latest.history(store, dataset, suite)
         self._notes += [f"passed over: {error}" for error in store.damaged.values()][:1]
         records = [each for each in records if set(jobs).isdisjoint(each.jobs)]
-        found = [*latest.eligible(records, {each.name for each in self._settings.gate.rules})]
+        found = list(latest.eligible(records, {each.name for each in self._settings.gate.rules}))
         if self._accepted:
             found.insert(0, self._accepted)
         elif not found and not any(each.verdict for each in records):

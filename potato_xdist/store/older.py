@@ -14,6 +14,7 @@ from potato_xdist.model.results import (
     Json,
     Result,
     looks_like_a_score,
+    older_error_type,
     without_trial,
 )
 from potato_xdist.model.summary import Better, Summary
@@ -58,7 +59,7 @@ def complete_summary(stored: Json) -> Summary:
     for change in stored["comparison"]["keys"] if stored["comparison"] else ():
         _fill(change, unscored=0, direction="higher")
     for case in stored["culprits"]:
-        _fill(case, place=None)
+        _fill(case, place=None, error_type=older_error_type(case["reason"], case["error"]))
     return cast(Summary, stored)
 
 

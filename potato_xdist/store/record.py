@@ -230,5 +230,5 @@ class Record:
             elif "format" in document:
                 results = [_decode(orjson.dumps(each)) for each in document["results"]]
             else:
-                results = [*map(older.from_potato, document["results"])]
+                results = list(map(older.from_potato, document["results"]))
             return document["details"] if "format" in document else {}, sorted(results, key=lambda each: each.id)

@@ -77,6 +77,14 @@ def test_each_setting_that_differs_is_named_and_can_be_allowed(project, how):
     project.pytest(f"{RESUME} --flavour=bad {allow}", MODEL="good").expect(1, "kept 3", "allowed to differ")
 
 
+@pytest.mark.parametrize("line", ["TOP-K={}", "TONE='it'{}s'"])
+def test_a_line_of_an_env_file_that_we_cannot_parse_counts(project, line):
+    project.suite(f"(HERE / '.env').read_text(){SUITE}{UNFINISHED}").write(".env", line.format(1))
+    project.pytest().expect(1)
+    project.write(".env", line.format(2))
+    project.pytest("--potato-resume").expect(4, ".env")
+
+
 def test_the_fields_of_a_settings_class_and_of_an_env_file_count(project):
     pytest.importorskip("pydantic_settings")
     project.libraries = ("pydantic_settings",)

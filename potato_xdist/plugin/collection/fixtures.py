@@ -5,8 +5,8 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.compat import pytest_compat
 
 _COLLECTORS: dict[str, Any] = {"class": pytest.Class, "module": pytest.Module, "package": pytest.Package}
 

@@ -9,7 +9,7 @@ import pytest
 
 from potato_xdist.config.options import parse_count
 from potato_xdist.errors import UsageError
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.util.text import escape_surrogates
 
 NAME = "potato_eval"  # of the marker and of the fixture

@@ -10,8 +10,8 @@ from types import CodeType
 import pytest
 
 from potato_xdist.config.thresholds import USAGE_KEYS
-from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.provenance.imports import is_own
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef

@@ -11,8 +11,8 @@ import pytest
 from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import digest
 from potato_xdist.model.results import Variant, function_of, without_trial
-from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.util.portable import escape_as_in_ids
 from potato_xdist.util.text import escape_surrogates, listing
 

@@ -9,7 +9,7 @@ import pytest
 
 from potato_xdist.config.settings import Settings
 from potato_xdist.model.codec import digest
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.invocation.secrets import ini_values, note_secrets_of
 from potato_xdist.plugin.messages import Plan
@@ -50,7 +50,8 @@ def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Inp
 
     conditions.tree = status.tree
     conditions.files |= {watcher.name(str(path)): commit for path, commit in status.submodules.items()}
-    conditions.edited = {watcher.name(str(path)) for path in (*status.edited, *status.submodules)} & {*conditions.files}
+    edited = {watcher.name(str(path)) for path in (*status.edited, *status.submodules)}
+    conditions.edited = edited.intersection(conditions.files)
     conditions.untracked = {watcher.name(str(path)) for path in code if status.untracked & {path, *path.parents}}
     return conditions
 

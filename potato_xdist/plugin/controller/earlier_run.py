@@ -60,7 +60,7 @@ def _newest(settings: Settings, unrecorded: Path | None) -> tuple[str, Record | 
         for record in open_store(settings.store, settings.storage).records():
             if (record.dataset, record.suite) == (settings.experiment, settings.suite):
                 return record.id, record
-    if unrecorded and (shards := [*unrecorded.glob("*/*.jsonl")]):
+    if unrecorded and (shards := list(unrecorded.glob("*/*.jsonl"))):
         _, run = _named(str(max(shards, key=os.path.getmtime).parent), settings)
         return "the last run", run
     raise UsageError("--potato-where found no earlier run. Run the suite once without it.")

@@ -7,7 +7,7 @@ from itertools import chain
 import pytest
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.results import Ending, Result
+from potato_xdist.model.results import NOT_RUN, Ending, Result
 from potato_xdist.model.sampling import Sampling
 from potato_xdist.model.table import Findings, Table
 from potato_xdist.plugin.messages import Plan
@@ -50,7 +50,7 @@ class EarlyStop:
             variants=list(plan.digests.variants),
         )
         self.findings.spending.is_replayed = is_replayed
-        self._results = {case.test: [Result.of(case, Ending("not run"))] for case in plan.cases}
+        self._results = {case.test: [Result.of(case, Ending(NOT_RUN))] for case in plan.cases}
         self._gate, self._baselines = gate, baselines
         self._baseline: Baseline | None = None
         self._ended = self._next_look = 0

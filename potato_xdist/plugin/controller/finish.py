@@ -97,7 +97,7 @@ def _last_line(text: str) -> str:
 
 
 def _finalize(job: Job, scan: ShardScan, settings: Settings) -> Experiment:
-    gaps = [*map(str, scan.unreadable.values())]
+    gaps = list(map(str, scan.unreadable.values()))
     if job.id not in scan.jobs:
         raise InputError(gaps[0] if gaps else f"this run's shards have gone from {job.folder}. Rerun it.")
     chain = resumed_chain(scan.jobs[job.id], scan, gaps)

@@ -206,7 +206,7 @@ class ControllerPlugin:
                 self._take_over_scheduling(self._job, self._scheduler)
 
     def _take_over_scheduling(self, job: "Job", scheduler: "Scheduler") -> None:
-        from potato_xdist.plugin.adapters.xdist_compat import XdistSession
+        from potato_xdist.plugin.compat.xdist_compat import XdistSession
 
         xdist = XdistSession(self.config)
         xdist.replace_scheduler(scheduler)

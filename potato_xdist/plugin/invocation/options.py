@@ -14,7 +14,7 @@ from potato_xdist.config.options import OPTIONS, Option
 from potato_xdist.config.origins import Origin, environment, resolve
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import UsageError
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.util.portable import relative_path
 from potato_xdist.util.text import escape_surrogates
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.secrets.known import note_secrets
 
 

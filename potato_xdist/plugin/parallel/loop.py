@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat
-from potato_xdist.plugin.adapters.xdist_compat import XdistWorker
 from potato_xdist.plugin.channel import WorkerChannel
+from potato_xdist.plugin.compat import pytest_compat
+from potato_xdist.plugin.compat.xdist_compat import XdistWorker
 from potato_xdist.plugin.messages import WantsSlot, WantsWork, Work
 
 

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import pytest
 
-from potato_xdist.plugin.adapters.xdist_compat import XdistSession, start_workers_with
+from potato_xdist.plugin.compat.xdist_compat import XdistSession, start_workers_with
 from potato_xdist.plugin.parallel import memory
 from potato_xdist.plugin.parallel.forking.handle import Forks
 from potato_xdist.plugin.parallel.processes import WorkerProcess, status_of

@@ -8,8 +8,9 @@ from typing import Any, Protocol
 
 import pytest
 
-from potato_xdist.plugin.adapters.xdist_compat import XdistSession
+from potato_xdist.model.results import NOT_RUN
 from potato_xdist.plugin.channel import ControllerChannel
+from potato_xdist.plugin.compat.xdist_compat import XdistSession
 from potato_xdist.plugin.messages import SchedulingHint, Work
 from potato_xdist.plugin.parallel import units
 from potato_xdist.plugin.parallel.units import Unit
@@ -225,5 +226,5 @@ class Scheduler:
         """Cases that had ended stand. Those in flight run again one at a time, so one that kills does so alone."""
         begun, ids = self._job.outcomes_of(role), self._ids or []
         outcomes = {test: begun.get(self._job.name(ids[test])) for test in tests}
-        left = [test for test in tests if outcomes[test] in (None, "not run")]
+        left = [test for test in tests if outcomes[test] in (None, NOT_RUN)]
         self._requeue(left, slots, [test for test in left if outcomes[test]] or left[:1])

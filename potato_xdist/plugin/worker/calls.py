@@ -19,9 +19,9 @@ from potato_xdist.calls.watcher import Caches, CallWatcher
 from potato_xdist.config.hosts import parse_host
 from potato_xdist.model.codec import digest, plain
 from potato_xdist.model.usage import Call
-from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.channel import Channel
 from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.messages import Gap, JobDetails
 from potato_xdist.plugin.worker.controller_link import ControllerLink
 from potato_xdist.shards.journal import Journal

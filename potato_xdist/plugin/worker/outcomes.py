@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 
 from potato_xdist.model.results import FAULTY, Ending
-from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.collection import markers, source
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.worker import tracebacks
 from potato_xdist.secrets.in_errors import redact
 
@@ -78,7 +78,8 @@ def _ending(outcome: str, error: BaseException, item: pytest.Item, fixtures: Map
     private = {name: value for name, value in fixtures.items() if name not in (*parameters, "potato_eval", "request")}
     place, traceback = tracebacks.locate(error, item.config.rootpath)
     traceback = redact(traceback, private) if traceback and outcome in FAULTY else None
-    return Ending(outcome, redact(_describe(error), private), source.is_after_loop(error, item), place, traceback)
+    message, is_after_loop = redact(_describe(error), private), source.is_after_loop(error, item)
+    return Ending(outcome, message, is_after_loop, place, traceback, error_type=type(error).__name__)
 
 
 def _is_assertion(error: BaseException | None) -> bool:

@@ -16,7 +16,7 @@ from potato_xdist.api.evaluators import GivenRow
 from potato_xdist.datasets import Dataset
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
-from potato_xdist.model.results import FAULTY, Ending, worst
+from potato_xdist.model.results import FAULTY, NOT_RUN, Ending, worst
 from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.collection.selection import Selection
@@ -190,7 +190,7 @@ class Recorder:
         if self._running:  # interrupted, which is not the test's doing
             attempt = self._attempts.get(self._running.item)
             if not attempt or attempt.is_open:  # else its body ended beside others, and has its outcome
-                self._finish(self._running, "not run")
+                self._finish(self._running, NOT_RUN)
         self._watcher.on_news = lambda: None
         if self._journal:
             with suppress(WriteError):
@@ -203,7 +203,7 @@ class Recorder:
         if self._calls:
             self._calls.end_test(item)
         if self._has_lost_a_write and outcome not in FAULTY:  # whatever the test made of that error
-            outcome = "not run"
+            outcome = NOT_RUN
         with suppress(WriteError):  # the run has been stopped for it
             if attempt := self._attempts.pop(item, None):
                 attempt.write_ending(running.ending._replace(outcome=outcome), running.seconds)

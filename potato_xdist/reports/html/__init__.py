@@ -137,7 +137,7 @@ def _worst_tags_first(keys: list[KeySummary]) -> list[str]:
         sign = -1 if key["direction"] == "lower" else 1
         ranked = sorted((sign * (own.get("change") or 0), sign * own["mean"], tag) for tag, own in key["tags"].items())
         order.update(dict.fromkeys(tag for *_, tag in ranked))
-    return [*order]
+    return list(order)
 
 
 def _few_of_each_kind(cases: list[WorstCase]) -> list[WorstCase]:

@@ -85,7 +85,7 @@ def listed_rows(experiment: Experiment, selection: Selection) -> tuple[list[List
         )
     if cut := sum(budget.cut for budget in budgets.values()):
         omissions.append(f"Long texts are cut short in {counted(cut, 'case')}. The record has them whole.")
-    return [*rows.values()], omissions
+    return list(rows.values()), omissions
 
 
 def _is_unscored(trial: Result, keys: set[str]) -> bool:

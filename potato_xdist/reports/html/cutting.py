@@ -35,7 +35,7 @@ def _cut(value: Any, room: int) -> Any:
         return value
     most = max(2, room // _ROOM_FOR_AN_ITEM)
     if isinstance(value, dict):
-        fields = [*value.items()][: max(most, _FEWEST_FIELDS)]
+        fields = list(value.items())[: max(most, _FEWEST_FIELDS)]
         limit = fair_limit([len(encode(item)) for _, item in fields], room)
         rest = {"...": f"[{len(value) - len(fields):,} more fields]"} if len(fields) < len(value) else {}
         return {name: _cut(item, limit) for name, item in fields} | rest
@@ -49,5 +49,5 @@ def with_exact_integers(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: with_exact_integers(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [*map(with_exact_integers, value)]
+        return list(map(with_exact_integers, value))
     return str(value) if isinstance(value, int) and abs(value) > _LARGEST_EXACT else value

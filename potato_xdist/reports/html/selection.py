@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from potato_xdist.config.thresholds import USAGE_KEYS
-from potato_xdist.model.results import FAULTY, Result, function_of
+from potato_xdist.model.results import FAULTY, NOT_RUN, Result, function_of
 from potato_xdist.reports.view import Experiment
 
 MAX_CASES = 20_000
@@ -25,7 +25,7 @@ def row_of(result: Result) -> str:
 
 
 def is_listable(result: Result, experiment: Experiment) -> bool:
-    return result.outcome != "not run" or not experiment.summary["sample"]
+    return result.outcome != NOT_RUN or not experiment.summary["sample"]
 
 
 def select(experiment: Experiment) -> Selection:
@@ -53,7 +53,7 @@ def select(experiment: Experiment) -> Selection:
             rows[row_of(result)] = bool(result.variant)
     found[WORST] = {row: has_variants for _, row, has_variants in sorted(explaining)}
 
-    selection, room = Selection({}, {}, [*variants], keys, cases), MAX_CASES
+    selection, room = Selection({}, {}, list(variants), keys, cases), MAX_CASES
     for rank, rows in sorted(found.items()):
         for row, has_variants in rows.items():
             size = len(variants) if has_variants else 1

@@ -56,7 +56,7 @@ def compare_inputs(run: RunData, baseline: RunData) -> InputChanges:
     # Inputs that some id has kept are merely common, and have not moved.
     for new, old in side_by_side(run.results(), baseline) if suspects else ():
         if old:
-            suspects -= {*_contents(new, digests_of(new))}.intersection(_contents(new, digests_of(old)))
+            suspects -= set(_contents(new, digests_of(new))).intersection(_contents(new, digests_of(old)))
     return InputChanges(changed, {arrived[each]: left[each] for each in sorted(suspects, key=repr)}, unknown)
 
 

@@ -24,13 +24,13 @@ class Pairs:
     def __init__(self, old: Sample, old_names: Iterable[str], new: Sample, new_names: Sequence[str]) -> None:
         """Cases pair by these names, which are in the order of each sample's ids."""
         earlier = dict(zip(old_names, self._values_of(old), strict=True))
-        matches = [*map(earlier.get, new_names)]
+        matches = list(map(earlier.get, new_names))
         chosen = [each is not None for each in matches]
-        self.ids = [*compress(new.ids, chosen)]
-        self.before: Any = _packed([*compress(matches, chosen)])
+        self.ids = list(compress(new.ids, chosen))
+        self.before: Any = _packed(list(compress(matches, chosen)))
         self.after: Any = self._values_of(new)
         if len(self.ids) < len(chosen):
-            self.after = _packed([*compress(self.after, chosen)])
+            self.after = _packed(list(compress(self.after, chosen)))
         self.groups = new.scores.groups_of(self.ids)
         self.new = len(chosen) - len(self.ids)
         self.gone = len(earlier) - len(self.ids)
@@ -128,7 +128,7 @@ class PredictionPairs(Pairs):
 
     def _values_of(self, sample: Sample) -> Sequence[Any]:
         trials = map(sample.predictions.get, sample.ids)
-        return [cells and [*map(self._spelled.__getitem__, cells)] for cells in trials]
+        return [cells and list(map(self._spelled.__getitem__, cells)) for cells in trials]
 
     def _p_value(self, gains: Sequence[float]) -> float:
         by_shares = super()._p_value(gains)

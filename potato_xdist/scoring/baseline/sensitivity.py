@@ -19,7 +19,7 @@ def smallest_drops(baseline: Scores, keys: Iterable[str]) -> dict[str, float]:
 
 
 def _smallest_drop(sample: Sample) -> float:
-    values = [*map(float, sample.values)]
+    values = list(map(float, sample.values))
     independent = statistics.one_for_each_group(values, fmean(values), sample.scores.groups_of(sample.ids))
     if len(independent) < statistics.fewest_pairs():
         return math.inf

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from potato_xdist.model.results import error_type
 from potato_xdist.model.summary import ErrorGroup
 from potato_xdist.model.table import RunData
 
@@ -27,7 +26,7 @@ def group_errors(run: RunData) -> list[ErrorGroup]:
         )
     examples = run.results({group["example"] for group in groups}) if groups else ()
     errors = {
-        (result.id, error_type(trial.outcome, trial.error), trial.place): trial.error
+        (result.id, trial.fault, trial.place): trial.error
         for result in examples
         for trial in reversed(result.each_trial)
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from potato_xdist.config.thresholds import USAGE_KEYS
-from potato_xdist.model.results import looks_like_a_score
+from potato_xdist.model.results import NOT_RUN, looks_like_a_score
 from potato_xdist.model.summary import Better, Estimate, Histogram, KeySummary, TagSummary
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
@@ -63,14 +63,14 @@ def _telling_tags(slices: dict[str, Sample], changes: dict[str, float], directio
         for figures in filter(None, (means, changes))
         for is_lower in ([direction == "lower"] if direction else [False, True])
     ]
-    return [*dict.fromkeys(chain.from_iterable(zip(*orders, tags, strict=True)))][:MAX_TAGS]
+    return list(dict.fromkeys(chain.from_iterable(zip(*orders, tags, strict=True))))[:MAX_TAGS]
 
 
 def disagreements(scores: Scores) -> Iterator[Problem]:
     """A note on the cases whose trials differ."""
     if not scores.is_repeated:
         return
-    cases = {case for case, outcomes in scores.trial_outcomes.items() if len(set(outcomes) - {"not run"}) > 1}
+    cases = {case for case, outcomes in scores.trial_outcomes.items() if len(set(outcomes) - {NOT_RUN}) > 1}
     for key in scores.table.scores.keys() - USAGE_KEYS:
         sample = scores.sample(key)
         # Measurements such as latency always differ, and would hide the cases that flip.

@@ -94,7 +94,7 @@ def lowest(
     """The cases furthest on the wrong side. Where a `limit` applies to single scores, only those beyond it."""
     key, cases, _ = scores.resolve(subject)
     sample, sign = scores.sample(key, cases), -1 if lower_is_better else 1
-    values = [*map(max, sample.trials.values())] if by_trial and scores.is_repeated else sample.values
+    values = list(map(max, sample.trials.values())) if by_trial and scores.is_repeated else sample.values
     ranked = zip((sign * float(value) for value in values), sample.ids, strict=True)
     for value, case in heapq.nsmallest(PER_REASON, ranked):
         if limit is None or value < sign * limit:
@@ -146,7 +146,7 @@ def _in_turns(candidates: Sequence[Candidate]) -> list[Candidate]:
         if each.id not in seen:
             seen.add(each.id)
             by_reason.setdefault((each.reason, each.key), []).append(each)
-    return [*filter(None, chain.from_iterable(zip_longest(*by_reason.values())))]
+    return list(filter(None, chain.from_iterable(zip_longest(*by_reason.values()))))
 
 
 def _extreme_trial(result: Result, key: str | None, highest: bool) -> Result:
@@ -169,6 +169,7 @@ def _worst_case(candidate: Candidate, result: Result, earlier: Result | None) ->
         score=candidate.score,
         before=candidate.before,
         error=stopped.error,
+        error_type=stopped.fault if stopped.outcome in FAULTY else None,
         place=stopped.place,
         inputs=shorten(as_text(result.logged("inputs")), _QUOTED),
         outputs=shorten(now, _QUOTED),

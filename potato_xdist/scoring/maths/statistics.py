@@ -146,7 +146,7 @@ def drop_p_value(differences: Sequence[float]) -> float:
     changes = sorted(filter(None, differences))
     if not changes:
         return 1.0
-    sizes = [*map(abs, changes)]
+    sizes = list(map(abs, changes))
     if math.isclose(min(sizes), max(sizes)):  # the sign test is then the whole permutation test
         drops = sum(change < 0 for change in changes)
         gains = len(changes) - drops

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
 
-from potato_xdist.model.results import function_of
+from potato_xdist.model.results import NOT_RUN, function_of
 from potato_xdist.model.table import Column, Table
 from potato_xdist.scoring.scores.missing import Missing, MissingScores, Trial
 
@@ -71,9 +71,7 @@ class Losses:
 
     def _ran(self) -> Iterable[int]:
         table = self._table
-        return (
-            row for row, each in enumerate(table.outcomes) if each != "not run" and not table.is_excused_by_mark(row)
-        )
+        return (row for row, each in enumerate(table.outcomes) if each != NOT_RUN and not table.is_excused_by_mark(row))
 
     def _group_of(self, row: int) -> _Group:
         return function_of(self._table.tests[row]), self._table.variant_of(row)

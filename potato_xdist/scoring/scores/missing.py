@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from potato_xdist.config.thresholds import USAGE_KEYS
-from potato_xdist.model.results import function_of, owner_of
+from potato_xdist.model.results import NOT_RUN, function_of, owner_of
 from potato_xdist.model.table import ALL_CASES, Column, RunData, Slice
 
 
@@ -89,7 +89,7 @@ class MissingScores:
                 missing.not_applicable.append(case.id)
             elif case.row is not None and table.is_excused_by_mark(case.row):
                 missing.by_mark.append(case.id)
-            elif case.row is not None and table.outcomes[case.row] == "not run":
+            elif case.row is not None and table.outcomes[case.row] == NOT_RUN:
                 missing.not_run.append(case.id)
             else:
                 if is_open_loop:
@@ -175,7 +175,7 @@ class MissingScores:
                 continue
             if table.is_excused_by_mark(row) or (table.outcomes[row] == "skipped" and row in table.not_applicable):
                 missing.by_mark.append(table.ids[row])
-            elif table.outcomes[row] == "not run":
+            elif table.outcomes[row] == NOT_RUN:
                 missing.not_run.append(table.ids[row])
             else:
                 missing.trials.append(self.trial(row))
@@ -262,4 +262,4 @@ class MissingScores:
             found = _Kind(function_of(test), depth, has_subcases)
             return shared.setdefault(found, found)
 
-        return [*map(kind, table.tests, table.ids, table.trials)]
+        return list(map(kind, table.tests, table.ids, table.trials))

@@ -108,12 +108,12 @@ class Scores:
         """Each case's group, or None if no two of them share one."""
         if not self._groups:
             return None
-        groups = [*map(self._groups.get, ids, ids)]
+        groups = list(map(self._groups.get, ids, ids))
         return groups if len(set(groups)) < len(groups) else None
 
     def inputs_of(self, ids: Sequence[str]) -> list[str]:
         """For each case, the id that it shares with its other variants."""
-        return [*map(self._inputs.get, ids, ids)]
+        return list(map(self._inputs.get, ids, ids))
 
     @cached_property
     def _inputs(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat, xdist_compat
+from potato_xdist.plugin.compat import pytest_compat, xdist_compat
 from potato_xdist.plugin.parallel import forking
 from potato_xdist.plugin.parallel.forking.messages import StartWorker
 from potato_xdist.plugin.parallel.forking.packages import Packages

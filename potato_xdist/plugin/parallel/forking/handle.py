@@ -15,7 +15,7 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.parallel.forking.libraries import is_listed, is_the_published_one, library_of
 from potato_xdist.plugin.parallel.forking.messages import Prepare, Prepared, Setup, StartWorker, send_streams
 

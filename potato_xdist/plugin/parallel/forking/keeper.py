@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import pytest
 
 from potato_xdist import plain_imports
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.parallel.forking import template
 from potato_xdist.plugin.parallel.forking.child import Inheritance, fork_worker
 from potato_xdist.plugin.parallel.forking.libraries import library_of

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.parallel.forking.libraries import is_listed, library_of
 from potato_xdist.plugin.parallel.forking.messages import Import, SuiteImported
 from potato_xdist.plugin.parallel.forking.tls import TlsContext, intercept_tls_contexts

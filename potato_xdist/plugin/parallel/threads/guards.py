@@ -17,8 +17,8 @@ from unittest import mock
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.channel import Channel
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.messages import Gap
 from potato_xdist.plugin.parallel.threads import frames
 from potato_xdist.plugin.parallel.threads.pool import CURRENT, Body

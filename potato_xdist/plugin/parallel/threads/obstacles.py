@@ -11,10 +11,10 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.collection.fixtures import scope_owner
 from potato_xdist.plugin.collection.source import is_project_file
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.parallel.threads.batches import conditions, loop_owner
 
 _PER_TEST_HOOKS = ("pytest_runtest_setup", "pytest_runtest_call", "pytest_pyfunc_call", "pytest_runtest_teardown")

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.parallel.threads.pool import CURRENT, Body
 
 

@@ -17,9 +17,9 @@ from potato_xdist.api.case import handle_of
 from potato_xdist.calls.callers import BudgetSpent
 from potato_xdist.errors import WriteError
 from potato_xdist.model.results import FAULTY, Ending
-from potato_xdist.plugin.adapters import pytest_compat
 from potato_xdist.plugin.channel import Channel
 from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.messages import Work
 from potato_xdist.plugin.parallel.threads import stand_ins
 from potato_xdist.plugin.parallel.threads.batches import BatchKey, will_run

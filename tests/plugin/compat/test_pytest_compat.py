@@ -1,8 +1,8 @@
-"""Fails, by name, when pytest or xdist moves something that potato_xdist.plugin.adapters.pytest_compat relies on."""
+"""Fails, by name, when pytest or xdist moves something that potato_xdist.plugin.compat.pytest_compat relies on."""
 
 CONFTEST = """
 import logging, pytest
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 
 def pytest_addoption(parser): parser.addoption("--flavour", default="plain")
 
@@ -17,7 +17,7 @@ def pytest_generate_tests(metafunc):
 """
 SUITE = """
 import logging
-from potato_xdist.plugin.adapters import pytest_compat
+from potato_xdist.plugin.compat import pytest_compat
 
 @pytest.mark.parametrize("n", [1])
 def test_private_names(request, wide, n):
