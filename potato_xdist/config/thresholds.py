@@ -16,6 +16,8 @@ _CALL = r"(?s)(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)"
 _WITH_AN_ARGUMENT = r"(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})"
 # Those without an argument. scoring/checks/measures.py works each out.
 STATISTICS = ("mean", "min", "max", "sum", "count", "median", "delta")
+# A higher score never lowers these. Only a bound on one of them tells which scores are bad, or can take 0 for one.
+_RISING_WITH_SCORES = ("mean", "min", "max", "sum", "delta", "p", "pass@", "pass^")
 METRICS = ("precision", "recall", "f1")  # of predictions. Until the keys are known, each stands like one.
 USAGE_KEYS = ("usage.cost", "usage.tokens", "usage.calls", "usage.seconds")  # of model calls; lower is better
 
@@ -39,6 +41,10 @@ class Threshold(NamedTuple):
     def target(self) -> tuple[str, Fraction, str, bool]:
         """What is bounded, and from which side."""
         return self.statistic, self.argument, self.subject, self.is_upper
+
+    @property
+    def rises_with_scores(self) -> bool:
+        return self.statistic in _RISING_WITH_SCORES
 
     @property
     def wants_it_low(self) -> bool:

@@ -58,6 +58,7 @@ def _sensitivity(accepted: Accepted) -> Iterator[str]:
     ]
     if drops:
         yield f"the smallest drop that it can show is about: {listing(drops, _KEYS)}"
+    if drops and not accepted.is_repeated:
         yield "  If scores vary from run to run, a baseline made with --potato-repeat=5 shows smaller ones."
 
 

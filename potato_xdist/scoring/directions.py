@@ -40,7 +40,7 @@ def question_about(rule: Direction, evidence: Evidence) -> Problem | None:
 
 
 def _bounded_keys(gate: Gate, evidence: Evidence, from_above: bool) -> set[str]:
-    bounds = (each for each in gate.rules if isinstance(each, Threshold) and each.statistic != "count")
+    bounds = (each for each in gate.rules if isinstance(each, Threshold) and each.rises_with_scores)
     return {evidence.scores.resolve(each.subject).key for each in bounds if each.is_upper == from_above}
 
 

@@ -107,6 +107,7 @@ def _other_findings(evidence: Evidence, judgement: Judgement, scope: Scope) -> I
         yield Problem(Kind.BUDGET_UNENFORCEABLE if needs_the_calls else Kind.NO_CALL_SEEN), needs_the_calls
 
     if scope != "part" and not evidence.table.ids and gate.has_checks and judgement.is_enforced:
-        yield Problem(Kind.NO_CASES), True
+        if not evidence.run.findings.collection_errors:
+            yield Problem(Kind.NO_CASES), True
     elif pairing and not pairing.shares_cases:
         yield Problem(Kind.NO_SHARED_CASES, baseline=pairing.baseline.name), judgement.is_enforced and scope != "checks"

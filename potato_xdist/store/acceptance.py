@@ -41,6 +41,7 @@ class Accepted(NamedTuple):
     removed: list[Line]
     kept: int  # cases that the run left out
     smallest_drops: dict[str, float]  # that the baseline can show, by key
+    is_repeated: bool
 
 
 class _Old(NamedTuple):
@@ -92,7 +93,7 @@ def accept(record: Record, store: Store, request: Request) -> Accepted:
         raise WriteError(f"can't write {path}: {error.strerror}. Choose another path.") from None
     keys = dict.fromkeys(evidence.scores.resolve(subject).key for subject in subjects)
     drops = {} if old and request.only_new else smallest_drops(evidence.scores, keys)
-    return Accepted(path, len(lines), added if old else [], removed, len(kept), drops)
+    return Accepted(path, len(lines), added if old else [], removed, len(kept), drops, evidence.scores.is_repeated)
 
 
 def _in_file(path: Path, record: Record, store: Store) -> _Old | None:

@@ -12,7 +12,7 @@ from potato_xdist.util import exact
 
 
 def measure(threshold: Threshold, subject: Subject) -> Fraction:
-    """Raises `NoValueError`."""
+    """Raises `NoValueError`, which fails the check with the value n/a."""
     # A count of 0 is a value, unless it comes of a mistyped key and would meet an upper bound.
     if threshold.statistic != "count" or subject.key not in subject.evidence.table.scores:
         subject.require_scores()

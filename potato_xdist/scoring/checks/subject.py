@@ -96,9 +96,10 @@ class Subject:
     def _account_for_missing_scores(self, rule: Threshold | Direction) -> None:
         evidence, missing, key = self.evidence, self.missing, self.key
         is_count = isinstance(rule, Threshold) and rule.statistic == "count"
-        zero_is_worst = not (rule.wants_it_low or self.metric or evidence.logged_as_lower(key))
+        wants_it_high = not rule.wants_it_low and (isinstance(rule, Direction) or rule.rises_with_scores)
+        zero_is_worst = wants_it_high and not self.metric and not evidence.logged_as_lower(key)
         takes_zeros = evidence.gate.unscored == "zero"
-        self.has_zeros = takes_zeros and zero_is_worst and not is_count
+        self.has_zeros = takes_zeros and zero_is_worst
         unscored = [trial.id for trial in missing.trials if trial not in evidence.losses.covered]
         if unscored and self.has_zeros:
             self.sample = self.sample.with_zeros(unscored)

@@ -85,7 +85,7 @@ def estimate(sample: Sample, metric: Metric | None = None) -> Estimate:
         return Estimate(mean=float(sample.confusion.value(metric)), interval=None, scored=len(sample.predictions))
     mean, ceiling = float(sample.mean), None if sample.key in USAGE_KEYS else statistics.ceiling_of(sample.trial_values)
     interval = statistics.mean_interval(sample.values, mean, ceiling, sample.scores.groups_of(sample.ids))
-    if interval and sample.key in USAGE_KEYS:
+    if interval and interval[0] < 0 <= min(sample.trial_values):  # as for a cost or a time
         interval[0] = max(interval[0], 0.0)
     return Estimate(mean=mean, interval=interval, scored=len(sample.values))
 

@@ -62,7 +62,7 @@ def _behind(check: CheckResult, evidence: Evidence) -> Iterator[Candidate]:
         return
     elif rule.statistic == "delta" and evidence.pairing:
         yield from regressed(scores, evidence.pairing, rule.subject, rule.is_upper)
-    elif rule.statistic not in ("count", "delta"):
+    elif rule.rises_with_scores and rule.statistic != "delta":
         limit = None if rule.statistic == "sum" else float(rule.limit)
         yield from lowest(scores, rule.subject, rule.is_upper, limit, rule.counts_every_trial)
 
