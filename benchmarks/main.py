@@ -9,6 +9,7 @@ from pathlib import Path
 import calibration
 import calibration_of_groups
 import calls
+import explaining
 import overhead
 import scale
 import stopping
@@ -43,6 +44,9 @@ BENCHMARKS = {
         scale.compare,
         scale.listing,
         scale.page,
+        explaining.slices,
+        explaining.history,
+        explaining.explaining,
         calibration.calibration,
         calibration_of_groups.groups,
         calibration_of_groups.predictions,

@@ -172,7 +172,7 @@ def merge_with_baseline(folder, seed):
 def subcases(folder, seed):
     """one test with 200,000 subcases, each with a 1 kB output of its own, recorded"""
     (folder / "test_loop.py").write_text(SUBCASES.format(count=200_000, seed=seed))
-    run = Timed(pytest("--potato-experiment=d --potato-threshold=correct=0.5"), folder, "200000 eval cases")
+    run = Timed(pytest("--potato-experiment=d --potato-threshold=correct=0.5"), folder, "200,000 eval cases")
     yield f"{run.seconds:.1f} s: {against('peak memory', peak_megabytes(run), at_most=500, unit=' MB')}"
 
 

@@ -13,9 +13,20 @@ if TYPE_CHECKING:
     from potato_xdist.api.case import EvalCase
     from potato_xdist.api.evaluators import EvaluatorError
     from potato_xdist.api.expectations import Matcher, expect, normalized_edit_distance
+    from potato_xdist.api.runs import RecordedRun, load, runs
     from potato_xdist.plugin.collection.cases import cases
 
-__all__ = ["EvalCase", "EvaluatorError", "Matcher", "cases", "expect", "normalized_edit_distance"]
+__all__ = [
+    "EvalCase",
+    "EvaluatorError",
+    "Matcher",
+    "RecordedRun",
+    "cases",
+    "expect",
+    "load",
+    "normalized_edit_distance",
+    "runs",
+]
 
 # pytest loads this package, which names the plugin, so `-p potato_xdist.plugin` never registers it twice.
 pytest_plugins = ["potato_xdist.plugin"]
@@ -24,6 +35,9 @@ _HOMES = {
     "EvalCase": "api.case",
     "EvaluatorError": "api.evaluators",
     "Matcher": "api.expectations",
+    "RecordedRun": "api.runs",
+    "load": "api.runs",
+    "runs": "api.runs",
     "cases": "plugin.collection.cases",
     "expect": "api.expectations",
     "normalized_edit_distance": "api.expectations",

@@ -3,15 +3,15 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from potato_xdist import errors
 from potato_xdist.config import commands
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, UsageError, WriteError
+from potato_xdist.model.history import History
 from potato_xdist.model.results import Json, Result
-from potato_xdist.model.summary import Summary, is_red
+from potato_xdist.model.summary import Changes, Summary, is_red
 from potato_xdist.model.table import Findings, RunData
 from potato_xdist.reports.advice import way_to_accept
 from potato_xdist.reports.publish import publish
@@ -28,7 +28,9 @@ from potato_xdist.shards.merge import Run
 from potato_xdist.store import record
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.baselines import Baselines
+from potato_xdist.store.changes import changes_between
 from potato_xdist.store.head import head_of
+from potato_xdist.store.history import Series, past_run
 from potato_xdist.store.record import Record
 from potato_xdist.util.portable import command_line, relative_path
 
@@ -41,6 +43,13 @@ class JudgedRun:
     settings: Settings
     pairing: Pairing | None
     judgement: Judgement
+    changes: Changes | None = None
+
+    def find_changes(self, head: Json, files_read: Collection[str] = ()) -> None:
+        """Since the baseline, if the run has something to explain."""
+        baseline = self.pairing.baseline.run if self.pairing else None
+        if isinstance(baseline, Record) and self.judgement.verdict == "failed":
+            self.changes = changes_between(baseline.metadata, head["metadata"], self.run, self.settings, files_read)
 
     def results(self) -> Iterator[Result]:
         """With the baseline's scores where they differ."""
@@ -57,11 +66,13 @@ class JudgedRun:
             way_to_accept(name or "latest", baseline, self.settings, bool(findings.sampling), only_new)
             for only_new in (False, True)
         )
-        return summarize(self.judgement, accept, accept_new, rerun)
+        return summarize(self.judgement, accept, accept_new, rerun, self.changes)
 
     def experiment(self, head: Json, summary: Summary) -> Experiment:
         baseline = self.pairing.baseline.run if self.pairing else None
-        return Experiment(head, summary, self.results, lambda: earlier_heads(head, self.settings), baseline)
+        return Experiment(
+            head, summary, self.results, lambda: history_of(head, summary, self.run, self.settings), baseline
+        )
 
 
 def find_baselines(settings: Settings, jobs: Collection[str], notes: list[str]) -> Baselines | None:
@@ -105,6 +116,7 @@ def finalize(
     """
     judgement = judge(run, settings.gate, pairing, "recorded run" if settings.dataset else "run")
     judged, head = JudgedRun(run, settings, pairing, judgement), head_of(run, settings, judgement)
+    judged.find_changes(head, {name for seen in run.conditions.values() for name in seen.files})
     merge = command_line(["potato-xdist", "merge", *map(str, shards)])
     remarks, failure = [], None
     if settings.dataset and judgement.verdict == "incomplete" and not allow_partial:
@@ -124,6 +136,7 @@ def finalize(
     experiment.remarks += remarks
     if head["id"]:
         experiment.way_to_a_page = commands.show_page(head["id"], settings)
+        experiment.remarks += _add_to_history(head, summary, run, settings)
     publish(experiment, settings, gives_verdict=bool(summary["cases"] or summary["verdict"] != "passed"))
     return experiment
 
@@ -137,7 +150,7 @@ def _record(judged: JudgedRun, head: Json, track: Tracker) -> tuple[Json, list[s
         return record.encode(head, summary, settings.gate, judged.run.findings, results)
 
     stored, is_new = open_store(settings.store, settings.storage).add(head, encode)
-    remarks = [f"recorded experiment: {stored.id}", f"  {stored.location}"]
+    remarks = [f"recorded experiment: {stored.id} ({relative_path(stored.location)})"]
     if not is_new:
         remarks.append(f"  (by an earlier merge of these results, whose verdict was {stored.verdict})")
     return head | {"id": stored.id, "created_at": stored.head["created_at"]}, remarks
@@ -158,12 +171,26 @@ def report_refusal(error: PotatoError, settings: Settings) -> Experiment:
     return experiment
 
 
-def earlier_heads(head: Json, settings: Settings) -> list[Json]:
-    """Of the records of this run's dataset and suite that came before it, oldest first."""
-    records = open_store(settings.store, settings.storage).records() if head["dataset_name"] else []
-    same = (head["dataset_name"], head.get("name"))
-    heads = [each.head for each in reversed(records) if (each.dataset, each.head.get("name")) == same]
-    return list(takewhile(lambda each: each["id"] != head["id"], heads))
+def _series(head: Json, settings: Settings) -> Series:
+    return Series(
+        open_store(settings.store, settings.storage), head["dataset_name"], head.get("name") or Settings.suite
+    )
+
+
+def _add_to_history(head: Json, summary: Summary, run: RunData, settings: Settings) -> list[str]:
+    """Returns a remark if that fails, as history changes no verdict."""
+    try:
+        if past := past_run(head, summary, run.table):
+            _series(head, settings).add(past)
+    except OSError as error:
+        return [f"not added to the history: {error}"]
+    return []
+
+
+def history_of(head: Json, summary: Summary, run: RunData, settings: Settings) -> History | None:
+    """Up to this run, if it is of an experiment."""
+    past = past_run(head, summary, run.table) if head["dataset_name"] else None
+    return _series(head, settings).up_to(past) if past else None
 
 
 def exit_code(summary: Summary, findings: Findings) -> int:

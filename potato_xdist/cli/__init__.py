@@ -82,6 +82,16 @@ def _parser() -> argparse.ArgumentParser:
     listing = command("list", commands.list_runs, ("store",), "List the recorded runs, newest first.", "--dataset=qa")
     listing.add_argument("--dataset", help="list only this dataset's runs")
 
+    history = command(
+        "history",
+        commands.show_history,
+        ("store",),
+        "Show each key's trend, and the cases that are flaky, always fail or newly fail. "
+        "It looks at the last 100 comparable runs of each experiment and suite.",
+        "--dataset=qa",
+    )
+    history.add_argument("--dataset", help="show only this experiment's history")
+
     show = command(
         "show",
         commands.show,

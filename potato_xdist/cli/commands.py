@@ -14,7 +14,7 @@ from potato_xdist.errors import PASSED, PotatoError, UsageError
 from potato_xdist.model.results import Json
 from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings
-from potato_xdist.reports import accepting, json, terminal, view
+from potato_xdist.reports import accepting, history, json, terminal, view
 from potato_xdist.reports.publish import publish
 from potato_xdist.reports.summarize import summarize
 from potato_xdist.scoring.judge import Scope, judge
@@ -23,6 +23,7 @@ from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import acceptance
 from potato_xdist.store.backends import Store, open_store
+from potato_xdist.store.history import Series
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.store.side_by_side import SideBySide
@@ -75,6 +76,26 @@ def list_runs(arguments: Namespace, given: Json) -> int:
         display(terminal.render_list(heads) if heads else [(escape_for_terminal(f"no runs in {store.folder}"), "")])
     display(
         [(escape_for_terminal(f"left out: {problem}"), "yellow") for problem in store.damaged.values()], to_stderr=True
+    )
+    return PASSED
+
+
+def show_history(arguments: Namespace, given: Json) -> int:
+    settings = Settings.of(given)
+    store = open_store(settings.store, settings.storage)
+    with Progress("reading the history"):
+        every = [each for each in Series.all_in(store) if arguments.dataset in (None, each.dataset)]
+        found = [(each, past) for each in every if (past := each.current())]
+    if arguments.json:
+        print(json.as_json([history.as_data(each.dataset, each.suite, past) for each, past in found]))
+    elif not found:
+        display([(escape_for_terminal(f"no history in {store.folder}: record runs with --potato-experiment"), "")])
+    else:
+        display(line for each, past in found for line in history.render(f"{each.dataset}, suite {each.suite}", past))
+    damaged = (path for each in every for path in each.damaged)
+    display(
+        [(escape_for_terminal(f"left out: {path} is damaged. Delete it."), "yellow") for path in damaged],
+        to_stderr=True,
     )
     return PASSED
 
@@ -152,6 +173,7 @@ def _judge_again(record: Record, reference: str, settings: Settings, scope: Scop
     pairing = baselines.pair(record) if baselines else None
     gate = settings.gate if is_gated else replace(settings.gate, no_gate=True)
     judged = finalize.JudgedRun(record, settings, pairing, judge(record, gate, pairing, scope, [record.gate]))
+    judged.find_changes(record.head)
     return judged.experiment(record.head, judged.summary(_lasting_name(record, reference)))
 
 
@@ -162,8 +184,11 @@ def _as_recorded(record: Record, summary: Summary, name: str, settings: Settings
     by_id, by_name = (command_line(["potato-xdist", "accept", each]) for each in (record.id, name))
     for check in summary["checks"]:
         check["message"] = [line.replace(by_id, by_name) for line in check["message"]]
-        check["brief"] = [line.replace(by_id, by_name) for line in check["brief"]]
-    return view.Experiment(record.head, summary, record.results, lambda: finalize.earlier_heads(record.head, settings))
+    for cause in summary["causes"]:
+        cause["details"] = [line.replace(by_id, by_name) for line in cause["details"]]
+    return view.Experiment(
+        record.head, summary, record.results, lambda: finalize.history_of(record.head, summary, record, settings)
+    )
 
 
 def _lasting_name(record: Record, reference: str) -> str:
@@ -179,5 +204,5 @@ def _conclude(
     else:
         titles = (f"{each.dataset} {each.id}: {view.description(each.head)}" for each in records)
         heading: list[terminal.Line] = [(escape_for_terminal(title), "bold") for title in titles]
-        display([*heading, *terminal.render(experiment)])
+        display([*heading, *terminal.render(experiment, has_every_key=bool(records))])
     return finalize.exit_code(experiment.summary, findings)

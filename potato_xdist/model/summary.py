@@ -35,6 +35,8 @@ class TagSummary(Estimate):
 class KeySummary(Estimate):
     key: str
     expected: int  # the cases that might have had this score
+    trials: int  # that have it
+    unscored_trials: int  # in a run of repeated cases, those that should have it too
     excused_by_mark: int
     not_applicable: int
     is_binary: bool
@@ -50,16 +52,17 @@ class Check(TypedDict):
     rule: str  # without it
     kind: Literal["threshold", "no-regression", "pass rate"]
     key: str | None  # None for a pass rate
+    variant: str | None  # that it is on
     is_mean: bool  # of the whole key
     has_zeros: bool  # in place of missing scores
     requirement: str
     actual: float | None
     shown: str  # never rounded across the bound
+    is_met: bool  # by that figure, which may yet be in doubt
     passed: bool
     is_open: bool  # the run stopped early, before this one was settled
     status: Status
     message: list[str]  # why it didn't pass
-    brief: list[str]  # the same, less what earlier checks have said
 
 
 class Change(TypedDict):
@@ -72,6 +75,8 @@ class Change(TypedDict):
     p_value: float | None  # one-sided, for a change for the worse
     regressed: int
     improved: int
+    mean_drop: float | None  # of the cases that regressed; like the next, a size without a sign
+    mean_gain: float | None
     new: int
     gone: int
     unscored: int  # cases that are still here, and have lost their score
@@ -95,6 +100,7 @@ class WorstCase(TypedDict):
     error: str | None
     error_type: str | None
     place: str | None
+    comment: str  # the judge's reason
     inputs: str
     outputs: str
     baseline_outputs: str | None
@@ -119,6 +125,7 @@ class CallTotals(TypedDict):
 class ModelCalls(TypedDict):
     made: CallTotals
     reused: CallTotals
+    by_model: dict[str, CallTotals]  # made or reused
 
 
 class VariantScore(Estimate):
@@ -127,6 +134,7 @@ class VariantScore(Estimate):
     paired: int
     change: float | None
     change_interval: list[float] | None
+    total: float | None  # over all trials, of a usage key
 
 
 class VariantRow(TypedDict):
@@ -137,6 +145,7 @@ class VariantRow(TypedDict):
 
 class Variants(TypedDict):
     names: list[str]  # as in model=large
+    is_repeated: bool
     rows: list[VariantRow]
 
 
@@ -155,9 +164,60 @@ class Predictions(TypedDict):
     confusion: list[tuple[int, int, float]]  # the places of the expected and the predicted class, and how many cases
 
 
+class Disagreement(TypedDict):
+    """The cases whose trials differ."""
+
+    cases: int
+    examples: list[str]
+
+
 class Sampled(TypedDict):
     ran: int  # eval cases
     of: int
+
+
+SliceKind = Literal["tag", "function", "variant", "class"]
+
+
+class Part(TypedDict):
+    """The mean of some cases."""
+
+    cases: int
+    before: float | None  # in the baseline, if a change from it is being explained
+    after: float
+
+
+class Where(TypedDict):
+    """The slice that holds a loss."""
+
+    kind: SliceKind
+    name: str
+    variant: str | None  # that it is narrowed to
+    inside: Part
+    rest: Part
+
+
+class Cause(TypedDict):
+    """One reason why the run is red."""
+
+    headlines: list[str]
+    quotes: list[str]  # from the user's program, so they may be private
+    details: list[str]  # and remedies
+    key: str | None  # whose scores missed a check
+    is_searched: bool  # for a slice that holds the loss
+    where: Where | None
+    cases: list[str]  # that show it, among the summary's culprits
+    has_errors: bool  # it is the cases that didn't pass, which the summary's errors describe
+
+
+class Changes(TypedDict):
+    """Since the baseline."""
+
+    files: list[str] | None  # None if git can't tell
+    more_files: int
+    commit: str  # the baseline's, if both runs have one
+    models_before: list[str]
+    models: list[str]
 
 
 class Figures(TypedDict):
@@ -167,6 +227,7 @@ class Figures(TypedDict):
     sample: Sampled | None
     model_calls: ModelCalls | None
     keys: list[KeySummary]
+    disagreement: Disagreement | None
     variants: Variants | None
     predictions: list[Predictions]
     comparison: Comparison | None
@@ -177,9 +238,26 @@ class Figures(TypedDict):
 
 class Summary(Figures):
     verdict: Verdict
+    causes: list[Cause]
+    changes: Changes | None
     checks: list[Check]
     enforced: bool
     gaps: list[str]  # why the run is incomplete; any quote from the user's program follows the first line
     problems: list[str]  # why else it is red, beyond its checks; likewise
     notes: list[str]
     rerun: str | None  # a command that runs the worst cases
+
+
+def plain_cause(text: str) -> Cause:
+    """One that is only a text. Any lines after the first may quote the user's program."""
+    headline, *quotes = text.split("\n")
+    return Cause(
+        headlines=[headline],
+        quotes=quotes,
+        details=[],
+        key=None,
+        is_searched=False,
+        where=None,
+        cases=[],
+        has_errors=False,
+    )

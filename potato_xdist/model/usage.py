@@ -82,6 +82,7 @@ class Spending:
     has_dollar_budget: bool = False
     made: Tally = field(default_factory=Tally)
     reused: Tally = field(default_factory=Tally)
+    by_model: dict[str, Tally] = field(default_factory=dict)  # made or reused
     why_unknown: list[str] = field(default_factory=list)
     # What is on the bill and in no case's scores. A call that several workers made for one fixture is here once.
     beyond_cases: dict[str, Figures] = field(default_factory=dict)
@@ -90,6 +91,7 @@ class Spending:
         if not call.owner_unknown:
             tally = self.reused if call.is_reused else self.made
             tally.add(call)
+            self.by_model.setdefault(call.model, Tally()).add(call)
         if call.why_unknown and call.why_unknown not in self.why_unknown:
             self.why_unknown = sorted([*self.why_unknown, call.why_unknown])
 

@@ -1,7 +1,7 @@
 """What the processes that run tests and the controller say to each other."""
 
 import json
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,17 @@ from potato_xdist.model.sampling import Sampling
 from potato_xdist.model.usage import Call
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.entries import Chosen, Functions, Head, PlanDigests
+
+FAULT = "potato_fault"  # the attribute of a failed eval case's report that holds its `Fault`
+
+
+class Fault(TypedDict):
+    """A dict, as xdist sends only plain data with a report."""
+
+    type: str | None
+    place: str | None
+    traceback: str | None
+    error: str | None
 
 
 class SchedulingHint(NamedTuple):

@@ -1,6 +1,7 @@
 """What git knows about a folder."""
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,6 +63,15 @@ def _add_changes(top: Path, found: Status) -> str:
         else:
             found.edited.append(path)
     return error
+
+
+def changed_files(folder: Path, old: str, new: str) -> list[Path] | None:
+    """Between two commits. None if git can't tell, as in a clone that lacks one."""
+    if not all(re.fullmatch(r"[0-9a-f]{7,64}", commit) for commit in (old, new)):
+        return None
+    top, _ = _run(folder, "rev-parse", "--show-cdup")
+    names, error = _run(folder, "diff-tree", "-r", "--name-only", "--no-renames", "-z", old, new)
+    return None if error or not head(folder) else [folder / top / name for name in names.split("\0") if name]
 
 
 def why_no_commit(folder: Path) -> str:

@@ -52,7 +52,7 @@ def _changes(accepted: Accepted) -> Iterator[str]:
 
 def _sensitivity(accepted: Accepted) -> Iterator[str]:
     drops = [
-        f"{key} {drop:.2g}" if drop < math.inf else f"{key} none (too few cases)"
+        f"{key} {number(drop)}" if drop < math.inf else f"{key} none (too few cases)"
         for key, drop in accepted.smallest_drops.items()
         if drop
     ]

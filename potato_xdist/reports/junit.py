@@ -5,7 +5,7 @@ from typing import IO, NamedTuple
 from xml.etree import ElementTree
 
 from potato_xdist.model.summary import Summary, is_red
-from potato_xdist.reports import view
+from potato_xdist.reports import explanation, view
 from potato_xdist.util.text import printable
 
 
@@ -40,5 +40,5 @@ def _tests(summary: Summary) -> Iterator[_Test]:
         name = f"{sample['ran']} of {sample['of']} cases ran as a sample, and their tests passed"
     yield _Test(name, [*summary["gaps"], *summary["problems"]], is_excused=False)
     for group in summary["errors"]:
-        lines = [view.error_heading(group), f"{group['example']}: {group['error'] or group['type']}"]
+        lines = [explanation.error_heading(group), f"{group['example']}: {group['error'] or group['type']}"]
         yield _Test(f"no {group['type']}", lines, is_excused=not is_red(summary["verdict"]))  # by a pass rate

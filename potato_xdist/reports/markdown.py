@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-from potato_xdist.reports import variants, view
+from potato_xdist.model.summary import ErrorGroup, Summary, WorstCase
+from potato_xdist.reports import explanation, tables, variants, view
 from potato_xdist.util.text import escape_for_terminal, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}
 _MAX_ROWS = 200
 _MAX_ERRORS = 10
+_FILES = 20
 _MAX_BYTES = 65_000  # a pull request's comment holds 65,536 characters
 _CLASSES, _CLASSES_ACROSS = 30, 12
 _CUT = "\n\n*Cut here, to fit the size limit.*\n"
@@ -48,56 +50,93 @@ def _table(header: Sequence[str], rows: Sequence[Iterable[str]]) -> Iterator[str
 def _named_table(rows: list[list[str]]) -> Iterator[str]:
     """Its header and its first column are users' text."""
     header, *body = rows
-    return _table([_code(name, 100) for name in header], [[_code(name, 100), *cells] for name, *cells in body])
+    return _table(
+        [_code(name, 100) for name in header],
+        [[_code(name, 100), *map(_without_formulas, cells)] for name, *cells in body],
+    )
 
 
 def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     summary = experiment.summary
-    yield f"## {_ICONS.get(summary['verdict'], '❌')} {view.verdict(summary)}: {_code(experiment.title)}"
-    yield f"\n{view.tally(summary)}\n"
+    yield f"## {_ICONS.get(summary['verdict'], '❌')} {view.verdict(summary)}: {_code(experiment.title)}\n"
+    yield from _explanation(summary, quotes)
+    yield f"\n{view.tally(summary)}"
     if calls := view.model_calls(summary):
-        yield calls.replace("$", r"\$") + "\n"  # GitHub takes what stands between two for a formula
-    for headline, *explanation in view.failures(summary, quotes):
-        yield f"- {_code(headline)}"
-        yield from (f"  - {_code(line)}" for line in explanation)
-    if errors := summary["errors"]:
+        yield "\n" + _without_formulas(calls)
+    if errors := explanation.other_errors(summary):
         yield "\n### Errors\n"
-        for group in errors[:_MAX_ERRORS]:
-            yield f"- {_code(view.error_heading(group))}, as in {_code(group['example'], 300)}"
-            if quotes and group["error"]:
-                yield f"  - {_code(group['error'], 300)}"
-        if len(errors) > _MAX_ERRORS:
-            yield f"- and {len(errors) - _MAX_ERRORS} more"
+        yield from _errors(errors, quotes, "")
+    yield from _figures(summary, quotes)
+    shown = {case for cause in summary["causes"] for case in cause["cases"]}
+    if others := [case for case in summary["culprits"] if case["id"] not in shown]:
+        yield f"\n### {'More of the worst' if shown else 'Worst'} cases\n"
+        yield from (line for case in others for line in _case(case, quotes, ""))
+    if summary["rerun"]:
+        yield f"\nRerun the worst cases: {_code(summary['rerun'], 20_000)}"
+    if notes := view.notes(summary):
+        yield "\n### Notes\n"
+        yield from (f"- {_code(note)}" for note in notes)
 
-    if rows := view.score_rows(summary):
-        marked = [
-            [_code(key), *cells, f"**{result}**" if result == "FAILED" else result] for key, *cells, result in rows
-        ]
-        yield from _table(view.SCORE_COLUMNS, marked)
+
+def _without_formulas(text: str) -> str:
+    """GitHub takes what stands between two dollar signs for one."""
+    return text.replace("$", r"\$")
+
+
+def _explanation(summary: Summary, quotes: bool) -> Iterator[str]:
+    for cause in summary["causes"]:
+        yield from (f"- {_code(headline)}" for headline in cause["headlines"])
+        if where := explanation.where(cause):
+            yield f"  - **Where:** {_code(where)}"
+        for case in explanation.examples(cause, summary):
+            yield from _case(case, quotes, "  ")
+        if cause["has_errors"]:
+            yield from _errors(summary["errors"], quotes, "  ")
+        yield from (f"  - {_code(line)}" for line in (*(cause["quotes"] if quotes else ()), *cause["details"]))
+    if changed := explanation.what_changed(summary["changes"], _FILES):
+        yield f"- **Changed since the baseline:** {_code(changed, 5_000)}"
+
+
+def _errors(groups: list[ErrorGroup], quotes: bool, indent: str) -> Iterator[str]:
+    for group in groups[:_MAX_ERRORS]:
+        yield f"{indent}- {_code(explanation.error_heading(group))}, as in {_code(group['example'], 300)}"
+        if quotes and group["error"]:
+            yield f"{indent}  - {_code(group['error'], 300)}"
+    if len(groups) > _MAX_ERRORS:
+        yield f"{indent}- and {len(groups) - _MAX_ERRORS} more"
+
+
+def _case(case: WorstCase, quotes: bool, indent: str) -> Iterator[str]:
+    yield f"{indent}- {_code(case['id'], 300)}: {_code(explanation.reason(case))}"
+    texts = {
+        "error": case["error"],
+        "input": case["inputs"],
+        "output": case["outputs"],
+        "baseline output": case["baseline_outputs"],
+        "judge's reason": case["comment"],
+    }
+    yield from (f"{indent}  - {label}: {_code(text)}" for label, text in texts.items() if text and quotes)
+
+
+def _figures(summary: Summary, quotes: bool) -> Iterator[str]:
+    header, *rows = tables.scores(summary)
+    if rows:
+        yield from _table(
+            header,
+            [[_code(key), *("**FAILED**" if each == "FAILED" else each for each in cells)] for key, *cells in rows],
+        )
     if side_by_side := summary["variants"]:
         yield "\n### Variants"
         yield from _named_table(variants.wide(side_by_side))
+        if costs := variants.costs(side_by_side):
+            yield from _named_table(costs)
+    if summary["model_calls"] and len(summary["model_calls"]["by_model"]) > 1:
+        yield from _named_table(variants.by_model(summary["model_calls"]))
     for predictions in summary["predictions"]:
         yield f"\n### Classes of {_code(predictions['key'])}"
         yield from _named_table(variants.by_class(predictions, _CLASSES, quotes))
         yield from _named_table(variants.confusion(predictions, _CLASSES_ACROSS, quotes))
     if comparison := summary["comparison"]:
         yield f"\n### Against {_code(comparison['baseline'])}"
-        changes = [[_code(key), *cells] for key, *cells in view.change_rows(comparison)]
-        yield from _table(view.CHANGE_COLUMNS, changes)
-    if summary["culprits"]:
-        yield "\n### Worst cases\n"
-        if summary["rerun"]:
-            yield f"Rerun them: {_code(summary['rerun'], 20_000)}\n"
-        for culprit in summary["culprits"]:
-            yield f"- {_code(culprit['id'], 300)}: {_code(view.reason(culprit))}"
-            shown = {
-                "error": culprit["error"],
-                "input": culprit["inputs"],
-                "output": culprit["outputs"],
-                "baseline output": culprit["baseline_outputs"],
-            }
-            yield from (f"  - {label}: {_code(text)}" for label, text in shown.items() if text and quotes)
-    if notes := view.notes(summary):
-        yield "\n### Notes\n"
-        yield from (f"- {_code(note)}" for note in notes)
+        header, *rows = tables.changes(comparison)
+        yield from _table(header, [[_code(key), *cells] for key, *cells in rows])

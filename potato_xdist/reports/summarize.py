@@ -5,22 +5,35 @@ from fractions import Fraction
 from itertools import count
 
 from potato_xdist.config.thresholds import Direction, Threshold
-from potato_xdist.model.summary import Check, Comparison, Summary, is_red
+from potato_xdist.model.summary import Cause, Change, Changes, Check, Comparison, Summary, is_red, plain_cause
 from potato_xdist.reports.wording import Context, Narrator, lines, words
 from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.explain import causes
 from potato_xdist.scoring.maths.statistics import ALPHA
+from potato_xdist.scoring.problems import Kind
 from potato_xdist.scoring.verdict import Judgement
-from potato_xdist.util.text import apart
+from potato_xdist.util.exact import exact
+from potato_xdist.util.text import apart, counted, decimals, number, probability
+
+_EXAMPLES = 3  # of each cause
 
 
-def summarize(judgement: Judgement, accept: str = "", accept_new: str = "", rerun: str | None = None) -> Summary:
-    """The other arguments are advice that depends on where the run and its baseline are kept."""
+def summarize(
+    judgement: Judgement,
+    accept: str = "",
+    accept_new: str = "",
+    rerun: str | None = None,
+    changes: Changes | None = None,
+) -> Summary:
+    """The other arguments depend on where the run and its baseline are kept."""
     context = Context(judgement.is_repeated, accept, accept_new)
     narrator = Narrator(context)
     summary = Summary(
         **judgement.figures,
         verdict=judgement.verdict,
-        checks=[_check(each, judgement, context, narrator) for each in judgement.checks],
+        causes=[_cause(each, judgement, context, narrator) for each in judgement.causes],
+        changes=changes,
+        checks=[_check(each, judgement, context) for each in judgement.checks],
         enforced=judgement.is_enforced,
         gaps=[words(each, context) for each in judgement.gaps],
         problems=[words(each, context) for each in judgement.problems],
@@ -35,8 +48,29 @@ def summarize(judgement: Judgement, accept: str = "", accept_new: str = "", reru
 def add_failure(summary: Summary, problem: str) -> None:
     """For what goes wrong after the run was judged, such as a record or a report that can't be written."""
     summary["problems"].append(problem)
+    summary["causes"].append(plain_cause(f"FAILED: {problem}"))
     if not is_red(summary["verdict"]):
         summary["verdict"] = "failed"
+
+
+def _cause(cause: causes.Cause, judgement: Judgement, context: Context, narrator: Narrator) -> Cause:
+    if cause.finding:
+        label = "INCOMPLETE" if cause.finding in judgement.gaps else "FAILED"
+        worded = plain_cause(f"{label}: {words(cause.finding, context)}")
+        worded["has_errors"] = cause.finding.kind is Kind.FAILED_CASES
+    else:
+        first, *others = (_check(each, judgement, context)["message"][0] for each in cause.checks)
+        worded = plain_cause("")
+        if cause.checks[0].has_missed_by_value:
+            worded["headlines"] = [first, *others]
+        else:
+            worded["headlines"] = [f"{first}; and {counted(len(others), 'more check')}" if others else first]
+    worded["details"] = list(narrator.new_lines(cause.problems))
+    worded["is_searched"], worded["where"] = cause.is_searched, cause.where
+    if cause.is_searched and cause.checks[0].subject:
+        worded["key"] = cause.checks[0].subject.key
+    worded["cases"] = [each.id for each in cause.examples[:_EXAMPLES]]
+    return worded
 
 
 def _with_notes(comparison: Comparison, judgement: Judgement) -> Comparison:
@@ -48,8 +82,8 @@ def _with_notes(comparison: Comparison, judgement: Judgement) -> Comparison:
     }
 
 
-def _check(result: CheckResult, judgement: Judgement, context: Context, narrator: Narrator) -> Check:
-    rule, subject, status = result.rule, result.subject, judgement.status_of(result)
+def _check(result: CheckResult, judgement: Judgement, context: Context) -> Check:
+    rule, subject = result.rule, result.subject
     name, is_mean = rule.name, False
     if isinstance(rule, Direction):
         shown = _shown_p_value(result)
@@ -70,19 +104,20 @@ def _check(result: CheckResult, judgement: Judgement, context: Context, narrator
         headline = f"THRESHOLD FAILED: {name}: the sample shows that the whole run would miss it"
     return Check(
         name=name,
-        rule=result.typed_name,
+        rule=result.typed_name if subject else "pass rate",
         kind="no-regression" if isinstance(rule, Direction) else "threshold" if subject else "pass rate",
         key=subject.key if subject else None,
+        variant=result.variant,
         is_mean=is_mean,
         has_zeros=bool(subject and subject.sample.zeros),
         requirement=requirement,
         actual=None if result.value is None else float(result.value),
         shown=shown,
+        is_met=result.is_met and not result.has_missed_by_value,
         passed=result.passed,
         is_open=result.is_open,
-        status=status,
+        status=judgement.status_of(result),
         message=[] if result.passed else [headline, *lines(problems, context)],
-        brief=[headline, *narrator.new_lines(problems)] if status == "FAILED" else [],
     )
 
 
@@ -100,32 +135,37 @@ def _how_it_regressed(result: CheckResult, p_value: str) -> str:
     before, after = apart(change["before"], change["after"])
     since = f" since the accepted run {pairing.baseline.name}" if is_since_accepted else ""
     adjusted = f" (adjusted for {tests} tests)" if tests > 1 else ""
-    cases = f"{change['regressed']} regressed, {change['improved']} improved"
-    return f"went from {before} to {after}{since}: {cases}, p = {p_value}{adjusted}"
+    return f"went from {before} to {after}{since}: {_moves(change)}, {p_value}{adjusted}"
+
+
+def _moves(change: Change) -> str:
+    """Where the counts alone would suggest no drop, with the sizes that make it one."""
+    regressed, improved = f"{change['regressed']:,} regressed", f"{change['improved']:,} improved"
+    if 2 * change["improved"] > change["regressed"] and change["mean_drop"] != change["mean_gain"]:
+        return f"{regressed} by {number(change['mean_drop'])} on average, {improved} by {number(change['mean_gain'])}"
+    return f"{regressed}, {improved}"
 
 
 def _shown_p_value(result: CheckResult) -> str:
     if result.value is None:
         return "n/a"
-    short = f"{result.value:.4g}"
-    return short if (float(short) <= ALPHA) == bool(result.drop) else repr(result.value)
+    if result.value < 0.001:
+        return f"p {probability(float(result.value))}"
+    return f"p = {_beside_a_bound(exact(result.value), lambda p_value: p_value > exact(ALPHA))}"
 
 
 def _shown_statistic(result: CheckResult, rule: Threshold) -> str:
     if result.value is None:
         return "n/a"
-    if rule.statistic == "count":
-        return str(result.value)
     shown = _beside_a_bound(Fraction(result.value), rule.admits)
     return f"{shown}%" if rule.is_relative else shown
 
 
 def _beside_a_bound(value: Fraction, admits: Callable[[Fraction], bool]) -> str:
-    """The value to three decimals or three digits, or to as many as keep it on its own side of the bound."""
-    digits = 3
-    if 0 < abs(value) < 0.001:  # such as a cost
-        digits = next(each for each in count(digits) if abs(value) * 10**each >= 100 or round(value, each) == value)
-    while admits(round(value, digits)) != admits(value):
-        digits += 1
-    whole, decimals = divmod(abs(round(value * 10**digits)), 10**digits)
-    return f"{'-' if round(value, digits) < 0 else ''}{whole}.{decimals:0{digits}}"
+    """As any number is written, or with as many more digits as keep it on its own side of the bound."""
+    usual = number(float(value))
+    if admits(Fraction(usual.replace(",", ""))) == admits(value):
+        return usual
+    places = next(each for each in count(decimals(float(value), 4)) if admits(round(value, each)) == admits(value))
+    whole, rest = divmod(abs(round(value * 10**places)), 10**places)
+    return f"{'-' if value < 0 else ''}{whole:,}" + (f".{rest:0{places}}" if places else "")

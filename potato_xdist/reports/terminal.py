@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from potato_xdist.model.results import FAULTY, Json
-from potato_xdist.model.summary import Summary, WorstCase, is_red
-from potato_xdist.reports import variants, view
-from potato_xdist.util.text import counted, escape_for_terminal, from_difference, listing, printable, shorten
+from potato_xdist.model.summary import Cause, ErrorGroup, Summary, WorstCase, is_red
+from potato_xdist.reports import explanation, tables, variants, view
+from potato_xdist.util.text import counted, escape_for_terminal, from_difference, listing, number, printable, shorten
 
 Line = tuple[str, Literal["", "bold", "red", "green", "yellow"]]
 
-_CULPRITS = 4
-_QUOTED_CULPRITS = 2
+_HEADLINES = 6  # of one cause
+_CASES = 2
 _ERRORS = 4
+_FILES = 5
 _NOTES = 12
-_KEYS = 20  # that no check is on
+_KEYS = 20
 _QUOTED = 100
 _CLASSES = 10
 _NAME_WIDTH = 24  # which keeps a table of variants within 80 columns
@@ -26,51 +27,118 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
 
 
-def render(experiment: view.Experiment, subject: str = "verdict") -> list[Line]:
-    """Lines that are safe to print, each with a style."""
-    return [(escape_for_terminal(text), style) for text, style in _lines(experiment, subject)]
+def render(experiment: view.Experiment, subject: str = "verdict", has_every_key: bool = False) -> list[Line]:
+    """Lines that are safe to print, each with a style. Of a run with checks, it shows only those unless asked."""
+    return [(escape_for_terminal(text), style) for text, style in _lines(experiment, subject, has_every_key)]
 
 
 def render_list(heads: Sequence[Json]) -> list[Line]:
-    rows = [
-        [
-            head["id"],
-            head["created_at"][:16].replace("T", " "),
-            head["dataset_name"],
-            str(head.get("name") or ""),
-            str(head.get("verdict", "")),
-            "{ran} of {of}".format(**sample)
-            if (sample := head["metadata"].get("sample"))
-            else str(head.get("example_count", "")),
-            view.commit(head),
-            listing([f"{key} {view.number(mean)}" for key, mean in head["aggregate_scores"].items()], 4),
-            view.labels(head),
-        ]
-        for head in heads
+    header = ["id", "created", "dataset", "suite", "verdict", "cases", "commit", "means", "labels"]
+    first, *lines = map(escape_for_terminal, columns([header, *map(_listed, heads)]))
+    body: list[Line] = [(line, "red" if is_red(head.get("verdict")) else "") for line, head in zip(lines, heads)]  # noqa: B905
+    return [(first, "bold"), *body]
+
+
+def _listed(head: Json) -> list[str]:
+    sample = head["metadata"].get("sample")
+    return [
+        head["id"],
+        head["created_at"][:16].replace("T", " "),
+        head["dataset_name"],
+        str(head.get("name") or ""),
+        str(head.get("verdict", "")),
+        f"{sample['ran']:,} of {sample['of']:,}" if sample else f"{head.get('example_count') or 0:,}",
+        view.commit(head),
+        listing([f"{key} {number(mean)}" for key, mean in head["aggregate_scores"].items()], 4),
+        view.labels(head),
     ]
-    header, *lines = map(
-        escape_for_terminal,
-        columns([["id", "created", "dataset", "suite", "verdict", "cases", "commit", "means", "labels"], *rows]),
-    )
-    reds = (is_red(row[4]) for row in rows)
-    body: list[Line] = [(line, "red" if red else "") for line, red in zip(lines, reds, strict=True)]
-    return [(header, "bold"), *body]
 
 
-def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
-    summary = experiment.summary
-    yield view.tally(summary), ""
-    if calls := view.model_calls(summary):
-        yield calls, ""
-    ungated = [key["key"] for key in summary["keys"] if key["key"] not in experiment.gated_keys]
-    left_out = set(ungated[_KEYS:])
-    if rows := [row for row in view.score_rows(summary) if row[0] not in left_out]:
-        shown = [view.SCORE_COLUMNS, *rows] if summary["checks"] else [row[:4] for row in (view.SCORE_COLUMNS, *rows)]
-        header, *lines = columns(shown)
-        yield header, "bold"
-        for row, line in zip(rows, lines, strict=True):
-            yield line, "red" if row[-1] == "FAILED" else "yellow" if row[-1] == "missed" else ""
-        yield from _more(len(left_out), "key")
+def _lines(experiment: view.Experiment, subject: str, has_every_key: bool) -> Iterator[Line]:
+    summary, is_failing = experiment.summary, is_red(experiment.summary["verdict"])
+    yield from _explanation(summary)
+    is_short = bool(summary["checks"]) and not has_every_key
+    against = f"against {summary['comparison']['baseline']}" if summary["comparison"] and is_short else None
+    yield "; ".join(filter(None, [view.tally(summary), against, view.model_calls(summary)])), ""
+    yield from _errors(explanation.other_errors(summary), "")
+    if not is_short:
+        yield from _all_figures(summary)
+    else:
+        yield from _results(tables.checks_by_variant(summary) or tables.scores(summary, only_checks=True))
+    if is_short and not is_failing and (side_by_side := summary["variants"]):  # --potato-by asks to compare them
+        for row in variants.scored(side_by_side):
+            if row["key"] in experiment.gated_keys:
+                yield from _table(_with_short_names(variants.of_key(side_by_side, row)))
+    notes = view.notes(summary, with_cautions=not is_failing)
+    yield from ((f"note: {note}", "yellow") for note in notes[:_NOTES])
+    yield from _more(len(notes) - _NOTES, "note")
+    yield from ((remark, "") for remark in experiment.remarks)
+    if summary["rerun"]:
+        yield f"rerun: {summary['rerun']}", ""
+    is_cut = (summary["culprits"] and is_failing) or len(notes) > _NOTES or len(summary["keys"]) > _KEYS
+    if is_cut and subject == "verdict" and experiment.way_to_a_page:
+        yield f"see it all: {experiment.way_to_a_page}", ""
+    yield f"{subject}: {view.verdict(summary)}", "red" if is_failing else "green"
+
+
+def _explanation(summary: Summary) -> Iterator[Line]:
+    has_shown_cases = False
+    for cause in summary["causes"]:
+        yield from _headlines(cause, summary)
+        if where := explanation.where(cause):
+            yield f"  where: {where}", ""
+        if not has_shown_cases:
+            for case in explanation.examples(cause, summary)[:_CASES]:
+                has_shown_cases = True
+                yield from _case(case)
+        yield from ((f"  {line}", "") for line in (*cause["quotes"], *cause["details"]))
+    if summary["comparison"] and (changed := explanation.what_changed(summary["changes"], _FILES)):
+        yield f"changed since {summary['comparison']['baseline']}: {changed}", ""
+
+
+def _headlines(cause: Cause, summary: Summary) -> Iterator[Line]:
+    errors = summary["errors"] if cause["has_errors"] else []
+    if len(errors) == 1 and errors[0]["cases"] == 1:
+        place = f", at {errors[0]['place']}" if errors[0]["place"] else ""
+        yield f"{cause['headlines'][0]}: {_message(errors[0])}{place}", "red"
+        return
+    yield from ((headline, "red") for headline in cause["headlines"][:_HEADLINES])
+    yield from _more(len(cause["headlines"]) - _HEADLINES, "check")
+    yield from _errors(errors, "  ")
+
+
+def _errors(groups: list[ErrorGroup], indent: str) -> Iterator[Line]:
+    for group in groups[:_ERRORS]:
+        example = f"{shorten(group['example'], 300)}: {_message(group)}"
+        yield f"{indent}{explanation.error_heading(group)}, as in {example}", ""
+    yield from _more(len(groups) - _ERRORS, "error type")
+
+
+def _message(group: ErrorGroup) -> str:
+    return _clipped(group["error"] or group["type"], 2 * _QUOTED)
+
+
+def _case(case: WorstCase) -> Iterator[Line]:
+    comment = f": {_clipped(case['comment'], 2 * _QUOTED)}" if case["comment"] else ""
+    yield f"  {shorten(case['id'], 300)}: {explanation.reason(case)}{comment}", ""
+    if case["inputs"]:
+        yield f"    input: {_clipped(case['inputs'])}", ""
+    was, now = case["baseline_outputs"], case["outputs"]
+    if was == now:
+        yield f"    output, as before: {_clipped(now)}", ""
+    elif was is not None:
+        if max(len(was), len(now)) > _QUOTED:
+            was, now = from_difference(was, now, _QUOTED // 4)
+        yield f"    output: {_clipped(now)} (was: {_clipped(was)})", ""
+    elif now:
+        yield f"    output: {_clipped(now)}", ""
+
+
+def _all_figures(summary: Summary) -> Iterator[Line]:
+    gated = {check["key"] for check in summary["checks"]}
+    left_out = set([key["key"] for key in summary["keys"] if key["key"] not in gated][_KEYS:])
+    yield from _results([row for row in tables.scores(summary) if row[0] not in left_out])
+    yield from _more(len(left_out), "key")
     if side_by_side := summary["variants"]:
         for rows in variants.narrow(side_by_side):
             yield from _table(_with_short_names(rows))
@@ -79,33 +147,28 @@ def _lines(experiment: view.Experiment, subject: str) -> Iterator[Line]:
             yield from _table(_with_short_names(variants.by_class(predictions, _CLASSES)))
     if comparison := summary["comparison"]:
         yield f"against {comparison['baseline']}:", ""
-        yield from _table(
-            [view.CHANGE_COLUMNS, *(row for row in view.change_rows(comparison) if row[0] not in left_out)]
-        )
-    yield from _errors(summary)
-    yield from _culprits(summary)
-    notes = view.notes(summary)
-    yield from ((f"note: {note}", "yellow") for note in notes[:_NOTES])
-    yield from _more(len(notes) - _NOTES, "note")
-    for headline, *explanation in view.failures(summary):
-        yield headline, "red"
-        yield from ((f"  {line}", "") for line in explanation)
-    yield from ((remark, "") for remark in experiment.remarks)
-    if summary["rerun"]:
-        yield f"rerun: {summary['rerun']}", ""
-    is_cut = left_out or len(notes) > _NOTES or (summary["culprits"] and is_red(summary["verdict"]))
-    if is_cut and subject == "verdict" and experiment.way_to_a_page:
-        yield f"see it all: {experiment.way_to_a_page}", ""
-    yield (
-        f"{subject}: {view.verdict(summary)}",
-        "red" if is_red(summary["verdict"]) else "green",
-    )
+        yield from _table([row for row in tables.changes(comparison) if row[0] not in left_out])
+    if not any(cause["cases"] for cause in summary["causes"]):
+        cases = [case for case in summary["culprits"] if case["key"] and case["reason"] not in FAULTY]
+        if cases:
+            yield "worst cases:", "bold"
+        for case in cases[:_CASES]:
+            yield from _case(case)
+
+
+def _results(rows: tables.Rows) -> Iterator[Line]:
+    """A table of checks, with the missed ones in colour."""
+    for row, (line, style) in zip(rows, _table(rows), strict=False):
+        results = {cell.rpartition(" ")[2] for cell in row[1:]}
+        yield line, "red" if "FAILED" in results else "yellow" if "missed" in results else style
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[Line]:
-    header, *lines = columns(rows)
-    yield header, "bold"
-    yield from ((line, "") for line in lines)
+    """Nothing, if it has only its header."""
+    if len(rows) > 1:
+        header, *lines = columns(rows)
+        yield header, "bold"
+        yield from ((line, "") for line in lines)
 
 
 def _with_short_names(rows: list[list[str]]) -> list[list[str]]:
@@ -119,37 +182,6 @@ def _with_short_names(rows: list[list[str]]) -> list[list[str]]:
 def _more(number: int, noun: str) -> Iterator[Line]:
     if number > 0:
         yield f"  and {counted(number, f'more {noun}')}", ""
-
-
-def _errors(summary: Summary) -> Iterator[Line]:
-    groups = summary["errors"]
-    for group in groups[:_ERRORS]:
-        yield view.error_heading(group), "bold"
-        yield f"  {shorten(group['example'], 300)}: {_clipped(group['error'] or group['type'], 2 * _QUOTED)}", ""
-    yield from _more(len(groups) - _ERRORS, "error type")
-
-
-def _culprits(summary: Summary) -> Iterator[Line]:
-    culprits = summary["culprits"]
-    if summary["errors"]:  # which name these
-        culprits = [each for each in culprits if each["reason"] not in FAULTY]
-    if culprits:
-        yield "worst cases:", "bold"
-    for rank, culprit in enumerate(culprits[:_CULPRITS]):
-        yield f"  {shorten(culprit['id'], 300)}: {view.reason(culprit)}", ""
-        if rank < _QUOTED_CULPRITS:
-            yield from ((f"    {line}", "") for line in _quotes(culprit, summary))
-
-
-def _quotes(culprit: WorstCase, summary: Summary) -> Iterator[str]:
-    if culprit["error"] and culprit["error"] not in (group["error"] for group in summary["errors"]):
-        yield f"error: {_clipped(culprit['error'])}"
-    was, now = culprit["baseline_outputs"], culprit["outputs"]
-    if was == now:
-        yield f"same output as before: {_clipped(now)}"
-    elif was is not None:
-        was, now = from_difference(was, now, _QUOTED // 4) if max(len(was), len(now)) > _QUOTED else (was, now)
-        yield from (f"was: {_clipped(was)}", f"now: {_clipped(now)}")
 
 
 def _clipped(text: str, limit: int = _QUOTED) -> str:

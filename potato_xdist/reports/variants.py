@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from potato_xdist.model.summary import ClassScores, Predictions, VariantRow, Variants, VariantScore
-from potato_xdist.reports.view import interval, number
+from potato_xdist.model.summary import ClassScores, ModelCalls, Predictions, VariantRow, Variants, VariantScore
+from potato_xdist.reports.tables import Rows, interval
+from potato_xdist.reports.view import dollars
+from potato_xdist.util.text import number
 
-_COSTS = {"usage.cost": "$ a case", "usage.seconds": "seconds", "usage.tokens": "tokens", "usage.calls": "calls"}
-
-Rows = list[list[str]]
+_COSTS = {"usage.cost": "$", "usage.seconds": "seconds", "usage.tokens": "tokens", "usage.calls": "calls"}
 
 
 def names(variants: Variants) -> list[str]:
@@ -21,7 +21,7 @@ def parameter(variants: Variants) -> str:
 def wide(variants: Variants) -> Rows:
     """A header, and for each key a row of means and one of differences. Each variant is a column."""
     rows, first = [[parameter(variants), *names(variants)]], names(variants)[0]
-    for row in variants["rows"]:
+    for row in scored(variants):
         rows.append([row["key"], *(_bracketed(*_mean(score)) for score in row["scores"])])
         if any(changes := [_bracketed(*_change(score)) for score in row["scores"]]):
             rows.append([f"{row['key']} vs {first}", *changes])
@@ -46,11 +46,23 @@ def of_key(variants: Variants, row: VariantRow) -> Rows:
 
 
 def costs(variants: Variants) -> Rows:
-    """No rows, unless calls were watched."""
-    rows = [row for row in variants["rows"] if row["key"] in _COSTS]
-    columns = [[_COSTS[row["key"]], *(_mean(score)[0] for score in row["scores"])] for row in rows]
-    first = [f"usage by {parameter(variants)}", *names(variants)]
-    return list(map(list, zip(first, *columns, strict=True))) if rows else []
+    """Each variant's usage, and what it cost in all. No rows, unless calls were watched."""
+    unit = "a trial" if variants["is_repeated"] else "a case"
+    columns = [[f"usage by {parameter(variants)}", *names(variants)]]
+    for row in variants["rows"]:
+        if row["key"] in _COSTS:
+            columns.append([f"{_COSTS[row['key']]} {unit}", *(_mean(score)[0] for score in row["scores"])])
+        if row["key"] == "usage.cost":
+            columns.append(["$ in all", *(number(score["total"] if score else None) for score in row["scores"])])
+    return [list(row) for row in zip(*columns, strict=True)] if len(columns) > 1 else []
+
+
+def by_model(calls: ModelCalls) -> Rows:
+    """What the calls to each model came to, whether they were made or reused."""
+    rows = [
+        [model, f"{own['calls']:,}", f"{own['tokens']:,}", dollars(own)] for model, own in calls["by_model"].items()
+    ]
+    return [["model", "calls", "tokens", "cost"], *rows]
 
 
 def _mean(score: VariantScore | None) -> tuple[str, str]:
@@ -101,4 +113,4 @@ def _commonest(predictions: Predictions, limit: int, quotes: bool) -> list[Class
 
 
 def _cases(count: float) -> str:
-    return f"{count:.1f}".removesuffix(".0")
+    return f"{count:,.1f}".removesuffix(".0")

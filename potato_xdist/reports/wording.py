@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.util.portable import command_line
-from potato_xdist.util.text import counted, listing
+from potato_xdist.util.text import counted, listing, number
 
 
 class Context(NamedTuple):
@@ -41,7 +41,8 @@ _TEMPLATES = {
     "gets a new id whenever it changes. To run without a baseline, add --potato-baseline=none.",
     Kind.BUDGET_UNENFORCEABLE: f"the budget can't be kept, as {_NO_CALL}",
     Kind.UNSETTLED: "the run stopped early, and its sample doesn't settle {names:10}. Finish it with --potato-resume.",
-    Kind.UNSCORED: _UNSCORED + ": {cases}",
+    Kind.UNSCORED: "{cases_have} no score for {keys}{in_some_trials}: {cases}",
+    Kind.UNSCORED_BY_FAULTS: "{cases_have} no score for {keys}{in_some_trials}{so_not_judged}.",
     Kind.UNFINISHED_LOOPS: "{number:test} stopped with an unknown number of subcases left: {cases}\n"
     "Put each row in `with subtests.test():` so that the loop goes on, or call potato_eval.not_applicable(key).",
     Kind.KEY_NOT_GIVEN: "No case of {cases:5} gave {key!r}. If none is meant to, add: "
@@ -62,7 +63,7 @@ _TEMPLATES = {
     Kind.UNSCORED_VARIANT: "No case of {name} has a score for {key!r}.",
     Kind.NO_PREDICTIONS: "{cases_have} a score for {key!r}, but no prediction: {cases}\n"
     "Log it with potato_eval.log_prediction({key!r}, predicted, expected).",
-    Kind.TOO_MANY_CLASSES: "{key!r} has over {limit:,} classes. Map each answer to a class before you log it.",
+    Kind.TOO_MANY_CLASSES: "{key!r} has over {limit} classes. Map each answer to a class before you log it.",
     Kind.METRIC_IS_ONE_FIGURE: "{name} is one figure for the whole run. Bound it directly, or its delta.",
     Kind.NOT_BINARY: "{name} needs scores of 0 or 1.",
     Kind.TOO_FEW_TRIALS: "{cases:count} had under {limit} scored trials: {cases}. Use --potato-repeat={limit}.",
@@ -85,7 +86,9 @@ _TEMPLATES = {
     Kind.NO_DIGESTS: "{baseline} has no digests for {number:case}, so it can't show that an id now stands for other "
     "inputs. A newer baseline will.",
     Kind.DESELECTED: "your selection leaves out {number:case} of {baseline}",
-    Kind.LOST_IN_NOISE: "{key}: with {number_and_unit}, a drop of under {limit:.2g} is lost in the noise",
+    Kind.LOST_IN_NOISE: "{key}: with {number_and_unit}, a drop of under {limit} is lost in the noise",
+    Kind.PICKED_BY_SCORE: "these cases were picked for their bad scores, so chance alone improves some of them. "
+    "Only a full run shows whether a change helps.",
     Kind.DOUBT_FROM_UPPER_BOUND: _NO_DIRECTION + "it has an upper bound" + _GIVE_A_DIRECTION,
     Kind.DOUBT_FROM_SCORES: _NO_DIRECTION + "its scores aren't all from 0 to 1" + _GIVE_A_DIRECTION,
     Kind.DOUBT_FROM_NAME: _NO_DIRECTION + "its name suggests lower" + _GIVE_A_DIRECTION,
@@ -104,8 +107,7 @@ _TEMPLATES = {
     "If not, log it as a bool, or with range=(low, high).",
     Kind.ROWS_SHARE_CALLS: "Nobody measured each row's {key} in {cases}: its rows share their calls.\n"
     "Bound the mean or the sum, or make each row a test with parametrize.",
-    Kind.TRIALS_DISAGREE: "trials disagree in {cases:count}: {cases}",
-    Kind.NO_TABLE_OF_CLASSES: "{name} has over {limit:,} classes, so it has no table of them",
+    Kind.NO_TABLE_OF_CLASSES: "{name} has over {limit} classes, so it has no table of them",
     Kind.FEW_SHARED_INPUTS: "{key}: {name} is compared with the first on only {number:shared case}",
     Kind.SCORE_THEM: f"{_SCORE_THEM}. {_RESUME}",
     Kind.SCORE_THEM_ZERO_HELPS: f"{_SCORE_THEM} (a 0 would help here). {_RESUME}",
@@ -113,6 +115,7 @@ _TEMPLATES = {
     Kind.NOT_COVERED: "--potato-unscored={name} covers no failed assertion, and no function of several trials "
     "that scored none. " + _RESUME,
     Kind.RESUME: _RESUME,
+    Kind.AFTER_AN_OUTAGE: f"{_RESUME} For a flaky provider, set --potato-unscored=2%.",
     Kind.RERUN_FIRST: "First rerun the {number:trial} with an error or no score: add --potato-resume.",
     Kind.ADD_CASES: "Add cases, or use a threshold. To try out a few tests, add --potato-no-gate.",
     Kind.NAME_EACH_VARIANT: "Give these tests another key, or name each variant, as in {key}[{name}].",
@@ -147,24 +150,19 @@ def lines(problems: Iterable[Problem], context: Context = Context()) -> list[str
 
 
 class Narrator:
-    """Words the problems of one check after another, and leaves out what it has said before."""
+    """Words the problems of one cause after another, and leaves out what it has said before."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._said: set[str] = set()
         self._advised: set[Kind] = set()
-        self._unscored: set[tuple[str, ...]] = set()
 
     def new_lines(self, problems: Iterable[Problem]) -> Iterator[str]:
         for problem in problems:
-            if problem.kind is Kind.UNSCORED and problem.cases in self._unscored:
-                yield _Fields(problem, self._context).format(_UNSCORED + ", as above")
-            elif problem.kind not in self._advised:
+            if problem.kind not in self._advised:
                 own = lines([problem], self._context)
                 yield from (line for line in own if line not in self._said)
                 self._said.update(own)
-            if problem.kind is Kind.UNSCORED:
-                self._unscored.add(problem.cases)
             self._advised.update(*(kinds for kinds in _SAME_ADVICE if problem.kind in kinds))
 
 
@@ -181,9 +179,10 @@ class _Fields(Formatter):
         return getattr(self._problem if key in Problem._fields else self._context, str(key))
 
     def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, str):
+            return value
         if not isinstance(value, tuple):
-            is_a_noun = format_spec[:1].isalpha()
-            return counted(value, format_spec) if is_a_noun else format(value, format_spec)
+            return counted(value, format_spec) if format_spec else number(value)
         if format_spec == "count":
             return counted(len(value), "case")
         if format_spec == "json":
@@ -206,9 +205,17 @@ def _other_tags(problem: Problem, _: Context) -> str:
     return _suggestion(problem.name, problem.names, "tags") + hint
 
 
+def _so_not_judged(problem: Problem, _: Context) -> str:
+    if not problem.number:
+        return ""
+    return ", so 1 check is not judged" if problem.number == 1 else f", so {problem.number} checks are not judged"
+
+
 _PHRASES: dict[str, Callable[[Problem, Context], str]] = {
-    "cases_have": lambda problem, _: "1 case has" if len(problem.cases) == 1 else f"{len(problem.cases)} cases have",
+    "cases_have": lambda problem, _: "1 case has" if len(problem.cases) == 1 else f"{len(problem.cases):,} cases have",
     "number_and_unit": lambda problem, _: counted(int(problem.number), problem.unit),
+    "keys": lambda problem, _: listing([repr(key) for key in problem.names], 5),
+    "so_not_judged": _so_not_judged,
     "in_some_trials": lambda _, context: " in one or more trials" if context.is_repeated else "",
     "of_variant": lambda problem, _: f" of {problem.names[0]}" if problem.names else "",
     "lower_rule": lambda problem, _: command_line([f"--potato-no-regression={problem.key}:lower"]),

@@ -14,6 +14,7 @@ from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.checks.usage import MOST_REASONS
 from potato_xdist.scoring.directions import contradictions
 from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.explain import causes
 from potato_xdist.scoring.figures.describe import describe
 from potato_xdist.scoring.problems import Kind, Problem, distinct, reported
 from potato_xdist.scoring.verdict import Judgement
@@ -31,13 +32,15 @@ def judge(
     checks = _results_of_checks(evidence) if scope != "part" and run.table.ids else []
     notes = reported(findings.notes)
     notes += dict.fromkeys(note for check in checks if check.subject for note in check.subject.notes)
+    of_scores = causes.of_scores(checks)
     judgement = Judgement(
         checks=checks,
         is_enforced=not gate.no_gate,
         gaps=reported([*findings.collection_errors, *findings.gaps]),
         problems=[] if scope == "checks" else [*reported(findings.faults), *_failed_cases(evidence, scope)],
         notes=notes,
-        figures=describe(evidence, checks, notes),
+        figures=describe(evidence, checks, [case for cause in of_scores for case in cause.examples], notes),
+        of_scores=of_scores,
         is_repeated=evidence.scores.is_repeated,
         baseline_notes=pairing.notes if pairing else [],
     )

@@ -18,6 +18,7 @@ class Kind(Enum):
 
     # Missing scores
     UNSCORED = auto()
+    UNSCORED_BY_FAULTS = auto()
     UNFINISHED_LOOPS = auto()
     KEY_NOT_GIVEN = auto()
     KEY_ONLY_IN_BASELINE = auto()
@@ -54,6 +55,7 @@ class Kind(Enum):
     NO_DIGESTS = auto()
     DESELECTED = auto()
     LOST_IN_NOISE = auto()
+    PICKED_BY_SCORE = auto()
 
     # Which way is better
     DOUBT_FROM_UPPER_BOUND = auto()
@@ -73,7 +75,6 @@ class Kind(Enum):
     ROWS_SHARE_CALLS = auto()
 
     # Of the figures
-    TRIALS_DISAGREE = auto()
     NO_TABLE_OF_CLASSES = auto()
     FEW_SHARED_INPUTS = auto()
 
@@ -83,6 +84,7 @@ class Kind(Enum):
     SCORE_THEM_ZERO_HAS_NO_CLASS = auto()
     NOT_COVERED = auto()
     RESUME = auto()
+    AFTER_AN_OUTAGE = auto()
     RERUN_FIRST = auto()
     ADD_CASES = auto()
     NAME_EACH_VARIANT = auto()

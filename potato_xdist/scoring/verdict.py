@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from potato_xdist.model.summary import Figures, Status, Verdict
 from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.explain import causes
+from potato_xdist.scoring.explain.causes import Cause
 from potato_xdist.scoring.problems import Problem
 
 
@@ -16,6 +18,7 @@ class Judgement:
     notes: list[Problem]
     figures: Figures
     is_repeated: bool
+    of_scores: list[Cause]  # of the checks that their scores miss
     baseline_notes: list[Problem] = field(default_factory=list)
 
     @property
@@ -25,6 +28,12 @@ class Judgement:
         if self.problems or any(self.status_of(check) == "FAILED" for check in self.checks):
             return "failed"
         return "passed" if self.is_enforced else "not gated"
+
+    @property
+    def causes(self) -> list[Cause]:
+        """Why the run is red."""
+        failed = [check for check in self.checks if self.status_of(check) == "FAILED"]
+        return causes.complete(self.of_scores, failed, [*self.gaps, *self.problems])
 
     def status_of(self, check: CheckResult) -> Status:
         if check.is_open:

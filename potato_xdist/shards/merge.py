@@ -78,6 +78,16 @@ class Run:
         self._check_ids()
 
     @property
+    def edits(self) -> dict[str, str]:
+        """A digest of each file that differed from the commit."""
+        return {
+            name: seen.files[name]
+            for seen in self.conditions.values()
+            for name in sorted((seen.edited | seen.untracked) - seen.written)
+            if seen.tree and name in seen.files
+        }
+
+    @property
     def key(self) -> str:
         """The same for every merge of the same results."""
         return digest([to_builtins(self.about), self._contents, bool(self.findings.gaps)])

@@ -19,6 +19,7 @@ from potato_xdist.store.backends import Store
 from potato_xdist.store.baseline_file import Line
 from potato_xdist.store.left_out import left_out
 from potato_xdist.store.record import Record, reading
+from potato_xdist.util.private_folder import make_private_folder
 from potato_xdist.util.text import counted, listing
 from potato_xdist.util.whole_files import whole_file
 
@@ -84,6 +85,7 @@ def accept(record: Record, store: Store, request: Request) -> Accepted:
 
     path = request.to or latest.accepted_path(store, record.dataset, record.suite)
     if not request.to:
+        make_private_folder(store.folder)
         head["metadata"] = {"since": _place_in(store, record), **head["metadata"]}
         head["metadata"]["has_older_lines"] = bool(kept or (old and request.only_new))
     try:
@@ -158,7 +160,8 @@ def _with_changes(lines: Sequence[Line], added: list[Line], removed: list[Line])
 
 def _head(record: Record, reason: str | None) -> Json:
     head: Json = {name: record.head.get(name) for name in ("id", "dataset_name", "name", "created_at")}
-    return head | {"metadata": {"git_sha": record.metadata.get("git_sha"), "reason": reason}}
+    known = {name: record.metadata[name] for name in ("edits", "models") if record.metadata.get(name)}
+    return head | {"metadata": {"git_sha": record.metadata.get("git_sha"), **known, "reason": reason}}
 
 
 def _add_directions(head: Json, record: Record, old: _Old | None, keys: set[str]) -> None:

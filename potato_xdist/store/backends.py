@@ -13,6 +13,7 @@ from typing import IO
 from potato_xdist.errors import InputError, WriteError
 from potato_xdist.model.results import Json
 from potato_xdist.store.record import OUR_ID, Record, read_head, reading
+from potato_xdist.util.private_folder import make_private_folder
 from potato_xdist.util.whole_files import whole_file
 
 _LOCK_SECONDS = 600
@@ -40,6 +41,7 @@ class Store(ABC):
         from potato_xdist.util.locks import locked
 
         try:
+            make_private_folder(self.folder)
             self.folder.mkdir(parents=True, exist_ok=True)
             with locked(self.folder / "experiments.lock", _LOCK_SECONDS):
                 for record in self.records():

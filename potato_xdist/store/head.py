@@ -29,6 +29,8 @@ def head_of(run: Run, settings: Settings, judgement: Judgement) -> Json:
             "source": "pytest",
             "git_sha": run.about.commit,
             "has_uncommitted_changes": run.has_uncommitted_changes,
+            "edits": run.edits,
+            "models": sorted(run.findings.spending.by_model),
             "labels": run.labels | settings.labels,
             "run_id": run.about.id or None,
             "parts": run.about.parts,

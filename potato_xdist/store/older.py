@@ -17,7 +17,7 @@ from potato_xdist.model.results import (
     older_error_type,
     without_trial,
 )
-from potato_xdist.model.summary import Better, Summary
+from potato_xdist.model.summary import Better, Cause, Summary, plain_cause
 
 
 def numbers(scores: Json) -> dict[str, float]:
@@ -47,20 +47,48 @@ def from_format_1(result: Result) -> Result:
 
 def complete_summary(stored: Json) -> Summary:
     """Give a stored summary the fields that were added since it was written."""
-    _fill(stored, sample=None, model_calls=None, variants=None, predictions=[], errors=[], where=None)
+    _fill(stored, sample=None, model_calls=None, variants=None, predictions=[], errors=[], where=None, changes=None)
+    _fill(stored, causes=None, disagreement=None)
     if missing := Summary.__required_keys__ - stored.keys():
         raise KeyError(min(missing))
     for key in stored["keys"]:
-        _fill(key, excused_by_mark=0, not_applicable=0, tags_left_out=0, direction=_direction(key))
+        _fill(
+            key,
+            trials=key["scored"],
+            unscored_trials=0,
+            excused_by_mark=0,
+            not_applicable=0,
+            tags_left_out=0,
+            direction=_direction(key),
+        )
         for tag in key["tags"].values():
             _fill(tag, change=None)
     for check in stored["checks"]:
         _complete_check(check, stored["enforced"])
     for change in stored["comparison"]["keys"] if stored["comparison"] else ():
-        _fill(change, unscored=0, direction="higher")
+        _fill(change, mean_drop=None, mean_gain=None, unscored=0, direction="higher")
     for case in stored["culprits"]:
-        _fill(case, place=None, error_type=older_error_type(case["reason"], case["error"]))
+        _fill(case, comment="", place=None, error_type=older_error_type(case["reason"], case["error"]))
+    if stored["model_calls"]:
+        _fill(stored["model_calls"], by_model={})
+    if stored["variants"]:
+        _fill(stored["variants"], is_repeated=False)
+        for score in filter(None, (score for row in stored["variants"]["rows"] for score in row["scores"])):
+            _fill(score, total=None)
+    if stored["causes"] is None:
+        stored["causes"] = _causes(stored)
     return cast(Summary, stored)
+
+
+def _causes(stored: Json) -> list[Cause]:
+    """One for each failed check, gap and problem."""
+    causes = []
+    for headline, *details in (check["message"] for check in stored["checks"] if check["status"] == "FAILED"):
+        causes.append(plain_cause(headline) | {"details": details})
+    if causes:
+        causes[0]["cases"] = [case["id"] for case in stored["culprits"] if case["key"]]
+    causes += (plain_cause(f"INCOMPLETE: {gap}") for gap in stored["gaps"])
+    return causes + [plain_cause(f"FAILED: {problem}") for problem in stored["problems"]]
 
 
 def _complete_check(check: Json, is_enforced: bool) -> None:
@@ -68,8 +96,11 @@ def _complete_check(check: Json, is_enforced: bool) -> None:
     kind = "no-regression" if check["requirement"].startswith("p ") else "threshold" if check["key"] else "pass rate"
     miss = "FAILED" if is_enforced or (kind == "pass rate" and has_a_value) else "missed"
     status = "open" if check.get("is_open") else "ok" if check["passed"] else miss
+    if kind == "no-regression" and has_a_value and "variant" not in check:
+        check["shown"] = f"p = {check['shown']}"
     has_zeros = name == check["key"] and not check["is_mean"] and has_a_value
-    _fill(check, rule=name, kind=kind, has_zeros=has_zeros, is_open=False, status=status, brief=check["message"])
+    _fill(check, rule=name, kind=kind, has_zeros=has_zeros, is_open=False, status=status)
+    _fill(check, variant=None, is_met=check["passed"])
 
 
 def _direction(key: Json) -> Better:

@@ -48,16 +48,34 @@ def listing(names: Collection[str], limit: int = 10) -> str:
 
 
 def number(value: float | None, sign: str = "", digits: int = 3) -> str:
+    """The one way to write a figure: three significant digits, and no exponent. A whole number has no decimals."""
     if value is None:
         return "n/a"
-    return f"{value:{sign}.{digits}{'f' if not value or 1e-3 <= abs(value) < 1e12 else 'g'}}"
+    if not value:
+        return "0"
+    if not 1e-12 <= abs(value) < 1e15:
+        return f"{value:{sign}.{digits - 1}e}"
+    return f"{value:{sign},.{0 if value == int(value) else decimals(value, digits)}f}"
+
+
+def decimals(value: float, digits: int) -> int:
+    """How many it takes to show so many significant digits."""
+    exponent = int(f"{value:.{digits - 1}e}".partition("e")[2])
+    return max(0, digits - 1 - exponent)
+
+
+def probability(p_value: float | None) -> str:
+    return "< 0.001" if p_value is not None and p_value < 0.001 else number(p_value)
 
 
 def apart(first: float | None, second: float | None, sign: str = "") -> tuple[str, str]:
     """Two numbers, with as many digits as it takes to tell them apart."""
-    shown = ((number(first, sign, digits), number(second, sign, digits)) for digits in range(3, 21))
-    return next((pair for pair in shown if pair[0] != pair[1]), (number(first, sign), number(second, sign)))
+    for digits in range(3, 18) if first is not None and second is not None else ():
+        one, other = number(first, sign, digits), number(second, sign, digits)
+        if float(one.replace(",", "")) != float(other.replace(",", "")):
+            return one, other
+    return number(first, sign), number(second, sign)
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+    return f"{number} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -21,7 +21,7 @@ def test_plain(): ask("no eval")
     for how in ("", "-n 2"):
         project.pytest(f"{how} {bound('sum', 'calls', 9)}").expect(1, "sum(usage.calls) = 10")
     project.parts(2, bound("sum", "calls", 10))
-    project.command("merge").expect(0, "15 made", "sum(usage.calls)  10.000")
+    project.command("merge").expect(0, "15 made", "sum(usage.calls)  10 ")
 
 
 @pytest.mark.parametrize("scope", ["session", "function"])
@@ -34,7 +34,7 @@ def test_case(potato_eval, index):
     if "{scope}" == "session" and first_time(): raise ValueError("the index is empty")
 """)
     project.pytest(bound("sum", "tokens", 2200)).expect(1, "unknown usage.tokens")
-    project.pytest(f"{bound('sum', 'tokens', 2200)} --potato-resume").expect(0, "2200.000", "4 made")
+    project.pytest(f"{bound('sum', 'tokens', 2200)} --potato-resume").expect(0, "sum(usage.tokens)  2,200 ", "4 made")
 
 
 TIMED = {

@@ -62,12 +62,12 @@ def test_usage_gates_like_any_key_however_the_run_is_split(project, server):
     project.suite(judged(6)).pytest(WATCH).expect(0, "12 made for $0.00216 (13,200 tokens)")
     assert {scores["usage.cost"] for scores in usage(project).values()} == {2 * COST}
     project.parts(2, f"{WATCH} --potato-threshold 'usage.cost<=0.0003'")
-    project.command("merge --report=r.md --report=r.html").expect(1, "usage.cost = 0.00036 > 0.0003", "12 made")
+    project.command("merge --report=r.md --report=r.html").expect(1, "usage.cost = 0.000360 > 0.0003", "12 made")
     assert "12 made" in (project.path / "r.md").read_text()
     assert "12 made" in (project.path / "r.html").read_text()
     project.suite(judged(6) + "    ask('again')")
     rule = "--potato-baseline ci-0001 --potato-no-regression usage.tokens"
-    project.pytest(f"{WATCH} {rule}").expect(1, "usage.tokens went from 2200.000 to 3300.000")
+    project.pytest(f"{WATCH} {rule}").expect(1, "usage.tokens went from 2,200 to 3,300")
     project.pytest(rule).expect(1, "Add --potato-calls=watch")
 
 

@@ -70,7 +70,7 @@ def test_the_tool_agent_is_scored_over_http(examples):
 
 
 def test_the_three_routers_stand_side_by_side(examples):
-    examples.pytest("examples/three_routers").expect(0, "f1(team) by router", "recall(team:billing)[router=names]")
+    examples.pytest("examples/three_routers").expect(0, "team by router", "recall(team:billing)", "router=names")
     examples.pytest("examples/three_routers --potato-threshold 'f1(team)=0.9'").expect(
         1, "FAILED: f1(team)[router=names]"
     )

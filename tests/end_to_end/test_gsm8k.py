@@ -67,7 +67,7 @@ def test_a_real_regression_fails_and_its_reverse_passes(project):
     worse.expect(1, "209 regressed, 152 improved, p = 0.001575")
     project.pytest(f"{gate} ci-0002", MODEL="6b_verification").expect(0)
     assert [record["aggregate_scores"]["correct"] for record in project.records()] == [515 / 1319, 458 / 1319]
-    project.command("accept ci-0001 --to=baseline.json").expect(0, "1319 cases")
+    project.command("accept ci-0001 --to=baseline.json").expect(0, "1,319 cases")
     project.pytest(f"{gate}=baseline.json", MODEL="175b_finetuning").expect(1, "209 regressed, 152 improved")
 
 

@@ -168,7 +168,7 @@ def test_an_edit_stops_a_resume_and_a_merge(project, git):
     first, _ = project.parts(2, "--potato-min-pass-rate=0.5", **env)
     assert ("the commit isn't recorded" in first.out) == bool(env)
     assert ("safe.directory" in first.out) == (git == "refuses")
-    project.command("merge").expect(0, "4 of 4")
+    project.command("merge").expect(0, "4 eval cases")
     project.write("lazy.py", "X = 1")
     project.write("prompts/system.txt", "Be long..")
     project.write("prompts/new.txt", "Be kind.")
@@ -229,7 +229,7 @@ def test_what_a_run_writes_is_no_edit_but_what_a_subprocess_writes_may_be(projec
     project.pytest().expect(-9)
     project.pytest(RESUME).expect(0, "kept 1")
     project.parts(2, "-n 1")
-    project.command("merge").expect(0, "4 of 4")
+    project.command("merge").expect(0, "4 eval cases")
     project.write("edit.log", "")
     project.parts(2)
     assert "last.json" not in project.command("merge").expect(3, "a subprocess", "--may-differ=rules.txt").out

@@ -53,7 +53,7 @@ def project(tmp_path_factory):
 def test_in_the_terminal(project):
     commands = ["list", "list --json", "show latest", "show latest --json", "compare ci-0001 ci-0002"]
     for out in (project.summary, *(project.command(command).expect(0).out for command in commands)):
-        assert "forged" in out
+        assert "forged" in out or TEXTS[0] in out
         assert all(line.isprintable() and not re.search(r"^\s*::|##\[", line) for line in out.split("\n"))
 
 
@@ -62,7 +62,7 @@ def test_in_markdown(project):
     page = ElementTree.fromstring(f"<div>{html}</div>")
     ours = {"div", "h2", "h3", "p", "ul", "li", "code", "strong", "table", "thead", "tbody", "tr", "th", "td"}
     assert {element.tag for element in page.iter()} <= ours
-    assert {element.text for element in page.iter("strong")} == {"FAILED"}
+    assert {element.text for element in page.iter("strong")} == {"FAILED", "Where:"}
     assert {TEXTS[0], TEXTS[1], TEXTS[2], TEXTS[8]} <= {element.text for element in page.iterfind(".//td/code")}
 
 

@@ -8,7 +8,7 @@ from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import combine_trials
-from potato_xdist.reports import view
+from potato_xdist.reports import explanation, tables
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 
 AGENT = """
@@ -45,12 +45,17 @@ def test_a_big_red_run_is_short_and_says_each_thing_once(project):
     gate = "--potato-threshold=helpful=0.8 --potato-threshold='p95(latency)<=2.5' --potato-no-regression=correct"
     done = project.pytest(f"{options} {gate} --potato-baseline=latest", BAD=1).expect(1)
     summary = done.out.partition("= potato-xdist =")[2].partition("\n")[2]
-    assert len(summary.splitlines()) <= 40
+    assert len(summary.splitlines()) <= 30
     assert len(summary) <= 3_500
-    for once in ("KeyError in 10 cases, at evals/test_agent.py:13", "KeyError: 'choices'", "Score them", "rerun: "):
+    for once in (
+        "KeyError in 10 cases, at evals/test_agent.py:13",
+        "KeyError: 'choices'",
+        "--potato-resume",
+        "rerun: ",
+    ):
         assert summary.count(once) == 1
     assert "lost in the noise" not in summary
-    assert "to us. yes\n    now: ..." in summary
+    assert "to us. no (was: ..." in summary
     trial = project.results()["test_support_agent[refund-question-005]"]["trials"][2]
     assert trial["traceback"].endswith('evals/test_agent.py:13 in answer\n    return {}["choices"]')
     assert "a value of" not in trial["traceback"]
@@ -116,11 +121,11 @@ def test_a_case_shows_its_worst_trial(key, scores, shown):
 
 
 def test_numbers_have_the_digits_that_tell_them_apart():
-    assert view.interval([0.00301, 0.00304]) == "0.00301 to 0.00304"
+    assert tables.interval([0.00301, 0.00304]) == "0.00301 to 0.00304"
     before, now = ([case(n, {"k": score, "cost": n / 1e4}) for n in range(10)] for score in (1, 0.9999999))
     summary = judged(now, before, no_regression=["k"])
-    assert view.reason(summary["culprits"][0]) == "k went from 1.0000000 to 0.9999999"
-    assert view.score_rows(summary)[-1][1].startswith("p = ")
+    assert explanation.reason(summary["culprits"][0]) == "k went from 1 to 0.9999999"
+    assert tables.scores(summary)[-1][1] == "p < 0.001"
     cost = summary["keys"][0]
     assert (cost["direction"], max(cost["histogram"]["counts"]) < 3) == (None, True)
 
@@ -129,10 +134,10 @@ def test_the_errored_case_is_among_the_worst_and_is_not_gone():
     before = [case(n, {"k": 1}) for n in range(31)]
     now = [case(0, {}, "errored", error="KeyError: 1"), *(case(n, {"k": 0}) for n in range(1, 30))]
     summary = judged(now, before, no_regression=["k"], threshold=["k=1", "delta(k)>=0"])
-    assert view.reason(summary["culprits"][0]) == "errored with KeyError"
+    assert explanation.reason(summary["culprits"][0]) == "errored with KeyError"
     [change] = summary["comparison"]["keys"]
     assert (change["gone"], change["unscored"]) == (1, 1)
-    assert sum("First rerun" in line for lines in view.failures(summary) for line in lines) == 1
+    assert sum("--potato-resume" in line for cause in summary["causes"] for line in cause["details"]) == 1
 
 
 def test_the_worst_tags_are_kept_with_their_change():
@@ -157,4 +162,4 @@ def test_case(potato_eval, n):
     for key in "ab" * n: potato_eval.log_feedback(key, 1)
 """)
     done = project.pytest(f"--potato-threshold a=1 --potato-threshold b=1 --potato-repeat {trials}")
-    assert done.expect(1, ", as above").out.count("test_case[0]\n") == 1
+    assert done.expect(1, "no score for 'a', 'b'").out.count("test_case[0]\n") == 1

@@ -50,7 +50,7 @@ def test_cases_pair_though_their_inputs_changed(project):
 def test_small_drops_do_not_add_up_unseen(project):
     project.suite(MANY).pytest(RECORD, GOOD=200).expect(0)
     project.pytest(GUARD, GOOD=196).expect(0)
-    done = project.pytest(GUARD, GOOD=192).expect(1, "from 1.000 to 0.960 since the accepted run ci-0001")
+    done = project.pytest(GUARD, GOOD=192).expect(1, "from 1 to 0.960 since the accepted run ci-0001")
     follow(project, done, "accept this run")
     project.pytest(GUARD, GOOD=188).expect(0, "against ci-0003")
     project.pytest(GUARD, GOOD=184).expect(1, "against ci-0004", "since the accepted run ci-0003")
@@ -97,7 +97,7 @@ def test_a_record_from_the_future_does_not_outrank_later_ones(project):
 def test_rules_share_one_chance_of_a_false_alarm(project):
     project.suite(TEN + "    for key in 'abcd': potato_eval.log_feedback(key, 1)").pytest(RECORD, GOOD=10).expect(0)
     five = GUARD + "".join(f" --potato-no-regression {key}" for key in "abcd") + " --potato-no-sync"
-    project.pytest(f"{GUARD} --potato-no-sync", GOOD=5).expect(1, "p = 0.03125")
+    project.pytest(f"{GUARD} --potato-no-sync", GOOD=5).expect(1, "p = 0.0313")
     project.pytest(five, GOOD=5).expect(0, "0.156")
     project.pytest(five, GOOD=3).expect(1, "p = 0.03906 (adjusted for 5 tests)")
 

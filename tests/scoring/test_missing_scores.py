@@ -104,7 +104,7 @@ def test_rows(potato_eval):
 )
 def test_nothing_makes_up_for_a_loop_that_stopped(project, action, options):
     project.suite(LOOP.format(action)).pytest(options).expect(1, "an unknown number of subcases left")
-    project.suite(LOOP.format("pass")).pytest(options).expect(0, "1000 of 1000")
+    project.suite(LOOP.format("pass")).pytest(options).expect(0, "1,000 eval cases")
 
 
 def test_subcases_that_the_baseline_has_may_not_just_vanish(project):
@@ -149,7 +149,7 @@ def test_conversation(potato_eval, n):
 def test_a_loop_may_have_keys_of_its_own_and_fail_after_its_rows(project):
     gate = f"{GATE} --potato-threshold resolved=1 {RATE}"
     project.suite(CONVERSATIONS).pytest(gate).expect(0, "42 of 42", "6 of 6", "1 failed")
-    project.pytest(gate, RESOLVED=0).expect(1, "pass rate = 0.000")
+    project.pytest(gate, RESOLVED=0).expect(1, "pass rate = 0 <")
     project.pytest(gate, HIDE=1).expect(1, "1 case has no score for 'resolved'", "test_conversation[3]")
 
 
@@ -179,7 +179,7 @@ def test_an_upper_bound_counts_every_trial(project):
         potato_eval.log_feedback("latency", 9 if potato_eval.trial == n == 0 else 0.1)
     """)
     bounds = "--potato-repeat 5 --potato-threshold 'sum(usd)<={}' --potato-threshold 'max(latency)<={}'"
-    misses = ["sum(usd) over all trials = 50.000 > 10", "max(latency) over all trials = 9.000 > 2"]
+    misses = ["sum(usd) over all trials = 50 > 10", "max(latency) over all trials = 9 > 2"]
     project.pytest(bounds.format(10, 2)).expect(1, *misses)
     project.pytest(bounds.format(50, 9) + " --potato-threshold 'latency<=0.3'").expect(0)
 

@@ -16,10 +16,11 @@ def test_trials_are_items_that_spread_over_workers_and_parts(project):
     def test_plain(): pass
     """)
     gate = f"-p asyncio {RECORD} --potato-repeat 3 --potato-threshold 'pass@3(correct)>=1' --potato-threshold 'pass^2(correct[long])>=0.2'"  # noqa: E501
-    texts = ["THRESHOLD FAILED: pass^2(correct[long]) = 0.167 < 0.2", "trials disagree in 3 cases"]
+    texts = ["THRESHOLD FAILED: pass^2(correct[long]) = 0.167 < 0.2"]
     project.pytest(gate).expect(1, "14 passed", *texts)
     project.pytest(f"{gate} -n 2").expect(1, *texts)
     project.parts(3, gate)
+    assert project.record()["details"]["summary"]["disagreement"]["cases"] == 3
     project.command("merge").expect(1, *texts)
     serial, workers, merged = map(comparable, project.records())
     assert serial == workers == merged
@@ -59,8 +60,8 @@ def test_latest_is_the_newest_green_run_of_this_dataset(project):
     assert not project.calls()
     project.pytest(RECORD, GOOD=10).expect(0)
     project.pytest("--potato-experiment other", GOOD=0).expect(0)
-    done = project.pytest(GUARD, GOOD=2).expect(1, "against ci-0001", "8 regressed, 0 improved, p = 0.003906")
-    assert "same output as before: answer 2" in done.out
+    done = project.pytest(GUARD, GOOD=2).expect(1, "against ci-0001", "8 regressed, 0 improved, p = 0.00391")
+    assert "output, as before: answer 2" in done.out
     project.pytest(f"{GUARD} -n 2", GOOD=2).expect(1, "against ci-0001")
     project.pytest(done.rerun_arguments).expect(0, "8 passed")
 

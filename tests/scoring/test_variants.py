@@ -32,7 +32,7 @@ def table(record):
 def test_every_check_holds_for_every_variant_however_the_run_is_split(project):
     gate = f"{RECORD} --potato-threshold correct=0.4 --potato-repeat 2"
     project.suite(MODELS).pytest(gate).expect(0)
-    done = project.pytest(f"{gate} {BY}").expect(1, "correct[model=small] = 0.200 < 0.4", "correct by model")
+    done = project.pytest(f"{gate} {BY}").expect(1, "correct[model=small] = 0.200 < 0.4", "0.500 ok")
     assert done.out.count("THRESHOLD FAILED") == 1
     project.parts(2, f"{gate} {BY} -n 2")
     project.command("merge --report=r.md --report=r.html --report=r.csv").expect(1, "correct[model=small]")
@@ -87,7 +87,7 @@ def test_an_upper_bound_on_a_sum_is_over_the_whole_run(project):
 @pytest.mark.parametrize("model", "abc")
 def test_case(potato_eval, model): potato_eval.log_usage(model, 1, 1, cost=1.5)
 """)
-    project.pytest(f"{RECORD} {BY} --potato-threshold 'sum(usage.cost)<=2'").expect(1, "sum(usage.cost) = 4.500 > 2")
+    project.pytest(f"{RECORD} {BY} --potato-threshold 'sum(usage.cost)<=2'").expect(1, "sum(usage.cost) = 4.50 > 2")
     bounds = "--threshold 'sum(usage.cost)<=4.5' --threshold 'sum(usage.cost[model=a])<=2'"
     project.command(f"show latest {bounds}").expect(0)
 
@@ -172,7 +172,8 @@ def test_case(potato_eval, n):
 
 def test_precision_is_gated_over_the_whole_run_and_against_a_baseline_file(project):
     project.suite(SPAM).parts(2, f"{RECORD} --potato-threshold 'precision(label:spam)>=0.9'")
-    project.command("merge").expect(1, "precision(label:spam) = 0.882 < 0.9", "label by class")
+    project.command("merge").expect(1, "precision(label:spam) = 0.882 < 0.9")
+    project.command("show latest").expect(0, "label by class")
     project.command("show latest --threshold 'f1(macro)>=0.25' --threshold 'recall(label)>=0.85'").expect(0)
     project.command("show latest --threshold 'f1(label:spma)=0'").expect(1, "The classes are: ham, spam.")
     project.command("show latest --threshold 'f1(f1(macro))=0'").expect(1, "but no prediction")

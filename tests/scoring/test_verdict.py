@@ -76,7 +76,7 @@ def test_a_malformed_threshold_is_refused(text):
         ([1, 1, 1, 0, 0], "k=0.8", "k = 0.600 < 0.8"),
         ([0.5], "k=1", "k = 0.500 < 1.0"),
         ([2.00001], "p95(k)<=2", "p95(k) = 2.00001 > 2"),
-        ([-1e-5], "k>=0", "k = -0.00001 < 0"),
+        ([-1e-5], "k>=0", "k = -0.0000100 < 0"),
         ([1], "count(k)>=2", "count(k) = 1 < 2"),
         ([1], "count(typo)<=2", "count(typo) = n/a > 2"),
         ([1], "k[none]>=0", "k[none] = n/a < 0"),
@@ -94,7 +94,7 @@ def test_trials_are_averaged_first():
         check(cases, f"{name}(k)>=0")["actual"] for name in ("mean", "min", "count", "pass@2", "pass^2", "pass@3")
     ]
     assert actual == [2 / 3, 1 / 3, 2, 5 / 6, 1 / 2, None]
-    assert judge(Cases(cases), Gate())["notes"] == ["trials disagree in 1 case: t.py::a"]
+    assert judge(Cases(cases), Gate())["disagreement"] == {"cases": 1, "examples": ["t.py::a"]}
 
 
 @pytest.mark.parametrize(
@@ -158,10 +158,10 @@ def test_a_comparison_counts_each_kind_of_case():
 @pytest.mark.parametrize(
     ("before", "after", "threshold", "shown", "passed"),
     [
-        (0.0002, 0.00021, "delta(k)<=5%", "5.000%", True),
-        (0.0002, 0.000211, "delta(k)<=5%", "5.500%", False),
-        (-10, -11, "delta(k)>=-5%", "-10.000%", False),
-        (0, 0, "delta(k)<=5%", "0.000%", True),
+        (0.0002, 0.00021, "delta(k)<=5%", "5%", True),
+        (0.0002, 0.000211, "delta(k)<=5%", "5.50%", False),
+        (-10, -11, "delta(k)>=-5%", "-10%", False),
+        (0, 0, "delta(k)<=5%", "0%", True),
         (0, 1, "delta(k)<=5%", "n/a", False),
     ],
 )

@@ -37,4 +37,4 @@ def test_outside_ci_merge_takes_the_current_commit(project):
     project.command("merge").expect(3, NO_SHARDS, second, first)
     project.pytest(PART, GOOD=10).expect(0)
     old.write_bytes(b"")  # an older run's damage is not this run's
-    project.command("merge").expect(0, "1.000")
+    project.command("merge").expect(0, "correct  1 ")

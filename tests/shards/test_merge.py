@@ -188,7 +188,7 @@ def test_the_later_ci_attempt_stands_for_its_part(project):
     job(project, 2, "z", attempt=2, GOOD=10)
     job(project, 1, "a", GOOD=10)
     job(project, 2, "b", GOOD=0)
-    project.command("merge in").expect(0, "part 2/2: ran 2 times, and CI attempt 2 stands for it", "1.000")
+    project.command("merge in").expect(0, "part 2/2: ran 2 times, and CI attempt 2 stands for it", "correct  1 ")
 
 
 def test_two_models_are_never_blended(project):

@@ -41,7 +41,7 @@ def test_a_file_that_is_gone_loses_its_lines_unless_the_project_is_out_of_sight(
     project.pytest(f"{RECORD} test_a.py").expect(0)
     from_outside = "accept latest --store=project/eval_store --to=project/base.json"
     project.command(from_outside, cwd=tmp_path).expect(0, "kept 10 cases")
-    project.command(ACCEPT).expect(0, "removed 10 cases: correct 1.000")
+    project.command(ACCEPT).expect(0, "removed 10 cases: correct 1\n")
 
 
 @pytest.mark.parametrize("trouble", ["DOWN", "SILENT"])
@@ -74,7 +74,7 @@ def test_only_new_touches_no_other_line(project):
     project.command(ACCEPT).expect(0)
     before = (project.path / "base.json").read_text()
     project.pytest(RECORD, NAMES="a d f h j l n p r t z", BROKEN="test_suite").expect(0)
-    project.command(f"{ACCEPT} --only-new").expect(0, "added 2 cases: correct 0.000", "removed 1 case: correct 1.000")
+    project.command(f"{ACCEPT} --only-new").expect(0, "added 2 cases: correct 0\n", "removed 1 case: correct 1\n")
     changes = changed_lines(before, (project.path / "base.json").read_text())
     assert sorted(line[0] + json.loads(line[1:-1])["id"][-2] for line in changes) == ["+a", "+z", "-b"]
     project.pytest(GATE, NAMES="a d f h j l n p r t z", BROKEN="test_suite").expect(1, "9 regressed")
@@ -118,7 +118,7 @@ def test_a_flake_costs_no_case_its_score(project):
     project.command(ACCEPT).expect(0)
     assert (project.path / "base.json").read_text().count('"correct": null') == 1
     project.pytest(flaky, NAMES=names).expect(0)
-    project.command(f"{ACCEPT} --only-new").expect(0, "added 1 case: correct 1.000", "11 cases")
+    project.command(f"{ACCEPT} --only-new").expect(0, "added 1 case: correct 1\n", "11 cases")
     assert '"correct": null' not in (project.path / "base.json").read_text()
 
 
@@ -141,7 +141,8 @@ def test_it_says_the_smallest_drop_and_repeats_make_that_smaller(project):
     drops = []
     for repeat in (1, 5):
         project.pytest(f"{RECORD} --potato-repeat={repeat}").expect(0)
-        project.command(ACCEPT).expect(0, "the smallest drop that it can show is about: correct 0.1", "--potato-repeat")
+        done = project.command(ACCEPT).expect(0, "the smallest drop that it can show is about: correct 0.1")
+        assert ("--potato-repeat" in done.out) == (repeat == 1)
         drops.append(json.loads(project.command(f"{ACCEPT} --json").out)["smallest_drops"]["correct"])
     # 2.49 standard errors of the change, where each trial's variance is 0.21.
     assert drops == pytest.approx([2.49 * (0.21 * trials / 100) ** 0.5 for trials in (2, 1.2)], rel=0.1)

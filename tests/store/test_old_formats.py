@@ -21,7 +21,7 @@ def test_old_shards_and_records_open_whole(project, folder):
     old = folder / "experiments/ci-0001.json"
     project.command(f"merge '{folder}/shards'").expect(0, "0.650")
     project.command(f"show '{old}' --report=r.html --report=r.md").expect(0, "0.650")
-    project.command(f"compare '{old}' latest --threshold 'correct[noisy]=0.5'").expect(0, "+0.000")
+    project.command(f"compare '{old}' latest --threshold 'correct[noisy]=0.5'").expect(0, "no case changed")
     for path in (old, project.store / "experiments/ci-0001.json"):
         results = {each.id.partition("::")[2]: each for each in Record.at(path).results()}
         assert {

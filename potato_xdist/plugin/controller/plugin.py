@@ -4,6 +4,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -16,6 +17,7 @@ from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.invocation.options import is_dry
 from potato_xdist.plugin.parallel import engine
 from potato_xdist.util.once import once
+from potato_xdist.util.private_folder import make_private_folder
 from potato_xdist.util.text import escape_lines_for_terminal
 
 if TYPE_CHECKING:
@@ -48,6 +50,8 @@ class ControllerPlugin:
         self._lock = threading.Lock()
         self._limits = once(self._make_limits)
         self._code_digest = once(self._digest_code)
+        if settings.calls in ("reuse", "refresh"):  # before any worker stores an answer
+            make_private_folder(Path(settings.store))
         if forks := config.stash.get(engine.FORKS, None):
             from potato_xdist.plugin.parallel import pool
 
@@ -161,11 +165,13 @@ class ControllerPlugin:
     def _watch(self, job: "Job") -> None:
         """On the main thread, as it registers plugins."""
         from potato_xdist.plugin.controller.monitor import Monitor
+        from potato_xdist.plugin.controller.tracebacks import shorten_tracebacks
         from potato_xdist.plugin.live_line import display
         from potato_xdist.plugin.live_line.tally import Tally
 
         if cases := job.cases_to_run:
             display.start(self.config, Tally(job.worker_shards, cases, job.head.gate))
+        shorten_tracebacks(self.config)
         self._monitor = Monitor(self._session, job)
         self.config.pluginmanager.register(self._monitor, "potato_xdist.monitor")
 

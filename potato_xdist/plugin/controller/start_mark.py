@@ -12,6 +12,7 @@ from potato_xdist.shards.builds import current_build
 from potato_xdist.shards.entries import START_MARK, Head, RunIdentity
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.jobs import file_name, job_in_name
+from potato_xdist.util.private_folder import make_private_folder
 
 
 def identify_run(root: Path, settings: Settings) -> RunIdentity:
@@ -37,6 +38,7 @@ def leave_start_mark(root: Path, settings: Settings) -> list[Path]:
         attempt=provenance.ci_attempt(),
         build=current_build(),
     )
+    make_private_folder(Path(settings.store))
     with suppress(WriteError, OSError):  # the job's own shard will fail too, and say why
         head.follows = sorted(earlier_jobs(folder, run, part))
         ShardWriter(folder / file_name(run, part, head.job, START_MARK), head).close()

@@ -22,7 +22,7 @@ from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.collection.selection import Selection
 from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.invocation.secrets import note_secrets_of
-from potato_xdist.plugin.messages import Append, Appended, Gap, JobDetails
+from potato_xdist.plugin.messages import FAULT, Append, Appended, Fault, Gap, JobDetails
 from potato_xdist.plugin.worker import outcomes, surrogates
 from potato_xdist.plugin.worker.parameters import ParameterDigests
 from potato_xdist.shards.files import ShardWriter
@@ -163,6 +163,11 @@ class Recorder:
         if report.outcome != "passed":
             raised = call.excinfo.value if call.excinfo else None
             ending = self._outcomes.of_report(item, report, raised)
+            if attempt and report.failed:
+                fault = Fault(
+                    type=ending.error_type, place=ending.place, traceback=ending.traceback, error=ending.error
+                )
+                setattr(report, FAULT, fault)
 
         if call.when == "call":
             # A subtest outside any subcase. If it was skipped, a loop has lost a row.

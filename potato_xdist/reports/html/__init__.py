@@ -13,10 +13,11 @@ from markupsafe import Markup
 
 from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.model.summary import KeySummary, Summary, WorstCase
-from potato_xdist.reports import variants, view
+from potato_xdist.reports import explanation, tables, variants, view
 from potato_xdist.reports.html import figures
 from potato_xdist.reports.html.cases import ListRow, listed_rows
 from potato_xdist.reports.html.selection import select
+from potato_xdist.util import text
 from potato_xdist.util.text import printable
 
 _FOLDER = Path(__file__).parent
@@ -74,7 +75,8 @@ def render(experiment: view.Experiment) -> str:
     )
     summary, selection = experiment.summary, select(experiment)
     rows, omissions = listed_rows(experiment, selection)
-    runs = [*experiment.history()[1 - _TREND_RUNS :], experiment.head | {"verdict": summary["verdict"]}]
+    history = experiment.history()
+    runs = history.runs[-_TREND_RUNS:] if history else []
     keys = _by_importance(summary)
     notable = [key for key in keys if key["key"] not in _MINOR_KEYS or key["key"] in experiment.gated_keys]
     charted = [key for place, key in enumerate(notable) if place < _MAX_CHARTS or key["key"] in experiment.gated_keys]
@@ -96,6 +98,9 @@ def render(experiment: view.Experiment) -> str:
         experiment=experiment,
         summary=summary,
         view=view,
+        explanation=explanation,
+        text=text,
+        plain_tables=tables,
         variants=variants,
         figures=figures,
         time=_time(experiment.head["created_at"]),
@@ -103,7 +108,7 @@ def render(experiment: view.Experiment) -> str:
         charts=[(key, list(figures.trend(runs, key["key"]))) for key in charted],
         uncharted=len(notable) - len(charted),
         tags=tags,
-        scores=sorted(view.score_rows(summary), key=lambda row: (row[-1] != "FAILED", not row[-1])),
+        scores=tables.scores(summary),
         worst_cases=_few_of_each_kind(summary["culprits"]),
         omissions=omissions,
         # With every "<" escaped, no text can end the element or open a comment in it.

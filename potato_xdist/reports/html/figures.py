@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from potato_xdist.model.results import Json
+from potato_xdist.model.history import PastRun
 from potato_xdist.model.summary import VariantRow, is_red
 
 
@@ -21,16 +21,16 @@ class Whisker(NamedTuple):
     high: float
 
 
-def trend(runs: list[Json], key: str) -> Iterator[Point]:
-    scored = [(run, run["aggregate_scores"][key]) for run in runs if key in run["aggregate_scores"]]
+def trend(runs: list[PastRun], key: str) -> Iterator[Point]:
+    scored = [(run, run.keys[key].mean) for run in runs if key in run.keys]
     values = [value for _, value in scored]
     for index, (run, value) in enumerate(scored):
         yield Point(
             x=round(3 + 94 * index / max(1, len(scored) - 1), 2),
             y=round(88 - 76 * _share(value, values), 2),
             value=value,
-            label=str(run["id"] or "this run"),
-            is_red=is_red(str(run.get("verdict"))),
+            label=run.id or "this run",
+            is_red=is_red(run.verdict),
         )
 
 

@@ -76,6 +76,8 @@ class Pairing:
     @property
     def notes(self) -> list[Problem]:
         notes, standard = reported(self.baseline.notes), self.baseline.standard
+        if self.baseline.picked_the_cases:
+            notes.append(Problem(Kind.PICKED_BY_SCORE))
         if changed := self.inputs.changed:
             notes.append(Problem(Kind.CHANGED_INPUTS, cases=tuple(changed), number=len(changed)))
         if self.inputs.unknown:

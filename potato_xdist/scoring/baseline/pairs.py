@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import compress
 from operator import neg, sub
+from statistics import fmean
 from typing import Any
 
 from potato_xdist.model.summary import Change
@@ -35,6 +36,7 @@ class Pairs:
         self.new = len(chosen) - len(self.ids)
         self.gone = len(earlier) - len(self.ids)
         self.unscored = 0
+        self._p_values: dict[bool, float] = {}
 
     def _values_of(self, sample: Sample) -> Sequence[Any]:
         return sample.values
@@ -79,29 +81,51 @@ class Pairs:
     def gains(self, lower_is_better: bool) -> Sequence[float]:
         return array("d", map(neg, self.differences)) if lower_is_better else self.differences
 
+    def p_value(self, lower_is_better: bool) -> float | None:
+        """Of a change for the worse."""
+        if self.ids and lower_is_better not in self._p_values:
+            gains = statistics.one_for_each_group(self.gains(lower_is_better), 0.0, self.groups)
+            self._p_values[lower_is_better] = self._p_value(gains)
+        return self._p_values.get(lower_is_better)
+
     def describe(self, key: str, lower_is_better: bool) -> Change:
-        gains, n = self.gains(lower_is_better), len(self.ids)
+        gains, p_value = self.gains(lower_is_better), self.p_value(lower_is_better)
+        drops, rises = [-gain for gain in gains if gain < 0], [gain for gain in gains if gain > 0]
         change = Change(
             key=key,
-            paired=n,
+            paired=len(self.ids),
             before=None,
             after=None,
             change=None,
             interval=None,
-            p_value=None,
-            regressed=sum(gain < 0 for gain in gains),
-            improved=sum(gain > 0 for gain in gains),
+            p_value=p_value,
+            regressed=len(drops),
+            improved=len(rises),
+            mean_drop=fmean(drops) if drops else None,
+            mean_gain=fmean(rises) if rises else None,
             new=self.new,
             gone=self.gone,
             unscored=self.unscored,
             direction="lower" if lower_is_better else "higher",
             caution=None,
         )
-        if n:
+        if p_value is not None:
             change["before"], change["after"] = map(float, self.means)
-            change["change"], change["interval"] = float(self.delta), self.interval
-            change["p_value"] = self._p_value(statistics.one_for_each_group(gains, 0.0, self.groups))
+            change["change"], change["interval"] = float(self.delta), self._interval_beside(p_value, lower_is_better)
         return change
+
+    def _interval_beside(self, p_value: float, lower_is_better: bool) -> list[float] | None:
+        """One that agrees with the test: it reaches past 0 only if the change for the worse may be chance."""
+        bounds, delta = self.interval, float(self.delta)
+        if not bounds:
+            return None
+        better_end, clamp_to_worse, clamp_to_better = (0, max, min) if lower_is_better else (1, min, max)
+        if p_value > statistics.ALPHA:
+            bounds[better_end] = clamp_to_better(bounds[better_end], 0.0)
+        elif bounds[0] < 0 < bounds[1]:  # its allowance for extremes that weren't seen swamps a small, steady change
+            bounds = statistics.change_interval(self.differences, delta, None, self.groups) or [delta, delta]
+            bounds[better_end] = clamp_to_worse(bounds[better_end], 0.0)
+        return bounds
 
     def caution(self, change: Change) -> Problem | None:
         """If the test found no drop, and could have missed one that matters."""

@@ -24,15 +24,17 @@ class BoundCheck:
 
     def result(self, standing: Standing | None = None) -> CheckResult:
         threshold, subject = self._threshold, self._subject
-        problems = list(subject.objections)
+        problems, value = list(subject.objections), None
         try:
             value = measure(threshold, subject)
         except NoValueError as error:
-            return CheckResult(threshold, self._typed_name, subject, None, False, problems + error.problems, standing)
-        is_met = threshold.admits(value)
-        if threshold.statistic == "delta" and not is_met:
+            problems += error.problems
+        is_met = value is not None and threshold.admits(value)
+        if threshold.statistic == "delta" and value is not None and not is_met:
             problems.append(subject.way_out(Kind.ACCEPT_THE_CHANGE))
-        return CheckResult(threshold, self._typed_name, subject, value, is_met, problems, standing)
+        return CheckResult(
+            threshold, self._typed_name, subject, value, is_met, problems, standing, subject.slice.variant
+        )
 
     def claims(self, order: SampleOrder) -> Claims:
         """Only a mean and its change can be settled by a sample."""

@@ -30,6 +30,7 @@ class CheckResult:
     is_met: bool  # by that value
     problems: list[Problem]  # any of which fails the check; with their remedies
     standing: Standing | None  # if the run stopped early
+    variant: str | None = None  # that it is on
     change: Change | None = None  # that a no-regression rule tested
     caution: Problem | None = None  # about that test
     drop: Drop | None = None
@@ -43,6 +44,13 @@ class CheckResult:
     def passed(self) -> bool:
         """In a sample, a check is what the whole run would make of it."""
         return self.passed_as_run if self.standing in (None, "as judged") else self.standing == "met"
+
+    @property
+    def has_missed_by_value(self) -> bool:
+        """And not for lack of scores, or of a way to compare them."""
+        return (
+            not self.passed and not self.is_open and self.value is not None and (not self.is_met or self.passed_as_run)
+        )
 
     @property
     def is_open(self) -> bool:

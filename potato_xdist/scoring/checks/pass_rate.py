@@ -36,7 +36,7 @@ class PassRateCheck:
         skips = sum(outcomes[row] in _SKIPS for row in self._misses)
         if skips and not is_met:
             problems.append(Problem(Kind.RUNTIME_SKIPS, number=skips))
-        return CheckResult(self._threshold, self.name, None, value, is_met, problems, standing)
+        return CheckResult(self._threshold, self.name, None, value, is_met, problems, standing, self._slice.variant)
 
     def claims(self, order: SampleOrder) -> Claims:
         limit = float(self._threshold.limit)

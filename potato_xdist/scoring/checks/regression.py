@@ -76,7 +76,17 @@ class RegressionCheck:
             problems.append(subject.way_out(Kind.ACCEPT_THE_DROP))
         is_met = not obstacles and not drop
         return CheckResult(
-            self.rule, self._typed_name, subject, p_value, is_met, problems, standing, change, caution, drop
+            self.rule,
+            self._typed_name,
+            subject,
+            p_value,
+            is_met,
+            problems,
+            standing,
+            subject.slice.variant,
+            change,
+            caution,
+            drop,
         )
 
     def _obstacles(self) -> list[Problem]:

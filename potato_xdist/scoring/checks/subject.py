@@ -107,7 +107,10 @@ class Subject:
         elif unscored and takes_zeros and is_count:
             self.notes += [Problem(Kind.LEFT_OUT_OF_COUNT, key, distinct(unscored)), *self._requests_for_keys()]
         elif unscored:
-            self.objections += [Problem(Kind.UNSCORED, key, distinct(unscored)), self._advice_on_missing_scores()]
+            self.objections += [
+                Problem(Kind.UNSCORED, key, distinct(unscored), names=(key,)),
+                self._advice_on_missing_scores(),
+            ]
         if missing.loops:
             self.objections.append(unfinished_loops(missing.loops))
         if self.objections:

@@ -10,7 +10,8 @@ from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.directions import directions_of
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.figures import worst_cases
+from potato_xdist.scoring.explain import worst_cases
+from potato_xdist.scoring.explain.worst_cases import Candidate
 from potato_xdist.scoring.figures.errors import group_errors
 from potato_xdist.scoring.figures.keys import describe_key, disagreements
 from potato_xdist.scoring.figures.predictions import describe_predictions
@@ -20,16 +21,17 @@ from potato_xdist.scoring.problems import Problem
 _SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", NOT_RUN)
 
 
-def describe(evidence: Evidence, checks: Sequence[CheckResult], notes: list[Problem]) -> Figures:
-    """Adds to `notes` what a reader of the figures should know."""
+def describe(
+    evidence: Evidence, checks: Sequence[CheckResult], examples: list[Candidate], notes: list[Problem]
+) -> Figures:
+    """`examples` are the cases behind the missed checks. Adds to `notes` what a reader of the figures should know."""
     run, scores, directions = evidence.run, evidence.scores, directions_of(evidence)
     outcomes = Counter(scores.case_outcomes)
     cases = outcomes.total()
     comparison = _compare(evidence, evidence.pairing, checks, directions) if evidence.pairing else None
-    candidates = worst_cases.find(evidence, checks, comparison)
+    candidates = worst_cases.find(evidence, checks, examples, comparison)
     predictions = describe_predictions(evidence, notes)
     variants = side_by_side(evidence, directions, notes)
-    notes += disagreements(scores)
     return Figures(
         cases=cases,
         outcomes={outcome: outcomes[outcome] for outcome in _SHOWN_OUTCOMES if outcomes[outcome]},
@@ -37,6 +39,7 @@ def describe(evidence: Evidence, checks: Sequence[CheckResult], notes: list[Prob
         sample=Sampled(ran=cases - outcomes[NOT_RUN], of=cases) if run.findings.sampling else None,
         model_calls=_model_calls(evidence.spending),
         keys=[describe_key(evidence, key, directions[key]) for key in sorted(run.table.scores)],
+        disagreement=disagreements(scores),
         variants=variants,
         predictions=predictions,
         comparison=comparison,
@@ -51,7 +54,10 @@ def totals(tally: Tally) -> CallTotals:
 
 
 def _model_calls(spending: Spending) -> ModelCalls | None:
-    return None if spending.is_empty else ModelCalls(made=totals(spending.made), reused=totals(spending.reused))
+    if spending.is_empty:
+        return None
+    by_model = {model: totals(spending.by_model[model]) for model in sorted(spending.by_model)}
+    return ModelCalls(made=totals(spending.made), reused=totals(spending.reused), by_model=by_model)
 
 
 def _compare(

@@ -1,16 +1,14 @@
 """Describes each key: its mean, its interval, its distribution and its tags."""
 
 from collections import Counter
-from collections.abc import Iterator
 from itertools import chain
 
 from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.model.results import NOT_RUN, looks_like_a_score
-from potato_xdist.model.summary import Better, Estimate, Histogram, KeySummary, TagSummary
+from potato_xdist.model.summary import Better, Disagreement, Estimate, Histogram, KeySummary, TagSummary
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.maths.confusion import Metric
-from potato_xdist.scoring.problems import Kind, Problem, distinct
 from potato_xdist.scoring.scores.samples import Sample, Scores
 from potato_xdist.util import exact
 
@@ -28,6 +26,8 @@ def describe_key(evidence: Evidence, key: str, direction: Better) -> KeySummary:
         key=key,
         **estimate(sample),
         expected=len(sample.values) + (len(unscored.difference(sample.ids)) if unscored else 0),
+        trials=len(sample.trial_values),
+        unscored_trials=len(missing.trials) if evidence.scores.is_repeated else 0,
         excused_by_mark=len(set(missing.by_mark)),
         not_applicable=len(set(missing.not_applicable)),
         is_binary=is_binary,
@@ -66,18 +66,17 @@ def _telling_tags(slices: dict[str, Sample], changes: dict[str, float], directio
     return list(dict.fromkeys(chain.from_iterable(zip(*orders, tags, strict=True))))[:MAX_TAGS]
 
 
-def disagreements(scores: Scores) -> Iterator[Problem]:
-    """A note on the cases whose trials differ."""
+def disagreements(scores: Scores) -> Disagreement | None:
+    """The cases whose trials differ."""
     if not scores.is_repeated:
-        return
+        return None
     cases = {case for case, outcomes in scores.trial_outcomes.items() if len(set(outcomes) - {NOT_RUN}) > 1}
     for key in scores.table.scores.keys() - USAGE_KEYS:
         sample = scores.sample(key)
         # Measurements such as latency always differ, and would hide the cases that flip.
         if len(set(sample.trial_values)) <= _BINS:
             cases.update(case for case, values in sample.trials.items() if len(set(values)) > 1)
-    if cases:
-        yield Problem(Kind.TRIALS_DISAGREE, cases=distinct(cases))
+    return Disagreement(cases=len(cases), examples=sorted(cases)[:3]) if cases else None
 
 
 def estimate(sample: Sample, metric: Metric | None = None) -> Estimate:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.model.classes import MAX_CLASSES
 from potato_xdist.model.summary import Better, VariantRow, Variants, VariantScore
 from potato_xdist.model.table import Slice
@@ -11,6 +12,7 @@ from potato_xdist.scoring.figures.keys import estimate
 from potato_xdist.scoring.maths.confusion import Metric
 from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.scores.subjects import Named
+from potato_xdist.util import exact
 
 
 def side_by_side(evidence: Evidence, directions: dict[str, Better], notes: list[Problem]) -> Variants | None:
@@ -29,7 +31,7 @@ def side_by_side(evidence: Evidence, directions: dict[str, Better], notes: list[
         ]
         notes += _caveats(own[0], evidence.variants)
         rows += own
-    return Variants(names=evidence.variants, rows=rows) if rows else None
+    return Variants(names=evidence.variants, is_repeated=evidence.scores.is_repeated, rows=rows) if rows else None
 
 
 def _caveats(row: VariantRow, variants: list[str]) -> Iterator[Problem]:
@@ -47,9 +49,11 @@ def _cells(named: Named, evidence: Evidence) -> Iterator[VariantScore | None]:
         if not sample.rows:
             yield None
             continue
-        own = VariantScore(**estimate(sample, named.metric), paired=0, change=None, change_interval=None)
+        total = float(exact.total(sample.trial_values)) if named.key in USAGE_KEYS else None
+        own = VariantScore(**estimate(sample, named.metric), paired=0, change=None, change_interval=None, total=total)
         if first.rows and sample is not first:
             pairs = pair(first, first_inputs, sample, scores.inputs_of(sample.ids), named.metric)
             if pairs.ids:
-                own.update({"paired": len(pairs.ids), "change": float(pairs.delta), "change_interval": pairs.interval})
+                own["paired"], own["change"] = len(pairs.ids), float(pairs.delta)
+                own["change_interval"] = pairs.interval if any(pairs.differences) else None
         yield own

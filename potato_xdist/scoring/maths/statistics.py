@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import cache
 from itertools import count
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 from potato_xdist.util.exact import Values, exact, is_binary
 
@@ -176,6 +176,47 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def fewest_pairs(tests: int = 1) -> int:
     """With fewer, not even a drop in every pair is significant."""
     return math.ceil(math.log2(max(tests, 1) / ALPHA))
+
+
+class Population(NamedTuple):
+    """Values of which some are drawn at random."""
+
+    size: int
+    mean: float
+    variance: float
+    skewness: float
+
+    @classmethod
+    def of(cls, values: Sequence[float], groups: Groups) -> "Population":
+        """Values that go together in groups tell less, so they count as more spread out."""
+        size, times = len(values), Counter(values)
+        mean = math.fsum(values) / size
+        variance = math.fsum(count * (value - mean) ** 2 for value, count in times.items()) / size
+        if len(times) == 1 or not variance:
+            return cls(size, mean, 0.0, 0.0)
+        spread = math.sqrt(variance)
+        skewness = math.fsum(count * ((value - mean) / spread) ** 3 for value, count in times.items()) / size
+        grouped = one_for_each_group(values, mean, groups)
+        if groups and len(grouped) > 1:
+            variance = max(variance, standard_error(grouped, mean) ** 2 * size)
+        return cls(size, mean, variance, skewness)
+
+    def surprise(self, drawn: int, total: float) -> float:
+        """How far above chance the total of so many values is, in standard deviations of a normal distribution.
+
+        The totals of small slices are skewed, which Wilson and Hilferty's cube root corrects.
+        """
+        scale = drawn * (self.size - drawn) / (self.size - 1)
+        if not self.variance or total <= drawn * self.mean:
+            return 0.0
+        z = (total - drawn * self.mean) / math.sqrt(self.variance * scale)
+        skewness = self.skewness * (self.size - 2 * drawn) / (self.size - 2) / math.sqrt(scale)
+        return z if skewness < 1e-6 else 6 / skewness * (math.cbrt(1 + skewness * z / 2) - 1) + skewness / 6
+
+
+def critical_z(chance: float) -> float:
+    """What a standard normal value exceeds with this chance."""
+    return -NormalDist().inv_cdf(chance)
 
 
 def always_significant(group_sizes: list[int], tests: int) -> float:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
+from itertools import count
 
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.results import worst
@@ -81,6 +82,14 @@ class Sample:
             rows.append(row)
             values.append(value)
         return {name: Sample(self.scores, self.key, column) for name, column in columns.items()}
+
+    def rows_of(self, ids: Sequence[str]) -> Sequence[int]:
+        """A row of the table for each of these cases of its own."""
+        if len(ids) == len(self.rows) and not self.scores.is_repeated and not self.zeros:
+            return self.rows
+        table = self.scores.table
+        rows = {parent: row for row, parent in table.parents.items()} | dict(zip(table.ids, count(), strict=False))
+        return [rows[case] for case in ids]
 
     def with_zeros(self, cases: Sequence[str]) -> "Sample":
         return Sample(self.scores, self.key, self._column, cases) if cases else self

@@ -11,7 +11,7 @@ RECORD = "--potato-experiment=d"
 def test_one_verdict_however_the_run_is_split(project):
     project.suite(TEN + "    potato_eval.log_feedback('cost', 1 / (n + 3))\ndef test_plain(): pass")
     gate = f"{RECORD} --potato-threshold correct=0.8"
-    miss = "\nTHRESHOLD FAILED: correct = 0.600 < 0.8\n"
+    miss = "THRESHOLD FAILED: correct = 0.600 < 0.8\n"
     for how in ("", "-n 2", *(f"-n 2 --dist {mode}" for mode in ("loadfile", "loadscope", "loadgroup", "worksteal"))):
         project.pytest(f"{gate} {how}").expect(1, miss, "10 of 10")
     for part in project.parts(3, gate):

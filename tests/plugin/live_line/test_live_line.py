@@ -22,7 +22,7 @@ QUICK = """
 from potato_xdist.plugin.live_line import display, tally
 display.SECONDS_IN_A_LOG = display.SECONDS_ON_A_TERMINAL = tally._SLOW = 0.1
 """
-STANDING = r"5/6 done in (\d:\d\d), about \S+ left, 1 error, \$1.00, correct 0.250, waiting for test_case\[\d\]"
+STANDING = r"5/6 done in (\d:\d\d), about \S+ left, 1 error, \$1, correct 0.250, waiting for test_case\[\d\]"
 # With the slow case first, pytest's own progress stands still.
 ENGINES = {"": 5, "-n 2": 5, "--potato-concurrency=2": 0, "--potato-concurrency=3 --potato-threads": 0}
 

@@ -229,7 +229,7 @@ def test_each_django_case_has_the_database_to_itself(project):
         meet()
         potato_eval.log_feedback("correct", [each.name for each in Group.objects.all()] == [str(settings.ROW)])
     """
-    run_both_ways(project, source, "-p django --ds=site_settings --no-migrations", "3 passed", "1.000")
+    run_both_ways(project, source, "-p django --ds=site_settings --no-migrations", "3 passed", " 1 ")
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """Picks the few cases that best explain a verdict."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from potato_xdist.config.thresholds import Threshold
+from potato_xdist.config.thresholds import USAGE_KEYS, Threshold
 from potato_xdist.config.where import FAILED, UNSCORED
 from potato_xdist.model.codec import as_text
 from potato_xdist.model.results import FAULTY, OUTCOMES, Result
@@ -38,33 +38,20 @@ class Candidate(NamedTuple):
     unscored_key: str | None = None
 
 
-def find(evidence: Evidence, checks: Sequence[CheckResult], comparison: Comparison | None) -> list[Candidate]:
-    """The cases behind each missed check and each failure. If no score is to blame, any that regressed."""
-    scores, pairing, by_score = evidence.scores, evidence.pairing, list[Candidate]()
-    for check in sorted(checks, key=lambda check: not check.drop):
-        by_score += _behind(check, evidence)
-    candidates = [*by_score, *failed(scores)]
+def find(
+    evidence: Evidence, checks: Sequence[CheckResult], examples: list[Candidate], comparison: Comparison | None
+) -> list[Candidate]:
+    """`examples`, then the cases that failed or lack a score. In a comparison without checks, any that regressed."""
+    candidates = [*examples, *failed(evidence.scores)]
     for check in checks:
         if check.subject and not check.passed:
             candidates += unscored(evidence.missing(check.subject.key), check.subject.key)
-    if pairing and comparison and not by_score:
+    if evidence.pairing and comparison and not checks:
         for change in comparison["keys"]:
-            if direction := change["direction"]:
-                candidates += regressed(scores, pairing, change["key"], direction == "lower")
+            if change["direction"] and change["key"] not in USAGE_KEYS:
+                sample = evidence.scores.sample(change["key"])
+                candidates += regressed(sample, ALL_CASES, None, evidence.pairing, change["direction"] == "lower")
     return candidates
-
-
-def _behind(check: CheckResult, evidence: Evidence) -> Iterator[Candidate]:
-    rule, scores = check.rule, evidence.scores
-    if check.drop:
-        yield from regressed(scores, check.drop.pairing, rule.subject, rule.wants_it_low)
-    elif not isinstance(rule, Threshold) or not check.subject or check.passed or check.is_open:
-        return
-    elif rule.statistic == "delta" and evidence.pairing:
-        yield from regressed(scores, evidence.pairing, rule.subject, rule.is_upper)
-    elif rule.rises_with_scores and rule.statistic != "delta":
-        limit = None if rule.statistic == "sum" else float(rule.limit)
-        yield from lowest(scores, rule.subject, rule.is_upper, limit, rule.counts_every_trial)
 
 
 def failed(scores: Scores) -> Iterator[Candidate]:
@@ -79,26 +66,28 @@ def unscored(missing: Missing, key: str) -> Iterator[Candidate]:
     return (Candidate(case, f"no score for {key}", unscored_key=key) for case in cases)
 
 
-def regressed(scores: Scores, pairing: Pairing, subject: str, lower_is_better: bool) -> Iterator[Candidate]:
-    key, cases, _ = scores.resolve(subject)
-    pairs = pairing.pairs(scores.sample(key, cases), cases)
-    ranked = zip(pairs.gains(lower_is_better), pairs.ids, pairs.after, pairs.before, strict=True)
-    for gain, case, after, before in heapq.nsmallest(PER_REASON, ranked):
-        if gain < 0:
-            yield Candidate(case, "regressed", key, float(after), float(before), pairing, lower_is_better, cases)
-
-
-def lowest(
-    scores: Scores, subject: str, lower_is_better: bool, limit: float | None, by_trial: bool
+def regressed(
+    sample: Sample, cases: Slice, only: Container[str] | None, pairing: Pairing, lower_is_better: bool
 ) -> Iterator[Candidate]:
-    """The cases furthest on the wrong side. Where a `limit` applies to single scores, only those beyond it."""
-    key, cases, _ = scores.resolve(subject)
-    sample, sign = scores.sample(key, cases), -1 if lower_is_better else 1
-    values = list(map(max, sample.trials.values())) if by_trial and scores.is_repeated else sample.values
-    ranked = zip((sign * float(value) for value in values), sample.ids, strict=True)
+    """Those of the sample, or `only` of these ids, that lost most."""
+    pairs = pairing.pairs(sample, cases)
+    ranked = zip(pairs.gains(lower_is_better), pairs.ids, pairs.after, pairs.before, strict=True)
+    losing = (each for each in ranked if each[0] < 0 and (only is None or each[1] in only))
+    for _, case, after, before in heapq.nsmallest(PER_REASON, losing):
+        yield Candidate(case, "regressed", sample.key, float(after), float(before), pairing, lower_is_better, cases)
+
+
+def lowest(sample: Sample, cases: Slice, only: Container[str] | None, bound: Threshold) -> Iterator[Candidate]:
+    """Those furthest on the wrong side. Where the bound applies to single scores, only those beyond it."""
+    sign, limit = -1 if bound.is_upper else 1, None if bound.statistic == "sum" else float(bound.limit)
+    is_by_trial = bound.counts_every_trial and sample.scores.is_repeated
+    values = map(max, sample.trials.values()) if is_by_trial else map(float, sample.values)
+    ranked = (
+        (sign * value, case) for value, case in zip(values, sample.ids, strict=True) if only is None or case in only
+    )
     for value, case in heapq.nsmallest(PER_REASON, ranked):
         if limit is None or value < sign * limit:
-            yield Candidate(case, "worst", key, sign * value, lower_is_better=lower_is_better, slice=cases, limit=limit)
+            yield Candidate(case, "worst", sample.key, sign * value, None, None, bound.is_upper, cases, limit)
 
 
 def describe(candidates: Sequence[Candidate], run: RunData) -> list[WorstCase]:
@@ -124,7 +113,9 @@ def condition(candidates: Sequence[Candidate], scores: Scores) -> str | None:
     terms += dict.fromkeys(
         f"{each.unscored_key}={UNSCORED}" for each in candidates if each.unscored_key not in (None, *covered)
     )
-    return " or ".join(terms + [FAILED] * bool(scores.table.errors)) or None
+    if scores.table.errors:
+        terms.append(FAILED)
+    return " or ".join(terms) or None
 
 
 def _bound(candidates: Sequence[Candidate], sample: Sample, lower_is_better: bool) -> str:
@@ -171,6 +162,7 @@ def _worst_case(candidate: Candidate, result: Result, earlier: Result | None) ->
         error=stopped.error,
         error_type=stopped.fault if stopped.outcome in FAULTY else None,
         place=stopped.place,
+        comment=shorten(next((each.comment for each in result.feedback if each.key == candidate.key), ""), _QUOTED),
         inputs=shorten(as_text(result.logged("inputs")), _QUOTED),
         outputs=shorten(now, _QUOTED),
         baseline_outputs=shorten(was, _QUOTED) or None,

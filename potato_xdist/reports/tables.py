@@ -1,0 +1,73 @@
+"""The tables of scores, checks and changes, as rows of text. The first row is the header."""
+
+from collections.abc import Sequence
+
+from potato_xdist.model.summary import Change, Check, Comparison, KeySummary, Summary
+from potato_xdist.util.text import apart, counted, number, probability
+
+Rows = list[list[str]]
+
+_VARIANTS_ACROSS = 4
+
+
+def interval(bounds: Sequence[float] | None, sign: str = "") -> str:
+    return " to ".join(apart(bounds[0], bounds[1], sign)) if bounds else "n/a"
+
+
+def result(check: Check) -> str:
+    """A check whose figure is fine, but can't be relied on, still fails the run."""
+    return "not judged" if check["is_met"] and check["status"] == "FAILED" else check["status"]
+
+
+def scores(summary: Summary, only_checks: bool = False) -> Rows:
+    """A row for each key's mean, with its threshold, and one for each other check."""
+    rows, left = [["key", "value", "95% interval", "scored", "threshold", "result"]], list(summary["checks"])
+    gated = {check["key"] for check in left}
+    for key in summary["keys"]:
+        own = next((check for check in left if check["is_mean"] and check["key"] == key["key"]), None)
+        estimate = [interval(key["interval"]), _scored(key)]
+        if own:
+            left.remove(own)
+            rows.append([key["key"], own["shown"], *estimate, own["requirement"], result(own)])
+        elif key["key"] in gated or not only_checks:
+            rows.append([key["key"], number(key["mean"]), *estimate, "", ""])
+    for check in left:
+        is_a_mean_with_zeros = check["has_zeros"] and check["name"] == check["key"]
+        name = f"{check['name']} (missing as 0)" if is_a_mean_with_zeros else check["name"]
+        rows.append([name, check["shown"], "", "", check["requirement"], result(check)])
+    return rows if summary["checks"] else [row[:4] for row in rows]
+
+
+def _scored(key: KeySummary) -> str:
+    if key["unscored_trials"]:
+        return f"{key['trials']:,} of {counted(key['trials'] + key['unscored_trials'], 'trial')}"
+    return f"{key['scored']:,} of {counted(key['expected'], 'case')}"
+
+
+def checks_by_variant(summary: Summary) -> Rows:
+    """A row for each rule, and a column for each variant. No rows if there are no variants, or too many to fit."""
+    variants = list(dict.fromkeys(check["variant"] for check in summary["checks"]))
+    if not any(variants) or len(variants) > _VARIANTS_ACROSS:
+        return []
+    cells: dict[tuple[str, str], dict[str | None, str]] = {}
+    for check in summary["checks"]:
+        row = cells.setdefault((check["rule"], check["requirement"]), {})
+        row[check["variant"]] = f"{check['shown']} {result(check)}"
+    rows = [[*rule, *(own.get(variant, "") for variant in variants)] for rule, own in cells.items()]
+    return [["check", "threshold", *(variant or "all" for variant in variants)], *rows]
+
+
+def changes(comparison: Comparison) -> Rows:
+    """Its counts are of cases."""
+    header = ["key", "baseline", "change", "95% interval", "p", "regressed", "improved", "new", "gone", "unscored"]
+    return [header, *map(_change_row, comparison["keys"])]
+
+
+def _change_row(change: Change) -> list[str]:
+    down, up = change["regressed"], change["improved"]
+    test = [probability(change["p_value"]), f"{down:,}", f"{up:,}"]
+    if not change["direction"]:
+        test = ["n/a", f"{down:,} down", f"{up:,} up"]
+    bounds = interval(change["interval"], "+") if down or up or not change["paired"] else "no case changed"
+    others = [f"{count:,}" for count in (change["new"], change["gone"], change["unscored"])]
+    return [change["key"], number(change["before"]), number(change["change"], "+"), bounds, *test, *others]
