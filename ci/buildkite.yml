@@ -38,12 +38,26 @@ steps:
     depends_on: part
     allow_dependency_failure: true
     # GITHUB_STEP_SUMMARY works on any system: it gets the scores, and no inputs or outputs.
+    # Don't make the clone shallow: a red run needs the baseline's commit to name the files changed since.
+    # The history holds only ids and scores, and changes no verdict. A branch starts from the default branch's.
+    # It is kept in Buildkite Cache, for three days after the last build. Self-hosted agents need a cache store for that.
     command: |
       python3 -m venv .venv && . .venv/bin/activate
       pip install "$$POTATO_XDIST"
       buildkite-agent artifact download "eval_store/shards/*.jsonl" .
+      cache_file=$$(mktemp)
+      cat > "$$cache_file" <<END
+      caches:
+        - name: eval_history
+          cache_key: [eval-history, {agent: pipeline}, {env: HISTORY_OF, fallback_limit: true}, {env: BUILDKITE_JOB_ID}]
+          target_paths: [eval_store/history]
+      END
+      cache() { HISTORY_OF="$$2" buildkite-agent cache "$$1" --cache-config-file "$$cache_file" || true; }
+      cache restore "$$BUILDKITE_PIPELINE_DEFAULT_BRANCH"
+      cache restore "$$BUILDKITE_BRANCH"
       status=0 summary=$$(mktemp)
       GITHUB_STEP_SUMMARY="$$summary" potato-xdist merge --report=report.html || status=$$?
+      cache save "$$BUILDKITE_BRANCH"
       buildkite-agent annotate --context evals < "$$summary"
       exit "$$status"
     artifact_paths:

@@ -40,11 +40,21 @@ jobs:
   verdict:
     executor: python
     steps:
-      - checkout
+      - checkout # it has every commit, so a red run can name the files changed since the baseline
       - attach_workspace:
           at: .
+      # The history holds only ids and scores, and changes no verdict. A branch starts from main's.
+      # Keys match by their start, and no branch has two dots in its name.
+      - restore_cache:
+          keys:
+            - eval-history-{{ .Branch }}..
+            - eval-history-main..
       - run: pip install "$POTATO_XDIST"
       - run: potato-xdist merge --report=report.html --report=test-results/gate.xml
+      - save_cache:
+          when: always
+          key: eval-history-{{ .Branch }}..{{ .BuildNum }}
+          paths: [eval_store/history]
       # Records and reports hold every input and output, and the log quotes the worst cases.
       # Whoever can see the project's builds can read them. If that is too many, delete the three steps below.
       - store_test_results:

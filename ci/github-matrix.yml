@@ -71,6 +71,9 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          # Every commit, without old contents, so that a red run can name the files changed since the baseline.
+          fetch-depth: 0
+          filter: blob:none
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
@@ -80,6 +83,13 @@ jobs:
         with:
           pattern: shards-*
           path: shards
+      # The history holds only ids and scores, and changes no verdict. A pull request starts from main's.
+      - uses: actions/cache/restore@v5
+        continue-on-error: true
+        with:
+          path: eval_store/history
+          key: split-eval-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: split-eval-history-
       - name: Merge and gate
         run: |
           trap 'cp "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/evals.md"' EXIT
@@ -105,6 +115,12 @@ jobs:
           else
             gh api --silent --method POST "$issues/$PULL_REQUEST/comments" --raw-field body="$body"
           fi
+      - uses: actions/cache/save@v5
+        if: always()
+        continue-on-error: true
+        with:
+          path: eval_store/history
+          key: split-eval-history-${{ github.run_id }}-${{ github.run_attempt }}
       # Unlike the job summary, these hold every input and output, and whoever can read the repository can
       # download them. The log quotes the worst cases too. If your cases are public, shorten `if` to always().
       - uses: actions/upload-artifact@v7

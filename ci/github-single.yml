@@ -36,12 +36,22 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          # Every commit, without old contents, so that a red run can name the files changed since the baseline.
+          fetch-depth: 0
+          filter: blob:none
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - name: Install
         run: pip install -r requirements.txt "$POTATO_XDIST"
-      # The cache holds prompts and answers, and a fork's pull request can read it. If they are public, drop the
+      # The history holds only ids and scores, and changes no verdict. A pull request starts from main's.
+      - uses: actions/cache/restore@v5
+        continue-on-error: true
+        with:
+          path: eval_store/history
+          key: eval-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: eval-history-
+      # This cache holds prompts and answers, and a fork's pull request can read it. If they are public, drop the
       # repository's test from both steps.
       - uses: actions/cache/restore@v5
         if: github.event.repository.private
@@ -85,6 +95,12 @@ jobs:
         with:
           path: eval_store/cache
           key: model-calls-${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/cache/save@v5
+        if: always()
+        continue-on-error: true
+        with:
+          path: eval_store/history
+          key: eval-history-${{ github.run_id }}-${{ github.run_attempt }}
       # Unlike the job summary, these hold every input and output, and whoever can read the repository can
       # download them. The log quotes the worst cases too. If your cases are public, shorten `if` to always().
       - uses: actions/upload-artifact@v7

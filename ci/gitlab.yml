@@ -37,6 +37,22 @@ part:
 # GitLab starts the jobs that were skipped, but not those that ran. If this job did run, retry it after the part.
 verdict:
   needs: [part]
+  variables:
+    GIT_DEPTH: "0" # so that a red run can name the files changed since the baseline
+  cache:
+    # The history holds only ids and scores, and changes no verdict. A branch starts from the default branch's.
+    - &history
+      key: eval-history-$CI_COMMIT_REF_SLUG
+      fallback_keys: [eval-history-$CI_DEFAULT_BRANCH]
+      paths: [eval_store/history]
+      when: always
+    # A copy for unprotected branches, which can't read a protected one's cache.
+    # Keep `push`: a protected branch must not unpack what any branch can write.
+    - key: eval-history-$CI_COMMIT_REF_SLUG
+      paths: [eval_store/history]
+      when: always
+      unprotect: true
+      policy: push
   script:
     - pip install "$POTATO_XDIST"
     - potato-xdist merge --report=report.html --report=gate.xml
@@ -53,6 +69,11 @@ report:
   needs: [part]
   when: on_failure
   allow_failure: true
+  variables:
+    GIT_DEPTH: "0"
+  cache:
+    <<: *history
+    policy: pull
   script:
     - pip install "$POTATO_XDIST"
     - potato-xdist merge --report=report.html

@@ -1,19 +1,16 @@
 """Runs each recipe's own shell commands, with a fresh checkout for each job and a folder for the artifacts."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import yaml
-from harness import REPOSITORY, TEN, Done, Project, slow_after
+from harness import slow_after
 from model_server import KEY, ModelServer
+from platforms import BASELINE, CI, Buildkite, CircleCI, GitHubMatrix, GitHubSingle, GitLab, checkout, load, shell
 
-CI = REPOSITORY / "ci"
 SCHEMAS = {
     "github-single": "github-workflows",
     "github-matrix": "github-workflows",
@@ -21,39 +18,6 @@ SCHEMAS = {
     "circleci": "circle-ci",
     "buildkite": "buildkite",
 }
-BASELINE = "evals/baseline.json"
-NEEDS_THE_KEY = """\
-    assert os.environ["OPENAI_API_KEY"]
-    assert n != int(os.getenv("BREAKS", -1))
-"""
-BUILDKITE_AGENT = """#!/bin/sh
-case "$1" in
-  artifact) cp -r "$ARTIFACTS"/. . ;;
-  annotate) cat > "$ARTIFACTS/../summary.md" ;;
-esac
-"""
-# Keeps a pull request's comments in a file. On a fork's, it may read but not write.
-GH = """#!/usr/bin/env python
-import json, os, subprocess, sys
-path, arguments = os.environ["COMMENTS"], sys.argv
-comments = json.load(open(path))
-if "--jq" in arguments:
-    assert arguments[3] == "repos/o/r/issues/7/comments"
-    sys.exit(subprocess.run(["jq", arguments[-1], path]).returncode)
-if os.path.exists(path + ".fork"):
-    sys.exit("gh: Resource not accessible by integration (HTTP 403)")
-method, address, _, body = arguments[-4:]
-if method == "POST":
-    assert address == "repos/o/r/issues/7/comments"
-    comments.append({"id": len(comments), "user": {"login": "github-actions[bot]"}})
-comment = comments[-1 if method == "POST" else int(address.removeprefix("repos/o/r/issues/comments/"))]
-comment["body"] = body.removeprefix("body=")
-json.dump(comments, open(path, "w"))
-"""
-
-
-def load(recipe):
-    return yaml.safe_load((CI / f"{recipe}.yml").read_text())
 
 
 @pytest.mark.parametrize("recipe", SCHEMAS)
@@ -117,21 +81,6 @@ def test_no_artifact_holds_an_answer_that_was_stored(project):
         assert not [holder for holder in holders for path in uploaded if holder.is_relative_to(path)]
 
 
-def checkout(folder):
-    project = Project(folder).suite(TEN + NEEDS_THE_KEY, "evals/test_suite.py")
-    project.write("pytest.ini", "[pytest]\npotato_threshold = correct=0.3\n")
-    project.write("bin/buildkite-agent", BUILDKITE_AGENT).chmod(0o755)
-    project.write("bin/gh", GH).chmod(0o755)
-    return project
-
-
-def shell(project, script, **env):
-    script = re.sub(r"(?m)^(pip install|python3 -m venv) .*", "", script)
-    path = os.pathsep.join([str(project.path / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    script = script.replace("--potato-concurrency=16", "")  # workers only cost time here
-    return project.shell(script, PATH=path, PYTEST_ADDOPTS="-p xdist -p potato_xdist", **env)
-
-
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
     """Made with the commands that every recipe starts with."""
@@ -140,156 +89,6 @@ def baseline(tmp_path_factory):
     project.new_interpreter = True  # so the installed commands are tried too
     shell(project, commands, GOOD=10, OPENAI_API_KEY=KEY).expect(0)
     return (project.path / BASELINE).read_bytes()
-
-
-class Pipeline:
-    """One run on a CI system. A subclass says what that system does with its recipe."""
-
-    def __init__(self, folder, recipe, baseline, good=10):
-        self.folder, self.recipe, self.baseline, self.good = folder, load(recipe), baseline, good
-        self.artifacts = folder / "artifacts"
-        self.artifacts.mkdir(parents=True)
-        self.summary = folder / "summary.md"
-        self.comments = folder / "comments.json"
-        self.comments.write_text("[]")
-        self.key = KEY  # the secret
-        self.attempt = 0
-        self.parts = {}  # each part's latest attempt
-        self.verdict = None
-
-    def run(self, parts=(1, 2), **env):
-        """Run these of two parts, and whatever the system then starts by itself."""
-        self.attempt += 1
-        for part in parts:
-            self.parts[part] = self.run_part(part, GOOD=self.good, **env)
-        parts_passed = all(done.code == 0 for done in self.parts.values())
-        self.verdict = self.after_parts(parts_passed) or self.verdict
-        jobs = [*self.parts.values(), *filter(None, [self.verdict])]
-        return Done(max(min(done.code, 1) for done in jobs), "".join(done.out for done in jobs))
-
-    def checkout(self, job):
-        self.project = checkout(self.folder / f"{job}-{self.attempt}")
-        if self.baseline:
-            self.project.write(BASELINE, self.baseline)
-        return self.project
-
-    def upload(self, patterns):
-        for path in (path for pattern in patterns for path in self.project.path.glob(pattern)):
-            target = self.artifacts / path.relative_to(self.project.path)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copytree(path, target, dirs_exist_ok=True) if path.is_dir() else shutil.copy(path, target)
-
-    def download(self):
-        shutil.copytree(self.artifacts, self.project.path, dirs_exist_ok=True)
-
-
-class GitHubMatrix(Pipeline):
-    def run_part(self, part, **env):
-        return self.job("part", {"matrix.part": part, "strategy.job-total": 2}, **env)
-
-    def after_parts(self, passed):
-        return self.job("verdict", {"needs.part.result": "success" if passed else "failure"})
-
-    def job(self, name, context, **env):
-        def expand(text):
-            values = context | {
-                "github.run_attempt": self.attempt,
-                "github.token": "t",
-                "secrets.OPENAI_API_KEY": self.key,
-                "github.event.pull_request.number": 7,
-            }
-            return re.sub(r"\$\{\{ (\S+) }}", lambda match: str(values[match[1]]), text)
-
-        project, job = self.checkout(f"{name}-{context.get('matrix.part')}"), Done(0, "")
-        self.summary.write_text("")
-        # Of `push && a || b`, a pull request gets b.
-        env |= {name: re.sub(r"\$\{\{ .* \|\| '(\w+)' }}", r"\1", each) for name, each in self.recipe["env"].items()}
-        env |= {"GITHUB_RUN_ID": "run-7", "GITHUB_SHA": "abc"}
-        env |= {"GITHUB_RUN_ATTEMPT": self.attempt, "GITHUB_STEP_SUMMARY": self.summary}
-        env |= {"GITHUB_REPOSITORY": "o/r", "GITHUB_WORKFLOW": self.recipe["name"], "COMMENTS": self.comments}
-        env |= {"RUNNER_TEMP": project.path / "bin"}
-        for step in self.recipe["jobs"][name]["steps"]:
-            uses, settings, condition = step.get("uses", ""), step.get("with", {}), step.get("if", "")
-            if (job.code and not condition.startswith("always()")) or "repository.private" in condition:
-                continue
-            if "upload-artifact" in uses and (source := project.path / settings["path"]).exists():
-                shutil.copytree(source, self.artifacts / expand(settings["name"]))  # fails if the name is taken
-            elif "download-artifact" in uses:
-                for artifact in self.artifacts.glob(settings["pattern"]):
-                    shutil.copytree(artifact, project.path / settings["path"] / artifact.name)
-            elif "run" in step and step["name"] != "Install":
-                own = {name: expand(value) for name, value in step.get("env", {}).items()}
-                done = shell(project, expand(step["run"]), **env, **own)
-                job = Done(job.code or (0 if step.get("continue-on-error") else done.code), job.out + done.out)
-        return job
-
-
-class GitHubSingle(GitHubMatrix):
-    def run(self):
-        done = self.job("evals", {}, GOOD=self.good)
-        return Done(min(done.code, 1), done.out)
-
-
-class GitLab(Pipeline):
-    def run_part(self, part, **env):
-        self.checkout(part)
-        done = self.job("part", CI_NODE_INDEX=part, CI_NODE_TOTAL=2, **env)
-        for earlier in self.artifacts.rglob(f"*-{part}of2-*"):  # a retry replaces the job's artifacts
-            earlier.unlink()
-        self.upload(self.recipe["part"]["artifacts"]["paths"])
-        return done
-
-    def after_parts(self, passed):
-        # A job that has run is not started again.
-        if not self.verdict and (passed or self.recipe["verdict"].get("when") == "always"):
-            self.checkout("verdict")
-            self.download()
-            return self.job("verdict")
-
-    def job(self, name, **env):
-        env |= self.recipe["variables"] | {
-            "CI_PIPELINE_ID": "run-7",
-            "CI_COMMIT_SHA": "abc",
-            "OPENAI_API_KEY": self.key,
-        }
-        return shell(self.project, "\n".join(self.recipe[name]["script"]), **env)
-
-
-class CircleCI(Pipeline):
-    def run_part(self, part, **env):
-        return self.job("part", part, CIRCLE_NODE_INDEX=part - 1, CIRCLE_NODE_TOTAL=2, **env)
-
-    def after_parts(self, passed):
-        return self.job("verdict", "verdict") if passed else None
-
-    def job(self, name, folder, **env):
-        self.checkout(folder)
-        env |= self.recipe["executors"]["python"]["environment"]
-        env |= {"CIRCLE_WORKFLOW_WORKSPACE_ID": "run-7", "CIRCLE_SHA1": "abc", "OPENAI_API_KEY": self.key}
-        for step in self.recipe["jobs"][name]["steps"]:
-            if "run" in step and (done := shell(self.project, step["run"], **env)).code:
-                break
-            if "persist_to_workspace" in step:
-                self.upload(step["persist_to_workspace"]["paths"])
-            if "attach_workspace" in step:
-                self.download()
-        return done
-
-
-class Buildkite(Pipeline):
-    def run_part(self, part, **env):
-        step = self.recipe["steps"][0]
-        done = self.job(step, part, BUILDKITE_PARALLEL_JOB=part - 1, BUILDKITE_PARALLEL_JOB_COUNT=2, **env)
-        self.upload([step["artifact_paths"]])
-        return done
-
-    def after_parts(self, passed):
-        return self.job(self.recipe["steps"][1], "verdict", ARTIFACTS=self.artifacts)
-
-    def job(self, step, folder, **env):
-        env |= self.recipe["env"] | {"BUILDKITE_BUILD_ID": "run-7", "BUILDKITE_COMMIT": "abc"}
-        env |= dict.fromkeys(step.get("secrets", []), self.key)
-        return shell(self.checkout(folder), step["command"].replace("$$", "$"), **env)
 
 
 SYSTEMS = dict(zip(SCHEMAS, [GitHubSingle, GitHubMatrix, GitLab, CircleCI, Buildkite], strict=True))
@@ -371,3 +170,44 @@ def test_gitlab_reports_on_a_run_with_a_failed_part(tmp_path, baseline):
     pipeline.download()
     pipeline.job("report").expect(1, "test_case[1]")
     assert (project.path / "report.html").exists()
+
+
+def history(pipeline):
+    """The means of the runs that its last job knows of."""
+    [series] = json.loads(pipeline.project.command("history --json").expect(0).out)
+    return series["keys"][0]["means"]
+
+
+@pytest.mark.parametrize("recipe", slow_after(1, SYSTEMS))
+def test_a_branch_starts_from_mains_history_and_keeps_its_own(tmp_path, recipe, baseline):
+    runs = [
+        ("main", 4, [0.4]),  # a red run is kept too
+        ("main-fix", 9, [0.4, 0.9]),
+        ("main-fix", 8, [0.4, 0.9, 0.8]),
+        ("main", 10, [0.4, 1.0]),
+    ]
+    for build, (branch, good, means) in enumerate(runs):
+        pipeline = SYSTEMS[recipe](tmp_path / str(build), recipe, baseline, good)
+        pipeline.cache, pipeline.branch, pipeline.build = tmp_path / "cache", branch, build
+        pipeline.run().expect(1 if good == 4 else 0)
+        assert history(pipeline) == means
+
+
+@pytest.mark.parametrize(("recipe", "good"), slow_after(1, [(recipe, good) for recipe in SYSTEMS for good in (10, 4)]))
+def test_a_cache_that_is_out_of_order_changes_only_the_history(tmp_path, recipe, good, baseline):
+    pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline, good)
+    pipeline.cache = None
+    pipeline.run().expect(*((0, "verdict: PASSED") if good == 10 else (1, "6 regressed")))
+    assert history(pipeline) == [good / 10]
+
+
+@pytest.mark.parametrize("recipe", slow_after(1, SYSTEMS))
+def test_a_red_run_names_the_files_changed_since_the_baseline(tmp_path, recipe, baseline):
+    origin = checkout(tmp_path / "origin")
+    accepted = json.loads(baseline)
+    accepted["metadata"]["git_sha"] = origin.commit()
+    origin.write("prompt.py", "")
+    pipeline = SYSTEMS[recipe](tmp_path, recipe, json.dumps(accepted), good=4)
+    pipeline.origin, pipeline.commit = origin, origin.commit()
+    origin.git("config uploadpack.allowFilter true")
+    pipeline.run().expect(1, f"changed since {BASELINE}: prompt.py\n")
