@@ -21,6 +21,7 @@ from potato_xdist.reports.wording import words
 from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.judge import judge
 from potato_xdist.scoring.problems import Kind, Problem
+from potato_xdist.scoring.scores.passed import results_with_passed
 from potato_xdist.scoring.verdict import Judgement
 from potato_xdist.shards.entries import RunIdentity
 from potato_xdist.shards.jobs import SelectedJobs
@@ -53,7 +54,8 @@ class JudgedRun:
 
     def results(self) -> Iterator[Result]:
         """With the baseline's scores where they differ."""
-        return self.pairing.annotate(self.run.results()) if self.pairing else self.run.results()
+        results = results_with_passed(self.run)
+        return self.pairing.annotate(results) if self.pairing else results
 
     def summary(self, name: str | None, shards: str | None = None) -> Summary:
         """Its advice calls the run by `name`, a record's id or path, or else finds it in the folder of its `shards`."""

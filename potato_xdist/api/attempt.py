@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from potato_xdist.api import evaluators
@@ -14,6 +15,9 @@ if TYPE_CHECKING:  # a run that watches no calls doesn't import it
     from potato_xdist.calls.case_calls import CaseCalls
 
 __tracebackhide__ = True
+
+# Where several cases are in flight in one process, the one whose code is running.
+OVERLAPPING: ContextVar["Attempt | None"] = ContextVar("potato_xdist_attempt", default=None)
 
 
 class Attempt:
@@ -30,6 +34,10 @@ class Attempt:
         self.calls: CaseCalls | None = None  # if model calls are watched
         self.prices: Sequence[str] = ()  # of --potato-price
         self.row: evaluators.GivenRow | None = None  # of @cases
+        self.overlaps = overlaps  # with other cases in this process
+        self.is_adopted = False  # by --potato-evals, so that what it tells other tools is taken as logged
+        self.taken_scores: dict[str, list[float]] = {}  # from them; each key's mean is its score
+        self.taken_values: dict[str, object] = {}
         self._is_written = False
 
     def use(self, log: CaseLog) -> None:
@@ -67,10 +75,18 @@ class Attempt:
             ending = self.calls.end(ending)
         with self.lock:
             self.is_open = False
+            if ending.outcome != "passed":
+                self._forget_unfinished_means()
             if not self._is_written or ending != self.log.ending:
                 self.log.ending = ending
                 self.journal.end(self.log, duration)
                 self._is_written = True
+
+    def _forget_unfinished_means(self) -> None:
+        """A loop that stopped may have had more rows, so the mean of its scores so far says nothing."""
+        for key, scores in self.taken_scores.items():
+            if len(scores) > 1:
+                self.log.feedback.pop(key, None)
 
     def release(self) -> None:
         """After the last ending. Handles form cycles, which would hold their memory while the run is judged."""

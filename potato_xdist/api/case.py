@@ -99,6 +99,9 @@ class EvalCase:
     ) -> None:
         note = None if comment is None else without_secrets(as_text(plain(comment)))
         with self._lock():
+            if key in self._attempt.taken_scores and not self._parent:  # from another tool, which gives way
+                del self._attempt.taken_scores[key]
+                replace = True
             if (key in self._log.feedback or key in self._log.not_applicable) and not replace:
                 raise ValueError(
                     f"{key!r} was already logged for {self.test_id}. Pass replace=True to keep the later score, "

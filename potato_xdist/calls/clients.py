@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 
 from potato_xdist.calls import httpx_clients, sockets
 from potato_xdist.calls.owners import pass_the_owner_to_threads
-from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.sockets import reach_network, seen_into
 from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
+from potato_xdist.util.patches import Patches
 
 __tracebackhide__ = True
 

@@ -13,11 +13,11 @@ from potato_xdist.calls import credentials, protocols
 from potato_xdist.calls.cache import CachedAnswer
 from potato_xdist.calls.exchange import Exchange, Outgoing
 from potato_xdist.calls.httpx_streams import Replayed, Tapped, stream_class
-from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.sockets import seen_into
 from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
 from potato_xdist.provenance.imports import is_own
+from potato_xdist.util.patches import Patches
 
 __tracebackhide__ = True
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from potato_xdist.calls.callers import Caller
-from potato_xdist.calls.patches import Patches
+from potato_xdist.util.patches import Patches
 
 __tracebackhide__ = True
 

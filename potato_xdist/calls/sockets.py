@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from potato_xdist.calls.patches import Patches
 from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
+from potato_xdist.util.patches import Patches
 
 __tracebackhide__ = True
 

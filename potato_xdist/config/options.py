@@ -129,6 +129,8 @@ OPTIONS = (
     Option("step-summary", "scores|full|off", _one_of("scores", "full", "off"), "off",
            "what goes to a GitHub Actions job summary; only 'full' quotes inputs and outputs (default: scores)",
            "report"),
+    Option("evals", "EXPRESSION", escape_surrogates, "langsmith or llm",
+           "make eval cases of the tests with these markers, written as for -m; 'all' takes every test", "job"),
     Option("shard", "I/N", _shard, "1/3", "run the I-th of N parts; `potato-xdist merge` gates and records", "job"),
     Option("run-id", "ID", escape_surrogates, "nightly-42",
            "ties jobs together (default: the CI's run id, else the git commit, else 'local')", "job"),

@@ -19,6 +19,7 @@ class Settings:
     label: Sequence[str] = ()
     report: Sequence[str] = ()
     step_summary: str = "scores"
+    evals: str | None = None
     run_id: str | None = None
     shard: Sequence[int] | None = None
     presplit: bool = False
@@ -63,4 +64,10 @@ class Settings:
     def wants_a_run(self) -> bool:
         """Whether there is work for us even in a session with no eval test."""
         asked = (self.gate.baseline, self.dataset, self.report, self.shard, self.resume, self.durations, self.calls)
-        return self.gate.has_checks or any(asked) or bool(self.where)
+        return self.gate.has_checks or any(asked) or bool(self.where or self.evals)
+
+    @property
+    def wants_cases(self) -> bool:
+        """Whether an option was given that does nothing without eval cases."""
+        on_running = (self.concurrency, self.repeat, self.by, self.threads, self.early_stop, self.calls)
+        return any(on_running) or bool(self.evals or self.dataset) or (self.gate.has_checks and not self.gate.no_gate)

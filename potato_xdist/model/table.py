@@ -193,6 +193,9 @@ class Findings:
     variants: list[str] = field(default_factory=list)  # in the order of their parameter's values
     spending: Spending = field(default_factory=Spending)
     sampling: Sampling | None = None  # if it stopped early, and left cases unrun
+    is_adopted: bool = False  # it ran with --potato-evals
+    has_outcomes: bool = True  # a baseline file and Potato's records don't say which tests passed
+    derives_passed: bool = False  # its key `passed` was worked out from the outcomes, and not logged
     retries: int = 0
     arguments: list[str] = field(default_factory=list)  # for pytest to collect the same tests
 

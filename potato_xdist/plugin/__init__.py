@@ -112,7 +112,8 @@ def pytest_pycollect_makeitem(obj: object) -> Generator[None, Any, Any]:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:
     done = yield
     markers.add_cases(metafunc)
-    markers.add_trials(metafunc, metafunc.config.stash[_WORKER].settings.repeat)
+    worker = metafunc.config.stash[_WORKER]
+    markers.add_trials(metafunc, worker.settings.repeat, worker.adoption.picks if worker.adoption else None)
     return done
 
 

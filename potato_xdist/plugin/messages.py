@@ -125,6 +125,12 @@ class Gap(_Message):
     reason: str
 
 
+class Hint(_Message):
+    """A line for the user, also in a run that has no summary."""
+
+    text: str
+
+
 class WantsWork(_Message):
     """A worker's last test is ending. `Work` follows."""
 
@@ -204,6 +210,7 @@ Request = (
     | Refusal
     | Append
     | Gap
+    | Hint
     | WantsWork
     | WantsSlot
     | WantsToCall

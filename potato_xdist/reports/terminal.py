@@ -119,7 +119,8 @@ def _message(group: ErrorGroup) -> str:
 
 
 def _case(case: WorstCase) -> Iterator[Line]:
-    comment = f": {_clipped(case['comment'], 2 * _QUOTED)}" if case["comment"] else ""
+    why = case["comment"] or case["error"]
+    comment = f": {_clipped(why, 2 * _QUOTED)}" if why else ""
     yield f"  {shorten(case['id'], 300)}: {explanation.reason(case)}{comment}", ""
     if case["inputs"]:
         yield f"    input: {_clipped(case['inputs'])}", ""

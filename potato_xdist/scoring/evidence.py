@@ -4,18 +4,40 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.config.thresholds import PASSED, USAGE_KEYS
 from potato_xdist.model.table import ALL_CASES, RunData, Slice
-from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.scores import passed
 from potato_xdist.scoring.scores.losses import Losses
 from potato_xdist.scoring.scores.missing import Missing, MissingScores
 from potato_xdist.scoring.scores.samples import Scores
 from potato_xdist.scoring.scores.subjects import Named
 
 
+def add_passed(run: RunData, gate: Gate, baseline: RunData | None) -> None:
+    """Give the run the key `passed`, if it is wanted."""
+    if passed.is_wanted(run, gate, baseline):
+        passed.derive(run, passed.misses(run.table, gate, _covered_rows(run, gate)))
+
+
+def _add_passed_to_baseline(baseline: Baseline) -> None:
+    """A record from before the rule on `passed` has its outcomes all the same."""
+    run, gate = baseline.run, baseline.gate or Gate()
+    if run.findings.has_outcomes and PASSED not in run.table.scores:
+        passed.derive(run, passed.misses(run.table, gate, _covered_rows(run, gate)))
+
+
+def _covered_rows(run: RunData, gate: Gate) -> set[int | None]:
+    """The errors that --potato-unscored leaves out."""
+    return Losses(run.table, MissingScores(run), [], gate.allowed_loss).covered_rows if gate.allowed_loss else set()
+
+
 class Evidence:
     def __init__(self, run: RunData, gate: Gate, pairing: Pairing | None, earlier_gates: Sequence[Gate] = ()) -> None:
         """`earlier_gates`, by which a record was first judged, only tell which way is better."""
+        add_passed(run, gate, pairing.baseline.run if pairing else None)
+        if pairing and run.findings.derives_passed:
+            _add_passed_to_baseline(pairing.baseline)
         self.run = run
         self.gate = gate
         self.table = run.table

@@ -8,7 +8,7 @@ from potato_xdist.config.thresholds import Direction
 from potato_xdist.model.results import FAULTY
 from potato_xdist.model.table import RunData
 from potato_xdist.scoring.baseline.comparison import Pairing
-from potato_xdist.scoring.checks import checks_of
+from potato_xdist.scoring.checks import checks_of, excuses
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.checks.usage import MOST_REASONS
@@ -37,7 +37,7 @@ def judge(
         checks=checks,
         is_enforced=not gate.no_gate,
         gaps=reported([*findings.collection_errors, *findings.gaps]),
-        problems=[] if scope == "checks" else [*reported(findings.faults), *_failed_cases(evidence, scope)],
+        problems=[] if scope == "checks" else [*reported(findings.faults), *_failed_cases(evidence, checks, scope)],
         notes=notes,
         figures=describe(evidence, checks, [case for cause in of_scores for case in cause.examples], notes),
         of_scores=of_scores,
@@ -69,15 +69,17 @@ def _unsettled(checks: Sequence[CheckResult]) -> list[Problem]:
     return []
 
 
-def _failed_cases(evidence: Evidence, scope: Scope) -> Iterator[Problem]:
+def _failed_cases(evidence: Evidence, checks: Sequence[CheckResult], scope: Scope) -> Iterator[Problem]:
     table, gate = evidence.table, evidence.gate
     rows = {row for row in table.stopped if table.outcomes[row] in FAULTY}
     if gate.allowed_loss is not None and scope == "part":  # only `merge` knows the share
         rows = {row for row in rows if table.outcomes[row] == "failed"}
     elif gate.allowed_loss is not None:
         rows -= evidence.losses.covered_rows
-    if rows and not gate.min_pass_rate:
-        cases = distinct(table.ids[row] for row in rows)
+    failed = set() if gate.min_pass_rate else {table.ids[row] for row in rows}
+    if failed:
+        failed -= excuses.cases_left_to_merge(evidence) if scope == "part" else excuses.judged_cases(checks)
+    if cases := distinct(failed):
         yield Problem(Kind.FAILED_CASES, cases=cases, number=len(cases))
     is_relied_on = scope == "recorded run" or (scope == "run" and gate.has_checks)
     if is_relied_on and not gate.no_gate and set(evidence.scores.case_outcomes) == {"skipped"}:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from potato_xdist.model.summary import Figures, Status, Verdict
 from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.checks.excuses import judges_failures
 from potato_xdist.scoring.explain import causes
 from potato_xdist.scoring.explain.causes import Cause
 from potato_xdist.scoring.problems import Problem
@@ -40,6 +41,7 @@ class Judgement:
             return "open"
         if check.passed:
             return "ok"
-        # --potato-no-gate doesn't excuse failed tests, so a pass rate holds without the gate too.
-        is_a_missed_pass_rate = check.subject is None and check.value is not None
-        return "FAILED" if self.is_enforced or is_a_missed_pass_rate else "missed"
+        # --potato-no-gate doesn't excuse failed tests, so a check that judges them holds without the gate too.
+        subject = check.subject
+        is_on_outcomes = not subject or judges_failures(check.rule, subject.key, subject.evidence)
+        return "FAILED" if self.is_enforced or (is_on_outcomes and check.value is not None) else "missed"

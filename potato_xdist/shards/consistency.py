@@ -20,6 +20,7 @@ def check_parts(jobs: Sequence[StoredJob], all_present: bool) -> list[str]:
     """Raise if the jobs don't belong together. Return the gaps that they leave."""
     _require_same(jobs, "gate settings", lambda job: asdict(job.head.gate), "Give every job the same options")
     _require_same(jobs, "--potato-presplit settings", lambda job: job.head.presplit, "Give it to every job or to none")
+    _require_same(jobs, "--potato-evals settings", lambda job: job.head.evals, "Give every job the same one")
     _require_same(jobs, "timings", lambda job: job.plan.timings, "Give every job the same --potato-durations")
     for name in sorted({name for job in jobs for name in job.plan.datasets}):
         _require_same(

@@ -73,6 +73,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     gate: Gate = field(default_factory=Gate)
     no_sync: bool = False
     presplit: bool = False
+    evals: str | None = None
     repeat: int | None = None
     watches_calls: bool = False
     replays_calls: bool = False

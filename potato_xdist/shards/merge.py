@@ -63,6 +63,7 @@ class Run:
         self.no_sync = bool(planned) and all(job.head.no_sync for job in planned)
         if planned:
             self.findings.arguments = planned[0].head.arguments
+        self.findings.is_adopted = any(job.head.evals for job in planned)
         self.findings.variants = list(dict.fromkeys(name for job in planned for name in job.plan.variants))
         self.labels = _labels([job for chain in selected.parts.values() for job in chain])
         self.has_uncommitted_changes = any(each.is_edited for each in self.conditions.values())

@@ -56,7 +56,10 @@ class _Old(NamedTuple):
 def accept(record: Record, store: Store, request: Request) -> Accepted:
     record.require_whole()
     if not record.table.scores:
-        raise InputError(f"{record.id} has no scores. Name another run; `potato-xdist list` shows them.")
+        raise InputError(
+            f"{record.id} has no scores. Name another run; `potato-xdist list` shows them. "
+            "To compare which tests pass, record one with --potato-threshold=passed=0."
+        )
     old = _in_file(request.to, record, store) if request.to else _in_store(store, record)
     gate = replace(record.gate, unscored=request.unscored or record.gate.unscored)
     evidence = Evidence(record, gate, old and Pairing(record, Baseline("", old.run)))
@@ -81,6 +84,8 @@ def accept(record: Record, store: Store, request: Request) -> Accepted:
     else:
         head = _head(record, request.reason)
         lines = sorted([*new.values(), *(before[case] for case in kept if case in before)], key=lambda line: line.id)
+    if record.findings.derives_passed:
+        head["metadata"]["derives_passed"] = True
     _add_directions(head, record, old, {key for line in lines for key in line.scores})
 
     path = request.to or latest.accepted_path(store, record.dataset, record.suite)

@@ -17,6 +17,7 @@ from potato_xdist.model.table import RunData
 from potato_xdist.scoring.baseline.identity import digests_of
 from potato_xdist.scoring.maths.confusion import hidden
 from potato_xdist.scoring.scores.missing import MissingScores
+from potato_xdist.scoring.scores.passed import results_with_passed
 from potato_xdist.util.portable import command_line, relative_path
 from potato_xdist.util.text import listing
 
@@ -54,7 +55,7 @@ def lines_of(run: RunData) -> Iterator[Line]:
         found = finder.find(key)
         missing[key] = Counter(each.id for each in found.trials if each.kind.function not in found.unknown_functions)
     expected = {cell.expected for cells in run.table.predictions.values() for cell in cells.values()}
-    for result in run.results():
+    for result in results_with_passed(run):
         line = Line(result.id, {})
         for key, times in missing.items():
             scores: list[_Score] = [each.scores[key] for each in result.each_trial if key in each.scores]

@@ -11,6 +11,7 @@ from potato_xdist.model.results import owner_of
 from potato_xdist.model.table import RunData
 from potato_xdist.scoring.baseline.accounting import Standard
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.evidence import add_passed
 from potato_xdist.store import latest
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.left_out import find_root, left_out
@@ -40,6 +41,7 @@ class Baselines:
         return self._name(self._newest_first[0])
 
     def pair(self, run: RunData) -> Pairing:
+        add_passed(run, self._settings.gate, self._newest_first[0])
         coverage = latest.Coverage(run, [each.subject for each in self._settings.gate.rules])
         chosen, notes = coverage.fullest(self._newest_first), list(self._notes)
         if chosen is not self._newest_first[0]:

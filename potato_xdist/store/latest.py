@@ -87,7 +87,7 @@ class FirstScores:
 
     def __init__(self, records: Sequence[Record], cases: Collection[str]) -> None:
         """`records` are oldest first."""
-        self.findings = Findings()
+        self.findings = Findings(has_outcomes=False)
         self.table = Table()
         self._layers: list[tuple[Record, set[str]]] = []
         left, seen = {case: case for case in cases}, set()

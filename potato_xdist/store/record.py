@@ -175,6 +175,8 @@ class Record:
             stored = self._contents[0].get("findings", {})
             if self.head.get("format", 0) < 3:
                 stored = stored | {"named_keys": stored.get("declared_keys", {})}
+            if "format" not in self.head:
+                stored |= {"has_outcomes": False, "derives_passed": bool(self.metadata.get("derives_passed"))}
             return msgspec.convert(stored, Findings)
 
     @cached_property

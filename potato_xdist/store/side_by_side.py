@@ -18,6 +18,8 @@ class SideBySide:
             findings.gaps += (f"{name}: {gap}" for gap in (*own.collection_errors, *own.gaps))
             if record.is_sample:
                 findings.gaps.append(f"{name} stopped early, so it is only a sample")
+            findings.has_outcomes &= own.has_outcomes
+            findings.derives_passed |= own.derives_passed
             findings.marked_keys |= own.marked_keys
             findings.proved_keys |= own.proved_keys
             if own.named_keys is not None:

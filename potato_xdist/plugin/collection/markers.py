@@ -1,6 +1,6 @@
 """What makes a test an eval case, and the arguments of the `potato_eval` marker."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from types import FunctionType
 from typing import Any
@@ -108,18 +108,25 @@ def add_cases(metafunc: pytest.Metafunc) -> None:
             return
 
 
-def add_trials(metafunc: pytest.Metafunc, repeat: int | None) -> None:
-    """Make each trial of a case an item of its own. A marker's `repeat` wins over the option's."""
-    shared = marks_of(metafunc.definition)
+def add_trials(
+    metafunc: pytest.Metafunc, repeat: int | None, adopts: Callable[[Iterable[pytest.Mark]], bool] | None
+) -> None:
+    """Make each trial of a case an item of its own. A marker's `repeat` wins over the option's.
+
+    `adopts` says whether --potato-evals picks a test with these marks.
+    """
+    definition = metafunc.definition
+    shared = marks_of(definition)
     uses_fixture = NAME in metafunc.fixturenames
     calls = pytest_compat.planned_calls(metafunc)
 
-    def count(own: Iterable[pytest.Mark]) -> int:
+    def count(own: Sequence[pytest.Mark]) -> int:
         marks = [*shared, *(mark for mark in own if mark.name == NAME)]
         if not marks:
-            return (repeat or 1) if uses_fixture else 1
+            is_a_case = uses_fixture or (repeat and adopts and adopts([*definition.iter_markers(), *own]))
+            return (repeat or 1) if is_a_case else 1
         try:
-            return int(arguments(marks, metafunc.definition.nodeid).get("repeat", repeat or 1))
+            return int(arguments(marks, definition.nodeid).get("repeat", repeat or 1))
         except UsageError:
             return 1  # the selection reports it, as a usage error
 

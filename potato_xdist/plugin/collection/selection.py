@@ -17,6 +17,7 @@ from potato_xdist.model.codec import digest, plain
 from potato_xdist.model.results import CaseKey, Json, function_of, without_trial
 from potato_xdist.model.sampling import Sampling
 from potato_xdist.plugin.collection import markers, source, user_selection, variants
+from potato_xdist.plugin.collection.adoption import is_adopted
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.shards.entries import Chosen, Functions, PlanDigests
 from potato_xdist.shards.partition import assign, fingerprint
@@ -143,7 +144,7 @@ class Selection:
         for function, item in items.items():
             if source.opens_subcases(item):
                 found.loops.append(function)
-            if (proved := source.proved_keys(item)) is not None:
+            if not is_adopted(item) and (proved := source.proved_keys(item)) is not None:
                 found.proved_keys[function] = proved
             if "keys" in self.arguments[item]:
                 found.marked_keys[function] = self.arguments[item]["keys"]

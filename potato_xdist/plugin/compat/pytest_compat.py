@@ -6,11 +6,14 @@ import inspect
 import logging
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
 import pytest
+
+from potato_xdist.errors import UsageError
 
 
 def rightful_root(config: pytest.Config) -> tuple[Path, Path | None]:
@@ -147,3 +150,21 @@ def run_exit_handlers() -> None:
     """What Python does as it exits: wait for threads, then call what `atexit` was given."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+
+
+def marker_expression(text: str) -> Callable[[list[pytest.Mark]], bool]:
+    """Whether a test with these marks matches, as for -m."""
+    from _pytest.mark.expression import Expression
+
+    try:
+        expression = Expression.compile(text)
+    except Exception as error:  # its class differs from version to version
+        raise UsageError(f"--potato-evals {text!r}: {error}. Example: --potato-evals='langsmith or llm'") from None
+
+    def matches(marks: list[pytest.Mark]) -> bool:
+        def has_mark(name: str, /, **arguments: object) -> bool:
+            return any(mark.name == name and arguments.items() <= mark.kwargs.items() for mark in marks)
+
+        return expression.evaluate(has_mark)
+
+    return matches

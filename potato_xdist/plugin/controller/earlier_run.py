@@ -32,7 +32,7 @@ class EarlierRun:
         conditions, source = parse_where(settings.where)
         name, run = _named(source, settings) if source else _newest(settings, unrecorded)
         self._baseline = Baseline(name, run, gate=run.gate, picked_the_cases=True)
-        evidence = Evidence(run, Gate(), None)
+        evidence = Evidence(run, Gate([f"count({each.subject})>=0" for each in conditions if each.subject]), None)
         try:
             self.tests = sorted({without_trial(test) for each in conditions for test in _matching(each, evidence)})
         except NoValueError as error:

@@ -14,7 +14,7 @@ from potato_xdist.plugin.messages import Plan
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.checks import checks_of
 from potato_xdist.scoring.checks.early_stop import settle
-from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.evidence import Evidence, add_passed
 from potato_xdist.store.baselines import Baselines
 from potato_xdist.util.text import listing
 
@@ -80,6 +80,7 @@ class EarlyStop:
     def _look(self) -> bool:
         self.table = Table.of(chain.from_iterable(self._results.values()))
         if self._baselines and not self._baseline:
+            add_passed(self, self._gate, None)
             if not self.table.scores:  # by which `latest` is chosen
                 return False
             self._baseline = self._baselines.pair(self).baseline

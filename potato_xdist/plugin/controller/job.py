@@ -97,6 +97,7 @@ class Job:
             gate=settings.gate,
             no_sync=settings.no_sync,
             presplit=settings.presplit,
+            evals=settings.evals,
             repeat=settings.repeat,
             labels=settings.labels,
             watches_calls=bool(settings.calls),

@@ -46,6 +46,7 @@ class ControllerPlugin:
         self._has_custom_scheduler = False
         self._has_scheduler = threading.Event()
         self._refusal: str | None = None
+        self._hint: str | None = None
         self._call_refusals: list[str] = []
         self._lock = threading.Lock()
         self._limits = once(self._make_limits)
@@ -87,6 +88,8 @@ class ControllerPlugin:
                     return messages.Appended(self._job.relay(peer.role, line) if self._job else 0)
                 case messages.Gap(reason) if self._job:
                     self._job.add_gap(reason)
+                case messages.Hint(text):
+                    self._hint = text
                 case messages.Collected():
                     return self._selection_inputs(peer, request)
                 case messages.Selected(plan):
@@ -246,6 +249,8 @@ class ControllerPlugin:
         return finished
 
     def _end(self, session: pytest.Session) -> None:
+        if self._hint:
+            self._say(f"potato-xdist: {self._hint}")
         job = self._job
         is_refused = session.exitstatus == pytest.ExitCode.USAGE_ERROR and not job
         if is_dry(self.config):

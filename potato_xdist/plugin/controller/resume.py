@@ -116,6 +116,8 @@ def _difference(earlier: Head, now: Head) -> str | None:
         return f"the selection differs: the run had {counted(then.selected, 'test')}, and these are {plan.selected}"
     if then.parameters == plan.parameters and then.bindings != plan.bindings:
         return "the selection differs: the same positional ids (case0, case1) now stand for other parameters"
+    if earlier.evals != now.evals:
+        return "--potato-evals differs"
     if then.variants != plan.variants:
         return "--potato-by differs"
     if then.datasets != plan.datasets:

@@ -88,7 +88,9 @@ def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings
             )
         if settings.where and (settings.shard or settings.resume):
             raise UsageError("--potato-where starts a small run of its own. Drop --potato-shard and --potato-resume.")
-        if settings.calls and not all(map(find_spec, ("genai_prices", "wrapt"))):
+        if settings.evals:
+            pytest_compat.marker_expression(settings.evals)
+        if settings.calls and not find_spec("genai_prices"):
             raise UsageError(
                 'watching model calls needs an extra. In a clone of potato-xdist, run: pip install ".[calls]"'
             )
@@ -103,6 +105,7 @@ def collecting_arguments(config: pytest.Config) -> list[str]:
         "--config-file": config.getoption("inifilename"),
         "--rootdir": config.getoption("rootdir"),
         "--potato-repeat": config.getoption("--potato-repeat"),
+        "--potato-evals": config.getoption("--potato-evals"),
         "--potato-by": config.getoption("--potato-by"),
     }
     is_given = config.args_source == pytest.Config.ArgsSource.ARGS

@@ -7,7 +7,7 @@ import pytest
 
 from potato_xdist.errors import PotatoError
 from potato_xdist.plugin.channel import Channel, LocalChannel, WorkerChannel
-from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.collection import adoption, markers
 from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.parallel.forking import ForkedWorker
 from potato_xdist.util.gc_pause import without_cycle_collection
@@ -28,6 +28,7 @@ class WorkerPlugin:
         self.settings = channel.settings
         self.before_splitting: list[pytest.Item] = []
         self.recorder: Recorder | None = None
+        self.adoption = adoption.Adoption(self.settings.evals) if self.settings.evals else None
         self._channel = channel
         self._fork = fork
         self._threads: Threads | None = None
@@ -60,11 +61,21 @@ class WorkerPlugin:
         if self.config.getoption("keyword"):
             markers.add_tags_as_keywords(items)
         done = yield  # every other plugin has now had its say
+        if self.adoption:
+            self.adoption.adopt([*items, *self._deselected])
+        if self.settings.wants_cases:
+            self._hint_if_none_is_a_case(self.before_splitting or items)
         if not self.recorder and (self.settings.wants_a_run or markers.has_evals(items)):
             self._start(session, items)
         elif not self.recorder:
             startup.stop_watching(self.config)
         return done
+
+    def _hint_if_none_is_a_case(self, items: list[pytest.Item]) -> None:
+        if items and not markers.has_evals(items):
+            from potato_xdist.plugin.messages import Hint
+
+            self._channel.tell(Hint(adoption.hint(items, self.settings.evals)))
 
     @pytest.fixture
     def potato_eval(self) -> "EvalCase":
@@ -98,6 +109,11 @@ class WorkerPlugin:
             self._calls = self._watch_calls()
         self.recorder = Recorder(session, selection, details, channel, self._calls)
         register(self.recorder, "potato_xdist.recorder")
+        if self.adoption:
+            from potato_xdist.plugin.adapters import Adapters
+
+            adapters = Adapters(self.config, self.recorder.open_attempt, self.recorder.stop_for)
+            register(adapters, "potato_xdist.adapters")
         loop = None
         if details.is_scheduled and isinstance(channel, WorkerChannel):
             loop = WorkLoop(session, channel)

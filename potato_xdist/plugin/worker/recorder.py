@@ -19,6 +19,7 @@ from potato_xdist.errors import WriteError
 from potato_xdist.model.results import FAULTY, NOT_RUN, Ending, worst
 from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.collection.adoption import is_adopted
 from potato_xdist.plugin.collection.selection import Selection
 from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.invocation.secrets import note_secrets_of
@@ -97,8 +98,11 @@ class Recorder:
             calls.begin_job(details, self._write)
 
     def running_case(self) -> EvalCase | None:
-        attempt = self._attempts.get(self._running.item) if self._running else None
+        attempt = self.open_attempt(self._running.item) if self._running else None
         return handle_of(attempt) if attempt else None
+
+    def open_attempt(self, item: pytest.Item) -> Attempt | None:
+        return self._attempts.get(item)
 
     def attempt(self, item: pytest.Item) -> Attempt:
         """The open attempt at an eval case, begun if need be."""
@@ -110,6 +114,7 @@ class Recorder:
                 case = self.selection.cases[item]._replace(parameters_digest=digest)
                 attempt = Attempt(self._open_journal(), case, self.overlaps(item), bool(self._calls))
                 self._attempts[item], attempt.prices = attempt, self._channel.settings.price
+                attempt.is_adopted = is_adopted(item)
                 if self._calls:
                     self._calls.begin_case(item, attempt)
                 if dataset and row is not None:
@@ -186,7 +191,9 @@ class Recorder:
             running.add(running.call)
         running.add(ending)
         if attempt and self._adds_properties:
-            report.user_properties.extend((key, each.score) for key, each in attempt.log.feedback.items())
+            recorded = {name for name, *_ in report.user_properties} if attempt.is_adopted else ()
+            scores = attempt.log.feedback.items()
+            report.user_properties.extend((key, each.score) for key, each in scores if key not in recorded)
         self._finish(running, running.ending.outcome)
         return report
 
@@ -234,8 +241,12 @@ class Recorder:
     def _stop(self, error: WriteError) -> None:
         """Something is lost, so the run is incomplete. More model calls would be paid for, and lost too."""
         self._has_lost_a_write = True
-        self._session.shouldfail = self._session.shouldfail or str(error)
-        self._channel.tell(Gap(escape_surrogates(str(error))))
+        self.stop_for(str(error))
+
+    def stop_for(self, reason: str) -> None:
+        """End the run, as incomplete."""
+        self._session.shouldfail = self._session.shouldfail or reason
+        self._channel.tell(Gap(escape_surrogates(reason)))
 
 
 def _hand_over(dataset: Dataset, row: Row, item: pytest.Item, handle: EvalCase) -> None:

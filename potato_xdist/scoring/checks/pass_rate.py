@@ -12,9 +12,8 @@ from potato_xdist.scoring.checks.early_stop import Claims, SampleOrder, Standing
 from potato_xdist.scoring.checks.subject import unfinished_loops
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.problems import Kind, Problem
+from potato_xdist.scoring.scores import passed
 from potato_xdist.util import exact
-
-_SKIPS = ("skipped", "xfailed")
 
 
 class PassRateCheck:
@@ -33,7 +32,7 @@ class PassRateCheck:
         value, outcomes = self._value(), self._evidence.table.outcomes
         is_met = value is not None and self._threshold.admits(value)
         problems = [unfinished_loops(self._loops)] if self._loops else []
-        skips = sum(outcomes[row] in _SKIPS for row in self._misses)
+        skips = sum(outcomes[row] in passed.SKIPS for row in self._misses)
         if skips and not is_met:
             problems.append(Problem(Kind.RUNTIME_SKIPS, number=skips))
         return CheckResult(self._threshold, self.name, None, value, is_met, problems, standing, self._slice.variant)
@@ -67,7 +66,7 @@ class PassRateCheck:
 
 def pass_rate_checks(minimum: str, evidence: Evidence) -> list[PassRateCheck]:
     """One for each variant, and one for the tests without the parameter."""
-    table, misses = evidence.table, _misses(evidence)
+    table, misses = evidence.table, passed.misses(evidence.table, evidence.gate, evidence.losses.covered_rows)
     counting: dict[str | None, list[int]] = defaultdict(list)
     for row, outcome in enumerate(table.outcomes):
         if outcome == "passed" or row in misses:
@@ -79,14 +78,3 @@ def pass_rate_checks(minimum: str, evidence: Evidence) -> list[PassRateCheck]:
         PassRateCheck(minimum, variant, counting[variant], misses.intersection(counting[variant]), evidence)
         for variant in variants
     ]
-
-
-def _misses(evidence: Evidence) -> set[int]:
-    table = evidence.table
-    skips = {row for row in table.stopped if table.outcomes[row] in _SKIPS}
-    excused = skips if evidence.gate.unscored == "ignore" else skips & table.not_applicable.keys()
-    misses = table.stopped - excused - evidence.losses.covered_rows
-    # A failed test fails all its subcases.
-    failed_tests = {table.tests[row] for row in misses if row not in table.parents}
-    misses.update(row for row in table.parents if table.tests[row] in failed_tests and table.outcomes[row] == "passed")
-    return misses

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.config.thresholds import PASSED, USAGE_KEYS
 from potato_xdist.model.results import NOT_RUN, function_of, owner_of
 from potato_xdist.model.table import ALL_CASES, Column, RunData, Slice
 
@@ -75,6 +75,8 @@ class MissingScores:
         rows = table.scores.get(key, Column.empty()).rows
         if len(rows) == len(table.ids) and not table.parents and not self._findings.loops:
             return missing
+        if key == PASSED and self._findings.derives_passed:
+            return self._without_an_outcome(set(rows), wanted)
         if key in USAGE_KEYS and self._findings.spending.is_watched:
             return self._unknown_usage(set(rows), wanted)
         if key not in self._searched:
@@ -111,7 +113,8 @@ class MissingScores:
     def keys_given(self) -> dict[str, list[str]]:
         """By function, those that its cases have in this run."""
         given = defaultdict(list)
-        for key in sorted(self._table.scores.keys() - USAGE_KEYS):
+        derived = [*USAGE_KEYS, PASSED] if self._findings.derives_passed else USAGE_KEYS
+        for key in sorted(self._table.scores.keys() - derived):
             for function in {self._kinds[row].function for row in self._table.scores[key].rows}:
                 given[function].append(key)
         return dict(given)
@@ -180,6 +183,23 @@ class MissingScores:
             else:
                 missing.trials.append(self.trial(row))
                 missing.tests.add(test)
+        return missing
+
+    def _without_an_outcome(self, scored: set[int], wanted: Slice) -> Missing:
+        """Every trial that ran has the key `passed`, or is excused. But a loop that stopped hides its other rows."""
+        table, missing = self._table, Missing()
+        for row, case in enumerate(table.ids):
+            if row not in scored and table.is_in(row, wanted):
+                if table.outcomes[row] == NOT_RUN:
+                    missing.not_run.append(case)
+                elif table.is_excused_by_mark(row):
+                    missing.by_mark.append(case)
+                elif row in table.not_applicable:
+                    missing.not_applicable.append(case)
+        for row in self.unfinished_loops():
+            if table.is_in(row, Slice(variant=wanted.variant)):
+                missing.loops.append(table.ids[row])
+                missing.tests.add(table.tests[row])
         return missing
 
     def unfinished_loops(self) -> list[int]:

@@ -101,13 +101,15 @@ class Scores:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.is_repeated = any(table.trials)
-        self._samples = {key: Sample(self, key, column) for key, column in table.scores.items()}
+        self._samples: dict[str, Sample] = {}
         self._by_tag: dict[str, dict[str, Sample]] = {}
 
     def resolve(self, subject: str) -> Named:
         return resolve(subject, self.table)
 
     def sample(self, key: str, cases: Slice = ALL_CASES) -> Sample:
+        if key in self.table.scores and key not in self._samples:
+            self._samples[key] = Sample(self, key, self.table.scores[key])
         found = self._samples.get(key) if cases.tag is None else self.by_tag(key).get(cases.tag)
         if not found:
             return Sample(self, key, Column.empty())

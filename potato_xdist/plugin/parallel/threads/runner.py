@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import pytest
 
-from potato_xdist.api.attempt import Attempt
+from potato_xdist.api.attempt import OVERLAPPING, Attempt
 from potato_xdist.api.case import handle_of
 from potato_xdist.calls.callers import BudgetSpent
 from potato_xdist.errors import WriteError
@@ -221,6 +221,7 @@ class Runner:
         def call() -> Any:
             __tracebackhide__ = True
             attempt = self._recorder.attempt(item)
+            OVERLAPPING.set(attempt)
             if attempt.calls:
                 attempt.calls.begin_overlap()
             values = {**fixtures, markers.NAME: handle_of(attempt)}

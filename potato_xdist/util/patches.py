@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import wrapt
@@ -24,10 +24,9 @@ class Patches:
     def set(self, owner: object, name: str, value: object) -> None:
         if self._is_undone:
             return
-        usual = getattr(owner, name)
         if name in vars(owner):
-            self._restorers.append(functools.partial(setattr, owner, name, usual))
-        else:  # it is inherited
+            self._restorers.append(functools.partial(setattr, owner, name, getattr(owner, name)))
+        else:  # it is inherited, or new
             self._restorers.append(functools.partial(delattr, owner, name))
         setattr(owner, name, value)
 
@@ -45,8 +44,28 @@ class Patches:
 
         self.set(owner, name, functools.wraps(usual)(async_method if inspect.iscoroutinefunction(wrapper) else method))
 
+    def wrap_in_place(self, function: FunctionType, wrapper: Callable[..., Any]) -> None:
+        """Change the function itself, so that every name for it follows. `wrapper` is as in `wrap`.
+
+        Raises ValueError for a closure.
+        """
+        usual = FunctionType(function.__code__, function.__globals__, argdefs=function.__defaults__)
+        usual.__kwdefaults__ = function.__kwdefaults__
+        self._restorers.append(functools.partial(_become, function, usual.__code__, usual.__kwdefaults__))
+        self.set(function, "__signature__", inspect.signature(function))
+        _become(function, _call_wrapper.__code__, {"_wrapper": functools.partial(wrapper, usual)})
+
     def undo(self) -> None:
         self._is_undone = True
         while self._restorers:
             restore = self._restorers.pop()
             restore()
+
+
+def _call_wrapper(*arguments: Any, _wrapper: Callable[..., Any], **keywords: Any) -> Any:
+    __tracebackhide__ = True
+    return _wrapper(*arguments, **keywords)
+
+
+def _become(function: FunctionType, code: CodeType, keyword_defaults: dict[str, Any] | None) -> None:
+    function.__code__, function.__kwdefaults__ = code, keyword_defaults

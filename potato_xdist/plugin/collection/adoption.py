@@ -1,0 +1,45 @@
+"""--potato-evals: makes eval cases of tests that were written without us."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import pytest
+
+from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.compat import pytest_compat
+from potato_xdist.util.text import listing
+
+EVERY_TEST = "all"
+_ADOPTED = pytest.StashKey[bool]()
+# These say how a test runs, and not what it is.
+_PLUMBING = {"parametrize", "skip", "skipif", "xfail", "usefixtures", "filterwarnings", "asyncio", "anyio", "timeout"}
+
+
+class Adoption:
+    def __init__(self, expression: str) -> None:
+        """Raises UsageError."""
+        self._matches = None if expression == EVERY_TEST else pytest_compat.marker_expression(expression)
+        self._mark: pytest.MarkDecorator = getattr(pytest.mark, markers.NAME)
+
+    def picks(self, marks: Iterable[pytest.Mark]) -> bool:
+        return not self._matches or self._matches(list(marks))
+
+    def adopt(self, items: Iterable[pytest.Item]) -> None:
+        """Give our marker to those that it picks."""
+        for item in items:
+            if not is_adopted(item) and self.picks(item.iter_markers()):
+                item.stash[_ADOPTED] = True
+                item.add_marker(self._mark)
+
+
+def is_adopted(item: pytest.Item) -> bool:
+    return _ADOPTED in item.stash
+
+
+def hint(items: Sequence[pytest.Item], expression: str | None) -> str:
+    """For a run in which none of these tests is an eval case."""
+    counts = Counter(name for item in items for name in {mark.name for mark in item.iter_markers()} - _PLUMBING)
+    names = sorted(counts, key=lambda name: (-counts[name], name))
+    problem = f"--potato-evals={expression} picks no test" if expression else "no test is an eval case"
+    choices = f"--potato-evals={names[0]} (the markers are: {listing(names, 8)}), or " if names else ""
+    return f"{problem}. To make cases of existing tests, add {choices}--potato-evals={EVERY_TEST}."

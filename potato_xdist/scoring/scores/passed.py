@@ -1,0 +1,77 @@
+"""The key `passed`, which is 1 for a trial that passed and else 0. docs/reference/existing-suites.md has the rules."""
+
+from collections.abc import Collection, Iterator
+from statistics import fmean
+
+from potato_xdist.config.gate import Gate
+from potato_xdist.config.thresholds import PASSED
+from potato_xdist.model.ranges import OF_A_BOOL
+from potato_xdist.model.results import Feedback, Result
+from potato_xdist.model.table import Column, RunData, Table
+
+SKIPS = ("skipped", "xfailed")
+
+
+def misses(table: Table, gate: Gate, covered: Collection[int | None]) -> set[int]:
+    """The rows that count as not passing. Those that --potato-unscored has `covered` count on neither side."""
+    skips = {row for row in table.stopped if table.outcomes[row] in SKIPS}
+    excused = skips if gate.unscored == "ignore" else skips & table.not_applicable.keys()
+    rows = (table.stopped - excused).difference(covered)
+    # A failed test fails all its subcases.
+    failed_tests = {table.tests[row] for row in rows if row not in table.parents}
+    rows.update(row for row in table.parents if table.tests[row] in failed_tests and table.outcomes[row] == "passed")
+    return rows
+
+
+def is_wanted(run: RunData, gate: Gate, baseline: RunData | None) -> bool:
+    """Whether to work it out from the outcomes. A suite that logs a key of that name keeps it, even on a bad day."""
+    findings = run.findings
+    is_named = any(rule.subject.partition("[")[0] == PASSED for rule in gate.rules)
+    if not (is_named or findings.is_adopted or findings.derives_passed) or not findings.has_outcomes:
+        return False
+    declared = [*findings.marked_keys.values(), *findings.proved_keys.values()]
+    if _logs_it(run) or any(PASSED in keys for keys in declared):
+        return False
+    return not (baseline and _logs_it(baseline))
+
+
+def _logs_it(run: RunData) -> bool:
+    return not run.findings.derives_passed and PASSED in run.table.scores
+
+
+def derive(run: RunData, missed: set[int]) -> None:
+    """Give the run's table the key, in place of any that was worked out before."""
+    table, column = run.table, Column.empty()
+    for row, outcome in enumerate(table.outcomes):
+        if outcome == "passed" or row in missed:
+            column.rows.append(row)
+            column.values.append(row not in missed)
+    run.findings.derives_passed = True
+    table.scores.pop(PASSED, None)
+    if column.rows:
+        table.scores[PASSED], table.ranges[PASSED] = column, {OF_A_BOOL}
+        table.directions[PASSED] = {False: table.ids[column.rows[0]]}
+
+
+def results_with_passed(run: RunData) -> Iterator[Result]:
+    """The run's results, with the key if its table has been given it."""
+    table = run.table
+    if not run.findings.derives_passed or PASSED not in table.scores:
+        yield from run.results()
+        return
+    scores = {(table.ids[row], table.trials[row]): value for row, value in zip(*table.scores[PASSED], strict=True)}
+    for result in run.results():
+        own = [scores.get((trial.id, trial.trial)) for trial in result.each_trial]
+        for trial, score in zip(result.trials, own, strict=False):
+            _give(trial, score)
+        known = [score for score in own if score is not None]
+        _give(result, fmean(known) if known else None)
+        yield result
+
+
+def _give(result: Result, score: float | None) -> None:
+    result.scores = {key: value for key, value in result.scores.items() if key != PASSED}
+    result.feedback = [each for each in result.feedback if each.key != PASSED]
+    if score is not None:
+        result.scores[PASSED] = score
+        result.feedback.append(Feedback(PASSED, score))
