@@ -22,6 +22,7 @@ BENCHMARKS = {
         overhead.recording,
         overhead.recording_of_peers,
         overhead.idle,
+        overhead.adopting,
         overhead.first_run,
         overhead.edit_distance,
         overhead.collection,

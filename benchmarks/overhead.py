@@ -93,6 +93,17 @@ def idle(folder, seed):
     yield f"{on:.2f} s and {off:.2f} s: {against('ratio', on / off, at_most=1.02)}"
 
 
+def adopting(folder, seed):
+    """what --potato-evals adds to each of 5,000 instant tests that record one score, against the plugin off"""
+    source = f"import pytest\n@pytest.mark.llm\n@pytest.mark.parametrize('n', range({seed}, {seed} + 5_000))\n"
+    suite(folder, "existing", source + "def test_it(record_property, n): record_property('correct', n % 5 > 0)\n")
+    (folder / "pytest.ini").write_text("[pytest]\nmarkers = llm\n")
+    run = partial(Timed, folder=folder, expect="5000 passed")
+    gate = "--potato-evals=llm --potato-threshold=correct=0.5"
+    off, on = side_by_side(5, lambda: run(pytest(OFF)), lambda: run(pytest(gate)))
+    yield f"{on:.2f} s and {off:.2f} s: {against('a case takes', (on - off) / 5, at_most=0.3, unit=' ms')}"
+
+
 def first_run(folder, seed):
     """10 cases, recorded, with only the bytecode that pip made, against a fixture that does nothing"""
     write_rows(folder, seed, 10)

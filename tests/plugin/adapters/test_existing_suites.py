@@ -149,7 +149,7 @@ def test_deepeval_reports_what_it_does_without_us(project):
         script = f"deepeval test run test_agent.py {arguments} || true"
         path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
         done = project.shell(script, DEEPEVAL_RESULTS_FOLDER=folder, PATH=path)
-        [report] = (project.path / folder).iterdir()
+        [report] = (project.path / folder).glob("*.json")
         cases = json.loads(report.read_text())["testCases"]
         reports.append([(each["input"], each["success"], each["metricsData"]) for each in cases])
     assert reports[0] == reports[1], done.out
