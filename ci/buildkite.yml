@@ -40,7 +40,7 @@ steps:
     # GITHUB_STEP_SUMMARY works on any system: it gets the scores, and no inputs or outputs.
     # Don't make the clone shallow: a red run needs the baseline's commit to name the files changed since.
     # The history holds only ids and scores, and changes no verdict. A branch starts from the default branch's.
-    # It is kept in Buildkite Cache, for three days after the last build. Self-hosted agents need a cache store for that.
+    # Buildkite Cache keeps it for three days after a branch's last build. Self-hosted agents need a cache store.
     command: |
       python3 -m venv .venv && . .venv/bin/activate
       pip install "$$POTATO_XDIST"
