@@ -67,7 +67,9 @@ def _lines(title: str, history: History) -> Iterator[Line]:
 
 def _cases(key: KeyHistory, runs: Sequence[PastRun]) -> Iterator[Line]:
     def since(case: CaseHistory) -> str:
-        return f"since {run_name(runs[case.since])}"
+        if case.since == len(runs) - 1:
+            return "only in the last run, which may be chance"
+        return f"in the last {len(runs) - case.since} runs, since {run_name(runs[case.since])}"
 
     def share(case: CaseHistory) -> str:
         return f"failed {case.failures} of {counted(case.runs, 'run')}"
