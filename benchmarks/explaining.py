@@ -81,7 +81,13 @@ def slices(folder, seed):
                 judgement = judge(after, Gate(no_regression=["k"]), Pairing(after, Baseline("before", before)))
                 if judgement.verdict == "failed":
                     where = judgement.causes[0].where
-                    counts["none" if not where else "right" if where["name"] == planted else "wrong"] += 1
+                    counts[
+                        "none"
+                        if not where
+                        else "right"
+                        if (where["name"], where["variant"]) == (planted, None)
+                        else "wrong"
+                    ] += 1
             total += counts
             cells.append(f"{size} cases, {tags} tags: {counts['right']}/{counts['wrong']}/{counts.total()}")
         named = against("named in", 100 * total["right"] / total.total(), at_least=90, unit="%")
@@ -97,7 +103,7 @@ def history(folder, seed):
         scores = {key: [float(choose.random() < 0.9) for _ in cases] for key in "abc"}
         keys = {key: PastKey(sum(own) / len(own), "higher", (0, 1), True, own) for key, own in scores.items()}
         created_at = (datetime(2027, 1, 1, tzinfo=UTC) + timedelta(hours=number)).isoformat()
-        series.add(PastRun(f"ci-{number:04}", created_at, "", "passed", True, keys, cases))
+        series.add(PastRun(f"ci-{number:04}", created_at, "", "passed", True, keys, cases=cases))
     yield against("it takes", Timed(command("history"), folder, "100 comparable runs").seconds, at_most=2, unit=" s")
 
 

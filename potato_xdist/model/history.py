@@ -25,6 +25,7 @@ class PastRun(Struct):
     verdict: str | None
     is_gated: bool
     keys: dict[str, PastKey]
+    jobs: list[str] = []  # a resumed run has those of the run that it finished too
     cases: list[str] = []  # sorted; they are stored apart, as most runs have the same
 
     def scores_of(self, key: str, cases: list[str]) -> Sequence[float | None]:
@@ -55,7 +56,7 @@ class KeyHistory:
     direction: Better
     means: list[float | None]  # by run
     scores: dict[str, Sequence[float | None]]  # by case, then by run
-    drops: list[Step] = field(default_factory=list)
+    drops: list[Step] = field(default_factory=list)  # that it hasn't recovered from
     newly_fail: list[CaseHistory] = field(default_factory=list)
     always_fail: list[CaseHistory] = field(default_factory=list)
     flaky: list[CaseHistory] = field(default_factory=list)

@@ -194,7 +194,7 @@ class Where(TypedDict):
     name: str
     variant: str | None  # that it is narrowed to
     inside: Part
-    rest: Part
+    rest: Part  # of the variant, if there is one
 
 
 class Cause(TypedDict):

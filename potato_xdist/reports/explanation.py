@@ -12,10 +12,11 @@ def where(cause: Cause) -> str | None:
     found = cause["where"]
     if not found:
         return "no slice stands out" if cause["is_searched"] else None
+    others = "that variant's other" if found["variant"] else "the other"
     inside, rest = found["inside"], found["rest"]
     return (
         f"{slice_name(found)}: {cause['key']} {_level(inside)} in its {counted(inside['cases'], 'case')}, "
-        f"and {_level(rest)} in the other {rest['cases']:,}"
+        f"and {_level(rest)} in {others} {rest['cases']:,}"
     )
 
 

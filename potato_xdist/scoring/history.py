@@ -21,8 +21,11 @@ def comparable(newest: PastRun, earlier: Iterable[PastRun]) -> list[PastRun]:
     """Oldest first. `earlier` is newest first. Each run is compared with the next, so a dataset may grow."""
     runs = [newest]
     most = min(MAX_RUNS, max(_FEWEST_RUNS, _MAX_SCORES // max(1, len(newest.cases))))
+    jobs = set(newest.jobs)
     for run in earlier:
-        if run.is_gated == newest.is_gated and _share_cases(run.cases, runs[-1].cases):
+        is_replaced = not jobs.isdisjoint(run.jobs)  # by a later run that kept its results
+        jobs.update(run.jobs)
+        if not is_replaced and run.is_gated == newest.is_gated and _share_cases(run.cases, runs[-1].cases):
             runs.append(run)
         if len(runs) == most:
             break
@@ -45,7 +48,11 @@ def _of_key(key: str, runs: list[PastRun]) -> KeyHistory:
     history = KeyHistory(key, newest.direction, means, dict(zip(runs[-1].cases, by_case, strict=True)))
     if newest.direction:
         sign = 1 if newest.direction == "higher" else -1
-        history.drops = [step for step in _steps(by_case, means) if sign * (step.after - step.before) < 0]
+        steps = _steps(by_case, means)
+        for step in steps:
+            has_lasted = sign * (steps[-1].after - (step.before + step.after) / 2) < 0
+            if sign * (step.after - step.before) < 0 and has_lasted:
+                history.drops.append(step)
     if newest.direction and newest.range:
         middle = sum(newest.range) / 2
         for case, scores in history.scores.items():

@@ -49,7 +49,8 @@ def past_run(head: Json, summary: Summary, table: Table) -> PastRun | None:
         own = list(map(by_case.get, cases))
         keys[key["key"]] = PastKey(key["mean"], key["direction"], _range(key, table), key["key"] in gated, own)
     commit = str(head["metadata"].get("git_sha") or "")
-    return PastRun(head["id"], head["created_at"], commit, summary["verdict"], summary["enforced"], keys, cases)
+    jobs = list(head["metadata"].get("jobs") or ())
+    return PastRun(head["id"], head["created_at"], commit, summary["verdict"], summary["enforced"], keys, jobs, cases)
 
 
 def _range(key: KeySummary, table: Table) -> Range | None:

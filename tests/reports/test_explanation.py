@@ -161,6 +161,18 @@ def test_a_drop_with_more_cases_up_than_down_gives_their_sizes():
     assert "34 regressed by 0.800 on average, 38 improved by 0.200" in message
 
 
+def test_a_case_that_predicts_the_same_in_fewer_trials_has_not_changed():
+    def predicting(trials, wrong):
+        cases = [case(n, {"k": n >= wrong}, trial=trial) for n in range(70) for trial in range(trials)]
+        for each in cases:
+            expected = "pqr"[int(each.id[6:]) % 7 % 3]
+            each.predictions = {"k": Prediction(expected if each.scores["k"] else "s", expected)}
+        return cases
+
+    changes = judged(predicting(1, 13), predicting(5, 2), no_regression=["f1(k)"])["comparison"]["keys"]
+    assert [(change["regressed"], change["improved"]) for change in changes] == [(11, 0), (11, 0)]
+
+
 def suite(is_broken):
     cases = []
     for n in range(240):
@@ -180,6 +192,7 @@ def suite(is_broken):
         (lambda n: n >= 120 and n % 7 < 4, "function t.py::test_b:"),
         (lambda n: n % 2 and n % 7 < 4, "variant model=y:"),
         (lambda n: n % 3 == 1 and n % 7 < 5, "class q:"),
+        (lambda n: n % 2 and (n % 7 < 3 or n % 30 == 1), "variant model=y:"),
         (lambda n: n % 10 == 3, "tag t3, with model=y:"),
         (lambda n: n % 7 < 2, "no slice stands out"),
     ],

@@ -15,7 +15,7 @@ GATED = "--potato-experiment=qa --potato-threshold=correct=0.5"
 
 def past(number, scores):
     key = PastKey(sum(scores.values()) / len(scores), "higher", (0, 1), True, list(scores.values()))
-    return PastRun(f"ci-{number:04}", "2027-01-01T00:00:00", "", "passed", True, {"k": key}, list(scores))
+    return PastRun(f"ci-{number:04}", "2027-01-01T00:00:00", "", "passed", True, {"k": key}, cases=list(scores))
 
 
 def simulated(seed, drop_at):
@@ -39,6 +39,18 @@ def test_it_names_the_run_that_dropped_and_each_kind_of_case(seed, drop_at):
 
 def test_noise_is_seldom_a_drop():
     assert sum(bool(analyse(simulated(seed, 99)).keys[0].drops) for seed in range(40)) <= 1
+
+
+def test_a_drop_that_was_mended_is_not_named():
+    runs = [past(run, {f"{n:03}": float(n > 40 * (run in (3, 4))) for n in range(100)}) for run in range(8)]
+    assert [step.run for step in analyse(runs[:5]).keys[0].drops] == [3]
+    assert analyse(runs).keys[0].drops == []
+
+
+def test_a_resumed_run_counts_once(project):
+    project.suite(f"{TEN}    assert n or not first_time(), 1 / 0").pytest(GATED).expect(1)
+    project.pytest(f"{GATED} --potato-resume").expect(0, "ci-0002")
+    assert ids_in_history(project) == ["ci-0002"]
 
 
 def test_hard_cases_that_are_added_are_no_drop():

@@ -10,6 +10,7 @@ from operator import neg, sub
 from statistics import fmean
 from typing import Any
 
+from potato_xdist.model.classes import Prediction
 from potato_xdist.model.summary import Change
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.maths.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
@@ -168,11 +169,15 @@ class PredictionPairs(Pairs):
     @cached_property
     def differences(self) -> Sequence[float]:
         worth = worth_of_each_cell(*self._confusions, self._metric) if self.ids else {}
-        before, after = (
-            (math.fsum(map(worth.__getitem__, trials)) / len(trials) for trials in side)
-            for side in (self.before, self.after)
-        )
-        return array("d", (len(self.ids) * share for share in map(sub, after, before)))
+
+        def share(before: Sequence[Prediction], after: Sequence[Prediction]) -> float:
+            """Exactly 0 if the case gave the same answers, in however many trials."""
+            moves = (
+                (cell, after.count(cell) / len(after) - before.count(cell) / len(before)) for cell in {*before, *after}
+            )
+            return len(self.ids) * math.fsum(worth[cell] * move for cell, move in moves)
+
+        return array("d", map(share, self.before, self.after))
 
     @cached_property
     def means(self) -> tuple[Fraction, Fraction]:

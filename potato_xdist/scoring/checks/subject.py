@@ -107,14 +107,11 @@ class Subject:
         elif unscored and takes_zeros and is_count:
             self.notes += [Problem(Kind.LEFT_OUT_OF_COUNT, key, distinct(unscored)), *self._requests_for_keys()]
         elif unscored:
-            self.objections += [
-                Problem(Kind.UNSCORED, key, distinct(unscored), names=(key,)),
-                self._advice_on_missing_scores(),
-            ]
+            self.objections.append(Problem(Kind.UNSCORED, key, distinct(unscored), names=(key,)))
+            self.objections += [*self._requests_for_keys(), self._advice_on_missing_scores()]
         if missing.loops:
-            self.objections.append(unfinished_loops(missing.loops))
-        if self.objections:
-            self.objections += self._requests_for_keys()
+            requests = [] if self.objections else self._requests_for_keys()
+            self.objections += [unfinished_loops(missing.loops), *requests]
         if self.objections and missing.changed_functions:
             self.objections.append(Problem(Kind.KEY_ONLY_IN_BASELINE, key, names=distinct(missing.changed_functions)))
             self.objections.append(self.way_out(Kind.ACCEPT_THE_REMOVED_KEY))

@@ -2,17 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress, repeat
 from typing import NamedTuple
 
 from potato_xdist.model.results import function_of
 from potato_xdist.model.summary import Part, SliceKind, Where
 from potato_xdist.scoring.maths import statistics
+from potato_xdist.scoring.maths.statistics import Population
 from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
 
 _FEWEST_CASES = 3
+_KINDS = ("tag", "class", "function", "variant")  # of slices with the same cases, the first is named
 
 
 class Scored(NamedTuple):
@@ -53,12 +55,17 @@ def locate(scored: Scored, lower_is_better: bool, variants: Collection[str | Non
         cell = len(own), math.fsum(own)
         for candidate in _candidates_of(_Traits(*traits), variants):
             cells[candidate].append(cell)
-    best = _most_surprising(cells, losses, scored.sample.scores.groups_of(scored.ids))
+    populations = {"": _population(scored, losses, repeat(True))}
+    variant_of = scored.sample.scores.table.variant_of
+    for variant in {candidate.variant for candidate in cells} - {""}:
+        populations[variant] = _population(scored, losses, [variant_of(row) == variant for row in rows])
+    best = _most_surprising(cells, populations)
     if not best:
         return None
     members = {traits for traits in by_traits if best in _candidates_of(_Traits(*traits), variants)}
     is_in = [traits in members for traits in _traits_of(scored.sample, rows)]
-    inside, rest = _part(scored, is_in), _part(scored, [not each for each in is_in])
+    is_rest = [not own and best.variant in ("", variant_of(row)) for own, row in zip(is_in, rows, strict=True)]
+    inside, rest = _part(scored, is_in), _part(scored, is_rest)
     where = Where(kind=best.kind, name=best.name, variant=best.variant or None, inside=inside, rest=rest)
     return where, set(compress(scored.ids, is_in))
 
@@ -97,20 +104,26 @@ def _candidates_of(traits: _Traits, variants: Collection[str | None]) -> list[_C
     return candidates
 
 
+def _population(scored: Scored, losses: list[float], is_in: Iterable[bool]) -> Population:
+    groups = scored.sample.scores.groups_of(list(compress(scored.ids, is_in)))
+    return Population.of(list(compress(losses, is_in)), groups)
+
+
 def _most_surprising(
-    cells: dict[_Candidate, list[tuple[int, float]]], losses: Sequence[float], groups: statistics.Groups
+    cells: dict[_Candidate, list[tuple[int, float]]], populations: dict[str, Population]
 ) -> _Candidate | None:
-    """`cells` has numbers of cases, with their total loss. All the slices share one chance of a false alarm."""
-    population = statistics.Population.of(losses, groups)
+    """`cells` has numbers of cases, with their total loss. All the slices share one chance of a false alarm.
+
+    A slice of one variant must stand out within that variant, or any part of a weak variant would do.
+    """
     surprises = {}
     for candidate, own in cells.items():
-        size = sum(cases for cases, _ in own)
-        if _FEWEST_CASES <= size < len(losses):
+        size, population = sum(cases for cases, _ in own), populations[candidate.variant]
+        if _FEWEST_CASES <= size < population.size:
             surprises[candidate] = round(population.surprise(size, math.fsum(total for _, total in own)), 9)
     if not surprises:
         return None
-    # Of slices with the same cases, the one with the plainest name.
-    best = min(surprises, key=lambda each: (-surprises[each], bool(each.variant), each.kind == "function", each))
+    best = min(surprises, key=lambda each: (-surprises[each], _KINDS.index(each.kind), each))
     return best if surprises[best] > statistics.critical_z(statistics.ALPHA / len(surprises)) else None
 
 
