@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.results import NOT_RUN, BaselineResult, Result
+from potato_xdist.model.results import NOT_RUN, NULL, BaselineResult, Result, is_named_like_a_measure
 from potato_xdist.model.table import ALL_CASES, RunData, Slice
 from potato_xdist.scoring.baseline.accounting import Standard, unaccounted
 from potato_xdist.scoring.baseline.identity import InputChanges, compare_inputs, side_by_side
@@ -87,11 +87,33 @@ class Pairing:
         return notes
 
     def annotate(self, results: Iterator[Result]) -> Iterator[Result]:
-        """Add the baseline's scores and outputs to each result whose scores changed."""
+        """Add the baseline's scores and outputs to each result whose scores changed. A new case had none."""
         for result, old in side_by_side(results, self.baseline.run):
-            result.baseline = BaselineResult(old.scores, old.outputs) if old and old.scores != result.scores else None
+            if not old:
+                result.baseline = BaselineResult({}, NULL)
+            elif old.scores != result.scores:
+                result.baseline = BaselineResult(old.scores, _contrasting_trial(old, result).outputs)
+            else:
+                result.baseline = None
             yield result
 
     def results_for(self, cases: Collection[str]) -> dict[str, Result]:
         """The baseline's results for these cases."""
         return {each.id: each for each in self.baseline.run.results(cases)} if cases else {}
+
+
+def _contrasting_trial(old: Result, new: Result) -> Result:
+    """The old trial that shows the change best: for a case that regressed, a good one."""
+    falls = {key: score - new.scores[key] for key, score in old.scores.items() if new.scores.get(key, score) != score}
+    if not old.trials or not falls:
+        return old
+
+    def weight(key: str) -> tuple[bool, bool, float]:
+        """A time or a cost always moves a little, so a score counts for more."""
+        is_a_score = not is_named_like_a_measure(key)
+        size = abs(falls[key]) / max(abs(old.scores[key]), abs(new.scores[key]))
+        return is_a_score, is_a_score and falls[key] > 0, size
+
+    key = max(falls, key=weight)
+    scored = [trial for trial in old.trials if key in trial.scores]
+    return max(scored, key=lambda trial: trial.scores[key] * falls[key], default=old)
