@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from potato_xdist.model.results import FAULTY
-from potato_xdist.model.summary import Cause, Changes, ErrorGroup, Part, Summary, Where, WorstCase
+from potato_xdist.model.summary import Cause, Changes, Check, ErrorGroup, Part, Summary, Where, WorstCase
 from potato_xdist.util.text import apart, counted, listing, number
 
 
@@ -12,10 +12,15 @@ def where(cause: Cause) -> str | None:
     found = cause["where"]
     if not found:
         return "no slice stands out" if cause["is_searched"] else None
+    return f"{slice_name(found)}: {contrast(found, cause['key'])}"
+
+
+def contrast(found: Where, key: str | None) -> str:
+    """How the slice did, and how the rest did."""
     others = "that variant's other" if found["variant"] else "the other"
     inside, rest = found["inside"], found["rest"]
     return (
-        f"{slice_name(found)}: {cause['key']} {_level(inside)} in its {counted(inside['cases'], 'case')}, "
+        f"{key} {_level(inside)} in its {counted(inside['cases'], 'case')}, "
         f"and {_level(rest)} in {others} {rest['cases']:,}"
     )
 
@@ -31,6 +36,18 @@ def _level(part: Part) -> str:
     if part["before"] == part["after"]:
         return f"stayed at {number(part['after'])}"
     return f"went from {' to '.join(apart(part['before'], part['after']))}"
+
+
+def margin(check: Check, summary: Summary) -> str:
+    """How a check passed. It follows the check's name."""
+    if check["kind"] != "no-regression":
+        return f" is {check['shown']}, and has to be {check['requirement']}"
+    changes = summary["comparison"]["keys"] if summary["comparison"] else []
+    moved = ""
+    for change in changes:
+        if check["name"] == f"no-regression({change['key']})" and change["after"] is not None:
+            moved = f"it {_level(Part(cases=change['paired'], before=change['before'], after=change['after']))}; "
+    return f": {moved}no drop beyond chance ({check['shown']})"
 
 
 def what_changed(changes: Changes | None, most_files: int) -> str | None:

@@ -1,6 +1,7 @@
 """The tables of scores, checks and changes, as rows of text. The first row is the header."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from potato_xdist.model.summary import Change, Check, Comparison, KeySummary, Summary
 from potato_xdist.util.text import apart, counted, number, probability
@@ -19,23 +20,36 @@ def result(check: Check) -> str:
     return "not judged" if check["is_met"] and check["status"] == "FAILED" else check["status"]
 
 
+class ScoreRow(NamedTuple):
+    key: str | None
+    check: Check | None
+    cells: list[str]
+
+
 def scores(summary: Summary, only_checks: bool = False) -> Rows:
+    header = ["key", "value", "95% interval", "scored", "threshold", "result"]
+    rows = [header, *(row.cells for row in score_rows(summary, only_checks))]
+    return rows if summary["checks"] else [row[:4] for row in rows]
+
+
+def score_rows(summary: Summary, only_checks: bool = False) -> list[ScoreRow]:
     """A row for each key's mean, with its threshold, and one for each other check."""
-    rows, left = [["key", "value", "95% interval", "scored", "threshold", "result"]], list(summary["checks"])
+    rows, left = [], list(summary["checks"])
     gated = {check["key"] for check in left}
     for key in summary["keys"]:
-        own = next((check for check in left if check["is_mean"] and check["key"] == key["key"]), None)
+        name = key["key"]
+        own = next((check for check in left if check["is_mean"] and check["key"] == name), None)
         estimate = [interval(key["interval"]), _scored(key)]
         if own:
             left.remove(own)
-            rows.append([key["key"], own["shown"], *estimate, own["requirement"], result(own)])
-        elif key["key"] in gated or not only_checks:
-            rows.append([key["key"], number(key["mean"]), *estimate, "", ""])
+            rows.append(ScoreRow(name, own, [name, own["shown"], *estimate, own["requirement"], result(own)]))
+        elif name in gated or not only_checks:
+            rows.append(ScoreRow(name, None, [name, number(key["mean"]), *estimate, "", ""]))
     for check in left:
         is_a_mean_with_zeros = check["has_zeros"] and check["name"] == check["key"]
         name = f"{check['name']} (missing as 0)" if is_a_mean_with_zeros else check["name"]
-        rows.append([name, check["shown"], "", "", check["requirement"], result(check)])
-    return rows if summary["checks"] else [row[:4] for row in rows]
+        rows.append(ScoreRow(check["key"], check, [name, check["shown"], "", "", check["requirement"], result(check)]))
+    return rows
 
 
 def _scored(key: KeySummary) -> str:

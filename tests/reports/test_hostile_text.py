@@ -92,6 +92,36 @@ def test_in_the_browser(project, browse):
         assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 
+@pytest.mark.slow
+def test_in_the_explanation_the_history_and_the_links(project, browse, width):
+    attack = TEXTS[0] + '" onclick="alert(1)&show=failed#%41+'
+    runs = Project(project.path.parent / f"explained{width}").suite(f"""
+    TEXT = {attack!r}
+    def marked(n): return pytest.mark.potato_eval(id=f"{{n}}{{TEXT}}", tags=[TEXT if n < 10 else "other"])
+    @pytest.mark.parametrize("n", [pytest.param(n, marks=marked(n)) for n in range(30)])
+    def test_case(potato_eval, n):
+        potato_eval.log_inputs(TEXT)
+        potato_eval.log_outputs([TEXT] if n % 2 else TEXT)
+        potato_eval.log_usage(TEXT + os.environ["BAD"] + str(n % 2), 1, 1, cost=0.1)
+        potato_eval.log_feedback(TEXT, n >= int(os.environ["BAD"]), comment=TEXT)
+    """)
+    runs.env = {"POTATO_EVAL_EXPERIMENT": "d", "POTATO_EVAL_THRESHOLD": f"{attack}=0.9"}
+    runs.pytest("--potato-report=green.html", BAD=0).expect(0)
+    runs.pytest("--potato-baseline=latest --potato-report=r.html", BAD=10).expect(1)
+    with browse(runs.path / "green.html", width) as page:
+        assert page.inner_text("#well a") == attack
+    with browse(runs.path / "r.html", width) as page:
+        for place in (".headline", ".where a", "#changed", "#worst a", ".dropped", "#models"):
+            assert attack in page.locator(place).first.text_content(), place
+        assert [attack in text for text in page.locator("#worst dd").all_text_contents()] == [True] * 12
+        for link in (".where a", ".habits a", ".bars a", "#tags .worse a"):
+            page.click(link)
+            assert page.inner_text("#count") == "Showing 10 of 10 cases", link
+        page.click("#worst a")
+        assert attack in page.inner_text("#case section:has(.recent)")
+        assert (page.locator("script").count(), page.locator("img, [onclick]").count()) == (2, 0)
+
+
 def test_in_roles_tools_labels_classes_variants_and_the_address(project, browse, width):
     attack = TEXTS[0] + '" onclick="alert(1)'
     talk = Project(project.path.parent / f"talk{width}").suite(f"""
@@ -109,12 +139,24 @@ def test_in_roles_tools_labels_classes_variants_and_the_address(project, browse,
         raise ValueError(TEXT)
     """)
     talk.pytest(f"--potato-by=model {shlex.quote(f'--potato-label=a={attack}')} --potato-report=r.html").expect(1)
-    fields = dict.fromkeys(["key", "show", "tag", "search", "sort", "tagsort", "case"], attack)
+    picks = ["variant", "function", "expected", "predicted", "bar", "error", "model"]
+    fields = dict.fromkeys(["key", "show", "tag", "search", "sort", "tagsort", "case", *picks], attack)
     with browse(talk.path / "r.html", width, f"#{urlencode(fields)}&__proto__=%E0%A4%A") as page:
         assert page.input_value("#search") == page.input_value("#tag") == attack
         assert page.is_visible("#absent")
+        assert page.inner_text("#picks").count(attack) == len(picks) - 1
         page.click("#worst a")
         page.wait_for_selector("#case[open]")
-        for place in (".verdict > p", "#variants", ".confusion", "#tags", "#list thead", ".role", ".call", ".calls"):
+        for place in (
+            ".about",
+            "#worst",
+            "#variants",
+            ".confusion",
+            "#tags",
+            "#list thead",
+            ".role",
+            ".call",
+            ".calls",
+        ):
             assert attack in page.locator(place).first.text_content(), place
         assert (page.locator("script").count(), page.locator("img, [onclick]").count()) == (2, 0)

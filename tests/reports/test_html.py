@@ -20,7 +20,7 @@ def test_the_gsm8k_regression_can_be_explored(project, browse):
         assert "209 regressed" in page.inner_text(".verdict")
         assert page.locator(".trend circle").count() == 4
         page.click("#filters >> text=regressed")
-        assert page.inner_text("#count") == "Showing 50 of 209"
+        assert page.inner_text("#count") == "Showing 50 of 209 cases"
         page.click("#list thead >> text=similarity")
         now = [float(text.split()[-1]) for text in column(page, 3)]
         assert now == sorted(now)
@@ -41,6 +41,7 @@ def test_the_page_works_by_keyboard_from_the_record_alone(project, browse):
         page.keyboard.press("ArrowRight")
         assert "answer 5" in page.inner_text("#case")
         page.keyboard.press("Escape")
+        page.wait_for_selector("#case", state="hidden")
         page.keyboard.press("/")
         page.keyboard.type("case[5")
         assert column(page, 1, "button") == ["test_case[5]"]
@@ -90,5 +91,5 @@ def test_a_sample_says_so_and_lists_only_the_cases_that_ran(project, browse):
     with browse(project.path / "r.html") as page:
         ran = len(project.calls())
         assert f"on a sample of {ran} of 300 cases" in page.inner_text("h1")
-        assert page.inner_text("#filters button") == f"all {ran}"
+        assert page.inner_text("#filters button") == f"all {ran} cases"
         assert "left out" not in page.inner_text("#cases")

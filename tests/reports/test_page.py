@@ -5,10 +5,11 @@ import re
 import pytest
 from harness import Project
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
 import json
 
-pytestmark = pytest.mark.slow
 NEW = os.environ["VERSION"] == "2"
 SYSTEM = {"role": "system", "content": "You are a careful shop assistant. " * 20}
 def tagged(n): return pytest.param(n, marks=pytest.mark.potato_eval(tags=["billing", "refunds", "shipping"][n % 3]))
@@ -106,9 +107,13 @@ def listed(page):
 
 
 def filters(page):
-    return {
-        text.rpartition(" ")[0]: int(text.split()[-1]) for text in page.locator("#filters button").all_inner_texts()
-    }
+    buttons = [text.rsplit(" ", 2) for text in page.locator("#filters button").all_inner_texts()]
+    return {name: int(count) for name, count, _ in buttons}
+
+
+def close_case(page):
+    page.keyboard.press("Escape")
+    page.wait_for_selector("#case", state="hidden")
 
 
 def test_each_trial_is_whole_and_the_worst_comes_first(page):
@@ -146,7 +151,7 @@ def test_messages_read_as_a_conversation(page, shape):
 
 def test_other_values_are_text_or_a_tree(page):
     assert 'Where is "Buy now" order 3?\nIt is late.' in open_case(page, "test_agent[3]").inner_text()
-    page.keyboard.press("Escape")
+    close_case(page)
     case = open_case(page, "test_shape[tree]")
     assert "12345678901234567891" in case.inner_text()
     case.get_by_text("deep").click()
@@ -164,7 +169,7 @@ def test_a_link_gives_the_same_view_and_back_undoes_a_step(page, browse, report,
     with browse(report, width, "#" + page.url.partition("#")[2]) as other:
         assert listed(other) == listed(page) == ["test_agent[1]", "test_agent[4]"]
         assert other.inner_text("#case") == page.inner_text("#case")
-        assert other.inner_text("#filters [aria-pressed=true]") == "up 2"
+        assert other.inner_text("#filters [aria-pressed=true]") == "up 2 cases"
     page.go_back()
     page.wait_for_selector("#case", state="hidden")
     page.go_back()
@@ -214,7 +219,7 @@ def test_the_case_view_keeps_its_place(page):
     name = "test_shape[long]"
     row(page, name).locator("button").dblclick()
     place = listed(page).index(name) + 1
-    assert page.inner_text("#case[open] #position") == f"{place} of 8"
+    assert page.inner_text("#case[open] #position") == f"case {place} of 8"
     box = page.locator("#case-title").bounding_box()
     page.mouse.move(box["x"] + 30, box["y"] + 5)
     page.mouse.down()
@@ -225,7 +230,7 @@ def test_the_case_view_keeps_its_place(page):
     for _ in range(listed(page).index("test_shape[unlike]") + 1 - place):
         page.keyboard.press("ArrowRight")
     assert page.eval_on_selector("#case-body", "body => body.scrollTop") == 0
-    page.keyboard.press("Escape")
+    close_case(page)
     assert page.inner_text(":focus") == "test_shape[unlike]"
 
 
@@ -238,19 +243,20 @@ def test_a_diff_is_marked_or_says_why_not(page):
 
 
 def test_numbers_have_the_digits_that_differ(page):
-    assert row(page, "test_agent[2]").locator("[data-label=tone]").inner_text() == "0.9 → 0.89999"
+    assert row(page, "test_agent[2]").locator("[data-label=tone]").inner_text() == "0.90000 → 0.89999"
     costs = page.locator(".charts article:has-text('usage.cost')")
     low, high = map(float, costs.locator(".axis >> nth=0 >> span").all_inner_texts())
     assert 0.003 < low < high < 0.004
-    assert costs.locator(".bars span").count() > 5
+    assert costs.locator(".bars a").count() > 5
 
 
 def test_the_first_screen_says_why(page):
     verdict = page.inner_text(".verdict")
     assert re.search(r"\d\d:\d\d UTC", verdict)
-    assert re.search(r"test_agent\[11\]\s+errored with KeyError", verdict)
+    assert re.search(r"KeyError in 1 case, at test_suite.py:\d+ 'eta'", verdict)
     assert re.search(r"test_agent\[0\]\s+correct = 0", verdict)
-    advice = [line for line in verdict.splitlines() if line.strip() and "correct = " not in line]
+    assert page.locator("#worst article >> nth=0 >> dd").all_inner_texts()[1] == "No idea."
+    advice = page.locator(".headline, .advice").all_inner_texts()
     assert len(advice) == len(set(advice))
     wrong = row(page, "test_agent[0]")
     assert wrong.locator(".worse").inner_text() == "0"

@@ -55,4 +55,4 @@ def test_a_link_opens_a_case_and_the_filters_work(project):
     finally:
         kill_group(firefox)
         firefox.communicate()
-    assert seen == ["2 of 2", "4", "assistant", "Showing 10 of 10", ""]
+    assert seen == ["case 2 of 2", "4", "assistant", "Showing 10 of 10 cases", ""]

@@ -56,7 +56,7 @@ def test_the_tables_of_variants_and_classes(project, browse, width):
         assert page.inner_text("#variants .better") == "+0.400"
         small = page.locator(".classes:has-text('model=small')")
         assert small.locator("tr:has-text('spam') >> nth=0 >> td").all_inner_texts() == [
-            "1.000",
+            "1",
             "0.200",
             "0.333",
             "10",

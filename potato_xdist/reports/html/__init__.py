@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
-from collections import Counter
 from datetime import UTC, datetime
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import IO
 
@@ -12,9 +12,10 @@ import msgspec
 from markupsafe import Markup
 
 from potato_xdist.config.thresholds import USAGE_KEYS
-from potato_xdist.model.summary import KeySummary, Summary, WorstCase
+from potato_xdist.model.summary import Histogram, KeySummary, Summary, WorstCase
 from potato_xdist.reports import explanation, tables, variants, view
-from potato_xdist.reports.html import figures
+from potato_xdist.reports import history as history_words
+from potato_xdist.reports.html import figures, links, past
 from potato_xdist.reports.html.cases import ListRow, listed_rows
 from potato_xdist.reports.html.selection import select
 from potato_xdist.util import text
@@ -24,11 +25,13 @@ _FOLDER = Path(__file__).parent
 # They share one scope, and each uses only those before it.
 _SCRIPTS = (
     "dom",
+    "numbers",
     "scores",
     "values",
     "messages",
     "diff",
     "address",
+    "recent",
     "filters",
     "list",
     "case",
@@ -36,10 +39,9 @@ _SCRIPTS = (
     "tags",
     "main",
 )
-_TREND_RUNS = 30
 _MAX_CHARTS = 24
 _MINOR_KEYS = set(USAGE_KEYS) - {"usage.cost"}  # unless gated, they get no chart or column
-_WORST_CASES = 6
+_EXAMPLES = 3
 
 
 class Key(msgspec.Struct, rename="camel"):
@@ -47,6 +49,8 @@ class Key(msgspec.Struct, rename="camel"):
     direction: str | None
     mean: float
     wrong: float | None  # the score of a plainly wrong answer
+    middle: float | None  # in its history, a score that is no better is a failure
+    histogram: Histogram
     is_usage: bool
     has_column: bool
 
@@ -56,7 +60,7 @@ class Data(msgspec.Struct):
 
     keys: list[Key]
     variants: list[str]
-    tags: list[str]  # of the table by tag
+    runs: list[str]  # that the cases' recent scores are from
     rows: list[ListRow]
 
 
@@ -76,23 +80,29 @@ def render(experiment: view.Experiment) -> str:
     summary, selection = experiment.summary, select(experiment)
     rows, omissions = listed_rows(experiment, selection)
     history = experiment.history()
-    runs = history.runs[-_TREND_RUNS:] if history else []
+    if history and len(history.runs) < 2:
+        history = None
+    runs = history.runs if history else []
+    histories = {each.key: each for each in history.keys} if history else {}
     keys = _by_importance(summary)
     notable = [key for key in keys if key["key"] not in _MINOR_KEYS or key["key"] in experiment.gated_keys]
     charted = [key for place, key in enumerate(notable) if place < _MAX_CHARTS or key["key"] in experiment.gated_keys]
-    tags = _worst_tags_first(charted)
+    past.add_to_cases(rows, [histories[key["key"]] for key in charted if key["key"] in histories])
     described = [
         Key(
             name=key["key"],
             direction=key["direction"],
             mean=key["mean"],
             wrong=_wrong_score(key),
+            middle=past.middle(history, key["key"]),
+            histogram=key["histogram"],
             is_usage=key["key"] in USAGE_KEYS,
             has_column=key in charted,
         )
         for key in keys
     ]
-    data = msgspec.json.encode(Data(described, selection.variants, tags, rows))
+    recent_runs = [history_words.run_name(run) for run in runs[-past.RECENT_RUNS :]]
+    data = msgspec.json.encode(Data(described, selection.variants, recent_runs, rows))
     script = "".join((_FOLDER / f"script/{name}.js").read_text("utf-8") for name in _SCRIPTS)
     return environment.get_template("page.html").render(
         experiment=experiment,
@@ -103,13 +113,17 @@ def render(experiment: view.Experiment) -> str:
         plain_tables=tables,
         variants=variants,
         figures=figures,
+        links=links,
+        past=past,
+        history_words=history_words,
         time=_time(experiment.head["created_at"]),
         directions={key.name: key.direction for key in described},
-        charts=[(key, list(figures.trend(runs, key["key"]))) for key in charted],
+        charts=charted,
+        runs=runs,
+        histories=histories,
         uncharted=len(notable) - len(charted),
-        tags=tags,
-        scores=tables.scores(summary),
-        worst_cases=_few_of_each_kind(summary["culprits"]),
+        tags=_worst_tags_first(charted),
+        examples=_examples(summary),
         omissions=omissions,
         # With every "<" escaped, no text can end the element or open a comment in it.
         data=Markup(data.replace(b"<", b"\\u003c").decode()),
@@ -145,14 +159,11 @@ def _worst_tags_first(keys: list[KeySummary]) -> list[str]:
     return list(order)
 
 
-def _few_of_each_kind(cases: list[WorstCase]) -> list[WorstCase]:
-    """So that five low scores don't crowd out the one error."""
-    seen: Counter[tuple[str, str | None]] = Counter()
-    turns = []
-    for place, case in enumerate(cases):
-        seen[kind := (case["reason"], case["key"])] += 1
-        turns.append((seen[kind], place))
-    return [cases[place] for place in sorted(place for _, place in sorted(turns)[:_WORST_CASES])]
+def _examples(summary: Summary) -> list[WorstCase]:
+    """Of each cause in turn. If no cause has any, the worst cases."""
+    by_cause = [explanation.examples(cause, summary) for cause in summary["causes"]]
+    cases = {case["id"]: case for case in chain.from_iterable(zip_longest(*by_cause)) if case}
+    return (list(cases.values()) or summary["culprits"])[:_EXAMPLES]
 
 
 def _time(created_at: str) -> str:

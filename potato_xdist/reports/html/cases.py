@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from potato_xdist.model.classes import Prediction
-from potato_xdist.model.results import NULL, BaselineResult, Result, function_of, parsed
+from potato_xdist.model.results import FAULTY, NULL, BaselineResult, Result, function_of, parsed
 from potato_xdist.model.usage import Call
 from potato_xdist.reports.html import cutting
 from potato_xdist.reports.html.selection import WORST, Selection, is_listable, row_of
@@ -32,6 +32,7 @@ class Trial(Struct, omit_defaults=True, rename="camel", gc=False):
     not_applicable: dict[str, str] = {}
     classes: dict[str, Prediction] | None = None
     error: str | None = None  # or why it was skipped
+    fault: str | None = None  # the kind of error
     place: str | None = None
     traceback: str | None = None
     calls: Sequence[Call] | None = None
@@ -43,6 +44,7 @@ class Trial(Struct, omit_defaults=True, rename="camel", gc=False):
 
 class Case(Struct, omit_defaults=True, rename="camel", gc=False):
     id: str
+    function: str
     outcome: str
     duration: float
     tags: Sequence[str]
@@ -54,6 +56,8 @@ class Case(Struct, omit_defaults=True, rename="camel", gc=False):
     reference: Any = None
     before: dict[str, float] | None = None  # the baseline's scores
     baseline: Any = None  # and its output
+    recent: dict[str, Sequence[float | None]] = {}  # by key, its scores in the last runs
+    habits: dict[str, str] | None = None  # by key, as in "flaky"
 
 
 class ListRow(Struct, gc=False):
@@ -150,6 +154,7 @@ def _case(
             not_applicable={key: text(why) for key, why in (each.not_applicable or {}).items()},
             classes=each.predictions,
             error=text(each.error or each.reason),
+            fault=each.fault if each.outcome in FAULTY else None,
             place=each.place,
             traceback=text(each.traceback),
             calls=each.calls[:most_calls] or None,
@@ -162,6 +167,7 @@ def _case(
     ]
     return Case(
         id=result.id,
+        function=function_of(result.test),
         outcome=result.outcome,
         duration=result.duration,
         tags=result.tags,

@@ -1,9 +1,8 @@
 """Where the marks of the page's charts go, and their colours. Positions are percentages of a chart."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from potato_xdist.model.history import PastRun
+from potato_xdist.model.history import KeyHistory, PastRun
 from potato_xdist.model.summary import VariantRow, is_red
 
 
@@ -13,6 +12,7 @@ class Point(NamedTuple):
     value: float
     label: str
     is_red: bool
+    is_drop: bool  # the key got worse at this run, and stayed so
 
 
 class Whisker(NamedTuple):
@@ -21,17 +21,20 @@ class Whisker(NamedTuple):
     high: float
 
 
-def trend(runs: list[PastRun], key: str) -> Iterator[Point]:
-    scored = [(run, run.keys[key].mean) for run in runs if key in run.keys]
-    values = [value for _, value in scored]
-    for index, (run, value) in enumerate(scored):
-        yield Point(
-            x=round(3 + 94 * index / max(1, len(scored) - 1), 2),
-            y=round(88 - 76 * _share(value, values), 2),
-            value=value,
-            label=run.id or "this run",
-            is_red=is_red(run.verdict),
+def trend(runs: list[PastRun], key: KeyHistory) -> list[Point]:
+    means = {place: mean for place, mean in enumerate(key.means) if mean is not None}
+    values, drops = list(means.values()), {step.run for step in key.drops}
+    return [
+        Point(
+            x=round(3 + 94 * index / max(1, len(means) - 1), 2),
+            y=round(88 - 76 * _share(mean, values), 2),
+            value=mean,
+            label=runs[place].id or "this run",
+            is_red=is_red(runs[place].verdict),
+            is_drop=place in drops,
         )
+        for index, (place, mean) in enumerate(means.items())
+    ]
 
 
 def whiskers(row: VariantRow) -> list[Whisker | None]:

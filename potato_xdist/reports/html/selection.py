@@ -1,5 +1,6 @@
 """Chooses the rows that the page lists. A row is a case, or all the variants of one input."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from potato_xdist.reports.view import Experiment
 
 MAX_CASES = 20_000
 WORST, URGENT, OTHER = range(3)  # what explains the verdict; what else needs attention; the rest
+_DIGITS = re.compile(r"[0-9]+")
 
 
 @dataclass
@@ -51,6 +53,7 @@ def select(experiment: Experiment) -> Selection:
             explaining.append((worst[result.id], row_of(result), bool(result.variant)))
         elif len(rows := found[URGENT if _needs_attention(result, signs) else OTHER]) < MAX_CASES:
             rows[row_of(result)] = bool(result.variant)
+    found = {rank: {row: rows[row] for row in sorted(rows, key=_by_number)} for rank, rows in found.items()}
     found[WORST] = {row: has_variants for _, row, has_variants in sorted(explaining)}
 
     selection, room = Selection({}, {}, list(variants), keys, cases), MAX_CASES
@@ -61,6 +64,11 @@ def select(experiment: Experiment) -> Selection:
                 selection.ranks[row], selection.sizes[row] = rank, size
                 room -= size
     return selection
+
+
+def _by_number(row: str) -> str:
+    """So that case 100 comes before case 1009, and after case 99."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), row)
 
 
 def _needs_attention(result: Result, signs: dict[str, int]) -> bool:

@@ -1,6 +1,8 @@
 // What the page shows is kept in its address, so that a link gives the same view and Back undoes a step.
 
-const FIELDS = ["key", "show", "tag", "search", "sort", "tagsort", "case"];
+const PICKS = ["variant", "function", "expected", "predicted", "bar", "error", "model"]; // only links set these
+const LIST_FIELDS = ["key", "show", "tag", ...PICKS, "search", "sort"];
+const FIELDS = [...LIST_FIELDS, "tagsort", "case"];
 const state = {};
 const listeners = [];
 
@@ -16,16 +18,20 @@ function update(fields) {
   for (const each of listeners) if (each.fields.some((name) => changed.includes(name))) each.listener();
 }
 
-function readAddress() {
-  const given = new URLSearchParams(location.hash.slice(1));
-  update(Object.fromEntries(FIELDS.map((name) => [name, given.get(name) ?? ""])));
+function fieldsOf(address) {
+  const given = new URLSearchParams(address.slice(1));
+  return Object.fromEntries(FIELDS.map((name) => [name, given.get(name) ?? ""]));
 }
+
+const readAddress = () => update(fieldsOf(location.hash));
 
 // A small step, such as one more letter in the search, gets no entry of its own in the history.
 function go(fields, isSmallStep = false) {
+  const opensCase = Boolean(fields.case) && !state.case;
   update(fields);
   try {
-    history[isSmallStep ? "replaceState" : "pushState"](null, "", addressOf(state));
+    if (isSmallStep) history.replaceState(history.state, "", addressOf(state));
+    else history.pushState({ opensCase }, "", addressOf(state));
   } catch {
     // A sandboxed frame has no address to change.
   }

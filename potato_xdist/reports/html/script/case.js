@@ -35,15 +35,15 @@ function callsView({ calls, callsLeftOut = 0 }) {
   const figure = (value, format) => (value === null ? muted("unknown") : format(value));
   const line = (call) => [
     [call.model, call.is_reused && [" ", pill("reused", "tag")]],
-    figure(call.input_tokens, count),
-    figure(call.output_tokens, count),
-    figure(call.cost, (cost) => `$${cost.toLocaleString("en", { maximumSignificantDigits: 3 })}`),
-    figure(call.seconds, (seconds) => seconds.toFixed(2)),
+    figure(call.input_tokens, number),
+    figure(call.output_tokens, number),
+    figure(call.cost, (cost) => `$${number(cost)}`),
+    figure(call.seconds, number),
   ];
   const content = () => [
     table(["model", "tokens in", "out", "cost", "seconds"], calls.map(line)),
     [...new Set(calls.map((call) => call.why_unknown))].map((why) => why && element("p", "muted", why)),
-    callsLeftOut > 0 && element("p", "muted", `The record has ${count(callsLeftOut)} more.`),
+    callsLeftOut > 0 && element("p", "muted", `The record has ${number(callsLeftOut)} more.`),
   ];
   return element("div", "calls", fold(counted(calls.length + callsLeftOut, "model call"), content, calls.length <= 5));
 }
@@ -56,7 +56,7 @@ function outputView({ outputs }, baseline) {
   const [before, after] = [baseline, outputs].map((value) => (isTalk ? gist(value, "assistant") : outline(value)));
   const noun = isTalk ? "answer" : "output";
   if (before !== after) return [diff(before, after, noun), isTalk && [titled("Output", outputs), whole]];
-  return [titled("Output", outputs), muted(`The baseline's ${noun} was the same.`), isTalk && whole];
+  return [titled("Output", outputs), muted(`The baseline gave this ${noun} too.`), isTalk && whole];
 }
 
 const trialView = (trial, item, scores) => [
@@ -75,8 +75,10 @@ function trialsView(item) {
     const facts = [element("b", "", `Trial ${trial.number}`), outcome(trial), namedScores(trial, present([key]))];
     return element("div", "trial", fold(element("span", "facts", facts), () => trialView(trial, item, trial), !place));
   });
+  const total = item.trials.length;
+  const isShort = keys.some((each) => scoreOf(item, each) !== undefined && shortfall(item, each));
   return [
-    scoresView(item) && section(`Mean of ${item.trials.length} trials`, scoresView(item)),
+    scoresView(item) && section(isShort ? "Mean of the scored trials" : `Mean of ${total} trials`, scoresView(item)),
     section("Trials, worst first", folds),
   ];
 }
@@ -91,12 +93,17 @@ function rowView(row) {
   const facts = (item) => [
     item.variant && element("h3", "variant", variantName(item.variant)),
     item.outcome === "passed" ? pill("test passed", "tag") : outcome(item),
-    muted(`${item.duration.toFixed(2)} s`),
+    muted(`${number(item.duration)} s`),
   ];
   const tags = [...new Set(cases.flatMap((item) => item.tags))].map((tag) => pill(tag, "tag"));
   const hasVariants = Boolean(cases[0].variant);
   const column = (item) =>
-    element("article", "", hasVariants && element("div", "facts", facts(item)), logged(item, false), trialsView(item));
+    element("article", "", [
+      hasVariants && element("div", "facts", facts(item)),
+      logged(item, false),
+      trialsView(item),
+      recentSection(item),
+    ]);
   return [
     element("div", "facts", !hasVariants && facts(cases[0]), tags),
     element("div", "pair", logged(cases[0], true)),

@@ -1,9 +1,10 @@
 // Opens and closes the case view, and steps through the list.
 
 const dialog = byId("case");
-const viewing = { row: null, among: rows, isFromList: false, pressed: null };
+const viewing = { row: null, among: rows, isFromList: false, pressed: null, isClosing: false };
 
 function drawCase() {
+  viewing.isClosing = false;
   const isNamed = ({ id }) => id === state.case;
   const row = state.case && (rows.find(isNamed) ?? rows.find(({ cases }) => cases.some(isNamed)));
   byId("absent").hidden = !state.case || Boolean(row);
@@ -16,7 +17,7 @@ function drawCase() {
   Object.assign(viewing, { row, among: list.rows.includes(row) ? list.rows : rows });
   const place = viewing.among.indexOf(row);
   byId("case-title").textContent = row.id;
-  byId("position").textContent = `${count(place + 1)} of ${count(viewing.among.length)}`;
+  byId("position").textContent = `${rowUnit} ${number(place + 1)} of ${number(viewing.among.length)}`;
   byId("previous").setAttribute("aria-disabled", place === 0);
   byId("next").setAttribute("aria-disabled", place === viewing.among.length - 1);
   fill(byId("case-body"), rowView(row));
@@ -34,8 +35,15 @@ function step(by) {
   if (row) go({ case: row.id }, true);
 }
 
+// It undoes the step that opened the case, or Back would open it again.
+function close() {
+  if (viewing.isClosing) return;
+  viewing.isClosing = true;
+  if (history.state?.opensCase) history.back();
+  else go({ case: "" }, true);
+}
+
 function startDialog() {
-  const close = () => go({ case: "" });
   byId("previous").onclick = () => step(-1);
   byId("next").onclick = () => step(1);
   byId("close").onclick = close;
@@ -54,7 +62,7 @@ function startDialog() {
 
   dialog.onkeydown = (event) => {
     const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (by && !(event.altKey || event.ctrlKey || event.metaKey || event.shiftKey)) event.preventDefault(), step(by);
+    if (by && !hasModifier(event)) event.preventDefault(), step(by);
   };
   watch(["case"], drawCase);
 }

@@ -45,6 +45,6 @@ function diff(before, after, noun) {
   const side = (title, content) => section(title, element("div", "value", prose(content)));
   return [
     element("div", "pair", side(`Baseline's ${noun}`, left), side(`This run's ${noun}`, right)),
-    !found && element("p", "muted", `Nothing is marked, because over ${count(MAX_EDITS)} words differ.`),
+    !found && element("p", "muted", `Nothing is marked, because over ${number(MAX_EDITS)} words differ.`),
   ];
 }

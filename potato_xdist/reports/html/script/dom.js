@@ -11,6 +11,7 @@ function element(tag, properties, ...children) {
   return node;
 }
 
+const hasModifier = (event) => event.altKey || event.ctrlKey || event.metaKey || event.shiftKey;
 const fill = (node, ...children) => node.replaceChildren(...present(children));
 const muted = (...children) => element("span", "muted", children);
 const pill = (text, kind = text) => element("span", `pill ${kind}`, text);
@@ -31,10 +32,14 @@ function fold(summary, content, isOpen = false) {
   return node;
 }
 
+// Case 100 comes after case 99.
+const byText = new Intl.Collator("en", { numeric: true }).compare;
+
 // Items without a value come last, in either direction.
 function sorted(items, valueOf, isDescending) {
   const sign = isDescending ? -1 : 1;
-  const compare = ([a], [b]) => (a === undefined) - (b === undefined) || (a < b ? -sign : a > b ? sign : 0);
+  const order = (a, b) => (typeof a === "string" ? byText(a, b) : a - b || 0);
+  const compare = ([a], [b]) => (a === undefined) - (b === undefined) || sign * order(a, b);
   return items.map((item) => [valueOf(item), item]).sort(compare).map(([, item]) => item);
 }
 

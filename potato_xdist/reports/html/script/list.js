@@ -2,7 +2,8 @@
 
 const PAGE = 50;
 const PREVIEW = 240;
-const list = { rows, limit: PAGE, columns: [] };
+const DRAG = 4; // pixels
+const list = { rows, matches: new Map(), limit: PAGE, columns: [], pressedAt: null };
 
 // What every id starts with, if all cases are in one file.
 const commonFile = (() => {
@@ -47,26 +48,32 @@ function plainColumns() {
     ...column(`key:${key.name}`, key.name, (item) => scoreOf(item, key), (item) => score(item, key)),
     mean: (listed) => mean(listed.map((row) => row.cases[0]), key),
   });
-  return [
+  const inView = keyInView();
+  const hasRecent = inView && inView.middle !== null;
+  const failures = (item) => own(item.recent, inView.name)?.filter((value) => isFailure(value, inView)).length;
+  return present([
     { id: "case", name: "case", value: (row) => row.id, cell: (row) => nameCell(row, outputPreview(row.cases[0])) },
     ...keys.filter((key) => key.hasColumn || key === keyInView()).map(ofKey),
+    hasRecent && column("recent", "recent runs", failures, (item) => recentView(item, inView)),
     column("test", "test", (item) => item.outcome, outcome),
-    column("seconds", "seconds", (item) => item.duration, (item) => muted(item.duration.toFixed(2))),
-  ];
+    column("seconds", "seconds", (item) => item.duration, (item) => muted(number(item.duration))),
+  ]);
 }
 
 function variantColumns() {
   const key = keyInView();
   function answer(item) {
     const chosen = [key, ...keys].filter((each) => scoreOf(item, each) !== undefined).slice(0, 1);
-    const facts = [item.outcome !== "passed" && outcome(item), namedScores(item, chosen)];
+    const facts = [item.outcome !== "passed" && outcome(item), namedScores(item, chosen), recentView(item, key)];
     return [element("p", "facts", facts), outputPreview(item)];
   }
   const ofVariant = (variant, place) => {
     const casesOf = (row) => row.cases.filter((item) => item.variant === variant);
     function cell(row) {
-      if (row.cases[0].variant) return labelled(variantName(variant), casesOf(row).map(answer));
-      return !place && element("td", { colSpan: variants.length }, answer(row.cases[0]));
+      if (!row.cases[0].variant) return !place && element("td", { colSpan: variants.length }, answer(row.cases[0]));
+      const node = labelled(variantName(variant), casesOf(row).map(answer));
+      node.classList.toggle("unmatched", !list.matches.get(row).some((item) => item.variant === variant));
+      return node;
     }
     return {
       id: `variant:${variant}`,
@@ -83,12 +90,17 @@ function variantColumns() {
 
 function drawRows() {
   const shown = list.rows.slice(0, list.limit);
-  const open = (row) => getSelection().isCollapsed && go({ case: row.id });
-  const line = (row) => element("tr", { onclick: () => open(row) }, list.columns.map((column) => column.cell(row)));
-  fill(byId("list").tBodies[0], shown.map(line));
-  byId("count").textContent = shown.length
-    ? `Showing ${count(shown.length)} of ${count(list.rows.length)}`
-    : "No case matches.";
+  function open(event, row) {
+    const { clientX, clientY } = list.pressedAt ?? event;
+    const isDrag = event.detail > 0 && Math.hypot(event.clientX - clientX, event.clientY - clientY) > DRAG;
+    if (!isDrag || getSelection().isCollapsed) go({ case: row.id });
+  }
+  const cells = (row) => list.columns.map((column) => column.cell(row));
+  fill(byId("list").tBodies[0], shown.map((row) => element("tr", { onclick: (event) => open(event, row) }, cells(row))));
+  const cases = [...list.matches.values()].flat().length;
+  const held = variants.length ? `, which hold ${counted(cases, "matching case")}` : "";
+  const showing = `Showing ${number(shown.length)} of ${counted(list.rows.length, rowUnit)}${held}`;
+  byId("count").textContent = shown.length ? showing : "No case matches.";
   byId("more").hidden = shown.length === list.rows.length;
 }
 
@@ -103,15 +115,24 @@ function drawHead() {
   }));
   names.cells[focused]?.firstChild.focus();
   const cells = list.columns.slice(1).map((column) => labelled(column.name, column.mean?.(list.rows)));
-  fill(means, element("th", { scope: "row" }, `Mean of the ${count(list.rows.length)} listed`), cells);
+  fill(means, element("th", { scope: "row" }, `Mean of the ${counted(list.rows.length, rowUnit)} listed`), cells);
   means.hidden = !keys.length || !list.rows.length;
+}
+
+// Of the row's matching cases, by the key in view.
+function worstMerit(row) {
+  const key = keyInView();
+  const scores = list.matches.get(row).map((item) => scoreOf(item, key)).filter((value) => value !== undefined);
+  return scores.length ? Math.min(...scores.map((value) => merit(value, key))) : undefined;
 }
 
 function drawList() {
   list.columns = variants.length ? variantColumns() : plainColumns();
   const column = list.columns.find(({ id }) => id === sortColumn(state.sort));
-  const picked = applyFilters();
-  list.rows = column ? sorted(picked, column.value, state.sort[0] === "-") : picked;
+  list.matches = applyFilters();
+  list.rows = [...list.matches.keys()];
+  if (column) list.rows = sorted(list.rows, column.value, state.sort[0] === "-");
+  else if (state.key && keyInView()?.direction) list.rows = sorted(list.rows, worstMerit);
   list.limit = PAGE;
   drawHead();
   drawRows();
@@ -131,6 +152,11 @@ function focusRow(row) {
 function startList() {
   byId("list").classList.toggle("side-by-side", variants.length > 0);
   byId("list").style.setProperty("--variants", variants.length);
-  byId("more").onclick = () => showMore(list.limit + 4 * PAGE);
-  watch(["key", "show", "tag", "search", "sort"], drawList);
+  byId("list").onmousedown = (event) => (list.pressedAt = event);
+  byId("more").onclick = () => {
+    const firstNew = list.rows[list.limit];
+    showMore(list.limit + 4 * PAGE);
+    focusRow(firstNew);
+  };
+  watch(LIST_FIELDS, drawList);
 }

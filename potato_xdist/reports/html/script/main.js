@@ -1,14 +1,44 @@
 // Starts the page.
 
+// The summary quotes a conversation or a mapping as JSON, which is hard to read at a glance.
+function quoteExamples() {
+  for (const example of document.querySelectorAll("#worst article")) {
+    const fields = fieldsOf(example.querySelector("a").hash);
+    const item = allCases.find(({ id }) => id === fields.case);
+    if (!item) continue;
+    const [trial] = worstFirst(item.trials, keys.find(({ name }) => name === fields.key));
+    const values = { Input: item.inputs, Output: trial.outputs, Before: item.baseline };
+    for (const quote of example.querySelectorAll("dd")) {
+      const value = values[quote.dataset.quote];
+      if (isCompound(value)) quote.textContent = gist(value, quote.dataset.quote === "Input" ? "user" : "assistant");
+    }
+  }
+}
+
+function goToCases() {
+  byId("cases").scrollIntoView();
+  byId("cases").focus({ preventScroll: true });
+}
+
 startFilters();
 startList();
 startDialog();
 startTags();
 readAddress();
+quoteExamples();
 addEventListener("hashchange", readAddress);
 
-if (!state.case && (state.show || state.tag || state.search || state.sort)) byId("cases").scrollIntoView();
-byId("to-cases").onclick = () => byId("cases").scrollIntoView();
+if (!state.case && LIST_FIELDS.some((name) => state[name])) goToCases();
+byId("to-cases").onclick = goToCases;
+
+// Every figure is a link, whose fields pick its cases.
+document.onclick = (event) => {
+  const link = event.target.closest("a");
+  if (!link || hasModifier(event)) return;
+  event.preventDefault();
+  go({ ...fieldsOf(link.hash), tagsort: state.tagsort });
+  if (!state.case) goToCases();
+};
 document.onkeydown = (event) => {
   if (event.key === "/" && !dialog.open && event.target !== byId("search")) {
     event.preventDefault();

@@ -1,27 +1,15 @@
 // The run's data, and how a score is shown.
 
-const { keys, variants, rows, tags: summarizedTags } = JSON.parse(byId("data").textContent);
+const { keys, variants, runs, rows } = JSON.parse(byId("data").textContent);
 const FAULTY = ["crashed", "errored", "failed"];
 
 // A key may be called "constructor".
 const own = (object, name) => (object && Object.hasOwn(object, name) ? object[name] : undefined);
 const scoreOf = (item, key) => key && own(item?.scores, key.name);
-const count = (value) => value.toLocaleString("en");
-const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 const variantName = (variant) => variant.slice(variant.indexOf("=") + 1);
 
-function number(value, digits = 3) {
-  const rounded = Number(Math.abs(value) >= 1 ? value.toFixed(digits) : value.toPrecision(digits));
-  const looksWhole = Number.isInteger(rounded) && !Number.isInteger(value) && Math.abs(value) < 10;
-  return looksWhole && digits < 8 ? number(value, digits + 1) : String(rounded);
-}
-
-// Two numbers, with digits enough to differ.
-function apart(a, b) {
-  let digits = 3;
-  while (digits < 17 && number(a, digits) === number(b, digits)) digits++;
-  return [number(a, digits), number(b, digits)];
-}
+// What a row of the list is.
+const rowUnit = variants.length ? "input" : "case";
 
 // More of it is better, if the key's direction is known.
 const merit = (value, key) => (key.direction === "lower" ? -value : value);
@@ -29,15 +17,24 @@ const merit = (value, key) => (key.direction === "lower" ? -value : value);
 // From the baseline. NaN, if either has no such score.
 const gain = (item, key) => merit(scoreOf(item, key) - own(item.before, key.name), key);
 
+// Of a case whose mean lacks some of its trials.
+function shortfall(item, key) {
+  const scored = item.trials?.filter((trial) => scoreOf(trial, key) !== undefined).length;
+  return scored < item.trials?.length && `${scored} of ${item.trials.length} scored`;
+}
+
 function score(item, key) {
   const [now, before] = [scoreOf(item, key), own(item.before, key.name)];
   if (now === undefined) return muted("–");
+  const lack = shortfall(item, key);
+  const note = lack && [" ", element("span", "lack", lack)];
   if (before === undefined || before === now) {
-    return element("span", now === key.wrong ? "score worse" : "score", number(now));
+    return [element("span", now === key.wrong ? "score worse" : "score", number(now)), note];
   }
-  const tone = !key.direction ? "" : gain(item, key) < 0 ? "worse" : "better";
+  // A mean may have risen only because its bad trial is missing.
+  const tone = !key.direction ? "" : gain(item, key) < 0 ? "worse" : lack ? "" : "better";
   const [was, is] = apart(before, now);
-  return element("span", `score ${tone}`, muted(`${was} → `), is);
+  return [element("span", `score ${tone}`, muted(`${was} → `), is), note];
 }
 
 const namedScores = (item, shown) =>

@@ -1,16 +1,10 @@
-// Makes the table by tag sort, and lead to a tag's cases.
+// Makes the table by tag sort.
 
 function startTags() {
   if (!byId("tags")) return;
   const [headers, lines] = [[...byId("tags").tHead.rows[0].cells], [...byId("tags").tBodies[0].rows]];
   headers.forEach((header, place) => {
     header.firstChild.onclick = () => go({ tagsort: nextSort(state.tagsort, place) });
-  });
-  lines.forEach((line, place) => {
-    line.onclick = () => {
-      go({ tag: summarizedTags[place] });
-      byId("cases").scrollIntoView();
-    };
   });
   watch(["tagsort"], () => {
     const column = headers.findIndex((_, place) => `${place}` === sortColumn(state.tagsort));
