@@ -38,6 +38,7 @@ class Attempt:
         self.is_adopted = False  # by --potato-evals, so that what it tells other tools is taken as logged
         self.taken_scores: dict[str, list[float]] = {}  # from them; each key's mean is its score
         self.taken_values: dict[str, object] = {}
+        self.has_taken_error = False
         self._is_written = False
 
     def use(self, log: CaseLog) -> None:
@@ -71,21 +72,23 @@ class Attempt:
 
     def write_ending(self, ending: Ending, duration: float) -> None:
         """It may be written again, if pytest's verdict adds to that of the test's body."""
+        if self.has_taken_error and ending.outcome == "failed":
+            ending = ending._replace(outcome="errored")
         if self.calls:
             ending = self.calls.end(ending)
         with self.lock:
             self.is_open = False
             if ending.outcome != "passed":
-                self._forget_unfinished_means()
+                self._forget_unfinished_scores(ending)
             if not self._is_written or ending != self.log.ending:
                 self.log.ending = ending
                 self.journal.end(self.log, duration)
                 self._is_written = True
 
-    def _forget_unfinished_means(self) -> None:
-        """A loop that stopped may have had more rows, so the mean of its scores so far says nothing."""
+    def _forget_unfinished_scores(self, ending: Ending) -> None:
+        """A test that stopped may have had more to give. Only a single score stands, if an assertion judged it."""
         for key, scores in self.taken_scores.items():
-            if len(scores) > 1:
+            if len(scores) > 1 or ending.outcome not in ("failed", "xfailed"):
                 self.log.feedback.pop(key, None)
 
     def release(self) -> None:

@@ -52,7 +52,8 @@ class Check(TypedDict):
     rule: str  # without it
     kind: Literal["threshold", "no-regression", "pass rate"]
     key: str | None  # None for a pass rate
-    variant: str | None  # that it is on
+    tag: str | None  # that it is on, like the next
+    variant: str | None
     is_mean: bool  # of the whole key
     has_zeros: bool  # in place of missing scores
     requirement: str
@@ -220,6 +221,14 @@ class Changes(TypedDict):
     models: list[str]
 
 
+class Scope(TypedDict):
+    """What a name such as f1(label)[model=large] stands for."""
+
+    key: str
+    tag: str | None
+    variant: str | None
+
+
 class Figures(TypedDict):
     cases: int
     outcomes: dict[str, int]
@@ -231,6 +240,7 @@ class Figures(TypedDict):
     variants: Variants | None
     predictions: list[Predictions]
     comparison: Comparison | None
+    scopes: dict[str, Scope]  # by the `key` of each change, row of variants and table of predictions
     errors: list[ErrorGroup]
     culprits: list[WorstCase]
     where: str | None  # selects the worst cases, and those like them

@@ -107,6 +107,7 @@ def _check(result: CheckResult, judgement: Judgement, context: Context) -> Check
         rule=result.typed_name if subject else "pass rate",
         kind="no-regression" if isinstance(rule, Direction) else "threshold" if subject else "pass rate",
         key=subject.key if subject else None,
+        tag=subject.slice.tag if subject else None,
         variant=result.variant,
         is_mean=is_mean,
         has_zeros=bool(subject and subject.sample.zeros),

@@ -117,6 +117,7 @@ _TEMPLATES = {
     Kind.RESUME: _RESUME,
     Kind.AFTER_AN_OUTAGE: f"{_RESUME} For a flaky provider, set --potato-unscored=2%.",
     Kind.RERUN_FIRST: "First rerun the {number:trial} with an error or no score: add --potato-resume.",
+    Kind.SELECT_FEWER: "To edit no test, leave those out of this run with -k or -m.",
     Kind.ADD_CASES: "Add cases, or use a threshold. To try out a few tests, add --potato-no-gate.",
     Kind.NAME_EACH_VARIANT: "Give these tests another key, or name each variant, as in {key}[{name}].",
     Kind.LOG_OWN_TIME: "A call that is reported with log_usage has no time. Log your own, under another key.",

@@ -87,6 +87,7 @@ class Kind(Enum):
     AFTER_AN_OUTAGE = auto()
     RERUN_FIRST = auto()
     ADD_CASES = auto()
+    SELECT_FEWER = auto()
     NAME_EACH_VARIANT = auto()
     LOG_OWN_TIME = auto()
     LOG_USAGE = auto()

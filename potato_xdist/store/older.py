@@ -48,7 +48,7 @@ def from_format_1(result: Result) -> Result:
 def complete_summary(stored: Json) -> Summary:
     """Give a stored summary the fields that were added since it was written."""
     _fill(stored, sample=None, model_calls=None, variants=None, predictions=[], errors=[], where=None, changes=None)
-    _fill(stored, causes=None, disagreement=None)
+    _fill(stored, causes=None, disagreement=None, scopes={})
     if missing := Summary.__required_keys__ - stored.keys():
         raise KeyError(min(missing))
     for key in stored["keys"]:
@@ -100,7 +100,7 @@ def _complete_check(check: Json, is_enforced: bool) -> None:
         check["shown"] = f"p = {check['shown']}"
     has_zeros = name == check["key"] and not check["is_mean"] and has_a_value
     _fill(check, rule=name, kind=kind, has_zeros=has_zeros, is_open=False, status=status)
-    _fill(check, variant=None, is_met=check["passed"])
+    _fill(check, tag=None, variant=None, is_met=check["passed"])
 
 
 def _direction(key: Json) -> Better:

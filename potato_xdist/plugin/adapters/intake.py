@@ -46,6 +46,10 @@ class Intake:
             )
             attempt.taken_scores[name] = [*earlier, number]
 
+    def error(self) -> None:
+        """The tool's judge had an error. If the tool fails the test for that, it is no result."""
+        self._attempt.has_taken_error = True
+
     def value(self, name: str, value: object) -> None:
         """The inputs, the outputs or the reference outputs. A dict adds to the dict before it."""
         earlier = self._attempt.taken_values.get(name)

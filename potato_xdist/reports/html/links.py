@@ -18,18 +18,9 @@ def to(**fields: str | int | None) -> str:
 
 
 def scope(subject: str, summary: Summary) -> dict[str, str | None]:
-    """The key, tag and variant in a subject as a rule writes it: `correct[refund]` or `f1(label)[model=large]`."""
-    named = (key for key in summary["keys"] if subject.startswith(key["key"]) or f"({key['key']}" in subject)
-    key = max(named, key=lambda each: len(each["key"]), default=None)
-    if not key:
-        return {}
-    rest = subject.replace(key["key"], "", 1)
-    variants = summary["variants"]["names"] if summary["variants"] else []
-    return {
-        "key": key["key"],
-        "tag": next((tag for tag in key["tags"] if f"[{tag}]" in rest or f"[{tag}," in rest), None),
-        "variant": next((name for name in variants if f"[{name}]" in rest or f", {name}]" in rest), None),
-    }
+    """The fields that pick the cases of a table's row."""
+    known = summary["scopes"].get(subject)
+    return {"key": known["key"], "tag": known["tag"], "variant": known["variant"]} if known else {"key": subject}
 
 
 def to_slice(cause: Cause, case: str | None = None) -> str:
@@ -48,15 +39,15 @@ def to_example(case: WorstCase, summary: Summary) -> str:
     return to(key=case["key"], case=case["id"])
 
 
-def to_check(check: Check, summary: Summary) -> str:
+def to_check(check: Check) -> str:
     if check["key"] is None:
         return to(variant=check["variant"], show="failed")
-    return to(**scope(check["name"], summary) | {"key": check["key"], "variant": check["variant"]})
+    return to(key=check["key"], tag=check["tag"], variant=check["variant"])
 
 
 def of_scores(summary: Summary) -> Links:
     rows = tables.score_rows(summary)
-    return [{"": to_check(row.check, summary) if row.check else to(key=row.key)} for row in rows]
+    return [{"": to_check(row.check) if row.check else to(key=row.key)} for row in rows]
 
 
 def of_changes(changes: list[Change], summary: Summary) -> Links:

@@ -135,6 +135,8 @@ class Subject:
         for function in sorted(self.missing.unknown_functions):
             functions[tuple(self.evidence.finder.keys_given.get(function, []))].append(function)
         requests = [Problem(Kind.KEY_NOT_GIVEN, self.key, tuple(own), names=keys) for keys, own in functions.items()]
+        if requests and self.evidence.run.findings.is_adopted:
+            return [*requests[:_MOST_MARKERS], Problem(Kind.SELECT_FEWER)]
         return requests[:_MOST_MARKERS]
 
     def _objections_to_comparing(self) -> Iterator[Problem]:

@@ -82,7 +82,8 @@ def _traits_of(sample: Sample, rows: Sequence[int]) -> Iterator[tuple[tuple[str,
     """As plain tuples, which are far quicker to make."""
     table = sample.scores.table
     predictions = table.predictions.get(sample.key, {})
-    classes = (predictions[row].expected if row in predictions else None for row in rows)
+    spelled = sample.scores.spelled_cells.get(sample.key, {})
+    classes = (spelled[predictions[row]].expected if row in predictions else None for row in rows)
     return zip(
         map(table.tags.__getitem__, rows),
         map(function_of, map(table.tests.__getitem__, rows)),

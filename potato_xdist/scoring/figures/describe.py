@@ -4,7 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 
 from potato_xdist.model.results import NOT_RUN
-from potato_xdist.model.summary import Better, CallTotals, Comparison, Figures, ModelCalls, Sampled
+from potato_xdist.model.summary import (
+    Better,
+    CallTotals,
+    Change,
+    Comparison,
+    Figures,
+    ModelCalls,
+    Predictions,
+    Sampled,
+    Scope,
+    VariantRow,
+)
 from potato_xdist.model.usage import Spending, Tally
 from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.checks.check import CheckResult
@@ -32,6 +43,10 @@ def describe(
     candidates = worst_cases.find(evidence, checks, examples, comparison)
     predictions = describe_predictions(evidence, notes)
     variants = side_by_side(evidence, directions, notes)
+    rows: list[Predictions | VariantRow | Change] = list(predictions)
+    rows += variants["rows"] if variants else ()
+    rows += comparison["keys"] if comparison else ()
+    subjects = {row["key"]: scores.resolve(row["key"]) for row in rows}
     return Figures(
         cases=cases,
         outcomes={outcome: outcomes[outcome] for outcome in _SHOWN_OUTCOMES if outcomes[outcome]},
@@ -43,6 +58,7 @@ def describe(
         variants=variants,
         predictions=predictions,
         comparison=comparison,
+        scopes={name: Scope(key=key, tag=tag, variant=variant) for name, (key, (tag, variant), _) in subjects.items()},
         errors=group_errors(run),
         culprits=worst_cases.describe(candidates, run),
         where=worst_cases.condition(candidates, scores),

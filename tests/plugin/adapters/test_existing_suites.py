@@ -1,9 +1,9 @@
 """Suites with no line of ours in them, gated through --potato-evals. .ci/run installs deepeval apart."""
 
 import json
-import os
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from langsmith_server import LangSmithServer
@@ -62,7 +62,7 @@ class Vagueness(BaseMetric):
         self.score, self.reason = float(test_case.actual_output == "no idea"), "By its words."
         return self.score
     async def a_measure(self, test_case, *_, **__): return self.measure(test_case)
-    def is_successful(self): return self.score <= self.threshold
+    def is_successful(self): return self.score is not None and self.score <= self.threshold
 
 @pytest.mark.parametrize("n", range(20))
 def test_answer(n):
@@ -142,13 +142,53 @@ def test_langsmith_records_what_it_does_without_us(project):
     assert project.record()["aggregate_scores"]["correct"] == 0.8
 
 
+def deepeval_test_run(project, arguments, **env):
+    return project.shell(f"'{Path(sys.executable).with_name('deepeval')}' test run test_agent.py {arguments}", **env)
+
+
+COMPONENTS = """
+from deepeval.dataset import Golden
+from deepeval.test_case import ConversationalTestCase, Turn
+from deepeval.metrics import BaseConversationalMetric
+from deepeval.tracing import observe, update_current_span, update_current_trace
+
+@observe(metrics=[Vagueness()])
+def search(): update_current_span(test_case=LLMTestCase(input="q", actual_output="no idea"))
+@observe()
+def agent():
+    search()
+    update_current_trace(input="q", output="Lima")
+def test_components():
+    agent()
+    assert_test(golden=Golden(input="q"), metrics=[Vagueness()])
+
+class Vague(BaseConversationalMetric):
+    threshold, __name__, a_measure, is_successful = 0.5, "Vagueness", Vagueness.a_measure, Vagueness.is_successful
+    def measure(self, *_, **__):
+        self.score = 1 / int(os.environ["JUDGES"]) - 1
+def test_conversation():
+    assert_test(ConversationalTestCase(turns=[Turn(role="user", content="Hi")]), [Vague()])
+"""
+
+
+def test_deepeval_components_count_and_a_judges_error_is_no_result(project):
+    options, _ = existing_suite(project, "deepeval")
+    project.write("test_agent.py", "import os" + DEEPEVAL.partition("@pytest")[0] + COMPONENTS)
+    gate = f"--ignore-errors -p potato_xdist {options} --potato-threshold='Vagueness<=0.3'"
+    assert "1 case has no score for 'Vagueness'" in deepeval_test_run(project, gate, JUDGES=0).out
+    assert project.outcomes() == {"test_components": "failed", "test_conversation": "errored"}
+    deepeval_test_run(project, f"{gate} --potato-resume --potato-may-differ=JUDGES", JUDGES=1).expect(0, "kept 1")
+    assert {name: each["scores"]["Vagueness"] for name, each in project.results().items()} == {
+        "test_components": 0.5,
+        "test_conversation": 0,
+    }
+
+
 def test_deepeval_reports_what_it_does_without_us(project):
     options, _ = existing_suite(project, "deepeval")
     reports = []
     for folder, arguments in (("without", ""), ("with", f"-p potato_xdist {options}")):
-        script = f"deepeval test run test_agent.py {arguments} || true"
-        path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
-        done = project.shell(script, DEEPEVAL_RESULTS_FOLDER=folder, PATH=path)
+        done = deepeval_test_run(project, arguments, DEEPEVAL_RESULTS_FOLDER=folder)
         [report] = (project.path / folder).glob("*.json")
         cases = json.loads(report.read_text())["testCases"]
         reports.append([(each["input"], each["success"], each["metricsData"]) for each in cases])
@@ -191,6 +231,7 @@ def test_loop(record_property):
     for score in (1, 1, 0, 0):
         record_property("correct", score)
         assert score or not os.getenv("STOPS")
+        if os.getenv("RAISES"): raise ConnectionError
 def test_both(record_property, potato_eval):
     record_property("correct", 1)
     potato_eval.log_feedback("correct", 0.5)
@@ -203,7 +244,8 @@ def test_several_scores_count_as_their_mean_unless_their_loop_stopped(project):
     gate = "--potato-evals=all --potato-threshold=passed=0 --potato-threshold=correct=0.5 --junitxml=r.xml"
     project.suite(LOOP).pytest(gate).expect(0, "correct  0.500")
     assert (project.path / "r.xml").read_text().count('name="correct"') == 6
-    project.pytest(gate, STOPS=1).expect(1, "1 case has no score for 'correct'")
+    for how in ("STOPS", "RAISES"):
+        project.pytest(gate, **{how: 1}).expect(1, "1 case has no score for 'correct'")
 
 
 def test_a_function_that_gave_no_score_is_never_proved_to_give_none(project):
