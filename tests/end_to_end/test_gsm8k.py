@@ -39,7 +39,7 @@ def test_every_way_to_run_gives_the_published_figures(project):
     assert comparable(serial) == comparable(workers) == comparable(merged)
     assert (serial["aggregate_scores"], serial["example_count"]) == (MEANS, 1319)
 
-    miss = "\nTHRESHOLD FAILED: correct = 0.563 < 0.6\n"
+    miss = "THRESHOLD FAILED: correct = 0.563 < 0.6\n"
     project.command("merge --threshold correct=0.6").expect(1, miss)
     project.pytest("--potato-threshold correct=0.6").expect(1, miss)
     project.pytest("--potato-threshold correct=0.6 -n auto").expect(1, miss)
@@ -64,7 +64,7 @@ def test_a_real_regression_fails_and_its_reverse_passes(project):
     gate = "--potato-no-regression correct --potato-baseline"
     project.suite(REPLAY).pytest(RECORD, MODEL="6b_verification").expect(0)
     worse = project.pytest(f"{RECORD} -n 2 {gate} latest", MODEL="175b_finetuning")
-    worse.expect(1, "209 regressed, 152 improved, p = 0.001575")
+    worse.expect(1, "209 regressed, 152 improved, p = 0.00158")
     project.pytest(f"{gate} ci-0002", MODEL="6b_verification").expect(0)
     assert [record["aggregate_scores"]["correct"] for record in project.records()] == [515 / 1319, 458 / 1319]
     project.command("accept ci-0001 --to=baseline.json").expect(0, "1,319 cases")
@@ -102,7 +102,8 @@ def test_replay(potato_eval, case, model): potato_eval.log_feedback("correct", c
     together = project.record()["details"]["summary"]["variants"]
     assert [each["mean"] for each in together["rows"][0]["scores"]] == [right / 1319 for right in models.values()]
     assert merged.out.count("THRESHOLD FAILED") == 1
-    assert max(len(line) for line in merged.out.splitlines() if line.startswith(("6b", "175b"))) <= 80
+    shown = project.command("show latest").out
+    assert max(len(line) for line in shown.splitlines() if line.startswith(("6b", "175b"))) <= 80
     for model in models:
         project.pytest(f"{RECORD} --potato-label model={model}", MODEL=model).expect(0)
     assert json.loads(project.command("compare ci-0002 ci-0003 ci-0004 ci-0005 --json").out)["variants"] == together

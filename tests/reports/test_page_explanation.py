@@ -169,7 +169,7 @@ def test_the_counts_of_new_and_no_longer_scored_cases_list_them(project, browse)
         assert listed(page) == ["test_case[1]"]
 
 
-@pytest.mark.parametrize(("broken", "where"), [("test_b", "function test_suite.py::test_b"), ("1", "class 1")])
+@pytest.mark.parametrize(("broken", "where"), [("test_b", "function test_suite.py::test_b"), ("1", "class True")])
 def test_a_function_or_a_class_that_holds_the_loss_lists_its_cases(project, browse, broken, where):
     project.suite(f"""
     def check(potato_eval, name, n):

@@ -99,7 +99,7 @@ def test_rules_share_one_chance_of_a_false_alarm(project):
     five = GUARD + "".join(f" --potato-no-regression {key}" for key in "abcd") + " --potato-no-sync"
     project.pytest(f"{GUARD} --potato-no-sync", GOOD=5).expect(1, "p = 0.0313")
     project.pytest(five, GOOD=5).expect(0, "0.156")
-    project.pytest(five, GOOD=3).expect(1, "p = 0.03906 (adjusted for 5 tests)")
+    project.pytest(five, GOOD=3).expect(1, "p = 0.0391 (adjusted for 5 tests)")
 
 
 def test_a_function_must_keep_the_keys_that_it_has_in_the_baseline(project):

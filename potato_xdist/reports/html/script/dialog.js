@@ -25,6 +25,7 @@ function drawCase() {
   if (!dialog.open) {
     Object.assign(viewing, { isFromList: !byId("worst")?.contains(document.activeElement), pressed: null });
     dialog.showModal();
+    byId("case-body").focus();
   }
   if (!dialog.contains(document.activeElement)) byId("case-body").focus();
   byId("case-body").scrollTo(0, 0);
