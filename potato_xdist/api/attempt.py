@@ -78,18 +78,10 @@ class Attempt:
             ending = self.calls.end(ending)
         with self.lock:
             self.is_open = False
-            if ending.outcome != "passed":
-                self._forget_unfinished_scores(ending)
             if not self._is_written or ending != self.log.ending:
                 self.log.ending = ending
                 self.journal.end(self.log, duration)
                 self._is_written = True
-
-    def _forget_unfinished_scores(self, ending: Ending) -> None:
-        """A test that stopped may have had more to give. Only a single score stands, if an assertion judged it."""
-        for key, scores in self.taken_scores.items():
-            if len(scores) > 1 or ending.outcome not in ("failed", "xfailed"):
-                self.log.feedback.pop(key, None)
 
     def release(self) -> None:
         """After the last ending. Handles form cycles, which would hold their memory while the run is judged."""

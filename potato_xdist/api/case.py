@@ -16,6 +16,7 @@ from potato_xdist.model.ranges import OF_A_BOOL, Range, as_range, score_and_rang
 from potato_xdist.model.results import LOGGED, Variant
 from potato_xdist.secrets.in_errors import redact, without_secrets
 from potato_xdist.shards.journal import CaseLog, NotApplicable, Score
+from potato_xdist.util import exact
 from potato_xdist.util.text import escape_surrogates, shorten
 
 __tracebackhide__ = True
@@ -96,6 +97,7 @@ class EvalCase:
         replace: bool,
         classes: Prediction | None = None,
         lower_is_better: bool | None = None,
+        taken: int = 0,
     ) -> None:
         note = None if comment is None else without_secrets(as_text(plain(comment)))
         with self._lock():
@@ -108,7 +110,7 @@ class EvalCase:
                     "or log each row of a loop on potato_eval.subcase(id)."
                 )
             self._attempt.use(self._log)
-            line = Score(self._log.number, key, number, note, classes, lower_is_better, bounds)
+            line = Score(self._log.number, key, number, note, classes, lower_is_better, bounds, taken)
             self._attempt.journal.add(self._log, line)
 
     def not_applicable(self, key: str, reason: object = None) -> None:
@@ -242,6 +244,14 @@ def handle_of(attempt: Attempt) -> EvalCase:
         attempt.handles.setdefault(case_id, EvalCase(attempt, attempt.log))  # another thread may have been quicker
     handle: EvalCase = attempt.handles[case_id]
     return handle
+
+
+def log_taken_scores(
+    case: EvalCase, key: str, scores: list[float], comment: object, bounds: Range | None, lower_is_better: bool | None
+) -> None:
+    """Score the case with the mean of what its test has told another tool so far."""
+    mean = float(exact.mean(scores)) if len(scores) > 1 else scores[0]
+    case._log_score(_name(key, "key"), mean, bounds, comment, True, None, lower_is_better, len(scores))
 
 
 def _direction(lower_is_better: object) -> bool | None:

@@ -65,6 +65,7 @@ class Score(Line, tag="score"):
     prediction: Prediction | None = None
     lower_is_better: bool | None = None
     range: Range | None = None  # that the score is known to lie in
+    taken: int = 0  # how many scores from another tool it is the mean of
 
 
 class NotApplicable(Line, tag="not_applicable"):
@@ -177,24 +178,32 @@ class CaseLog:
         else:
             yield End(self.number, Spans(), test=self.case.test)
 
+    def _finished_scores(self) -> Mapping[str, Score]:
+        """A test that stopped may have had more to give another tool. Only one score that it asserted on stands."""
+        if self.ending.outcome == "passed":
+            return self.feedback
+        most_taken = 1 if self.ending.outcome in ("failed", "xfailed") else 0
+        return {key: each for key, each in self.feedback.items() if each.taken <= most_taken}
+
     def _closed(self, duration: float, usage: Mapping[str, float], calls: Sequence[Call]) -> tuple[Spans, Result]:
-        feedback = [Feedback(each.key, each.score, comment=each.comment or "") for each in self.feedback.values()]
+        scores = self._finished_scores()
+        feedback = [Feedback(each.key, each.score, comment=each.comment or "") for each in scores.values()]
         if usage:
-            feedback += (Feedback(key, score) for key, score in usage.items() if key not in self.feedback)
+            feedback += (Feedback(key, score) for key, score in usage.items() if key not in scores)
         result = Result.of(self.case, self.ending, feedback, duration)
         result.calls = calls or ()
-        result.predictions = {key: each.prediction for key, each in self.feedback.items() if each.prediction} or None
+        result.predictions = {key: each.prediction for key, each in scores.items() if each.prediction} or None
         result.lower_is_better = {
-            key: each.lower_is_better for key, each in self.feedback.items() if each.lower_is_better is not None
+            key: each.lower_is_better for key, each in scores.items() if each.lower_is_better is not None
         } or None
-        result.ranges = {key: each.range for key, each in self.feedback.items() if each.range} or None
+        result.ranges = {key: each.range for key, each in scores.items() if each.range} or None
         spans, reasons, above = self.spans, self.not_applicable, self.parent
         if above:
             result.parent, result.parameters_digest = above.case.id, None
         while above:
             spans, reasons, above = spans.or_else(above.spans), {**above.not_applicable, **reasons}, above.parent
         if reasons:
-            result.not_applicable = {key: why for key, why in reasons.items() if key not in self.feedback} or None
+            result.not_applicable = {key: why for key, why in reasons.items() if key not in scores} or None
         return spans, result
 
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from potato_xdist.api.attempt import Attempt
-from potato_xdist.api.case import handle_of
+from potato_xdist.api.case import handle_of, log_taken_scores
 from potato_xdist.model.codec import as_score
 from potato_xdist.model.ranges import Range, score_and_range
-from potato_xdist.util import exact
 
 Listener = Callable[[Callable[["Intake"], None]], None]
 
@@ -40,11 +39,9 @@ class Intake:
             earlier = attempt.taken_scores.get(name, [])
             if earlier and attempt.log.feedback[name].range != bounds:
                 bounds = None
-            mean = float(exact.mean([*earlier, number])) if earlier else number
-            self._case.log_feedback(
-                name, mean, comment=comment, replace=True, lower_is_better=lower_is_better, range=bounds
-            )
-            attempt.taken_scores[name] = [*earlier, number]
+            scores = [*earlier, number]
+            log_taken_scores(self._case, name, scores, comment, bounds, lower_is_better)
+            attempt.taken_scores[name] = scores
 
     def error(self) -> None:
         """The tool's judge had an error. If the tool fails the test for that, it is no result."""
