@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from potato_xdist.config.thresholds import Direction, Threshold, needs_a_baseline
 from potato_xdist.model.summary import Where
@@ -26,6 +26,7 @@ _OF_MISSING_SCORES = {
     Kind.RESUME,
     Kind.RERUN_FIRST,
 }
+_CONSEQUENCES = _OF_MISSING_SCORES | {Kind.UNKNOWN_KEY, Kind.UNSCORED_VARIANT}  # the last two, if no case has one
 
 
 @dataclass
@@ -65,7 +66,8 @@ def complete(by_score: list[Cause], failed: Sequence[CheckResult], findings: Seq
     for cause in of_findings:
         if cause.finding and cause.finding.kind is Kind.FAILED_CASES:
             cause.problems = list(_take_consequences(set(cause.finding.cases), failed, problems))
-    causes = [cause for cause in by_score if id(cause.checks[0]) in problems]
+    enforced = (replace(cause, checks=[each for each in cause.checks if id(each) in problems]) for cause in by_score)
+    causes = [cause for cause in enforced if cause.checks]
     alike: dict[Kind, Cause] = {}
     for check in unjudged:
         if own := problems[id(check)]:
@@ -87,8 +89,8 @@ def _take_consequences(
         unscored = [each for each in check.problems if each.kind is Kind.UNSCORED]
         if unscored and faulty.issuperset(unscored[0].cases):
             taken += (each for each in check.problems if each.kind in _OF_MISSING_SCORES)
-            problems[id(check)] = [each for each in check.problems if each.kind not in _OF_MISSING_SCORES]
-            unjudged += check.is_met
+            problems[id(check)] = [each for each in check.problems if each.kind not in _CONSEQUENCES]
+            unjudged += not check.has_missed_by_value
     if taken:
         for own in problems.values():
             own[:] = [each for each in own if each.kind is not Kind.RERUN_FIRST]
