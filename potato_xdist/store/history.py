@@ -1,10 +1,11 @@
 """Keeps each run's ids and scores in a small file of its own, so that histories combine by copying."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 import msgspec
@@ -40,13 +41,14 @@ def past_run(head: Json, summary: Summary, table: Table) -> PastRun | None:
     """None for a run that is incomplete, or only a sample."""
     if summary["verdict"] == "incomplete" or summary["sample"]:
         return None
-    scores, cases = Scores(table), list(dict.fromkeys(sorted(table.ids)))
+    scores, cases = Scores(table), [case for case, _ in groupby(sorted(table.ids))]
     gated = {check["key"] for check in summary["checks"]}
     keys = {}
     for key in summary["keys"]:
         sample = scores.sample(key["key"])
-        by_case = dict(zip(sample.ids, map(float, sample.values), strict=True))
-        own = list(map(by_case.get, cases))
+        own: list[float | None] = [None] * len(cases)
+        for case, score in zip(sample.ids, sample.values, strict=True):
+            own[bisect_left(cases, case)] = float(score)  # a dict of a million cases would take 60 MB
         keys[key["key"]] = PastKey(key["mean"], key["direction"], _range(key, table), key["key"] in gated, own)
     commit = str(head["metadata"].get("git_sha") or "")
     jobs = list(head["metadata"].get("jobs") or ())
