@@ -10,6 +10,7 @@ def bound(statistic, key, limit):
     return f"{WATCH} --potato-threshold '{statistic}(usage.{key})<={limit}'"
 
 
+@pytest.mark.slow
 def test_a_sum_has_each_call_of_a_wider_fixture_once_however_the_run_is_split(project, server):
     project.suite(f"""{ASK}
 @pytest.fixture(scope="module")

@@ -125,6 +125,7 @@ def test_case(potato_eval):
     project.pytest(REUSE, OPENAI_API_KEY=KEY[:-4] + "new1").expect(0, "1 reused")
 
 
+@pytest.mark.slow
 def test_a_kill_or_damage_costs_only_the_calls_concerned(project, server):
     server.delay = 0.01
     process = project.suite(judged(60)).start(f"{REUSE} --potato-concurrency 4")

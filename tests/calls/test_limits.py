@@ -53,6 +53,7 @@ def test_a_429_is_retried_after_its_wait_which_is_outside_the_usage(project, ser
     assert usage(project)["test_limited"]["usage.seconds"] < 1 <= accepted_at - refused_at
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "refusals"), [("--potato-rate 8/s", range(3)), ("--potato-calls watch --potato-threads", range(1, 20))]
 )

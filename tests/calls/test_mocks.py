@@ -11,6 +11,7 @@ MOCKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mock", MOCKS.values(), ids=MOCKS)
 def test_a_mock_neither_fills_the_cache_nor_reads_it(project, server, mock):
     project.suite(f"""{ASK}

@@ -220,6 +220,7 @@ def test_a_provider_is_a_host_that_only_serves_models(host):
     assert is_a_provider(host) == (host in PROVIDERS.split())
 
 
+@pytest.mark.slow
 def test_a_reused_answer_has_this_runs_price_and_needs_no_price_list(project, server):
     project.libraries = ("httpx2", "httpcore2")
     project.suite(f"""{ASK}

@@ -92,6 +92,7 @@ def test_case(potato_eval):
     project.pytest(f"{OFFLINE} --potato-threshold 'refused<=0.1' --potato-threshold 'toxicity<=0.2'").expect(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["service/agent.go", "service/prompts.json"])
 def test_a_server_that_may_be_the_code_under_test_is_called_again_once_the_code_changes(project, server, file):
     project.suite(f"{ASK}def test_case(potato_eval): ask('hi')").write(file, "// works")

@@ -23,6 +23,7 @@ def costs(project):
     return [scores.get("usage.cost") for scores in usage(project).values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", [NEXT_MONTH, "by_socket()"], ids=["a new endpoint", "a new client"])
 @pytest.mark.parametrize("is_named", [True, False])
 def test_it_is_unknown_stops_a_budget_and_is_not_sent_offline(project, server, call, is_named):

@@ -14,6 +14,7 @@ def calls(project):
     return {name: scores.get("usage.calls") for name, scores in usage(project).items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["", *ENGINES])
 def test_each_call_counts_against_its_case_from_any_thread(project, server, how):
     project.suite(f"""{ASK}
@@ -121,6 +122,7 @@ async def by_aiohttp():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reason", UNKNOWN)
 def test_an_unknown_cost_passes_no_gate_and_runs_under_no_budget(project, server, reason):
     pytest.importorskip("aiohttp")
@@ -132,6 +134,7 @@ def test_an_unknown_cost_passes_no_gate_and_runs_under_no_budget(project, server
     project.pytest("--potato-budget 9").expect(1, "the budget can't be kept", reason)
 
 
+@pytest.mark.slow
 @pytest.mark.new_interpreter  # in which the clients are imported after the watching has begun
 def test_a_price_or_log_usage_makes_a_cost_known(project, server):
     project.suite(f"""{ASK}{CLIENTS}

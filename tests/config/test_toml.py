@@ -11,6 +11,7 @@ def configure(project, table, *lines):
     return project.suite(TEN + "    assert n")
 
 
+@pytest.mark.slow
 def test_options_take_tomls_own_types(project, table):
     numbers = ["potato_concurrency = 8", "potato_repeat = 2", "potato_min_pass_rate = 0.9", "potato_suite = 2027"]
     others = ['potato_threshold = ["correct=0.5"]', 'potato_report = "r.md"', "potato_no_gate = false"]

@@ -61,6 +61,7 @@ def uploads(node):
     return paths + uploads(list(node.values()))
 
 
+@pytest.mark.slow
 def test_no_artifact_holds_an_answer_that_was_stored(project):
     project.libraries = ("httpx2", "httpcore2", "genai_prices.data")
     project.suite("""

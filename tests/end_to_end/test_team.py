@@ -137,6 +137,7 @@ def test_a_lenient_judge_fails_against_the_labels_though_it_mostly_agrees(team):
     follow(team, "Check the judge", JUDGE="lenient").expect(1, "recall(label:bad) = 0 < 0.9", "0.950")
 
 
+@pytest.mark.slow
 def test_a_new_judge_is_red_until_the_baseline_is_made_again_and_rescoring_calls_no_agent(team):
     gate(team, JUDGE="strict").expect(1, "10 regressed")
     done = follow(team, "Change the judge", JUDGE="strict").expect(0, "250 passed")

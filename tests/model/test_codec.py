@@ -66,6 +66,7 @@ def test_a_generator_is_not_consumed():
     assert list(rows) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_values_past_the_limits_are_cut_with_a_mark():
     deep, wide = [], ["x" * 100]
     for _ in range(5_000):

@@ -189,6 +189,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 def test_an_ignored_file_that_the_tests_read_never_gives_stale_scores(project, name):
     project.suite(f"{SUITE}    {READERS[name]}\n{UNFINISHED}").write(".gitignore", "outputs\n*.sqlite\n.prompts")
@@ -219,6 +220,7 @@ WRITES = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("git", [True, False])
 def test_what_a_run_writes_is_no_edit_but_what_a_subprocess_writes_may_be(project, git):
     project.suite(SUITE + WRITES)

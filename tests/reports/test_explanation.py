@@ -51,6 +51,7 @@ def test_the_tag_that_fell_is_the_first_thing_said_with_what_changed(project):
     assert "tag refund" in project.command("show latest").out
 
 
+@pytest.mark.slow
 def test_an_edit_that_the_baseline_had_too_is_no_change_and_a_missing_commit_is_named(project):
     support_desk(project).commit()
     project.write("judge.py", JUDGE + "# Be stricter.\n")
@@ -65,6 +66,7 @@ def test_an_edit_that_the_baseline_had_too_is_no_change_and_a_missing_commit_is_
     project.pytest(GUARD, BROKEN="refund").expect(1, "git can't list the files", "ffffffff")
 
 
+@pytest.mark.slow
 def test_two_models_three_trials_four_rules_and_one_error_are_two_causes(project):
     support_desk(project).commit()
     project.env = {"MODELS": "small large", "EACH": 12}
@@ -104,6 +106,19 @@ def test_an_outage_prints_one_traceback_for_each_kind(project, how):
     assert [done.out.count(f"_ test_{name}[") for name in ("case", "plain")] == [2, 2]
     assert "ConnectionError in 50 cases" in done.out
     assert project.pytest("--tb=short -k test_case").out.count("_ test_case[") == 53
+
+
+def test_an_outage_of_every_case_is_one_cause(project):
+    project.suite("""
+    @pytest.mark.parametrize("n", range(5))
+    def test_case(potato_eval, n):
+        raise ConnectionError
+        potato_eval.log_feedback("correct", 1)
+    """)
+    done = project.pytest("--potato-threshold=correct=0.5 --potato-threshold=polite=0.5").expect(1, "in 5 cases")
+    assert "so 1 check is not judged" in done.out
+    assert "FAILED: correct" not in done.out
+    assert "THRESHOLD FAILED: polite" in done.out  # no outage explains a key that the test never logs
 
 
 def test_a_green_run_is_a_few_lines_and_names_no_case(project):

@@ -81,6 +81,7 @@ def test_in_xml_and_json(project):
     assert keys == {*TEXTS, "all", "lone\\udc00"} - {"lone\udc00"}
 
 
+@pytest.mark.slow
 def test_in_the_browser(project, browse):
     with browse(project.path / "r.html") as page:
         seen = set()
@@ -122,6 +123,7 @@ def test_in_the_explanation_the_history_and_the_links(project, browse, width):
         assert (page.locator("script").count(), page.locator("img, [onclick]").count()) == (2, 0)
 
 
+@pytest.mark.slow
 def test_in_roles_tools_labels_classes_variants_and_the_address(project, browse, width):
     attack = TEXTS[0] + '" onclick="alert(1)'
     talk = Project(project.path.parent / f"talk{width}").suite(f"""

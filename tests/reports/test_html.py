@@ -31,6 +31,7 @@ def test_the_gsm8k_regression_can_be_explored(project, browse):
         assert page.locator("#case ins").last.inner_text() == "250"
 
 
+@pytest.mark.slow
 def test_the_page_works_by_keyboard_from_the_record_alone(project, browse):
     project.suite(TEN).pytest("--potato-experiment d").expect(0)
     project.pytest("--potato-experiment d --potato-baseline latest --potato-threshold correct=0.5", GOOD=4).expect(1)
@@ -72,6 +73,7 @@ def test_a_conversation_that_is_cut_keeps_its_shape_and_its_answer(project, brow
         assert "more items" in page.inner_text("#case .conversation")
 
 
+@pytest.mark.slow
 def test_gated_keys_keep_their_columns_and_the_worst_tags_are_shown(project, browse, width):
     project.suite("""
     @pytest.mark.parametrize("n", [pytest.param(n, marks=pytest.mark.potato_eval(tags=f"t{n:03}")) for n in range(103)])

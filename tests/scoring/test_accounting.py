@@ -21,6 +21,7 @@ def accept(project, options="", **env):
     project.command("accept latest --to=base.json").expect(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("id_column", ["id", "number"])
 def test_rows_that_start_alike_are_never_mispaired(project, id_column):
     def rows(more):
@@ -66,6 +67,7 @@ def test_case(potato_eval, case): potato_eval.log_feedback("correct", case["n"] 
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", POSITIONS.values(), ids=POSITIONS)
 def test_ids_that_are_positions_fail_once_a_row_is_inserted(project, source):
     project.suite(f"ROWS = eval(os.environ['ROWS']){source}")
@@ -75,6 +77,7 @@ def test_ids_that_are_positions_fail_once_a_row_is_inserted(project, source):
     project.pytest(GATE, ROWS=[*range(29), 100, 1]).expect(0, "have changed")  # one is edited, and one is added
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("baseline", ["base.json", "ci-0001", "latest"])
 def test_cases_that_are_renamed_or_skipped_fail_the_comparison(project, baseline):
     accept(project.suite(function("good", 60) + function("bad", 40)))
@@ -108,6 +111,7 @@ def test_loop(potato_eval):
     return project
 
 
+@pytest.mark.slow
 def test_what_the_user_leaves_out_is_accounted_for(two_files):
     for selection in (
         "evals/test_a.py",

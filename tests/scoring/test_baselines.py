@@ -16,6 +16,7 @@ def follow(project, done, after):
     return project.command(done.out.split(f"{after}: potato-xdist ")[1].splitlines()[0]).expect(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("debug_run", ["-k case[7]", "--deselect test_suite.py::test_case[1"])
 def test_a_run_of_some_tests_is_not_latest(project, debug_run):
     project.suite(MANY).pytest(RECORD, GOOD=200).expect(0)
@@ -47,6 +48,7 @@ def test_cases_pair_though_their_inputs_changed(project):
     project.pytest(GUARD, GOOD=10).expect(0)
 
 
+@pytest.mark.slow
 def test_small_drops_do_not_add_up_unseen(project):
     project.suite(MANY).pytest(RECORD, GOOD=200).expect(0)
     project.pytest(GUARD, GOOD=196).expect(0)
@@ -56,6 +58,7 @@ def test_small_drops_do_not_add_up_unseen(project):
     project.pytest(GUARD, GOOD=184).expect(1, "against ci-0004", "since the accepted run ci-0003")
 
 
+@pytest.mark.slow
 def test_cases_that_were_added_later_are_held_to_their_first_scores(project):
     project.suite(TEN).pytest(RECORD, GOOD=200).expect(0)
     project.command("accept latest").expect(0)

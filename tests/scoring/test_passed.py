@@ -91,6 +91,7 @@ def test_plain(): assert not os.getenv("PLAIN")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("failure", "code"), [("NONE", 0), ("PLAIN", 1), ("TEARDOWN", 1)])
 def test_a_failure_that_is_no_evals_still_fails_the_run(project, failure, code):
     project.suite(SUITE).env = {failure: 1}

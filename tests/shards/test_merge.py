@@ -45,6 +45,7 @@ def test_any_arrangement_of_the_files_gives_the_same_record(finished, tmp_path_f
     assert comparable(project.record()) == comparable(finished.record())
 
 
+@pytest.mark.slow
 @settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_no_change_to_a_byte_and_no_cut_goes_unnoticed(split, data):
@@ -227,6 +228,7 @@ def test_jobs_that_disagree_are_refused(project, arguments, messages):
     project.command("merge in").expect(3, *messages)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("members", "code"), [("c", 0), ("(c,)", 3)])
 def test_parameters_from_a_set_run_once_each_or_are_refused(project, members, code):
     project.suite(f"""

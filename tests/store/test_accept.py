@@ -21,6 +21,7 @@ def changed_lines(before, after):
     return [line for line in difflib.ndiff(before.splitlines(), after.splitlines()) if line[0] in "+-"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["--to=base.json", ""])
 @pytest.mark.parametrize("selection", ["test_a.py", "-k test_a"])
 def test_cases_that_the_run_left_out_keep_their_lines(project, to, selection):

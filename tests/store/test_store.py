@@ -10,6 +10,7 @@ from potato_xdist.store.backends import open_store
 from potato_xdist.store.record import Record
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("storage", ["file", "sqlite"])
 def test_sixteen_runs_at_once_leave_sixteen_whole_records(project, storage):
     project.suite(TEN + "    while len((HERE / 'calls.log').read_text().split()) < 16: time.sleep(0.02)")

@@ -210,6 +210,7 @@ def test_a_library_that_has_changed_fails_the_run(project, library):
     project.pytest(options).expect(1, f"INCOMPLETE: can't take the scores from this version of {library}")
 
 
+@pytest.mark.slow
 def test_a_library_is_patched_only_with_the_option_and_never_imported_by_us(project):
     pytest.importorskip("langsmith")
     project.new_interpreter = True
@@ -232,6 +233,7 @@ def test_loop(record_property):
         record_property("correct", score)
         assert score or not os.getenv("STOPS")
         if os.getenv("RAISES"): raise ConnectionError
+        if os.getenv("DIES"): die()
 def test_both(record_property, potato_eval):
     record_property("correct", 1)
     potato_eval.log_feedback("correct", 0.5)
@@ -246,6 +248,7 @@ def test_several_scores_count_as_their_mean_unless_their_loop_stopped(project):
     assert (project.path / "r.xml").read_text().count('name="correct"') == 6
     for how in ("STOPS", "RAISES"):
         project.pytest(gate, **{how: 1}).expect(1, "1 case has no score for 'correct'")
+    project.pytest(f"{gate} -n 2", DIES=1).expect(1, "1 case has no score for 'correct'")
 
 
 def test_a_function_that_gave_no_score_is_never_proved_to_give_none(project):

@@ -31,6 +31,7 @@ def test_tags_match_in_k(project):
     assert ran(project, "-k 'billing and not hard' -n 1") == ["a"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["", "-n 2", "--potato-concurrency=2", "--potato-concurrency=2 --potato-threads"])
 def test_where_runs_the_low_cases_against_the_record_and_neither_gates_nor_records(project, engine):
     options = f"{GATE} --potato-experiment=e"

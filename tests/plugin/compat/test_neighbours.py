@@ -4,6 +4,7 @@ from harness import TEN
 RECORD = "--potato-experiment=d"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "fault"), [("", "assert False"), ("-n 2", "assert False"), ("-n 2", "die()")])
 def test_of_several_attempts_the_last_counts_whole(project, how, fault):
     project.suite(f"""{TEN}
@@ -20,6 +21,7 @@ def test_flaky(potato_eval, request):
     assert project.record()["aggregate_scores"] == {"correct": 7 / 11}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "outcome"), [("signal", "errored"), ("thread", "crashed")])
 def test_a_timeout_keeps_the_score(project, method, outcome):
     project.suite(TEN + "    if n == 9: time.sleep(60)")

@@ -27,6 +27,7 @@ def split(project, finished):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hook", "action"),
     [
@@ -92,6 +93,7 @@ def test_eval_cases_alone_guard_the_exit_and_other_tests_do_not(project):
     project.suite("def test_it(): os._exit(0)").pytest().expect(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hook", "action"), [("pytest_unconfigure", "sys.exit(0)"), ("", "atexit.register(lambda: os._exit(0))")]
 )

@@ -38,6 +38,7 @@ def test_a_run_stops_once_it_is_settled_and_a_resume_completes_it(project, how):
     assert (len(project.calls()), project.record()["aggregate_scores"]["correct"]) == (301, 0.9)
 
 
+@pytest.mark.slow
 def test_a_miss_stops_it_red_and_a_threshold_at_the_mean_gets_the_full_verdict(project):
     project.suite(SUITE).pytest(f"{gate(0.9)} {EARLY}", GOOD=150).expect(1, "THRESHOLD FAILED", "FAILED, on a sample")
     project.pytest(f"{gate(0.9)} {EARLY}").expect(0, "didn't stop early")
@@ -64,6 +65,7 @@ def test_a_sample_is_never_a_baseline_and_settles_only_what_it_can(project):
     project.command("show latest --threshold correct=0.8").expect(1, "doesn't settle correct")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "good", "code"),
     [
@@ -130,6 +132,7 @@ def test_a_count_that_is_mostly_0_or_1_settles_nothing_and_the_run_says_so_at_on
     assert "range=" in done.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("check", "code"), [("stars>=2", 0), ("stars>=4.9", 1), ("delta(stars)>=-1", 0)])
 def test_a_key_with_a_range_is_settled(project, check, code):
     project.suite(SUITE.replace('"steps", n % 7', '"stars", 3 + n % 3, range=(1, 5)')).pytest(RECORD).expect(0)

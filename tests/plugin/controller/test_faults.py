@@ -101,6 +101,7 @@ def test_an_interrupted_run_is_never_green(project, action, how, code, reason):
     assert not project.records()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_to_the_controller_alone_loses_nothing(project, sign):
     process = project.suite(TEN + "    note('accepted')\n    time.sleep(0.3)").start(
@@ -142,6 +143,7 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_written(project, how):
     project.command("merge").expect(0, "10 of 10")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["", "-n 2"])
 @pytest.mark.parametrize(("limit", "code"), [(1, 1), (10**9, 0)])
 def test_a_failed_write_leaves_the_run_incomplete_though_the_test_swallows_it(project, how, limit, code):

@@ -21,6 +21,7 @@ def test_a_kept_failure_of_an_ordinary_test_keeps_the_run_red(project):
     project.pytest(RESUME).expect(1, "5 passed", "1 test failed: test_suite.py::test_plain")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["", "--potato-shard=1/2"])
 def test_a_complete_green_run_is_never_resumed(project, part):
     project.suite(TEN).pytest(f"{RESUME} {part}").expect(0, "found nothing to resume")
@@ -55,6 +56,7 @@ def test_a_part_resumes_in_a_later_ci_attempt(project):
     project.command("merge").expect(3, "the job that it resumed are missing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "arguments", "reason"),
     [

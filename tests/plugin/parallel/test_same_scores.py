@@ -34,6 +34,7 @@ def run_both_ways(project, source, options, *texts, code=0, width=3, **env):
     assert calls[0] == calls[1]
 
 
+@pytest.mark.slow
 def test_fixtures_and_process_wide_state_with_warnings_as_errors(project):
     source = """
     import asyncio, contextlib, io, random, sqlite3, threading, unittest, warnings
@@ -171,6 +172,7 @@ def test_a_grader_that_times_itself_with_a_signal(project):
     run_both_ways(project, source, "", "2 passed", "0.500", width=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     ["-p rerunfailures --reruns 1", pytest.param("-p pytest-retry --retries 1", marks=needs("pytest_retry"))],

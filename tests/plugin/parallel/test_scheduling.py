@@ -120,6 +120,7 @@ def test_what_belongs_together_stays_on_one_worker_and_in_order(project, option)
     assert sorted(by_worker.values()) == [[f"test_case[{name}{n}]" for n in range(3)] for name in "abc"]
 
 
+@pytest.mark.slow
 def test_wide_fixtures_nest_on_each_worker_and_their_errors_are_reported(project):
     fixtures = """
 def held(name):
@@ -186,6 +187,7 @@ def test_a_collection_error_runs_no_case(project):
     run(project, "--continue-on-collection-errors --potato-concurrency=2", meet=2).expect(1, "9 passed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "option"), [("assert 0", "-x"), ("pytest.exit('enough', 0)", "")])
 def test_a_case_that_stops_the_run_stops_every_worker(project, stop, option):
     # The others stay in flight until the controller has heard that this worker is done.

@@ -72,6 +72,7 @@ def test_only_listed_libraries_are_imported_for_all(project):
     assert Counter(values(project, "import")) == shared | own | {"conftest": 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["", "-p app"], ids=["imported by the tests", "a plugin"])
 def test_an_installed_project_has_its_own_state_in_each_worker(project, option):
     install(project, "app", "import uuid\nSESSION, WORKER = uuid.uuid4(), os.getenv('PYTEST_XDIST_WORKER')")

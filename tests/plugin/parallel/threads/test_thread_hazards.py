@@ -131,6 +131,7 @@ def pytest_asyncio_loop_factories(): return {"custom": Custom}
     project.pytest(f"{THREADS} -p asyncio").expect(0, "a custom event loop")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sleep", ["time.sleep", "await asyncio.sleep"])
 def test_a_blocking_call_gets_a_note_and_debug_mode_is_kept(project, sleep):
     body = f"await await_(begun(4))\n{sleep}(0.5)\nassert asyncio.get_running_loop().get_debug()"

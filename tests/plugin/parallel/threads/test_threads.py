@@ -48,6 +48,7 @@ SCORE = "potato_eval.log_feedback('correct', n % 2)"
 MEET = f"wait(begun(int(os.environ['MEET'])))\ntime.sleep(0.02)\n{SCORE}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "limit"),
     [("", 5), ("-n 2", 5), ("-n 3", 2), ("-n 2", 1), ("-n 2 --dist worksteal", 4), ("--potato-shard 1/1", 3)],
@@ -200,6 +201,7 @@ def test_exitfirst_stops_the_other_workers(project):
     assert len(starts(project)) < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", [None, "function", pytest.param("module", marks=NEEDS_LOOP_SCOPE)])
 def test_ctrl_c_starts_nothing_new_and_resume_finishes(project, loop):
     go = "lambda: (HERE / 'go.log').exists()"
