@@ -47,8 +47,8 @@ def past_run(head: Json, summary: Summary, table: Table) -> PastRun | None:
     for key in summary["keys"]:
         sample = scores.sample(key["key"])
         own: list[float | None] = [None] * len(cases)
-        for case, score in zip(sample.ids, sample.values, strict=True):
-            own[bisect_left(cases, case)] = float(score)  # a dict of a million cases would take 60 MB
+        for case, score in zip(sample.ids, map(float, sample.values), strict=True):
+            own[bisect_left(cases, case)] = score  # a dict of a million cases would take 60 MB
         keys[key["key"]] = PastKey(key["mean"], key["direction"], _range(key, table), key["key"] in gated, own)
     commit = str(head["metadata"].get("git_sha") or "")
     jobs = list(head["metadata"].get("jobs") or ())
