@@ -38,12 +38,16 @@ class EndedAttempt(Struct, gc=False):
 
 
 class Replay:
-    """One pass over one shard. Besides the attempts, it yields the lines of `other_kinds`, and skips the rest."""
+    """One pass over one shard. Besides the attempts, it yields the lines of `other_kinds`, and skips the rest.
+
+    With `SubcaseEnd` among them, it holds no subcase for its attempt.
+    """
 
     def __init__(self, *other_kinds: type[Line]) -> None:
         self.offset = 0  # how far it has read
         self._wanted = (_start_of(End), _start_of(SubcaseEnd), *map(_start_of, other_kinds))
         self._subcases: dict[int, list[PlacedSubcase]] = defaultdict(list)  # by the number of their open attempt
+        self._holds_subcases = SubcaseEnd not in other_kinds
         self._begun = 0
         self._ended: set[int] = set()
 
@@ -58,7 +62,7 @@ class Replay:
                     test = entry.result.test if entry.result else entry.test
                     yield EndedAttempt(test, subcases.pop(entry.n, ()), entry, offset, len(line), entry.n in ended)
                     ended.add(entry.n)
-                elif type(entry) is SubcaseEnd:
+                elif type(entry) is SubcaseEnd and self._holds_subcases:
                     subcases[entry.n].append((entry, offset, len(line)))
                 else:
                     yield entry

@@ -2,17 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from io import BufferedReader, FileIO
 from itertools import takewhile
 from pathlib import Path
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import USAGE_KEYS
-from potato_xdist.model.results import FAULTY
+from potato_xdist.model.results import FAULTY, Result
 from potato_xdist.model.usage import Spending
 from potato_xdist.reports.view import dollars
 from potato_xdist.scoring.figures.describe import totals
-from potato_xdist.shards.journal import Begin, Called, Line
+from potato_xdist.shards.journal import Begin, Called, Line, SubcaseEnd
 from potato_xdist.shards.replay import EndedAttempt, Replay
 from potato_xdist.util.text import counted, number
 
@@ -23,14 +24,29 @@ _SLOW = 5.0  # seconds, after which a case is named
 _Attempt = tuple[Path, int]
 
 
+@dataclass(slots=True)
+class _Totals:
+    """Of one attempt, which may have a great many subcases."""
+
+    has_error: bool = False
+    by_key: dict[str, tuple[float, int]] = field(default_factory=dict)  # the sum of the scores, and their number
+
+    def add(self, result: Result) -> None:
+        self.has_error |= result.outcome in FAULTY and result.outcome != "failed"
+        for key, score in result.scores.items():
+            total, count = self.by_key.get(key, (0.0, 0))
+            self.by_key[key] = total + score, count + 1
+
+
 class Tally:
     def __init__(self, find_shards: Callable[[], list[Path]], total: int, gate: Gate) -> None:
         self._find_shards = find_shards
         self._total = total
         self._gated = [rule.subject for rule in gate.rules]
-        self._replays: dict[Path, Replay] = defaultdict(lambda: Replay(Begin, Called))
+        self._replays: dict[Path, Replay] = defaultdict(lambda: Replay(Begin, Called, SubcaseEnd))
         self._running: dict[_Attempt, tuple[str, float]] = {}  # the test, and when it was first seen
-        self._ended: dict[str, tuple[bool, list[dict[str, float]]]] = {}  # by test: whether it errored, and its scores
+        self._ending: dict[_Attempt, _Totals] = defaultdict(_Totals)
+        self._ended: dict[str, _Totals] = {}  # by test
         self._errors = 0
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
@@ -74,24 +90,23 @@ class Tally:
         elif isinstance(entry, EndedAttempt):
             self._running.pop((path, entry.end.n), None)
             if entry.test in self._ended:
-                self._count(*self._ended[entry.test], times=-1)
-            results = [line.result for line, _, _ in entry.subcases]
+                self._count(self._ended[entry.test], times=-1)
+            attempt = self._ended[entry.test] = self._ending.pop((path, entry.end.n), None) or _Totals()
             if entry.end.result:
-                results.append(entry.end.result)
-            has_error = any(each.outcome in FAULTY and each.outcome != "failed" for each in results)
-            self._ended[entry.test] = has_error, [each.scores for each in results]
-            self._count(*self._ended[entry.test], times=1)
+                attempt.add(entry.end.result)
+            self._count(attempt, times=1)
+        elif isinstance(entry, SubcaseEnd):
+            self._ending[path, entry.n].add(entry.result)
         elif isinstance(entry, Called):
             self._spending.add(entry.call)
 
-    def _count(self, has_error: bool, rows: list[dict[str, float]], times: int) -> None:
+    def _count(self, attempt: _Totals, times: int) -> None:
         """`times` is -1 to take back an attempt that a later one replaces."""
-        if has_error:
+        if attempt.has_error:
             self._errors += times
-        for scores in rows:
-            for key, score in scores.items():
-                self._sums[key] += times * score
-                self._counts[key] += times
+        for key, (total, count) in attempt.by_key.items():
+            self._sums[key] += times * total
+            self._counts[key] += times * count
 
 
 def _duration(seconds: float) -> str:
