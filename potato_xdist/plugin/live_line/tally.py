@@ -91,7 +91,7 @@ class Tally:
             self._running.pop((path, entry.end.n), None)
             if entry.test in self._ended:
                 self._count(self._ended[entry.test], times=-1)
-            attempt = self._ended[entry.test] = self._ending.pop((path, entry.end.n), None) or _Totals()
+            attempt = self._ended[entry.test] = self._ending.pop((path, entry.end.n), _Totals())
             if entry.end.result:
                 attempt.add(entry.end.result)
             self._count(attempt, times=1)
