@@ -28,11 +28,19 @@ class Intake:
         bounds: Range | None = None,
         lower_is_better: bool | None = None,
     ) -> None:
-        """Only a bool or a finite number is a score. Several under one key count as their mean."""
+        """Only a bool or a finite number is a score. Several under one key count as their mean, if all are."""
         attempt, name = self._attempt, str(key)
         with suppress(TypeError, ValueError, RuntimeError), attempt.lock:  # then the case has no such score
-            number = as_score(name, value)
             if name in attempt.log.feedback and name not in attempt.taken_scores:  # the fixture's own score stands
+                return
+            try:
+                number = as_score(name, value)
+            except (TypeError, ValueError):
+                if attempt.is_open:
+                    attempt.log.feedback.pop(name, None)
+                    attempt.taken_scores[name] = []  # which no later score adds to
+                return
+            if attempt.taken_scores.get(name) == []:
                 return
             is_within = bounds is not None and bounds[0] <= number <= bounds[1]
             _, bounds = score_and_range(name, value, bounds if is_within else None)

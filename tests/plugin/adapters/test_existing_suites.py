@@ -251,6 +251,16 @@ def test_several_scores_count_as_their_mean_unless_their_loop_stopped(project):
     project.pytest(f"{gate} -n 2", DIES=1).expect(1, "1 case has no score for 'correct'")
 
 
+@pytest.mark.parametrize("scores", ["1, float('nan')", "None, 1"])
+def test_one_value_that_is_no_score_leaves_its_key_unscored(project, scores):
+    project.suite(f"""
+    def test_loop(record_property):
+        for score in ({scores}): record_property("correct", score)
+    def test_one(record_property): record_property("correct", 1)
+    """)
+    project.pytest("--potato-evals=all --potato-threshold=correct=0.5").expect(1, "1 case has no score for 'correct'")
+
+
 def test_a_function_that_gave_no_score_is_never_proved_to_give_none(project):
     options, _ = existing_suite(project, "record_property")
     project.write("test_silent.py", "import pytest\n@pytest.mark.llm\ndef test_silent(): pass")
