@@ -18,7 +18,7 @@ from potato_xdist.errors import InputError, WriteError
 from potato_xdist.model.results import Json
 from potato_xdist.shards.entries import Entry, Head
 
-FORMAT = 3
+FORMAT = 4
 MAGIC = b'{"t":"head","potato_xdist_shard":'
 
 _ENDING = b',"crc":"%08x"}\n'

@@ -23,7 +23,7 @@ from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings, Table
 from potato_xdist.store import baseline_file, older
 
-FORMAT = 3
+FORMAT = 4
 OUR_ID = re.compile(r"ci-(\d{1,18})")
 _RESULTS = b'"results":[\n'
 _END = b"\n]}\n"

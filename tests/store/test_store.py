@@ -50,7 +50,7 @@ def test_a_record_reads_the_same_however_it_was_saved(project):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format":3', '"format":4', "Upgrade"), ('\n{"example_id"', '\n\0"example_id"', "holds 9 of its 10 results")],
+    [('"format":4', '"format":5', "Upgrade"), ('\n{"example_id"', '\n\0"example_id"', "holds 9 of its 10 results")],
 )
 def test_a_newer_or_edited_record_is_refused(project, old, new, message):
     project.suite(TEN).pytest("--potato-experiment d").expect(0)

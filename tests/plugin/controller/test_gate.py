@@ -25,7 +25,7 @@ def test_the_record_holds_what_the_design_says(project):
     project.suite(TEN).pytest(POTATO_EVAL_EXPERIMENT="d", POTATO_EVAL_SUITE="nightly", GITHUB_SHA="abc").expect(0)
     record = project.record()
     assert (record["id"], record["dataset_name"], record["dataset_version"]) == ("ci-0001", "d", "ci")
-    assert (record["name"], record["format"], record["verdict"]) == ("nightly", 3, "passed")
+    assert (record["name"], record["format"], record["verdict"]) == ("nightly", 4, "passed")
     assert (record["metadata"]["source"], record["metadata"]["git_sha"]) == ("pytest", "abc")
     result = project.results()["test_case[7]"]
     assert (result["inputs"], result["outputs"], result["scores"]) == ({"n": 7}, "answer 7", {"correct": 0})
