@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 from harness import REPOSITORY, TEN, slow_after
 
+from potato_xdist.store.backends import FileStore
+from potato_xdist.store.history import Series
 from potato_xdist.store.record import Record
 
+RELEASES = {1: "190e4b8", 2: "38b9de1", 3: "8a89909"}  # by the format of their shards and records
 EXPECTED = {
     "test_crash": ("crashed", 0.1, None, "last words"),
     "test_rows::0": ("passed", 1, "shared", None),
@@ -31,11 +34,11 @@ def test_old_shards_and_records_open_whole(project, folder):
         assert results["test_rows::0"].parent == "test_old.py::test_rows"
 
 
-@pytest.fixture(scope="module", params=[("190e4b8", 1), ("38b9de1", 2)], ids=lambda each: f"format {each[1]}")
+@pytest.fixture(scope="module", params=RELEASES, ids="format {}".format)
 def released(request, tmp_path_factory):
     """The code that wrote an older format, and that format."""
-    commit, version = request.param
-    archive = subprocess.run(["git", "archive", commit, "potato_xdist"], cwd=REPOSITORY, capture_output=True)
+    version = request.param
+    archive = subprocess.run(["git", "archive", RELEASES[version], "potato_xdist"], cwd=REPOSITORY, capture_output=True)
     if archive.returncode:
         pytest.skip("needs the repository's history")
     folder = tmp_path_factory.mktemp("released")
@@ -57,6 +60,34 @@ def test_what_a_release_wrote_merges_and_serves_as_a_baseline(project, released,
     for baseline in ("latest", "base.json"):
         gate = f"--potato-baseline={baseline} --potato-no-regression=correct"
         project.pytest(gate, GOOD=2).expect(1, "8 regressed, 0 improved")
+
+
+@pytest.mark.parametrize("released", [2, 3], indirect=True, ids="format {}".format)  # the first had no `accept`
+@pytest.mark.parametrize(("to", "baseline"), slow_after(1, [("--to=base.json", "base.json"), ("", "latest")]))
+def test_what_a_release_accepted_opens_whole_and_serves_as_a_baseline(project, released, to, baseline):
+    code, _ = released
+    project.env = {"POTATO_EVAL_EXPERIMENT": "d"}
+    project.suite(TEN).pytest("--potato-repeat=2", GOOD=9, PYTHONPATH=code).expect(0)
+    project.command(f"accept ci-0001 {to}", PYTHONPATH=code).expect(0, "10 cases")
+    (project.store / "experiments/ci-0001.json").unlink()
+    [path] = [*project.path.glob("base.json"), *project.store.glob("accepted/*.json")]
+    trials = [[trial.scores["correct"] for trial in each.trials] for each in Record.at(path).results()]
+    assert trials == [[1, 1]] * 9 + [[0, 0]]
+    gate = f"--potato-baseline={baseline} --potato-no-regression=correct"
+    project.pytest(gate, GOOD=1).expect(1, "8 regressed, 0 improved")
+    project.pytest(gate, GOOD=9).expect(0)
+
+
+@pytest.mark.parametrize("released", [3], indirect=True, ids="format {}".format)  # the first to keep a history
+def test_the_history_that_a_release_wrote_goes_on(project, released):
+    code, _ = released
+    project.env = {"POTATO_EVAL_EXPERIMENT": "d"}
+    project.suite(TEN).pytest(GOOD=9, PYTHONPATH=code).expect(0)
+    (project.store / "experiments/ci-0001.json").unlink()
+    project.pytest(GOOD=7).expect(0)
+    [key] = Series(FileStore(project.store), "d", "ci").current().keys
+    assert key.means == [0.9, 0.7]
+    assert [case.id for case in key.always_fail] == ["test_suite.py::test_case[9]"]
 
 
 def test_a_baseline_file_of_format_1_serves_and_takes_new_cases(project):
