@@ -38,12 +38,9 @@ def _usual_keys(document: dict[Any, Any]) -> list[Any]:
 
 
 def _is_one_case(document: dict[Any, Any]) -> bool:
-    """Whether it has only plain values, or is a conversation with other keys beside its turns."""
-    if not document or _usual_keys(document):
-        return False
-    if lists := {key for key, value in document.items() if holds_mappings(value)}:
-        return len(document) > 1 and lists <= _CONVERSATIONS
-    return not any(isinstance(value, dict | list) for value in document.values())
+    """Whether nothing in it could be the list of cases. A conversation's turns, beside other keys, are not."""
+    lists = {key for key, value in document.items() if holds_mappings(value)}
+    return not _usual_keys(document) and lists <= _CONVERSATIONS and len(document) > (1 if lists else 0)
 
 
 def _key_of_cases(document: dict[Any, Any]) -> Any:
@@ -66,9 +63,10 @@ def _cases_under(key: Any, document: Any, notes: list[str]) -> list[Any]:
 
 
 def _remedy(document: dict[Any, Any]) -> str:
+    remedy = "Give @cases a file with a list of objects, one for each case."
     if lists := [f"key={key!r}" for key, value in document.items() if holds_mappings(value)]:
-        return f"Give @cases the file that has the cases, or if they are here, name their list: {listing(lists, 10)}."
-    return "Give @cases a file with a list of objects, one for each case."
+        remedy = f"Give @cases the file that has the cases, or if they are here, name their list: {listing(lists, 10)}."
+    return f"{remedy} If this whole object is one case, put it in a list, or give @cases its folder."
 
 
 def has_json_lines(text: str) -> bool:

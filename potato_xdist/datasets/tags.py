@@ -10,7 +10,11 @@ from potato_xdist.datasets.ids import Checkout
 from potato_xdist.datasets.rows import Row
 from potato_xdist.util.text import escape_surrogates
 
-_SEPARATOR = re.compile(r"[,;|]")
+# With the forms that Chinese, Japanese and Arabic keyboards type.
+_SEPARATOR = re.compile(
+    "[,;|\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{FULLWIDTH VERTICAL LINE}"
+    "\N{IDEOGRAPHIC COMMA}\N{HALFWIDTH IDEOGRAPHIC COMMA}\N{ARABIC COMMA}\N{ARABIC SEMICOLON}]"
+)
 
 
 def set_tags(rows: list[Row], columns: Sequence[str], checkout: Checkout, notes: list[str]) -> None:

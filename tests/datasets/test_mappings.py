@@ -59,3 +59,27 @@ def test_a_run_reads_the_cases_and_never_the_providers(project):
     project.write("a.yaml", "providers:\n- inputs: a-model\ntests: file://rows.csv\n")
     project.pytest().expect(2, "'tests' holds no list of cases")
     project.suite(suite.format("providers")).pytest().expect(0, "1 passed")
+
+
+@pytest.mark.parametrize("name", ["task.json", "task.yaml"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"steps": ["open", "pay"], "expected": ["paid", "closed"]},
+        {"steps": ["open", "pay"]},
+        {"steps": [], "user": {"name": "a", "orders": [{"id": 1}]}},
+        {"turns": [{"role": "user"}], "expected": ["paid"]},
+    ],
+)
+def test_one_object_is_one_case_alone_and_in_its_folder(read, name, fields):
+    task = {"id": "task", **fields}
+    alone, in_folder = read(name, json.dumps(task)), read(".")
+    assert alone.rows == in_folder.rows == [task]
+    assert alone.ids == in_folder.ids == ["task"]
+
+
+def test_an_object_that_may_hold_cases_says_how_to_read_it_as_one(read):
+    task = {"actions": OTHER, "checks": CASES}
+    with pytest.raises(UsageError, match="put it in a list, or give @cases its folder"):
+        read("task.json", json.dumps(task))
+    assert read(".").rows == read("task.json", json.dumps([task])).rows == [task]
