@@ -64,6 +64,7 @@ class Check(TypedDict):
     is_open: bool  # the run stopped early, before this one was settled
     status: Status
     message: list[str]  # why it didn't pass
+    unproved_drop: str | None  # a large one, with which it passed all the same
 
 
 class Change(TypedDict):

@@ -80,6 +80,7 @@ class Spending:
     is_watched: bool = False
     is_replayed: bool = False  # answers may have come from the cache
     has_dollar_budget: bool = False
+    has_shared_answers: bool = False  # a wider fixture, or code outside any test, called a model
     made: Tally = field(default_factory=Tally)
     reused: Tally = field(default_factory=Tally)
     by_model: dict[str, Tally] = field(default_factory=dict)  # made or reused

@@ -59,6 +59,8 @@ def _named_table(rows: list[list[str]]) -> Iterator[str]:
 def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     summary = experiment.summary
     yield f"## {_ICONS.get(summary['verdict'], '❌')} {view.verdict(summary)}: {_code(experiment.title)}\n"
+    if reservation := view.reservation(summary):
+        yield _code(reservation)
     yield from _explanation(summary, quotes)
     yield f"\n{view.tally(summary)}"
     if calls := view.model_calls(summary):

@@ -119,6 +119,7 @@ def _check(result: CheckResult, judgement: Judgement, context: Context) -> Check
         is_open=result.is_open,
         status=judgement.status_of(result),
         message=[] if result.passed else [headline, *lines(problems, context)],
+        unproved_drop=words(result.unproved_drop) if result.unproved_drop and result.passed else None,
     )
 
 

@@ -78,7 +78,10 @@ def _lines(experiment: view.Experiment, subject: str, has_every_key: bool) -> It
     is_cut = (summary["culprits"] and is_failing) or len(notes) > _NOTES or len(summary["keys"]) > _KEYS
     if is_cut and subject == "verdict" and experiment.way_to_a_page:
         yield f"see it all: {experiment.way_to_a_page}", ""
-    yield f"{subject}: {view.verdict(summary)}", "red" if is_failing else "green"
+    if reservation := view.reservation(summary):
+        yield f"{subject}: {view.verdict(summary)}, {reservation}", "yellow"
+    else:
+        yield f"{subject}: {view.verdict(summary)}", "red" if is_failing else "green"
 
 
 def _explanation(summary: Summary) -> Iterator[Line]:

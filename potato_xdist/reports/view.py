@@ -9,6 +9,7 @@ from potato_xdist.model.results import Json, Result
 from potato_xdist.model.summary import (
     CallTotals,
     Summary,
+    is_red,
 )
 from potato_xdist.model.table import RunData
 from potato_xdist.util.text import counted, number, shorten
@@ -64,6 +65,15 @@ def verdict(summary: Summary) -> str:
     return summary["verdict"].upper() + (
         f", on a sample of {sample['ran']:,} of {sample['of']:,} cases" if sample else ""
     )
+
+
+def reservation(summary: Summary) -> str | None:
+    """Return what follows a verdict that isn't red, if a mean fell a long way and its rule passed all the same."""
+    drops = [check["unproved_drop"] for check in summary["checks"] if check["unproved_drop"]]
+    if not drops or is_red(summary["verdict"]):
+        return None
+    others = f" There is such a drop in {counted(len(drops) - 1, 'more check')}." if drops[1:] else ""
+    return f"but {drops[0]}{others}"
 
 
 def _sample_note(summary: Summary) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.util.portable import command_line
-from potato_xdist.util.text import counted, listing, number
+from potato_xdist.util.text import apart, counted, listing, number
 
 
 class Context(NamedTuple):
@@ -26,6 +26,7 @@ _NO_CALL = (
 _UNSCORED = "{cases_have} no score for {key!r}{in_some_trials}"
 _RESUME = "After an outage, --potato-resume runs just those."
 _SCORE_THEM = "Score them, call potato_eval.not_applicable({key!r}), or set --potato-unscored=2% for a flaky provider"
+_TRYING_OUT = "To try out a few tests without the gate, add --potato-no-gate."
 _NO_DIRECTION = "Nobody said which way is better for {key!r}, and "
 _GIVE_A_DIRECTION = ".\nWrite {lower_rule} or {higher_rule}"
 
@@ -71,7 +72,8 @@ _TEMPLATES = {
     Kind.NOTHING_TO_COMPARE: "There is no score to compare.",
     Kind.FEW_IN_BASELINE: "Only {number} of {limit} cases have a {unit} for {key!r} in {baseline}, "
     "and half of them must.",
-    Kind.TOO_FEW_PAIRS: "With {number_and_unit} of cases, no drop could be significant: that takes {limit}.",
+    Kind.CANNOT_FAIL: "{name} could never fail. With only {number_and_unit} to compare, "
+    "even a drop in every case could be chance.",
     Kind.BASELINE_MEAN_IS_ZERO: "The baseline's mean is 0, so no change is a share of it. Drop the % sign.",
     Kind.MOVED_IDS: "The ids aren't stable: {cases_have} the inputs that another id had in {baseline}. "
     "For one, {cases[0]} was {name}.\n"
@@ -87,6 +89,7 @@ _TEMPLATES = {
     "inputs. A newer baseline will.",
     Kind.DESELECTED: "your selection leaves out {number:case} of {baseline}",
     Kind.LOST_IN_NOISE: "{key}: with {number_and_unit}, a drop of under {limit} is lost in the noise",
+    Kind.UNPROVED_DROP: "{key} went from {before_and_after}, which may be chance. {what_would_settle_it}",
     Kind.PICKED_BY_SCORE: "these cases were picked for their bad scores, so chance alone improves some of them. "
     "Only a full run shows whether a change helps.",
     Kind.DOUBT_FROM_UPPER_BOUND: _NO_DIRECTION + "it has an upper bound" + _GIVE_A_DIRECTION,
@@ -118,7 +121,12 @@ _TEMPLATES = {
     Kind.AFTER_AN_OUTAGE: f"{_RESUME} For a flaky provider, set --potato-unscored=2%.",
     Kind.RERUN_FIRST: "First rerun the {number:trial} with an error or no score: add --potato-resume.",
     Kind.SELECT_FEWER: "To edit no test, leave those out of this run with -k or -m.",
-    Kind.ADD_CASES: "Add cases, or use a threshold. To try out a few tests, add --potato-no-gate.",
+    Kind.ADD_TRIALS: "Run {limit} trials of each case: --potato-repeat={limit}. " + _TRYING_OUT,
+    Kind.ADD_A_RANGE: "Log {key!r} with its range, as in range=(0, 1), so that its trials count too. "
+    "Without one, it takes {limit_and_unit}, or else a threshold. " + _TRYING_OUT,
+    Kind.ADD_CASES_FOR_A_METRIC: "It takes {limit_and_unit}, or else a threshold. " + _TRYING_OUT,
+    Kind.ADD_CASES_FOR_SHARED_ANSWERS: "More trials won't help, as they share an answer that a wider fixture got "
+    "from a model. Give that fixture function scope, or have {limit_and_unit}. " + _TRYING_OUT,
     Kind.NAME_EACH_VARIANT: "Give these tests another key, or name each variant, as in {key}[{name}].",
     Kind.LOG_OWN_TIME: "A call that is reported with log_usage has no time. Log your own, under another key.",
     Kind.LOG_USAGE: "Call potato_eval.log_usage in each, or potato_eval.not_applicable({key!r}).",
@@ -212,9 +220,19 @@ def _so_not_judged(problem: Problem, _: Context) -> str:
     return ", so 1 check is not judged" if problem.number == 1 else f", so {problem.number} checks are not judged"
 
 
+def _what_would_settle_it(problem: Problem, _: Context) -> str:
+    """The problem's `limit` is a number of trials, or 0 if more of them would not do."""
+    if problem.limit:
+        return f"--potato-repeat={problem.limit} would settle it."
+    return "It takes more cases, or more trials in both runs, to tell." if problem.number else "More cases would tell."
+
+
 _PHRASES: dict[str, Callable[[Problem, Context], str]] = {
     "cases_have": lambda problem, _: "1 case has" if len(problem.cases) == 1 else f"{len(problem.cases):,} cases have",
     "number_and_unit": lambda problem, _: counted(int(problem.number), problem.unit),
+    "limit_and_unit": lambda problem, _: counted(int(problem.limit), problem.unit),
+    "before_and_after": lambda problem, _: " to ".join(apart(problem.means[0], problem.means[1])),
+    "what_would_settle_it": _what_would_settle_it,
     "keys": lambda problem, _: listing([repr(key) for key in problem.names], 5),
     "so_not_judged": _so_not_judged,
     "in_some_trials": lambda _, context: " in one or more trials" if context.is_repeated else "",

@@ -45,7 +45,7 @@ class Kind(Enum):
     NO_BASELINE = auto()
     NOTHING_TO_COMPARE = auto()
     FEW_IN_BASELINE = auto()
-    TOO_FEW_PAIRS = auto()
+    CANNOT_FAIL = auto()
     BASELINE_MEAN_IS_ZERO = auto()
     MOVED_IDS = auto()
     GONE_CASES = auto()
@@ -55,6 +55,7 @@ class Kind(Enum):
     NO_DIGESTS = auto()
     DESELECTED = auto()
     LOST_IN_NOISE = auto()
+    UNPROVED_DROP = auto()
     PICKED_BY_SCORE = auto()
 
     # Which way is better
@@ -86,7 +87,10 @@ class Kind(Enum):
     RESUME = auto()
     AFTER_AN_OUTAGE = auto()
     RERUN_FIRST = auto()
-    ADD_CASES = auto()
+    ADD_TRIALS = auto()
+    ADD_A_RANGE = auto()
+    ADD_CASES_FOR_A_METRIC = auto()
+    ADD_CASES_FOR_SHARED_ANSWERS = auto()
     SELECT_FEWER = auto()
     NAME_EACH_VARIANT = auto()
     LOG_OWN_TIME = auto()
@@ -113,6 +117,7 @@ class Problem(NamedTuple):
     number: float = 0
     unit: str = ""  # of `number`, where that varies: a pair or a group, say
     limit: float = 0  # what `number` is measured against
+    means: tuple[float, ...] = ()  # in the baseline, and now
 
 
 class NoValueError(Exception):

@@ -84,6 +84,7 @@ class ResultIndex:
 
     def _add_bill(self, bill: Billed, job: str) -> None:
         """A fixture that a resume sets up again replaces its earlier calls, as a case does."""
+        self.spending.has_shared_answers |= bill.is_shared
         if bill.caller not in self._bills or self._bills[bill.caller][0] != job:
             self._bills[bill.caller] = job, []
         self._bills[bill.caller][1].append(bill)

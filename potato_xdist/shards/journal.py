@@ -85,6 +85,7 @@ class Billed(Line, tag="billed"):
     caller: str
     name: str
     figures: Figures
+    is_shared: bool = False  # the caller is no test, so many trials may rest on its answer
 
 
 class SubcaseEnd(Line, tag="row"):
@@ -263,8 +264,8 @@ class Journal:
     def shared_call(self, call: Call) -> None:
         self._append(_encode(Called(0, call)))
 
-    def bill(self, caller: str, name: str, figures: Figures) -> None:
-        self._append(_encode(Billed(caller, name, figures)))
+    def bill(self, caller: str, name: str, figures: Figures, is_shared: bool = False) -> None:
+        self._append(_encode(Billed(caller, name, figures, is_shared)))
 
     def plain_test(self, test: str, outcome: str) -> None:
         self.note_conditions()

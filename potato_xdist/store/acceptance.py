@@ -86,6 +86,8 @@ def accept(record: Record, store: Store, request: Request) -> Accepted:
         lines = sorted([*new.values(), *(before[case] for case in kept if case in before)], key=lambda line: line.id)
     if record.findings.derives_passed:
         head["metadata"]["derives_passed"] = True
+    if record.findings.spending.has_shared_answers:
+        head["metadata"]["has_shared_answers"] = True
     _add_directions(head, record, old, {key for line in lines for key in line.scores})
 
     path = request.to or latest.accepted_path(store, record.dataset, record.suite)
@@ -99,7 +101,7 @@ def accept(record: Record, store: Store, request: Request) -> Accepted:
     except OSError as error:
         raise WriteError(f"can't write {path}: {error.strerror}. Choose another path.") from None
     keys = dict.fromkeys(evidence.scores.resolve(subject).key for subject in subjects)
-    drops = {} if old and request.only_new else smallest_drops(evidence.scores, keys)
+    drops = {} if old and request.only_new else smallest_drops(record, keys)
     return Accepted(path, len(lines), added if old else [], removed, len(kept), drops, evidence.scores.is_repeated)
 
 

@@ -40,6 +40,11 @@ class Baselines:
             return None
         return self._name(self._newest_first[0])
 
+    @property
+    def is_chosen_by_scores(self) -> bool:
+        """Whether the run's scores will decide which of several records is its baseline."""
+        return len(self._newest_first) > 1
+
     def pair(self, run: RunData) -> Pairing:
         add_passed(run, self._settings.gate, self._newest_first[0])
         coverage = latest.Coverage(run, [each.subject for each in self._settings.gate.rules])

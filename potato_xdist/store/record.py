@@ -177,6 +177,7 @@ class Record:
                 stored = stored | {"named_keys": stored.get("declared_keys", {})}
             if "format" not in self.head:
                 stored |= {"has_outcomes": False, "derives_passed": bool(self.metadata.get("derives_passed"))}
+                stored["spending"] = {"has_shared_answers": bool(self.metadata.get("has_shared_answers"))}
             return msgspec.convert(stored, Findings)
 
     @cached_property

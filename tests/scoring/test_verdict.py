@@ -170,7 +170,7 @@ def test_a_delta_in_percent_is_of_the_baselines_mean(before, after, threshold, s
     assert (found["shown"], found["passed"]) == (shown, passed)
 
 
-@pytest.mark.parametrize(("old", "new", "why"), [(4, 4, "takes 5"), (5, 5, ""), (10, 21, "10 of 21"), (10, 20, "")])
+@pytest.mark.parametrize(("old", "new", "why"), [(5, 5, ""), (10, 21, "10 of 21"), (10, 20, "")])
 def test_a_comparison_needs_enough_pairs(old, new, why):
     runs = Cases(scored([1] * old)), Cases(scored([1] * new))
     for found in compare(*runs, no_regression=["k"], threshold=["delta(k)>=0"])["checks"]:

@@ -1,7 +1,7 @@
 """For --potato-early-stop: gathers the results as they come, and says when the gate's verdict is settled."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 
 import pytest
@@ -9,7 +9,8 @@ import pytest
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import NOT_RUN, Ending, Result
 from potato_xdist.model.sampling import Sampling
-from potato_xdist.model.table import Findings, Table
+from potato_xdist.model.table import Table
+from potato_xdist.plugin.controller.planned_run import PlannedRun
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.checks import checks_of
@@ -30,7 +31,7 @@ def obstacle(config: pytest.Config, gate: Gate, has_custom_scheduler: bool) -> s
     return "a custom xdist scheduler chooses the order" if has_custom_scheduler else None
 
 
-class EarlyStop:
+class EarlyStop(PlannedRun):
     """It is the run so far, as scoring sees one."""
 
     def __init__(
@@ -41,23 +42,13 @@ class EarlyStop:
         self.announce: Callable[[str], None] = lambda message: None
         self._has_announced = False
         self.why_not = "no check was far enough from its bound"
-        self.table = Table()
-        self.findings = Findings(
-            marked_keys=plan.functions.marked_keys,
-            proved_keys=plan.functions.proved_keys,
-            loops=plan.functions.loops,
-            selection=plan.chosen.selection,
-            variants=list(plan.digests.variants),
-        )
+        super().__init__(plan)
         self.findings.spending.is_replayed = is_replayed
         self._results = {case.test: [Result.of(case, Ending(NOT_RUN))] for case in plan.cases}
         self._gate, self._baselines = gate, baselines
         self._baseline: Baseline | None = None
         self._ended = self._next_look = 0
         self._lock = threading.Lock()
-
-    def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
-        return iter(())
 
     def keep(self, results: Iterable[Result], tests: Collection[str]) -> None:
         """Those of a resumed run."""

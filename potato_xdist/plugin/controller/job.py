@@ -18,6 +18,7 @@ from potato_xdist.plugin.channel import Peer
 from potato_xdist.plugin.controller import conditions
 from potato_xdist.plugin.controller.earlier_run import EarlierRun
 from potato_xdist.plugin.controller.early_stop import EarlyStop
+from potato_xdist.plugin.controller.planned_run import require_rules_that_can_fail
 from potato_xdist.plugin.controller.resume import Resumed, find_resumed
 from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.controller.workspace import Workspace
@@ -131,6 +132,7 @@ class Job:
         baselines = find_baselines(self._settings, self.head.resumes, self.notes)
         if baselines and self.plan.cases and not self._settings.gate.no_gate:
             require_shared_cases(baselines, [case.id for case in self.plan.cases])
+            require_rules_that_can_fail(self.plan, self._settings.gate, baselines)
         return baselines
 
     def _prepare_early_stop(self, resumed: Resumed | None) -> EarlyStop | None:

@@ -107,18 +107,18 @@ class CallsPlugin:
     def _shared(self, name: str) -> Caller:
         """A caller that is no test, whose calls several workers may make."""
         name = escape_surrogates(name)
-        caller = Caller(name, partial(self._record_beyond_cases, name))
+        caller = Caller(name, partial(self._record_beyond_cases, name, is_shared=True))
         caller.is_shared = True
         return caller
 
-    def _record_beyond_cases(self, caller: str, call: Call, name: str) -> None:
+    def _record_beyond_cases(self, caller: str, call: Call, name: str, is_shared: bool = False) -> None:
         self._write(lambda journal: journal.shared_call(call))
-        self._bill(caller, call, name)
+        self._bill(caller, call, name, is_shared)
         self._bill_timeouts(caller, call, name)
 
-    def _bill(self, caller: str, call: Call, name: str) -> None:
+    def _bill(self, caller: str, call: Call, name: str, is_shared: bool = False) -> None:
         """Put on the run's bill a call that is in no case's scores."""
-        self._write(lambda journal: journal.bill(digest(caller), name, call.figures))
+        self._write(lambda journal: journal.bill(digest(caller), name, call.figures, is_shared))
 
     def _bill_timeouts(self, caller: str, call: Call, name: str) -> None:
         """Each may have been charged for, like the attempt that was answered. Their time is in that one's."""

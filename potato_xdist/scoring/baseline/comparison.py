@@ -10,6 +10,7 @@ from potato_xdist.model.table import ALL_CASES, RunData, Slice
 from potato_xdist.scoring.baseline.accounting import Standard, unaccounted
 from potato_xdist.scoring.baseline.identity import InputChanges, compare_inputs, side_by_side
 from potato_xdist.scoring.baseline.pairs import Pairs, pair
+from potato_xdist.scoring.baseline.sensitivity import are_trials_independent
 from potato_xdist.scoring.maths.confusion import Metric
 from potato_xdist.scoring.problems import Kind, Problem, reported
 from potato_xdist.scoring.scores.missing import MissingScores
@@ -50,6 +51,7 @@ class Pairing:
             if zeros:
                 old = old.with_zeros(MissingScores(self.baseline.run).find(sample.key).cases)
             pairs = self._pairs[sample, zeros, metric] = pair(old, old.ids, sample, sample.ids, metric)
+            pairs.are_trials_independent = are_trials_independent(self._run, self.baseline.run)
             if pairs.gone:
                 self._count_lost_cases(pairs, old, sample, cases)
         return self._pairs[sample, zeros, metric]

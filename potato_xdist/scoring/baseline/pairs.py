@@ -2,7 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import compress
@@ -12,14 +13,17 @@ from typing import Any
 
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.summary import Change
+from potato_xdist.scoring.baseline.sensitivity import LARGE_DROP, Layout, TrialCounts, counts_by_group, width_of
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.maths.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
 from potato_xdist.scoring.maths.swaps import swapped_p_value
+from potato_xdist.scoring.maths.trials import Trials, p_value_across_trials
 from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
 
 USEFUL_DROP = 0.05  # of 0/1 scores; of others, that share of the baseline's mean
+_MOST_REPEATS = 10  # that are worth suggesting
 
 
 class Pairs:
@@ -37,6 +41,8 @@ class Pairs:
         self.new = len(chosen) - len(self.ids)
         self.gone = len(earlier) - len(self.ids)
         self.unscored = 0
+        self.are_trials_independent = True
+        self._old, self._new = old, new
         self._p_values: dict[bool, float] = {}
 
     def _values_of(self, sample: Sample) -> Sequence[Any]:
@@ -74,20 +80,78 @@ class Pairs:
 
     @property
     def _is_binary(self) -> bool:
-        return exact.is_binary(self.before) and exact.is_binary(self.after)
+        return exact.is_binary(self._old.trial_values) and exact.is_binary(self._new.trial_values)
 
-    def _p_value(self, gains: Sequence[float]) -> float:
-        return statistics.drop_p_value(gains)
+    @cached_property
+    def width(self) -> float | None:
+        """The width of the key's range, or None if nothing bounds its scores."""
+        return width_of(self._old, self._new)
+
+    @property
+    def can_trials_decide(self) -> bool:
+        """Whether the test across trials is enough to show a large drop."""
+        return self.are_trials_independent and self.width is not None
+
+    def is_large_drop(self, lower_is_better: bool) -> bool:
+        drop = self.delta if lower_is_better else -self.delta
+        return self.width is not None and drop >= LARGE_DROP * exact.exact(self.width)
 
     def gains(self, lower_is_better: bool) -> Sequence[float]:
         return array("d", map(neg, self.differences)) if lower_is_better else self.differences
 
     def p_value(self, lower_is_better: bool) -> float | None:
-        """Of a change for the worse."""
+        """Return the p of a change for the worse, or None if no case pairs."""
         if self.ids and lower_is_better not in self._p_values:
-            gains = statistics.one_for_each_group(self.gains(lower_is_better), 0.0, self.groups)
-            self._p_values[lower_is_better] = self._p_value(gains)
+            self._p_values[lower_is_better] = self._p_value(lower_is_better)
         return self._p_values.get(lower_is_better)
+
+    def _p_value(self, lower_is_better: bool) -> float:
+        """A large drop needs only the test across trials. Any other drop must pass both tests.
+
+        With 5 trials in the baseline and 3 in the run, a case that breaks for good has a p of 1/56 across trials. Of 6
+        cases that is a large drop, and fails the rule. Of 100 it isn't, and across cases it takes 5 such cases.
+
+        The test across cases isn't enough alone. A hard case that passes 1 trial in 5 usually scores less in a single
+        trial, and five of those in a row are no evidence of anything.
+        """
+        if not (self._old.scores.is_repeated or self._new.scores.is_repeated):  # the two tests are then the same
+            return self._p_across_cases(lower_is_better)
+        if self.can_trials_decide and self.is_large_drop(lower_is_better):
+            return p_value_across_trials(self._trials(lower_is_better))
+        across_cases = self._p_across_cases(lower_is_better)
+        if across_cases > statistics.ALPHA:
+            return across_cases
+        return max(across_cases, p_value_across_trials(self._trials(lower_is_better)))
+
+    def _p_across_cases(self, lower_is_better: bool) -> float:
+        return statistics.drop_p_value(statistics.one_for_each_group(self.gains(lower_is_better), 0.0, self.groups))
+
+    def _trials(self, lower_is_better: bool) -> Iterator[Trials]:
+        """Yield those of each case or group, with their signs turned where lower is better."""
+        sign = -1 if lower_is_better else 1
+        for before, after in zip(self._trials_in(self._old), self._trials_in(self._new), strict=True):
+            yield Trials([sign * score for score in before], [sign * score for score in after])
+
+    def _trials_in(self, sample: Sample) -> Iterable[Sequence[float]]:
+        """A group's trials are its totals over the first trial of each case, the second of each, and so on."""
+        if not self.groups:
+            return map(sample.trials.__getitem__, self.ids)
+        members = defaultdict(list)
+        for group, case in zip(self.groups, self.ids, strict=True):
+            members[group].append(sample.trials_in_order[case])
+        return ([math.fsum(scores) for scores in zip(*own, strict=False)] for own in members.values())
+
+    def repeats_to_settle(self, lower_is_better: bool, tests: int) -> int | None:
+        """Return how many trials would fail the rule if this run's scores held, or None if no likely number would."""
+        if not self.can_trials_decide:
+            return None
+        trials = list(self._trials(lower_is_better))
+        repeats = max(len(each.after) for each in trials)
+        for times in range(2, max(2, _MOST_REPEATS // repeats) + 1):
+            more = (Trials(before, [*after] * times) for before, after in trials)
+            if p_value_across_trials(more) <= statistics.ALPHA / tests:
+                return repeats * times
+        return None
 
     def describe(self, key: str, lower_is_better: bool) -> Change:
         gains, p_value = self.gains(lower_is_better), self.p_value(lower_is_better)
@@ -123,26 +187,35 @@ class Pairs:
         better_end, clamp_to_worse, clamp_to_better = (0, max, min) if lower_is_better else (1, min, max)
         if p_value > statistics.ALPHA:
             bounds[better_end] = clamp_to_better(bounds[better_end], 0.0)
-        elif bounds[0] < 0 < bounds[1]:  # its allowance for extremes that weren't seen swamps a small, steady change
-            bounds = statistics.change_interval(self.differences, delta, None, self.groups) or [delta, delta]
+        elif bounds[0] < 0 < bounds[1]:
+            if not self.is_large_drop(lower_is_better):  # the allowance for unseen extremes swamps a steady change
+                bounds = statistics.change_interval(self.differences, delta, None, self.groups) or [delta, delta]
             bounds[better_end] = clamp_to_worse(bounds[better_end], 0.0)
         return bounds
 
     def caution(self, change: Change) -> Problem | None:
-        """If the test found no drop, and could have missed one that matters."""
+        """Return a note if the test found no drop, and could have missed one that matters."""
         if (change["p_value"] or 0.0) <= statistics.ALPHA:
             return None
-        differences, is_binary = statistics.one_for_each_group(self.differences, 0.0, self.groups), self._is_binary
-        smallest = statistics.detectable_drop(differences, is_binary)
-        if math.inf > smallest > USEFUL_DROP * (1 if is_binary else abs(self.means[0])):
+        differences = statistics.one_for_each_group(self.differences, 0.0, self.groups)
+        noise = statistics.standard_error(differences, fmean(differences)) if len(differences) > 1 else 0.0
+        smallest = self._layout.smallest_drop(noise, self.width, self._is_binary)
+        if math.inf > smallest > USEFUL_DROP * (1 if self._is_binary else abs(self.means[0])):
             return Problem(Kind.LOST_IN_NOISE, change["key"], number=self.independent, unit=self.unit, limit=smallest)
         return None
+
+    @property
+    def _layout(self) -> Layout:
+        if not (self._old.scores.is_repeated or self._new.scores.is_repeated):
+            return Layout([TrialCounts(1, 1)] * self.independent, can_trials_decide=False)
+        counts = [TrialCounts(len(self._old.trials[case]), len(self._new.trials[case])) for case in self.ids]
+        return Layout(counts_by_group(counts, self.groups), self.can_trials_decide)
 
 
 class PredictionPairs(Pairs):
     """A case's difference is its share in the change of a metric. Their mean is that change, so it has their sign."""
 
-    _ceiling, _is_binary = 1.0, True
+    _ceiling, _is_binary, width, can_trials_decide = 1.0, True, 1.0, False
 
     def __init__(
         self, old: Sample, old_names: Iterable[str], new: Sample, new_names: Sequence[str], metric: Metric
@@ -155,8 +228,8 @@ class PredictionPairs(Pairs):
         trials = map(sample.predictions.get, sample.ids)
         return [cells and list(map(self._spelled.__getitem__, cells)) for cells in trials]
 
-    def _p_value(self, gains: Sequence[float]) -> float:
-        by_shares = super()._p_value(gains)
+    def _p_value(self, lower_is_better: bool) -> float:
+        by_shares = self._p_across_cases(lower_is_better)
         has_strays = any(not each.expected[name] for each in self._confusions for name in each.classes)
         if by_shares > statistics.ALPHA or not has_strays or self._metric.only is not None or self.delta > 0:
             return by_shares

@@ -34,6 +34,7 @@ class CheckResult:
     change: Change | None = None  # that a no-regression rule tested
     caution: Problem | None = None  # about that test
     drop: Drop | None = None
+    unproved_drop: Problem | None = None  # a large one, with which the rule passed all the same
 
     @property
     def passed_as_run(self) -> bool:

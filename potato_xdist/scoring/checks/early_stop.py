@@ -52,10 +52,10 @@ class SampleOrder:
         known += math.fsum(term for case, term in terms.items() if case not in self._rows)
         return Claim(first, len(ids), min(low, 0.0), max(high, 0.0), known)
 
-    def will_have_enough_pairs(self, subject: Subject, tests: int = 1) -> bool:
+    def will_have_enough_pairs(self, subject: Subject) -> bool:
         """Even if every case that is left turns out to have a score."""
         try:
-            pairs = subject.enough_pairs(tests)
+            pairs = subject.enough_pairs()
         except NoValueError:
             return False
         left = self._unrun.intersection(self.of(subject.slice))

@@ -1,14 +1,16 @@
 """No-regression rules. They are judged together, since all of their tests share one chance of a false alarm."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from potato_xdist.config.thresholds import Direction
 from potato_xdist.model.summary import Change
 from potato_xdist.scoring.baseline.comparison import Pairing
-from potato_xdist.scoring.checks.check import CheckResult, Drop
+from potato_xdist.scoring.checks.check import Check, CheckResult, Drop
 from potato_xdist.scoring.checks.early_stop import Claims, SampleOrder, Standing, range_of
+from potato_xdist.scoring.checks.reach import is_planned_to_pair, why_it_cannot_fail
 from potato_xdist.scoring.checks.subject import Subject
 from potato_xdist.scoring.directions import question_about
 from potato_xdist.scoring.evidence import Evidence
@@ -35,6 +37,10 @@ class RegressionChecks:
     def add(self, rule: Direction, typed_name: str, named: Named) -> None:
         if all(check.rule != rule for check in self.checks):
             self.checks.append(RegressionCheck(rule, typed_name, Subject(rule, named, self.evidence), self))
+
+    @property
+    def planned_tests(self) -> int:
+        return len(self.checks) * len(self.evidence.pairings)
 
     @cached_property
     def tests(self) -> list[_Test]:
@@ -63,17 +69,19 @@ class RegressionCheck:
         subject, tests = self.subject, [test for test in self._family.tests if test.check is self]
         obstacles = self._obstacles()
         problems = [*subject.objections, *obstacles]
-        p_value = drop = change = caution = None
+        p_value = drop = change = caution = unproved_drop = None
         if tests:
             change = tests[0].change
             caution = subject.paired_with(tests[0].pairing).caution(change)
         if not obstacles:
             p_value = min(test.p_value for test in tests)
-        if not obstacles and (failed := [test for test in tests if test.p_value <= statistics.ALPHA]):
-            first = failed[0]
-            p_value = first.p_value
-            drop = Drop(first.pairing, first.change, first is not tests[0], len(self._family.tests))
-            problems.append(subject.way_out(Kind.ACCEPT_THE_DROP))
+            if failed := [test for test in tests if test.p_value <= statistics.ALPHA]:
+                first = failed[0]
+                p_value = first.p_value
+                drop = Drop(first.pairing, first.change, first is not tests[0], len(self._family.tests))
+                problems.append(subject.way_out(Kind.ACCEPT_THE_DROP))
+            elif not standing:  # a sample's means lean, and it has no part in what was settled
+                unproved_drop = self._unproved_drop(tests)
         is_met = not obstacles and not drop
         return CheckResult(
             self.rule,
@@ -87,17 +95,30 @@ class RegressionCheck:
             change,
             caution,
             drop,
+            unproved_drop,
         )
 
     def _obstacles(self) -> list[Problem]:
-        """Why there can be no test."""
+        """Return why there can be no test."""
         if self.question:
             return [self.question]
         try:
-            self.subject.enough_pairs(len(self._family.tests))
+            self.subject.enough_pairs()
         except NoValueError as error:
             return error.problems or [Problem(Kind.NOTHING_TO_COMPARE)]
-        return []
+        return why_it_cannot_fail(self.name, self.subject, self._family.planned_tests)
+
+    def _unproved_drop(self, tests: list[_Test]) -> Problem | None:
+        """Of the baseline and the accepted run, it is about the one that comes nearest to failing the rule."""
+        for test in sorted(tests, key=lambda test: test.p_value):
+            pairs = self.subject.paired_with(test.pairing)
+            if pairs.is_large_drop(self.rule.lower_is_better):
+                repeats = pairs.repeats_to_settle(self.rule.lower_is_better, len(self._family.tests))
+                means, would_trials_help = tuple(map(float, pairs.means)), pairs.can_trials_decide
+                return Problem(
+                    Kind.UNPROVED_DROP, self.rule.subject, means=means, number=would_trials_help, limit=repeats or 0
+                )
+        return None
 
     def claims(self, order: SampleOrder) -> Claims:
         subject, evidence = self.subject, self.subject.evidence
@@ -106,8 +127,8 @@ class RegressionCheck:
         bounds = range_of(subject)
         if not bounds:
             return Claims([], [], "other")
-        tests = len(self._family.checks) * len(evidence.pairings)
-        if not order.will_have_enough_pairs(subject, tests):
+        tests = self._family.planned_tests
+        if not order.will_have_enough_pairs(subject) or why_it_cannot_fail(self.name, subject, tests):
             return Claims([], [])
         cases = list(dict.fromkeys([*subject.sample.ids, *order.of(subject.slice)]))
         group_sizes = list(Counter(evidence.scores.groups_of(cases) or cases).values())
@@ -121,3 +142,12 @@ class RegressionCheck:
         if subject.objections:
             return Claims(missed_by, [], "as judged")
         return Claims(missed_by, [[gain] for gain in gains])
+
+
+def rules_that_cannot_fail(checks: Sequence[Check]) -> list[Problem]:
+    """Return what is certain of a run that is only planned, and has no score yet."""
+    planned = [check for check in checks if isinstance(check, RegressionCheck) and is_planned_to_pair(check.subject)]
+    tests = sum(len(check.subject.evidence.pairings) for check in planned)
+    found = [problems for check in planned if (problems := why_it_cannot_fail(check.name, check.subject, tests))]
+    # The remedy for the rule that needs most trials also serves the others.
+    return max(found, key=lambda problems: problems[1].limit, default=[])

@@ -9,7 +9,6 @@ from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.baseline.pairs import Pairs
 from potato_xdist.scoring.checks import usage
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.maths.confusion import Metric
 from potato_xdist.scoring.problems import Kind, NoValueError, Problem, distinct
 from potato_xdist.scoring.scores.missing import Missing
@@ -67,24 +66,19 @@ class Subject:
             raise NoValueError(Problem(Kind.CALLS_NOT_WATCHED))
         raise NoValueError
 
-    def enough_pairs(self, tests: int = 1) -> Pairs:
-        """Raises unless they are enough to judge by. `tests` is how many share the chance of a false alarm."""
+    def enough_pairs(self) -> Pairs:
+        """Return the cases that pair with the baseline's. Raises `NoValueError` unless half of them do."""
         self.require_scores()
-        evidence, pairing = self.evidence, self.evidence.pairing
+        pairing = self.evidence.pairing
         if not pairing:
             raise NoValueError(Problem(Kind.NO_BASELINE))
         pairs = self.paired_with(pairing)
-        paired, needed = len(pairs.ids), statistics.fewest_pairs(tests)
+        paired = len(pairs.ids)
         if paired < pairs.new:
             few = Problem(Kind.FEW_IN_BASELINE, self.key, baseline=pairing.baseline.name)
             few = few._replace(number=paired, limit=paired + pairs.new, unit="prediction" if self.metric else "score")
             has_the_key = self.key in pairing.scores.table.scores
             raise NoValueError(few, self.way_out(Kind.ACCEPT_NEW_CASES if has_the_key else Kind.ACCEPT_THE_SUITE))
-        if pairs.independent < needed:
-            few = Problem(Kind.TOO_FEW_PAIRS, number=pairs.independent, unit=pairs.unit, limit=needed)
-            if evidence.variants and self.slice.variant == evidence.table.no_variant:
-                raise NoValueError(few, Problem(Kind.NAME_EACH_VARIANT, self.key, name=evidence.variants[0]))
-            raise NoValueError(few, Problem(Kind.ADD_CASES))
         return pairs
 
     def way_out(self, acceptance: Kind) -> Problem:

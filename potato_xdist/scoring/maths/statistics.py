@@ -174,7 +174,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def fewest_pairs(tests: int = 1) -> int:
-    """With fewer, not even a drop in every pair is significant."""
+    """With fewer, not even a drop in every pair is significant across cases."""
     return math.ceil(math.log2(max(tests, 1) / ALPHA))
 
 
@@ -202,16 +202,28 @@ class Population(NamedTuple):
         return cls(size, mean, variance, skewness)
 
     def surprise(self, drawn: int, total: float) -> float:
-        """How far above chance the total of so many values is, in standard deviations of a normal distribution.
-
-        The totals of small slices are skewed, which Wilson and Hilferty's cube root corrects.
-        """
+        """How far above chance the total of so many values is, in standard deviations of a normal distribution."""
         scale = drawn * (self.size - drawn) / (self.size - 1)
         if not self.variance or total <= drawn * self.mean:
             return 0.0
         z = (total - drawn * self.mean) / math.sqrt(self.variance * scale)
         skewness = self.skewness * (self.size - 2 * drawn) / (self.size - 2) / math.sqrt(scale)
-        return z if skewness < 1e-6 else 6 / skewness * (math.cbrt(1 + skewness * z / 2) - 1) + skewness / 6
+        return without_skew(z, skewness)
+
+
+def without_skew(z: float, skewness: float) -> float:
+    """Return the normal value that is as rare as z is among totals with a long upper tail, by Wilson and Hilferty.
+
+    A long lower tail is left uncorrected, which errs on the side of chance.
+    """
+    if skewness < 1e-6 or z <= 0:
+        return z
+    return 6 / skewness * (math.cbrt(1 + skewness * z / 2) - 1) + skewness / 6
+
+
+def normal_tail(z: float) -> float:
+    """Return the chance that a standard normal value exceeds z."""
+    return math.erfc(z / math.sqrt(2)) / 2
 
 
 def critical_z(chance: float) -> float:
@@ -220,24 +232,16 @@ def critical_z(chance: float) -> float:
 
 
 def always_significant(group_sizes: list[int], tests: int) -> float:
-    """In scores from 0 to 1, a total drop that the regression test finds, however it is spread over the cases."""
+    """In scores from 0 to 1, a total drop that both tests find, however it is spread over the cases and trials."""
     level, squares = ALPHA / tests, sorted((size**2 for size in group_sizes), reverse=True)
     by_normal = 1.05 * NormalDist().inv_cdf(1 - level) * math.sqrt(sum(squares)) + 2 * max(group_sizes)
     by_hoeffding = math.sqrt(2 * sum(squares[:MAX_ENUMERATED]) * -math.log(level))
     return max(by_normal, by_hoeffding)
 
 
-def detectable_drop(differences: Sequence[float], are_binary: bool) -> float:
-    """About the smallest drop in the mean that the test would find four times in five."""
-    n = len(differences)
-    if n < fewest_pairs():
-        return math.inf
-    return smallest_drop(standard_error(differences, math.fsum(differences) / n), n, are_binary)
-
-
-def smallest_drop(error_of_the_change: float, pairs: int, are_binary: bool) -> float:
-    by_noise = (NormalDist().inv_cdf(1 - ALPHA) + NormalDist().inv_cdf(0.8)) * error_of_the_change
-    return max(by_noise, fewest_pairs() / pairs) if are_binary else by_noise
+def found_four_times_in_five(error_of_the_change: float) -> float:
+    """Return the drop that a test finds so often, where a change has this standard error."""
+    return (NormalDist().inv_cdf(1 - ALPHA) + NormalDist().inv_cdf(0.8)) * error_of_the_change
 
 
 def _t_tail(t: float, freedom: int) -> float:

@@ -41,6 +41,16 @@ class Sample:
             grouped[case].append(value)
         return dict(grouped)
 
+    @cached_property
+    def trials_in_order(self) -> dict[str, list[float]]:
+        """The same by the trials' numbers, and not in the order in which they happened to be read. Zeros come last."""
+        table, grouped = self.scores.table, defaultdict(list)
+        for row, value in sorted(zip(*self._column, strict=True), key=lambda each: table.trials[each[0]]):
+            grouped[table.ids[row]].append(value)
+        for case in self.zeros:
+            grouped[case].append(0.0)
+        return dict(grouped)
+
     @property
     def ids(self) -> list[str]:
         return list(self.trials) if self.scores.is_repeated else self._trial_ids

@@ -1,0 +1,43 @@
+"""A run as it is planned, before any test has run, so that a gate which can't work costs no model call."""
+
+from collections.abc import Collection, Iterator
+
+from potato_xdist.config.gate import Gate
+from potato_xdist.errors import UsageError
+from potato_xdist.model.results import NOT_RUN, Ending, Result
+from potato_xdist.model.table import Findings, Table
+from potato_xdist.plugin.messages import Plan
+from potato_xdist.reports.wording import lines
+from potato_xdist.scoring.checks import checks_of
+from potato_xdist.scoring.checks.regression import rules_that_cannot_fail
+from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.store.baselines import Baselines
+
+
+class PlannedRun:
+    """Scoring sees it as a run in which no case has run yet."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.table = Table.of(Result.of(case, Ending(NOT_RUN)) for case in plan.cases)
+        self.findings = Findings(
+            marked_keys=plan.functions.marked_keys,
+            proved_keys=plan.functions.proved_keys,
+            loops=plan.functions.loops,
+            selection=plan.chosen.selection,
+            variants=list(plan.digests.variants),
+        )
+
+    def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
+        return iter(())
+
+
+def require_rules_that_can_fail(plan: Plan, gate: Gate, baselines: Baselines) -> None:
+    """Raise `UsageError` if the run has too few cases and trials for one of its no-regression rules."""
+    if not gate.no_regression:
+        return
+    run = PlannedRun(plan)
+    pairing = baselines.pair(run)
+    if baselines.is_chosen_by_scores and not pairing.scores.table.all_ids().issuperset(run.table.ids):
+        return  # another record, which has more of these cases, may yet be chosen
+    if problems := rules_that_cannot_fail(checks_of(gate, Evidence(run, gate, pairing))):
+        raise UsageError("\n".join(lines(problems)))
