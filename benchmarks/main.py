@@ -8,6 +8,7 @@ from pathlib import Path
 
 import calibration
 import calibration_of_groups
+import calibration_of_sizes
 import calls
 import explaining
 import overhead
@@ -49,6 +50,8 @@ BENCHMARKS = {
         explaining.history,
         explaining.explaining,
         calibration.calibration,
+        calibration_of_sizes.false_alarms,
+        calibration_of_sizes.real_drops,
         calibration_of_groups.groups,
         calibration_of_groups.predictions,
         stopping.wrong_stops,

@@ -242,4 +242,5 @@ def comparable(record):
     """What must not depend on how a run was split."""
     results = [(each["example_id"], each["outcome"], each["scores"], each["outputs"]) for each in record["results"]]
     summary = record["details"]["summary"]
-    return record["aggregate_scores"], record["verdict"], results, summary["keys"], summary["checks"]
+    checks = json.dumps(summary["checks"]).replace(record["id"], "this run")  # which their advice names
+    return record["aggregate_scores"], record["verdict"], results, summary["keys"], checks

@@ -72,6 +72,27 @@ def test_a_real_regression_fails_and_its_reverse_passes(project):
 
 
 @pytest.mark.slow
+def test_a_comparison_with_repeated_trials_has_one_verdict_however_it_is_split(project):
+    project.suite(f"""
+from potato_xdist import cases
+@cases({str(GSM8K)!r})
+def test_replay(potato_eval, case):
+    model = os.environ["MODELS"].split()[potato_eval.trial]
+    potato_eval.log_feedback("correct", case[model]["is_correct"])
+""")
+    project.pytest(f"{RECORD} --potato-repeat=2", MODELS="6b_verification 175b_finetuning").expect(0)
+    project.command("accept latest --to=base.json").expect(0)
+    project.env["MODELS"] = "6b_finetuning"
+    gate = f"{RECORD} --potato-baseline=base.json --potato-no-regression=correct"
+    for split in ("", "-n auto", "--potato-concurrency=4"):
+        project.pytest(f"{gate} {split}").expect(1, "correct went from 0.369 to 0.217")
+    project.parts(3, gate)
+    project.command("merge").expect(1)
+    first, *others = map(comparable, project.records()[1:])
+    assert others == [first] * 3
+
+
+@pytest.mark.slow
 def test_with_cases_an_inserted_row_unpairs_no_other(project):
     project.suite(
         f"from potato_xdist import cases, expect\n@cases('rows.jsonl')\ndef test_replay(potato_eval, case):{BODY}"
