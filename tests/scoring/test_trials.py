@@ -40,11 +40,11 @@ def message(summary):
 @pytest.mark.parametrize("seed", range(30))
 def test_p_is_the_share_of_all_deals_that_are_as_low(seed):
     choose = random.Random(seed)
-    cases = [
-        Trials(*([float(choose.randint(1, 5)) for _ in range(choose.randint(1, 3))] for _ in range(2)))
-        for _ in range(2)
-    ]
-    cases.append(Trials([1.0, 5.0], [3.0]))
+
+    def marks():
+        return [float(choose.randint(1, 5)) for _ in range(choose.randint(1, 3))]
+
+    cases = [Trials(marks(), marks()), Trials(marks(), marks()), Trials([1.0, 5.0], [3.0])]
     totals = [[sum(hand) for hand in itertools.combinations([*old, *new], len(new))] for old, new in cases]
     deals = [sum(deal) <= sum(sum(each.after) for each in cases) for deal in itertools.product(*totals)]
     assert p_value_across_trials(cases) == pytest.approx(sum(deals) / len(deals))
@@ -53,13 +53,12 @@ def test_p_is_the_share_of_all_deals_that_are_as_low(seed):
 @pytest.mark.parametrize(("chance", "repeats"), [(0.9, 1), (0.5, 1), (0.2, 1), (0.8, 3)])
 def test_the_normal_curve_is_near_the_exact_p(monkeypatch, chance, repeats):
     choose, ratios = random.Random(0), []
+
+    def passes(count, chance):
+        return [float(choose.random() < chance) for _ in range(count)]
+
     for _ in range(30):
-        cases = [
-            Trials(
-                *([float(choose.random() < chance - drop) for _ in range(n)] for n, drop in ((5, 0), (repeats, 0.04)))
-            )
-            for _ in range(300 // repeats)
-        ]
+        cases = [Trials(passes(5, chance), passes(repeats, chance - 0.04)) for _ in range(300 // repeats)]
         monkeypatch.setattr(trials, "_MOST_TRIALS_IN_ALL", 0)
         by_curve = p_value_across_trials(cases)
         monkeypatch.setattr(trials, "_MOST_TRIALS_IN_ALL", math.inf)
