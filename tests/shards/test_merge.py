@@ -79,7 +79,7 @@ DAMAGE = {
     "line removed": (lambda lines, other: lines[:3] + lines[4:], "damaged at line 4"),
     "line doubled": (lambda lines, other: [*lines, lines[-1]], "is damaged at line"),
     "spliced": (lambda lines, other: lines[:2] + other[2:], "damaged at line 3"),
-    "newer": (lambda lines, other: [lines[0].replace(b'shard":3', b'shard":4'), *lines[1:]], "Upgrade potato-xdist"),
+    "newer": (lambda lines, other: [lines[0].replace(b'shard":4', b'shard":5'), *lines[1:]], "Upgrade potato-xdist"),
 }
 
 
