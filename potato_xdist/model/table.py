@@ -3,6 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -52,6 +53,8 @@ class Table:
         self.trials: list[int] = []
         self.outcomes: list[str] = []
         self.tags: list[tuple[str, ...]] = []
+        # A hash of each row's id, trial, inputs and parameters. It holds only within this process, so is never stored.
+        self.fingerprints = array("q")
         self.scores: dict[str, Column] = {}
         # These hold only the rows that they apply to.
         self.stopped: set[int] = set()  # did not pass, and no mark excuses it
@@ -78,12 +81,15 @@ class Table:
                 table.add(trial)
         return table
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Result, inputs: bytes | None = None) -> None:
+        """Add one trial. `inputs` is the JSON of its inputs, if they are not loaded into `result`."""
         row, case, share = len(self.ids), result.id, self._shared.setdefault
         self.ids.append(case)
         self.trials.append(result.trial)
         self.outcomes.append(_SHARED_OUTCOMES[result.outcome])
         self.tags.append(result.tags and share(result.tags, result.tags))
+        inputs = inputs or bytes(result.inputs)
+        self.fingerprints.append(hash((case, result.trial, inputs, result.inputs_digest, result.parameters_digest)))
         if result.parent is None:
             self.tests.append(case if result.test == case else result.test)
         else:
@@ -137,6 +143,11 @@ class Table:
         """Whether a skip or xfail mark kept the trial from passing."""
         return self.outcomes[row] in ("skipped", "xfailed") and row not in self.stopped
 
+    def copy(self) -> "Table":
+        """A table of the same rows, which can be changed by itself. The two share their strings."""
+        # The lists hold nothing that can change, and `deepcopy` would visit each of their items.
+        return deepcopy(self, {id(each): list(each) for each in vars(self).values() if isinstance(each, list)})
+
     def keep(self, kept: Sequence[int]) -> None:
         """Drop all rows but these, which are in rising order."""
         moved = array("q", [-1]) * len(self.ids)
@@ -145,6 +156,7 @@ class Table:
         lists: tuple[list[Any], ...] = (self.ids, self.tests, self.trials, self.outcomes, self.tags)
         for each in lists:
             each[:] = map(each.__getitem__, kept)
+        self.fingerprints = array("q", map(self.fingerprints.__getitem__, kept))
 
         def renumbered(by_row: dict[int, Any]) -> dict[int, Any]:
             return {moved[row]: value for row, value in by_row.items() if moved[row] >= 0}

@@ -5,8 +5,8 @@ import errno
 import sys
 from array import array
 from collections.abc import Iterable, Iterator
-from io import FileIO
 from itertools import chain, groupby
+from typing import BinaryIO
 
 from msgspec import Raw
 
@@ -20,6 +20,7 @@ from potato_xdist.shards.journal import Billed, Called, End, PlainTest, Seen, Su
 from potato_xdist.shards.replay import EndedAttempt, Replay
 
 _READ_BEHIND = 3_000
+_BUFFER = 16_384  # for each file, as cases that are neighbours by id mostly lie close together
 
 
 class ResultIndex:
@@ -28,6 +29,7 @@ class ResultIndex:
         self.retries = 0
         self.spending = Spending()
         self._shards: list[Shard] = []
+        self._reader = _Reader(self._shards)  # for the inputs, as each shard is taken
         self._places = array("q")  # for each row: its shard, and its line's offset and size
         self._unwritten: list[SubcaseEnd | End] = []  # stand-ins for lines never written; their offset is an index here
         self._replaced: list[int] = []
@@ -49,6 +51,10 @@ class ResultIndex:
         What its process was seen to read and write is added to `conditions`.
         """
         self._shards.append(shard)
+        with contextlib.closing(self._reader):
+            self._take_entries(shard, conditions)
+
+    def _take_entries(self, shard: Shard, conditions: Conditions | None) -> None:
         replay = Replay(PlainTest, Called, Billed, Seen)
         for entry in chain(replay.read(shard.lines()), replay.cut_short(shard)):
             if isinstance(entry, EndedAttempt):
@@ -79,8 +85,9 @@ class ResultIndex:
         if not size:
             offset = len(self._unwritten)
             self._unwritten.append(entry)
-        self._places.extend((len(self._shards) - 1, offset, size))
-        self.table.add(_result_of(entry))
+        shard, span = len(self._shards) - 1, entry.at.inputs
+        self._places.extend((shard, offset, size))
+        self.table.add(_result_of(entry), self._reader.read(shard, span.offset, span.size) if span else None)
 
     def _add_bill(self, bill: Billed, job: str) -> None:
         """A fixture that a resume sets up again replaces its earlier calls, as a case does."""
@@ -144,7 +151,7 @@ class _Reader:
 
     def __init__(self, shards: list[Shard]) -> None:
         self._shards = shards
-        self._files: dict[int, FileIO] = {}
+        self._files: dict[int, BinaryIO] = {}
 
     def read(self, shard: int, offset: int, size: int) -> bytes:
         file = self._files.get(shard) or self._open(shard)
@@ -154,9 +161,9 @@ class _Reader:
             raise InputError(f"{self._shards[shard].path} shrank while it was read. Restore it and merge again.")
         return data
 
-    def _open(self, shard: int) -> FileIO:
+    def _open(self, shard: int) -> BinaryIO:
         try:
-            file = self._files[shard] = FileIO(self._shards[shard].path)
+            file = self._files[shard] = open(self._shards[shard].path, "rb", buffering=_BUFFER)  # noqa: SIM115
         except OSError as error:
             if error.errno != errno.EMFILE or not self._files:
                 raise InputError(
@@ -167,5 +174,5 @@ class _Reader:
         return file
 
     def close(self) -> None:
-        for file in self._files.values():
-            file.close()
+        while self._files:
+            self._files.popitem()[1].close()

@@ -1,13 +1,15 @@
 """Which records `latest` stands for, as a baseline. docs/reference/baselines.md states the rules."""
 
 import heapq
+from array import array
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 
 from potato_xdist.model.codec import digest
 from potato_xdist.model.results import Result
-from potato_xdist.model.table import Findings, RunData, Table
+from potato_xdist.model.table import Findings, RunData
 from potato_xdist.scoring.scores.samples import Scores
 from potato_xdist.store.backends import Store
 from potato_xdist.store.record import Record, reading
@@ -86,31 +88,45 @@ class FirstScores:
     """Each case's result in the oldest record that scored it, so that cases added since are held to a standard too."""
 
     def __init__(self, records: Sequence[Record], cases: Collection[str]) -> None:
-        """`records` are oldest first."""
+        """`records` are oldest first. `cases` are the run's ids, which are looked for beyond the oldest record."""
         self.findings = Findings(has_outcomes=False)
-        self.table = Table()
-        self._layers: list[tuple[Record, set[str]]] = []
-        left, seen = {case: case for case in cases}, set()
-        for record in records:
-            # Of records that look alike, reading one is enough.
-            look = (record.size, record.head.get("dataset_version"), str(record.metadata.get("scored")))
-            if left and look not in seen:
-                seen.add(look)
-                self._take(record, left)
+        oldest, *later = records
+        self._oldest = oldest
+        self._later: list[tuple[Record, set[str]]] = []  # each with the cases that it was the first to score
+        # Most often the oldest record has scored every case, and its own table serves.
+        self.table = table = oldest.table
+        scored = {table.ids[row] for column in table.scores.values() for row in column.rows}
+        left = set(filterfalse(scored.__contains__, cases))
+        if left or not scored.issuperset(table.ids):
+            self.table = table.copy()
+            self.table.keep(array("q", (row for row, case in enumerate(table.ids) if case in scored)))
+        seen = {_look_of(oldest)}
+        for record in later:
+            if left and _look_of(record) not in seen:
+                seen.add(_look_of(record))
+                left -= self._take(record, left)
 
-    def _take(self, record: Record, left: dict[str, str]) -> None:
-        """`left` gives the run's own copy of each id, so that a large run's ids are held once."""
-        first_row = len(self.table.ids)
+    def _take(self, record: Record, cases: set[str]) -> set[str]:
+        """Add those of the cases that the record scored, and return them."""
+        taken = set()
         with reading(record.location):
-            for result in record.results():
-                if result.scores and (not self._layers or result.id in left):
-                    case = left.pop(result.id, result.id)
-                    for trial in result.each_trial:
-                        trial.id = case
-                        self.table.add(trial)
-        if added := set(self.table.ids[first_row:]):
-            self._layers.append((record, added))
+            for result in _scored(record.results(cases)):
+                taken.add(result.id)
+                for trial in result.each_trial:
+                    self.table.add(trial)
+        if taken:
+            self._later.append((record, taken))
+        return taken
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
-        layers = (record.results(cases if only is None else cases.intersection(only)) for record, cases in self._layers)
-        return heapq.merge(*layers, key=lambda result: result.id)
+        later = (record.results(cases if only is None else cases.intersection(only)) for record, cases in self._later)
+        return heapq.merge(_scored(self._oldest.results(only)), *later, key=lambda result: result.id)
+
+
+def _look_of(record: Record) -> tuple[object, ...]:
+    """Of records that look alike, reading one is enough."""
+    return record.size, record.head.get("dataset_version"), str(record.metadata.get("scored"))
+
+
+def _scored(results: Iterator[Result]) -> Iterator[Result]:
+    return (result for result in results if result.scores)

@@ -90,7 +90,7 @@ class Pairing:
 
     def annotate(self, results: Iterator[Result]) -> Iterator[Result]:
         """Add the baseline's scores and outputs to each result whose scores changed. A new case had none."""
-        for result, old in side_by_side(results, self.baseline.run):
+        for result, old in side_by_side(results, self.baseline.run.results()):
             if not old:
                 result.baseline = BaselineResult({}, NULL)
             elif old.scores != result.scores:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import orjson
 
 from potato_xdist.model.results import NULL, Result, function_of, short_digest
-from potato_xdist.model.table import RunData
+from potato_xdist.model.table import RunData, Table
 
 
 class Digests(NamedTuple):
@@ -39,12 +39,12 @@ def digests_of(result: Result) -> Digests:
 
 
 def compare_inputs(run: RunData, baseline: RunData) -> InputChanges:
+    """Find the cases whose inputs or parameters differ from the baseline's, and those that another id used to have."""
     changed, unknown = [], 0
     left: dict[_Content, str] = {}
     arrived: dict[_Content, str] = {}
-    for new, old in side_by_side(run.results(), baseline):
-        if old and _are_equal(new.each_trial[0], old.each_trial[0]):
-            continue
+    cases = _unfamiliar_cases(run.table, baseline.table)
+    for new, old in side_by_side(run.results(cases), baseline.results(cases)) if cases else ():
         now, then = digests_of(new), digests_of(old) if old else Digests(None, None)
         unknown += bool(old and any(now) and not any(then))
         differs = {kind: was != digest for kind, was, digest in _in_both(then, now)}
@@ -54,15 +54,14 @@ def compare_inputs(run: RunData, baseline: RunData) -> InputChanges:
         arrived |= {each: new.id for each in _contents(new, now) if not old or differs.get(each.kind)}
     suspects = left.keys() & arrived.keys()
     # Inputs that some id has kept are merely common, and have not moved.
-    for new, old in side_by_side(run.results(), baseline) if suspects else ():
+    for new, old in side_by_side(run.results(), baseline.results()) if suspects else ():
         if old:
             suspects -= set(_contents(new, digests_of(new))).intersection(_contents(new, digests_of(old)))
     return InputChanges(changed, {arrived[each]: left[each] for each in sorted(suspects, key=repr)}, unknown)
 
 
-def side_by_side(results: Iterator[Result], baseline: RunData) -> Iterator[tuple[Result, Result | None]]:
-    """Each result, with the baseline's of the same id. Both come sorted by id."""
-    earlier = baseline.results()
+def side_by_side(results: Iterator[Result], earlier: Iterator[Result]) -> Iterator[tuple[Result, Result | None]]:
+    """Each result, with the earlier one of the same id. Both come sorted by id."""
     old = next(earlier, None)
     for new in results:
         while old and old.id < new.id:
@@ -70,13 +69,14 @@ def side_by_side(results: Iterator[Result], baseline: RunData) -> Iterator[tuple
         yield new, old if old and old.id == new.id else None
 
 
-def _are_equal(new: Result, old: Result) -> bool:
-    """A quick test, which spares most cases their digests."""
-    return (new.inputs, new.inputs_digest, new.parameters_digest) == (
-        old.inputs,
-        old.inputs_digest,
-        old.parameters_digest,
-    )
+def _unfamiliar_cases(table: Table, baseline: Table) -> set[str]:
+    """Leave out the cases whose first trial is, byte for byte, as in the baseline. Those need not be read at all."""
+    known = set(baseline.fingerprints)
+    cases = {case for case, fingerprint in zip(table.ids, table.fingerprints, strict=True) if fingerprint not in known}
+    if cases:  # some may only have more trials than they had
+        rows = zip(table.ids, table.trials, table.fingerprints, strict=True)
+        cases.difference_update(case for case, trial, fingerprint in rows if trial == 0 and fingerprint in known)
+    return cases
 
 
 def _in_both(then: Digests, now: Digests) -> Iterator[tuple[str, str, str]]:
