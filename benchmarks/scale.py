@@ -4,9 +4,13 @@ import os
 import random
 import secrets
 import shutil
+import subprocess
 import sys
 import time
+from functools import partial
+from pathlib import Path
 
+import orjson
 from measure import Timed, against, command, peer, pytest, side_by_side, text
 
 from potato_xdist.api.attempt import Attempt
@@ -19,6 +23,13 @@ from potato_xdist.shards.jobs import file_name
 from potato_xdist.shards.journal import Journal
 from potato_xdist.shards.partition import fingerprint
 
+REPOSITORY = Path(__file__).resolve().parents[1]
+EARLIER_RELEASE = "38b9de1"  # 0.2.0
+# Each version has a `write_shards` of its own, which writes the format that it reads.
+WRITE = """
+import pathlib, scale
+scale.write_shards(pathlib.Path.cwd(), {seed}, {cases}, parts=64, size=100)
+"""
 REWRITE = """
 import glob, orjson
 with open("rewritten.jsonl", "wb") as out:
@@ -152,21 +163,48 @@ def variants(folder, seed):
 
 
 def merge_with_baseline(folder, seed):
-    """1,000,000 cases under a no-regression rule, against the latest of three such records and the first of them"""
-    runs = []
-    for cases in (100_000, 1_000_000):
-        for _ in range(3):  # the same scores each time, so that no chance drop fails the rule
-            write_shards(folder, seed, cases, parts=64, size=100)
-            Timed(command("merge"), folder, "recorded experiment")
-        write_shards(folder, seed, cases, parts=64, size=100)
-        runs.append(
-            Timed([sys.executable, "-c", MERGE, "--baseline=latest", "--no-regression=correct"], folder, "ci-0004")
-        )
-        shutil.rmtree(folder / "eval_store")
-    tenth, whole = runs
-    ratio = against("ratio", whole.seconds / tenth.seconds, at_most=11)
-    yield f"{whole.seconds:.1f} s, and for a tenth {tenth.seconds:.1f} s: {ratio}"
-    yield against("peak memory", peak_megabytes(whole), at_most=1_000, unit=" MB")
+    """1,000,000 cases under a no-regression rule, with three such records as `latest`, against 0.2.0 doing the same"""
+    archive = ["git", "archive", EARLIER_RELEASE, "potato_xdist", "benchmarks"]
+    (earlier := folder / "code").mkdir()
+    subprocess.run(["tar", "-x"], input=subprocess.check_output(archive, cwd=REPOSITORY), cwd=earlier, check=True)
+
+    def merged(project, code):
+        arguments = [sys.executable, "-c", MERGE, "--baseline=latest", "--no-regression=correct"]
+        run = Timed(arguments, project, "recorded experiment: ci-0004", PYTHONPATH=str(code))
+        (project / "eval_store/experiments/ci-0004.json").unlink()
+        megabytes[code] = peak_megabytes(run)
+        return run
+
+    megabytes, seconds = {}, []
+    for cases, rounds in ((100_000, 3), (1_000_000, 1)):
+        projects = {folder / "ours": REPOSITORY, folder / "theirs": earlier}
+        for project, code in projects.items():
+            write_shards_and_three_records(project, code, seed, cases)
+        os.sync()
+        ours, theirs = side_by_side(rounds, *(partial(merged, *each) for each in projects.items()))
+        yield f"{cases:,} cases {ours:.1f} s, and 0.2.0 {theirs:.1f} s: {against('ratio', ours / theirs, at_most=1)}"
+        seconds.append(ours)
+    yield against("ten times the cases", seconds[1] / seconds[0], at_most=11)
+    peak = against("peak memory", megabytes[REPOSITORY], at_most=1_000, unit=" MB")
+    yield f"{peak}, and 0.2.0 {megabytes[earlier]:.0f} MB"
+
+
+def write_shards_and_three_records(folder, code, seed, cases):
+    """Use the version of the package that is in `code`. All have the same scores, so no chance drop fails a rule."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    path = os.pathsep.join([str(code), str(code / "benchmarks")])
+    Timed([sys.executable, "-c", WRITE.format(seed=seed, cases=cases)], folder, PYTHONPATH=path)
+    Timed(command("merge"), folder, "recorded experiment", PYTHONPATH=path)
+    # Copies that claim to be from other jobs are far quicker to make than the records of three more runs.
+    merged = (folder / "eval_store/experiments/ci-0001.json").rename(folder / "record.json")
+    for name in ("ci-0001", "ci-0002", "ci-0003"):
+        with open(merged, "rb") as source, open(folder / f"eval_store/experiments/{name}.json", "wb") as copy:
+            head = orjson.loads(source.readline().rstrip(b",\n") + b"}")
+            head["metadata"] |= {"jobs": [name], "results_key": name}
+            copy.write(orjson.dumps(head | {"id": name})[:-1] + b",\n")
+            shutil.copyfileobj(source, copy)
+    merged.unlink()
 
 
 def subcases(folder, seed):
