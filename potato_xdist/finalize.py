@@ -2,25 +2,27 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from potato_xdist import errors
 from potato_xdist.config import commands
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, UsageError, WriteError
+from potato_xdist.model.codec import digest
 from potato_xdist.model.history import History
 from potato_xdist.model.results import Json, Result
 from potato_xdist.model.summary import Changes, Summary, is_red
 from potato_xdist.model.table import Findings, RunData
 from potato_xdist.reports.advice import way_to_accept
-from potato_xdist.reports.publish import publish
-from potato_xdist.reports.summarize import add_failure, summarize
+from potato_xdist.reports.publish import ReportError, announce, write_reports
+from potato_xdist.reports.summarize import summarize
 from potato_xdist.reports.view import Experiment
 from potato_xdist.reports.wording import words
 from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.judge import judge
-from potato_xdist.scoring.problems import Kind, Problem
+from potato_xdist.scoring.problems import Kind, Problem, reported
 from potato_xdist.scoring.scores.passed import results_with_passed
 from potato_xdist.scoring.verdict import Judgement
 from potato_xdist.shards.entries import RunIdentity
@@ -117,45 +119,70 @@ def finalize(
     `allow_partial` records an incomplete run too. `track` sees the results, with their number, as they are stored.
     """
     judgement = judge(run, settings.gate, pairing, "recorded run" if settings.dataset else "run")
-    judged, head = JudgedRun(run, settings, pairing, judgement), head_of(run, settings, judgement)
-    judged.find_changes(head, {name for seen in run.conditions.values() for name in seen.files})
+    judged = JudgedRun(run, settings, pairing, judgement)
+    files_read = {name for seen in run.conditions.values() for name in seen.files}
+    judged.find_changes(head_of(run, settings, judgement), files_read)
     merge = command_line(["potato-xdist", "merge", *map(str, shards)])
-    remarks, failure = [], None
+    remarks = []
     if settings.dataset and judgement.verdict == "incomplete" and not allow_partial:
         remarks = [f"not recorded, as the run is incomplete. To record it anyway: {merge} --allow-partial"]
     elif settings.dataset and not run.table.ids:
         remarks = ["not recorded, as the run has no eval case"]
-    elif settings.dataset:
-        try:
-            head, remarks = _record(judged, head, track)
-        except WriteError as error:
-            failure = f"{error} The shards are kept. Fix the store, then run: {merge}"
+    wants_a_record, reports = bool(settings.dataset) and not remarks, list(settings.report)
 
-    summary = judged.summary(head["id"], _common_folder(shards) if keeps_shards else None)
-    if failure:
-        add_failure(summary, failure)
-    experiment = judged.experiment(head, summary)
+    # What can't be written is one more problem for the judgement, and the rest is then written afresh. Say that r.md
+    # is written and r.html fails: r.md is removed and the record is dropped, and next time round both say FAILED.
+    while True:
+        head = head_of(run, settings, judgement)
+        if reports != list(settings.report):
+            # So that a merge of the same shards, once the path is mended, gets a record with its own verdict.
+            head["metadata"]["results_key"] = digest([run.key, "lost a report"])
+        try:
+            if wants_a_record:
+                experiment = _record_and_report(judged, head, reports, track)
+            else:
+                experiment = judged.experiment(
+                    head, judged.summary(None, _common_folder(shards) if keeps_shards else None)
+                )
+                write_reports(experiment, reports)
+            break
+        except ReportError as error:
+            reports.remove(error.path)
+            judgement.problems += reported([str(error)])
+        except WriteError as error:
+            wants_a_record = False
+            judgement.problems += reported([f"{error} The shards are kept. Fix the store, then run: {merge}"])
+
     experiment.remarks += remarks
-    if head["id"]:
-        experiment.way_to_a_page = commands.show_page(head["id"], settings)
-        experiment.remarks += _add_to_history(head, summary, run, settings)
-    publish(experiment, settings, gives_verdict=bool(summary["cases"] or summary["verdict"] != "passed"))
+    gives_verdict = bool(experiment.summary["cases"]) or judgement.verdict != "passed"
+    announce(experiment, replace(settings, report=reports), gives_verdict)
     return experiment
 
 
-def _record(judged: JudgedRun, head: Json, track: Tracker) -> tuple[Json, list[str]]:
-    """Returns the head with its id, and remarks on where the record went."""
-    settings, cases = judged.settings, judged.judgement.figures["cases"]
+def _record_and_report(judged: JudgedRun, head: Json, reports: Sequence[str], track: Tracker) -> Experiment:
+    """Write the record, the reports and the history. If this raises a WriteError, the store is as it was."""
+    settings, run = judged.settings, judged.run
+
+    def experiment_of(head: Json) -> Experiment:
+        return judged.experiment(head, judged.summary(head["id"]))
 
     def encode(head: Json) -> Iterator[bytes]:
-        summary, results = judged.summary(head["id"]), track(judged.results(), cases)
-        return record.encode(head, summary, settings.gate, judged.run.findings, results)
+        experiment = experiment_of(head)
+        results = track(judged.results(), experiment.summary["cases"])
+        yield from record.encode(head, experiment.summary, settings.gate, run.findings, results)
+        # The reports need the record's id, and a record is never changed. So they are written just before it appears.
+        write_reports(experiment, reports)
 
     stored, is_new = open_store(settings.store, settings.storage).add(head, encode)
-    remarks = [f"recorded experiment: {stored.id} ({relative_path(stored.location)})"]
-    if not is_new:
-        remarks.append(f"  (by an earlier merge of these results, whose verdict was {stored.verdict})")
-    return head | {"id": stored.id, "created_at": stored.head["created_at"]}, remarks
+    experiment = experiment_of(head | {"id": stored.id, "created_at": stored.head["created_at"]})
+    experiment.way_to_a_page = commands.show_page(stored.id, settings)
+    experiment.remarks.append(f"recorded experiment: {stored.id} ({relative_path(stored.location)})")
+    if is_new:
+        experiment.remarks += _add_to_history(experiment.head, experiment.summary, run, settings)
+    else:
+        write_reports(experiment, reports)
+        experiment.remarks.append(f"  (by an earlier merge of these results, whose verdict was {stored.verdict})")
+    return experiment
 
 
 def _common_folder(paths: Sequence[Path]) -> str | None:
@@ -169,7 +196,12 @@ def report_refusal(error: PotatoError, settings: Settings) -> Experiment:
     """Say in the reports too why there is no result, so that none from an earlier, green run is left in its place."""
     about = RunIdentity(id="", commit="", dataset=None, suite="", parts=0)
     experiment = finalize_part(Run(SelectedJobs(about, {}, gaps=[str(error)])), settings)
-    publish(experiment, settings, gives_verdict=True)
+    written = []
+    for path in settings.report:
+        with suppress(ReportError):  # the verdict is red already, and `error` is what the user must mend first
+            write_reports(experiment, [path])
+            written.append(path)
+    announce(experiment, replace(settings, report=written), gives_verdict=True)
     return experiment
 
 

@@ -117,7 +117,7 @@ def show(arguments: Namespace, given: Json) -> int:
             experiment = _as_recorded(record, record.summary, _lasting_name(record, arguments.reference), settings)
         publish(experiment, settings, gives_verdict=is_judging)
     code = _conclude(arguments, experiment, record.findings, [record])
-    return code if is_judging or experiment.has_lost_a_report else PASSED
+    return code if is_judging else PASSED
 
 
 def compare(arguments: Namespace, given: Json) -> int:
@@ -135,7 +135,7 @@ def compare(arguments: Namespace, given: Json) -> int:
             records = [each for each in (experiment.baseline, record) if isinstance(each, Record)]
         publish(experiment, settings, gives_verdict=gate.has_checks)
     code = _conclude(arguments, experiment, findings, records)
-    return code if gate.has_checks or experiment.has_lost_a_report else PASSED
+    return code if gate.has_checks else PASSED
 
 
 def _side_by_side(references: list[str], gate: Gate, store: Store) -> tuple[view.Experiment, Findings, list[Record]]:

@@ -1,37 +1,66 @@
 """Writes the reports that were asked for, and GitHub's job summary."""
 
 import os
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
 from potato_xdist.config.options import REPORT_FORMATS
 from potato_xdist.config.settings import Settings
-from potato_xdist.errors import PotatoError
+from potato_xdist.errors import PotatoError, WriteError
 from potato_xdist.reports import markdown
-from potato_xdist.reports.summarize import add_failure
+from potato_xdist.reports.stale import remove_reports
 from potato_xdist.reports.view import Experiment
+from potato_xdist.util.portable import relative_path
 from potato_xdist.util.whole_files import whole_file
 
 _STEP_SUMMARY_LIMIT = 1_000_000  # bytes; GitHub drops a summary of over 1 MiB whole
 
 
-def publish(experiment: Experiment, settings: Settings, gives_verdict: bool) -> None:
-    """A report that can't be written fails the run. Only a run that `gives_verdict` gets a job summary."""
-    for path in map(Path, settings.report):
-        suffix = path.suffix.lower()
+class ReportError(WriteError):
+    """A report that could not be written."""
+
+    def __init__(self, path: str, cause: Exception) -> None:
+        reason = getattr(cause, "strerror", None) or str(cause)
+        if isinstance(cause, FileExistsError):  # "File exists" would seem to be about the report
+            reason = "its folder is a file"
+        remedy = "Make that path writable or choose another, and run again."
+        super().__init__(f"can't write the report {relative_path(path)}: {reason.rstrip('.')}. {remedy}")
+        self.path = path
+
+
+def write_reports(experiment: Experiment, paths: Sequence[str]) -> None:
+    """Write all of these reports, or else leave none of them and raise a ReportError.
+
+    A command that has lost a report fails, so a report that was written just before may show the wrong verdict.
+    """
+    for path in paths:
+        report = import_module(f"{__package__}.{REPORT_FORMATS[Path(path).suffix.lower()]}")
         try:
-            with whole_file(path) as file:
-                import_module(f"{__package__}.{REPORT_FORMATS[suffix]}").write(experiment, file)
+            with whole_file(Path(path)) as file:
+                report.write(experiment, file)
         except (OSError, PotatoError) as error:
-            experiment.has_lost_a_report = True
-            remedy = "Choose another path, and use `potato-xdist show --report`."
-            add_failure(experiment.summary, f"can't write the report {path}: {error}. {remedy}")
-        else:
-            experiment.remarks.append(f"report: {path}")
-            if suffix == ".html":
-                experiment.way_to_a_page = None
+            remove_reports(paths)
+            raise ReportError(path, error) from None
+
+
+def announce(experiment: Experiment, settings: Settings, gives_verdict: bool) -> None:
+    """Name the reports that were written, and add to the job summary if the command `gives_verdict`.
+
+    A job summary can't be taken back, so call this only when nothing is left that could fail.
+    """
+    for path in map(Path, settings.report):
+        experiment.remarks.append(f"report: {path}")
+        if path.suffix.lower() == ".html":
+            experiment.way_to_a_page = None
     if gives_verdict and settings.step_summary != "off" and (step_summary := os.environ.get("GITHUB_STEP_SUMMARY")):
         _add_to_job_summary(experiment, step_summary, quotes=settings.step_summary == "full")
+
+
+def publish(experiment: Experiment, settings: Settings, gives_verdict: bool) -> None:
+    """Write the reports and the job summary of a run that is already recorded. Raises a ReportError."""
+    write_reports(experiment, settings.report)
+    announce(experiment, settings, gives_verdict)
 
 
 def _add_to_job_summary(experiment: Experiment, path: str, quotes: bool) -> None:

@@ -5,7 +5,7 @@ from fractions import Fraction
 from itertools import count
 
 from potato_xdist.config.thresholds import Direction, Threshold
-from potato_xdist.model.summary import Cause, Change, Changes, Check, Comparison, Summary, is_red, plain_cause
+from potato_xdist.model.summary import Cause, Change, Changes, Check, Comparison, Summary, plain_cause
 from potato_xdist.reports.wording import Context, Narrator, lines, words
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.explain import causes
@@ -43,14 +43,6 @@ def summarize(
     if summary["comparison"]:
         summary["comparison"] = _with_notes(summary["comparison"], judgement)
     return summary
-
-
-def add_failure(summary: Summary, problem: str) -> None:
-    """For what goes wrong after the run was judged, such as a record or a report that can't be written."""
-    summary["problems"].append(problem)
-    summary["causes"].append(plain_cause(f"FAILED: {problem}"))
-    if not is_red(summary["verdict"]):
-        summary["verdict"] = "failed"
 
 
 def _cause(cause: causes.Cause, judgement: Judgement, context: Context, narrator: Narrator) -> Cause:

@@ -25,7 +25,6 @@ class Experiment:
     history: Callable[[], History | None] = lambda: None  # up to this run
     baseline: RunData | None = None
     remarks: list[str] = field(default_factory=list)  # about this command, such as where the record went
-    has_lost_a_report: bool = False
     way_to_a_page: str | None = "add --report=report.html"  # None once it is written
 
     @property

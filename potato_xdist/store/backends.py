@@ -37,7 +37,10 @@ class Store(ABC):
         return sorted(records, key=lambda record: (record.number, record.head["timestamp"], record.id), reverse=True)
 
     def add(self, head: Json, encode: Callable[[Json], Iterable[bytes]]) -> tuple[Record, bool]:
-        """Store a run under the next id, unless it is there already. Returns its record, and whether that is new."""
+        """Store a run under the next id, unless it is there already. Returns its record, and whether that is new.
+
+        `encode` is given the head with its id. The record appears only after its last chunk, and not if it raises.
+        """
         from potato_xdist.util.locks import locked
 
         try:

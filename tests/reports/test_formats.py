@@ -62,10 +62,6 @@ def test_the_job_summary_stays_under_githubs_limit(project):
     assert "FAILED" in summary.read_text()
 
 
-def test_a_report_that_cannot_be_written_fails_the_run(project):
-    project.suite(TEN).pytest("--potato-report=pytest.ini/r.md").expect(1, "can't write the report", "verdict: FAILED")
-
-
 def test_a_refused_merge_replaces_an_earlier_green_report(project):
     report = project.write("r.md", "PASSED")
     project.command("merge . --report=r.md --report=r.html").expect(3)
