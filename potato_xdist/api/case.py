@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -15,6 +16,7 @@ from potato_xdist.model.codec import as_score, as_text, plain, snapshot
 from potato_xdist.model.ranges import OF_A_BOOL, Range, as_range, score_and_range
 from potato_xdist.model.results import LOGGED, Variant
 from potato_xdist.secrets.in_errors import redact, without_secrets
+from potato_xdist.secrets.in_names import redact_name
 from potato_xdist.shards.journal import CaseLog, NotApplicable, Score
 from potato_xdist.util import exact
 from potato_xdist.util.text import escape_surrogates, shorten
@@ -180,7 +182,7 @@ class EvalCase:
             case_id = f"{own.id}::{name}"
             handle: EvalCase | None = attempt.handles.get(case_id)
             if handle is None:
-                added = [escape_surrogates(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
+                added = [_as_written(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
                 case = own._replace(
                     id=case_id,
                     tags=tuple(sorted({*own.tags, *added})),
@@ -263,4 +265,9 @@ def _direction(lower_is_better: object) -> bool | None:
 def _name(name: object, what: str) -> str:
     if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME:
         raise ValueError(f"a {what} is a text of 1 to {MAX_NAME:,} characters, not {shorten(repr(name), 80)}")
-    return escape_surrogates(str.__str__(name))
+    return _as_written(str.__str__(name))
+
+
+@lru_cache(maxsize=1_000)  # the same few keys and tags come with every case
+def _as_written(name: str) -> str:
+    return redact_name(escape_surrogates(name))

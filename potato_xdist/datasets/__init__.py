@@ -119,9 +119,9 @@ def load(
             if find_column(all_columns(rows), column) is None:
                 raise no_such_column(rows, column)
         if is_many and id == DEFAULT_ID:
-            ids = given_ids([files.without_suffix(place) for place in places], places, id)
+            ids = given_ids(rows, [files.without_suffix(place) for place in places], places, id)
         elif id and (id != DEFAULT_ID or find_column(all_columns(rows), id)):
-            ids = given_ids(checkout.relative(cells_of(rows, id)), places, id)
+            ids = given_ids(rows, checkout.relative(cells_of(rows, id)), places, id)
         else:
             ids = list(content_ids(rows, checkout))
     except UsageError as error:

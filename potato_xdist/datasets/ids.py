@@ -13,7 +13,8 @@ import orjson
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import digest, plain
-from potato_xdist.util.text import escape_surrogates
+from potato_xdist.secrets.in_names import redact_name
+from potato_xdist.util.text import Respelling, escape_surrogates
 
 _NOT_FOR_K = re.compile(r"[^\w.+:/-]+")  # what pytest's -k can't spell
 _LONGEST_ID = 100
@@ -60,11 +61,11 @@ class Checkout:
         return row, digest(orjson.Fragment(data))
 
 
-def given_ids(cells: list[Any], places: list[str], column: str) -> list[str]:
-    """The cells of the id column, as pytest's -k can spell them."""
+def given_ids(rows: list[Row], cells: list[Any], places: list[str], column: str) -> list[str]:
+    """The cells of the id column, as pytest's -k can spell them. Sets the `respelling` of the rows that need one."""
     seen: dict[str, str] = {}
     for cell, place in zip(cells, places, strict=True):
-        text = "" if cell is None or isinstance(cell, (dict, list)) else str(cell).strip()
+        text = "" if cell is None or isinstance(cell, (dict, list)) else redact_name(str(cell).strip())
         if not text:
             raise UsageError(f"{place} has no {column!r}. Give it one, or pass id=None to name rows by their content.")
         if text in seen:
@@ -75,10 +76,15 @@ def given_ids(cells: list[Any], places: list[str], column: str) -> list[str]:
         seen[text] = place
     spelled = [_NOT_FOR_K.sub("_", text)[:_LONGEST_ID] for text in seen]
     uses = Counter(spelled)
-    return [
+    ids = [
         id if uses[id] == 1 or id == text else f"{id}-{digest(escape_surrogates(text))[:8]}"
         for id, text in zip(spelled, seen, strict=True)
     ]
+    # -k can't spell the vowel signs of Hindi or Thai, and without them a word can't be read.
+    for row, id, text in zip(rows, ids, seen, strict=True):
+        if id != text and not text.isascii() and len(text) <= _LONGEST_ID:
+            row.respelling = Respelling(id, escape_surrogates(text))
+    return ids
 
 
 def content_ids(rows: list[Row], checkout: Checkout) -> Iterator[str]:
@@ -87,7 +93,7 @@ def content_ids(rows: list[Row], checkout: Checkout) -> Iterator[str]:
     for content, row_digest in map(checkout.identify, rows):
         texts = [(len(cell), cell) for cell in dict.values(content) if isinstance(cell, str)]
         _, text = max(texts, default=(0, ""))
-        in_ascii = unicodedata.normalize("NFKD", text[:40]).encode("ascii", "ignore").decode()
+        in_ascii = unicodedata.normalize("NFKD", redact_name(text)[:40]).encode("ascii", "ignore").decode()
         words = re.findall(r"[a-z0-9]+", in_ascii.lower())
         id = f"{'_'.join(words[:4]) or 'row'}-{row_digest[:10]}"
         copies[id] += 1

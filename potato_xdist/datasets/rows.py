@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NoReturn, Self
 
 from potato_xdist.errors import UsageError
-from potato_xdist.util.text import listing
+from potato_xdist.util.text import Respelling, listing
 
 _POTATO_FIELDS = frozenset({"id", "inputs", "reference_outputs", "split"})
 
@@ -22,6 +22,7 @@ class Row(dict[str, Any]):
     HINT = ""  # follows the message about a missing column
     tags: Sequence[str] = ()
     group: str | None = None
+    respelling: Respelling | None = None  # of its id
     hidden: Mapping[str, Any] = {}  # columns that only a lookup by name finds
 
     def __missing__(self, column: str) -> Any:

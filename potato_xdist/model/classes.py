@@ -1,11 +1,10 @@
 """The classes of a prediction, as text."""
 
-import hashlib
 from collections.abc import Collection
-from functools import lru_cache
 from typing import NamedTuple
 
 from potato_xdist.model.codec import plain
+from potato_xdist.secrets.in_names import secret_digest
 from potato_xdist.secrets.in_values import redact_text
 from potato_xdist.util.text import shorten
 
@@ -51,13 +50,7 @@ def as_written(classes: Prediction) -> Prediction:
 
 def _without_secrets(name: str) -> str:
     redacted = redact_text(name)
-    return name if redacted == name else f"{redacted} #{_slow_digest(name)}"
-
-
-@lru_cache(maxsize=MAX_CLASSES)
-def _slow_digest(name: str) -> str:
-    """Slow, so that trying passwords against it is too. The salt is fixed, as every worker and run must agree."""
-    return hashlib.pbkdf2_hmac("sha256", name.encode(), b"potato-xdist class", 100_000, dklen=6).hex()
+    return name if redacted == name else f"{redacted} #{secret_digest(name)}"
 
 
 def _class_of(role: str, value: object) -> str:

@@ -12,6 +12,7 @@ from potato_xdist.model.classes import Prediction
 from potato_xdist.model.ranges import Range
 from potato_xdist.model.usage import Call
 from potato_xdist.util.exact import mean
+from potato_xdist.util.text import Respelling
 
 Json = dict[str, Any]
 
@@ -48,6 +49,7 @@ class CaseKey(NamedTuple):
     group: str | None = None
     variant: Variant | None = None
     parameters_digest: str | None = None  # worked out only as the case begins
+    respelling: Respelling | None = None
 
 
 class Ending(NamedTuple):
@@ -106,6 +108,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     calls: Sequence[Call] = ()
     has_shared_usage: bool = False  # its `usage.*` scores hold an equal share of its loop's calls
     parameters_digest: str | None = None
+    respelling: Respelling | None = None  # of the part of its id that came from a dataset
     inputs_digest: str | None = None  # from a baseline file, in place of the inputs
     # Logged values stay JSON until a report needs them. A shard keeps them on lines of their own.
     inputs: Raw = _NOT_LOADED
@@ -136,6 +139,7 @@ class Result(Struct, omit_defaults=True, gc=False):
             variant=case.variant.name if case.variant else None,
             input_id=case.variant.input_id if case.variant else None,
             parameters_digest=case.parameters_digest,
+            respelling=case.respelling,
         )
 
     @property

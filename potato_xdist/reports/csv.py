@@ -8,7 +8,7 @@ from potato_xdist.model.classes import Prediction
 from potato_xdist.model.codec import as_text
 from potato_xdist.model.results import LOGGED
 from potato_xdist.reports.view import Experiment
-from potato_xdist.util.text import printable, shorten
+from potato_xdist.util.text import as_typed, printable, shorten
 
 _CELL_LIMIT = 16_000  # characters; Excel holds 32,767 UTF-16 units
 _KEPT_IN_A_CELL = "\n\t\u2066\u2067\u2068\u2069"  # the isolates of right-to-left text too
@@ -24,9 +24,10 @@ def write(experiment: Experiment, file: IO[bytes]) -> None:
     writer = csv.writer(codecs.getwriter("utf-8")(file), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_cell, [*before, *(f"score:{key}" if key in before + after else key for key in keys), *after]))
     for result in experiment.results():
-        row: list[str | float | None] = [result.id, result.outcome, ", ".join(result.tags), result.duration]
+        case_id = as_typed(result.id, result.respelling)
+        row: list[str | float | None] = [case_id, result.outcome, ", ".join(result.tags), result.duration]
         if summary["variants"]:
-            row += result.variant or "", result.input_id or ""
+            row += result.variant or "", as_typed(result.input_id or "", result.respelling)
         row += map(result.scores.get, keys)
         row += (name for key in classified for name in (result.predictions or {}).get(key, ("", "")))
         row += (as_text(result.logged(name)) for name in LOGGED)

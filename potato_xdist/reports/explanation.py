@@ -4,7 +4,33 @@ from collections.abc import Iterator
 
 from potato_xdist.model.results import FAULTY
 from potato_xdist.model.summary import Cause, Changes, Check, ErrorGroup, Part, Summary, Where, WorstCase
-from potato_xdist.util.text import apart, counted, listing, number
+from potato_xdist.reports.view import Experiment
+from potato_xdist.util.text import apart, as_typed, counted, listing, number
+
+
+def typed_ids(experiment: Experiment) -> dict[str, str]:
+    """Each id that the summary names, as it was typed."""
+    summary = experiment.summary
+    ids = [case["id"] for case in summary["culprits"]] + [group["example"] for group in summary["errors"]]
+    ids += summary["disagreement"]["examples"] if summary["disagreement"] else []
+    typed = {case: as_typed(case) for case in ids}
+    # Only a case's result knows its respelling, so read them only if an id may have one.
+    if any("_" in name.partition("[")[2] and not name.isascii() for name in typed.values()):
+        typed |= {each.id: as_typed(each.id, each.respelling) for each in experiment.results() if each.id in typed}
+    return typed
+
+
+def with_typed_ids(experiment: Experiment) -> Summary:
+    """A copy of the summary, to show to people."""
+    summary, typed = experiment.summary.copy(), typed_ids(experiment)
+    summary["culprits"] = [{**case, "id": typed[case["id"]]} for case in summary["culprits"]]
+    summary["errors"] = [{**group, "example": typed[group["example"]]} for group in summary["errors"]]
+    summary["causes"] = [
+        {**cause, "cases": [typed.get(case, case) for case in cause["cases"]]} for cause in summary["causes"]
+    ]
+    if noisy := summary["disagreement"]:
+        summary["disagreement"] = {**noisy, "examples": [typed[case] for case in noisy["examples"]]}
+    return summary
 
 
 def where(cause: Cause) -> str | None:

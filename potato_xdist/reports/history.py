@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from potato_xdist.model.history import CaseHistory, History, KeyHistory, PastRun, Step
 from potato_xdist.model.results import Json
 from potato_xdist.reports.terminal import Line
-from potato_xdist.util.text import apart, counted, escape_for_terminal, number, shorten
+from potato_xdist.util.text import apart, as_typed, counted, escape_for_terminal, number, shorten
 
 _TREND = 8  # means
 _CASES = 10  # of each kind
@@ -82,6 +82,6 @@ def _cases(key: KeyHistory, runs: Sequence[PastRun]) -> Iterator[Line]:
     for name, cases, describe in kinds:
         if cases:
             yield f"  {name}: {counted(len(cases), 'case')}", ""
-        yield from ((f"    {shorten(case.id, 300)}: {describe(case)}", "") for case in cases[:_CASES])
+        yield from ((f"    {shorten(as_typed(case.id), 300)}: {describe(case)}", "") for case in cases[:_CASES])
         if len(cases) > _CASES:
             yield f"    and {len(cases) - _CASES:,} more; --json has them all", ""

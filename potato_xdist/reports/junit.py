@@ -16,7 +16,7 @@ class _Test(NamedTuple):
 
 
 def write(experiment: view.Experiment, file: IO[bytes]) -> None:
-    tests = list(_tests(experiment.summary))
+    tests = list(_tests(explanation.with_typed_ids(experiment)))
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root, "testsuite", name=printable(experiment.title), tests=str(len(tests)), errors="0"

@@ -6,6 +6,7 @@ from typing import IO
 
 from potato_xdist.model.summary import ErrorGroup, Summary, WorstCase
 from potato_xdist.reports import explanation, tables, variants, view
+from potato_xdist.secrets.in_names import redact_name
 from potato_xdist.util.text import escape_for_terminal, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}
@@ -33,7 +34,8 @@ def render(experiment: view.Experiment, quotes: bool = True, max_bytes: int = _M
 
 def _code(text: str, limit: int = 1_000) -> str:
     """Users' text, as code: in prose, GitHub makes links and mentions even of escaped text."""
-    text = escape_for_terminal(shorten(text, limit)).strip()
+    # A run's own names hold no secret by now, but an older record's may, and so may a threshold or a command.
+    text = escape_for_terminal(shorten(redact_name(text), limit)).strip()
     if _UNSAFE_IN_A_SPAN.search(text):
         return f"<code>{_PUNCTUATION.sub(lambda match: f'&#{ord(match[0])};', text)}</code>"
     return f"`{text}`" if text else ""
@@ -57,7 +59,7 @@ def _named_table(rows: list[list[str]]) -> Iterator[str]:
 
 
 def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
-    summary = experiment.summary
+    summary = explanation.with_typed_ids(experiment)
     yield f"## {_ICONS.get(summary['verdict'], '❌')} {view.verdict(summary)}: {_code(experiment.title)}\n"
     if reservation := view.reservation(summary):
         yield _code(reservation)

@@ -6,7 +6,16 @@ from typing import Literal
 from potato_xdist.model.results import FAULTY, Json
 from potato_xdist.model.summary import Cause, ErrorGroup, Summary, WorstCase, is_red
 from potato_xdist.reports import explanation, tables, variants, view
-from potato_xdist.util.text import counted, escape_for_terminal, from_difference, listing, number, printable, shorten
+from potato_xdist.util.text import (
+    counted,
+    escape_for_terminal,
+    from_difference,
+    listing,
+    number,
+    printable,
+    shorten,
+    width,
+)
 
 Line = tuple[str, Literal["", "bold", "red", "green", "yellow"]]
 
@@ -23,8 +32,9 @@ _NAME_WIDTH = 24  # which keeps a table of variants within 80 columns
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
+    sizes = [min(max(map(width, column)), 48) for column in zip(*cells, strict=True)]
+    padded = ([cell + " " * (size - width(cell)) for cell, size in zip(row, sizes, strict=True)] for row in cells)
+    return ["  ".join(row).rstrip() for row in padded]
 
 
 def render(experiment: view.Experiment, subject: str = "verdict", has_every_key: bool = False) -> list[Line]:
@@ -55,7 +65,7 @@ def _listed(head: Json) -> list[str]:
 
 
 def _lines(experiment: view.Experiment, subject: str, has_every_key: bool) -> Iterator[Line]:
-    summary, is_failing = experiment.summary, is_red(experiment.summary["verdict"])
+    summary, is_failing = explanation.with_typed_ids(experiment), is_red(experiment.summary["verdict"])
     yield from _explanation(summary)
     is_short = bool(summary["checks"]) and not has_every_key
     against = f"against {summary['comparison']['baseline']}" if summary["comparison"] and is_short else None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.util.portable import command_line
-from potato_xdist.util.text import apart, counted, listing, number
+from potato_xdist.util.text import apart, as_typed, counted, listing, number
 
 
 class Context(NamedTuple):
@@ -31,6 +31,7 @@ _NO_DIRECTION = "Nobody said which way is better for {key!r}, and "
 _GIVE_A_DIRECTION = ".\nWrite {lower_rule} or {higher_rule}"
 
 # {cases} and {names} list a few, {cases:count} is "3 cases", and {number:trial} is "3 trials". See `_Fields`.
+# {name:id} is a case's id, as it was typed.
 _TEMPLATES = {
     Kind.REPORTED: "{name}",
     Kind.FAILED_CASES: "{number:eval case} did not pass: {cases}",
@@ -76,7 +77,7 @@ _TEMPLATES = {
     "even a drop in every case could be chance.",
     Kind.BASELINE_MEAN_IS_ZERO: "The baseline's mean is 0, so no change is a share of it. Drop the % sign.",
     Kind.MOVED_IDS: "The ids aren't stable: {cases_have} the inputs that another id had in {baseline}. "
-    "For one, {cases[0]} was {name}.\n"
+    "For one, {cases[0]:id} was {name:id}.\n"
     "Give each case an id that stays with its inputs, not a position: use ids= or an id column. "
     "Then make a new baseline from the code as it was before this change.",
     Kind.GONE_CASES: "{cases:count} that {baseline} scored, now gone: {cases}",
@@ -95,7 +96,8 @@ _TEMPLATES = {
     Kind.DOUBT_FROM_UPPER_BOUND: _NO_DIRECTION + "it has an upper bound" + _GIVE_A_DIRECTION,
     Kind.DOUBT_FROM_SCORES: _NO_DIRECTION + "its scores aren't all from 0 to 1" + _GIVE_A_DIRECTION,
     Kind.DOUBT_FROM_NAME: _NO_DIRECTION + "its name suggests lower" + _GIVE_A_DIRECTION,
-    Kind.BOTH_DIRECTIONS: "{key!r} is logged with lower_is_better=True in {names[0]}, and with False in {names[1]}. "
+    Kind.BOTH_DIRECTIONS: "{key!r} is logged with lower_is_better=True in {names[0]:id}, and with False in "
+    "{names[1]:id}. "
     "Give it one direction, or use two keys.",
     Kind.RULE_CONTRADICTS_LOG: "{key!r} is logged with lower_is_better={name}, but its no-regression rule says the "
     "opposite. Drop one of the two.",
@@ -189,7 +191,7 @@ class _Fields(Formatter):
 
     def format_field(self, value: Any, format_spec: str) -> str:
         if isinstance(value, str):
-            return value
+            return as_typed(value) if format_spec == "id" else value
         if not isinstance(value, tuple):
             return counted(value, format_spec) if format_spec else number(value)
         if format_spec == "count":

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -17,7 +17,8 @@ import orjson
 
 from potato_xdist.secrets import known, shapes
 from potato_xdist.secrets.names import SECRET_FIELDS, SECRET_HEADERS, is_secret_variable
-from potato_xdist.secrets.spans import MARK, blank, occurrences
+from potato_xdist.secrets.spans import MARK, Span, blank, occurrences
+from potato_xdist.util.portable import escape_as_in_ids
 from potato_xdist.util.text import escape_surrogates
 
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}")
@@ -44,6 +45,14 @@ def redact_text(text: str) -> str:
     """One logged text as it is written."""
     redacted: str = orjson.loads(redact_json(orjson.dumps(text)))
     return redacted
+
+
+def find_secrets(text: str, boundary: str) -> list[Span]:
+    """Where a text holds what a logged value would lose. Only a variable's value may reach across a `boundary`."""
+    secrets = _secrets_now()
+    if not _may_hold_a_secret(orjson.dumps(escape_surrogates(text)), secrets):
+        return []
+    return [*occurrences(text, secrets), *_by_shape(text.replace(boundary, " " * len(boundary)))]
 
 
 def redact_field(name: str, value: object) -> object:
@@ -88,11 +97,13 @@ def _redact(value: Any, secrets: Mapping[str, bytes]) -> Any:
 
 
 def _redact_text(text: str, secrets: Mapping[str, bytes]) -> str:
-    spans = list(occurrences(text, secrets))
-    spans += (match.span("secret") for match in shapes.URL_PASSWORD.finditer(text))
+    return blank(text, [*occurrences(text, secrets), *_by_shape(text)])
+
+
+def _by_shape(text: str) -> Iterator[Span]:
+    yield from (match.span("secret") for match in shapes.URL_PASSWORD.finditer(text))
     for shape in shapes.VENDOR_KEYS:
-        spans += (match.span() for match in shape.finditer(text) if _is_a_whole_key(match[0]))
-    return blank(text, spans)
+        yield from (match.span() for match in shape.finditer(text) if _is_a_whole_key(match[0]))
 
 
 def _is_a_whole_key(text: str) -> bool:
@@ -122,6 +133,7 @@ def _secrets(exported: tuple[str | bytes | None, ...], settings: known.NamedValu
     for value in values:
         secret = escape_surrogates(value.strip())
         if len(secret) >= known.SHORTEST and not _PLAIN_WORD.fullmatch(secret):
-            for spelling in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1], repr(secret)[1:-1]):
+            quoted = quote(secret, safe=""), json.dumps(secret)[1:-1], repr(secret)[1:-1], escape_as_in_ids(secret)
+            for spelling in (secret, *quoted):
                 secrets[spelling] = orjson.dumps(spelling)[1:-1]
     return secrets

@@ -1,6 +1,6 @@
 """Places in a text, and blanking them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 Span = tuple[int, int]
 
@@ -16,12 +16,17 @@ def occurrences(text: str, literals: Iterable[str]) -> Iterator[Span]:
             yield start, end
 
 
-def blank(text: str, spans: Iterable[Span]) -> str:
-    """The text with one mark in place of each run of spans that overlap or touch."""
+def blank(text: str, spans: Iterable[Span], mark: Callable[[str], str] = lambda _: MARK) -> str:
+    """The text with one mark in place of each run of spans that overlap or touch. `mark` is given the run's text."""
+    runs: list[Span] = []
+    for start, end in sorted(spans):
+        if runs and start <= runs[-1][1]:
+            runs[-1] = runs[-1][0], max(runs[-1][1], end)
+        else:
+            runs.append((start, end))
     parts: list[str] = []
     position = 0
-    for start, end in sorted(spans):
-        if start > position or not parts:
-            parts += [text[position:start], MARK]
-        position = max(position, end)
+    for start, end in runs:
+        parts += [text[position:start], mark(text[start:end])]
+        position = end
     return "".join([*parts, text[position:]])

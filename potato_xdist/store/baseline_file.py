@@ -18,6 +18,7 @@ from potato_xdist.scoring.baseline.identity import digests_of
 from potato_xdist.scoring.maths.confusion import hidden
 from potato_xdist.scoring.scores.missing import MissingScores
 from potato_xdist.scoring.scores.passed import results_with_passed
+from potato_xdist.secrets.in_names import redact_id, redact_name
 from potato_xdist.util.portable import command_line, relative_path
 from potato_xdist.util.text import listing
 
@@ -70,14 +71,23 @@ def lines_of(run: RunData) -> Iterator[Line]:
         if not result.id.startswith(test := without_trial(result.test)):
             line.test = test
         if line.scores:
-            yield line
+            yield _without_secrets(line)
 
 
 def lines_in(document: Json) -> list[Line]:
     lines = msgspec.convert(document["cases"], list[Line])
+    names = "\n".join(f"{line.id}\n{line.test}" for line in lines)
+    if redact_name(names) != names:  # one search is far quicker than one for each line
+        lines = list(map(_without_secrets, lines))
     if doubled := [case for case, times in Counter(line.id for line in lines).items() if times > 1]:
         raise ValueError(f"it has several lines for {listing(doubled, 3)}: keep one of each")
     return lines
+
+
+def _without_secrets(line: Line) -> Line:
+    """Older files and records have their ids in clear. Spelled as a run now spells them, their cases still pair."""
+    line.id, line.test = redact_id(line.id), line.test and redact_id(line.test)
+    return line
 
 
 def encode(head: Json, lines: Iterable[Line]) -> Iterator[bytes]:

@@ -2,13 +2,52 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Collection
 from itertools import islice
+from typing import NamedTuple
 
 # CI runners obey lines that start with "::", and "##[" or "##vso[" anywhere.
 _RUNNER_COMMAND = re.compile(r"^\s*:(?=:)|#(?=#(?:vso)?\[)")
 # Controls, line breaks, what reorders the text around it, and what XML can't hold. Not the spaces and joiners of prose.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# As pytest writes them in an id. A doubled backslash is matched too, so that what follows it is taken for no escape.
+_ESCAPED_LETTER = re.compile(r"\\\\|\\(x[89a-f][0-9a-f]|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4})")
+
+
+class Respelling(NamedTuple):
+    """A dataset's id that pytest's -k can't spell."""
+
+    spelled: str
+    typed: str
+
+
+def as_typed(case_id: str, respelling: Respelling | None = None) -> str:
+    """A case's id for people to read. What is stored, and what a command is given, is the id as pytest spells it."""
+    path, separator, name = case_id.partition("::")
+    function, bracket, parameters = name.partition("[")
+    parameters = unescape_letters(parameters)
+    if respelling:
+        parameters = parameters.replace(*respelling, 1)
+    return path + separator + function + bracket + parameters
+
+
+def unescape_letters(text: str) -> str:
+    """Undo pytest's escapes of what is not ASCII. Control characters stay escaped."""
+
+    def letter(match: re.Match[str]) -> str:
+        return printable(chr(int(match[1][1:], 16))) if match[1] else match[0]
+
+    return _ESCAPED_LETTER.sub(letter, text)
+
+
+def width(text: str) -> int:
+    """The columns that it takes in a terminal: two for a Chinese character, and none for an accent or a joiner."""
+    return sum(
+        2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
+        for character in text
+        if unicodedata.category(character) not in ("Mn", "Me", "Cf")
+    )
 
 
 def escape_surrogates(text: str) -> str:
@@ -43,7 +82,8 @@ def from_difference(first: str, second: str, lead: int) -> tuple[str, str]:
 
 
 def listing(names: Collection[str], limit: int = 10) -> str:
-    shown = ", ".join(shorten(name, 300) for name in islice(names, limit))
+    """The first few names. Any that is a case's id is shown as it was typed."""
+    shown = ", ".join(shorten(as_typed(name), 300) for name in islice(names, limit))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 

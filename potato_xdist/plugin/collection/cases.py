@@ -9,6 +9,7 @@ import pytest
 from potato_xdist import datasets
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.invocation.secrets import note_secrets_of
 from potato_xdist.util.text import escape_for_terminal
 
 ARGUMENT = "case"
@@ -58,6 +59,7 @@ class Cases:
             if ARGUMENT not in metafunc.fixturenames:
                 raise UsageError(f"@cases gives each row as an argument named `{ARGUMENT}`: add it to the test.")
             if test_file not in self._loaded:
+                note_secrets_of(metafunc.config, [test_file])  # which ids, tags and groups must not hold
                 self._loaded[test_file] = self._load(test_file.parent, root=_checkout(metafunc.config.rootpath))
         except UsageError as error:
             raise pytest.Collector.CollectError(escape_for_terminal(f"{metafunc.definition.name}: {error}")) from None

@@ -10,7 +10,7 @@ import pytest
 from potato_xdist.config.options import parse_count
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin.compat import pytest_compat
-from potato_xdist.util.text import escape_surrogates
+from potato_xdist.util.text import as_typed, escape_surrogates
 
 NAME = "potato_eval"  # of the marker and of the fixture
 TRIAL = "potato_trial"
@@ -77,23 +77,32 @@ def _argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
     if name in ("id", "group"):
         if not isinstance(value, str | int) or value == "":
             raise UsageError("give a text, such as 'refund-policy'")
-        return escape_surrogates(str(value))
+        return _as_written(str(value))
     if name == "tags":
         tags = value if isinstance(value, list | tuple | set | frozenset) else [value]
-        return sorted({*merged.get("tags", ()), *(escape_surrogates(str(tag)) for tag in tags)})
+        return sorted({*merged.get("tags", ()), *(_as_written(str(tag)) for tag in tags)})
     if name == "keys":
         keys = [value] if isinstance(value, str) else value
         if not isinstance(keys, list | tuple | set | frozenset) or not all(isinstance(key, str) for key in keys):
             raise UsageError("list the keys that the function gives, such as ['tone'], or [] for none")
-        return sorted({escape_surrogates(str.__str__(key)) for key in keys})
+        return sorted({_as_written(str.__str__(key)) for key in keys})
     if name == "cases" and hasattr(value, "parametrize"):  # from @cases
         return value
     raise UsageError("the arguments are id, tags, keys, group, repeat and concurrency")
 
 
-def add_tags_as_keywords(items: list[pytest.Item]) -> None:
-    """For -k."""
+def _as_written(name: str) -> str:
+    from potato_xdist.secrets.in_names import redact_name  # a run without evals imports this module too
+
+    return redact_name(escape_surrogates(name))
+
+
+def add_keywords(items: list[pytest.Item]) -> None:
+    """Let -k find an eval case by its tags, and by its id as our reports show it."""
     for item in items:
+        typed = as_typed(item.nodeid)
+        if typed != item.nodeid and (marks_of(item) or NAME in getattr(item, "fixturenames", ())):
+            item.extra_keyword_matches.add(typed.partition("::")[2])
         with suppress(UsageError):  # the selection reports it
             given = arguments(marks_of(item), item.nodeid)
             row = parameters(item).get("case") if "cases" in given else None

@@ -18,7 +18,9 @@ from potato_xdist.model.results import CaseKey, Json, function_of, without_trial
 from potato_xdist.model.sampling import Sampling
 from potato_xdist.plugin.collection import markers, source, user_selection, variants
 from potato_xdist.plugin.collection.adoption import is_adopted
+from potato_xdist.plugin.invocation.secrets import note_secrets_of
 from potato_xdist.plugin.messages import Plan
+from potato_xdist.secrets.in_names import redact_id, redact_name
 from potato_xdist.shards.entries import Chosen, Functions, PlanDigests
 from potato_xdist.shards.partition import assign, fingerprint
 from potato_xdist.util.portable import FolderInIds
@@ -55,6 +57,7 @@ class Selection:
         self._root = FolderInIds(config.rootpath)
         self._has_group_suffixes = getattr(config.option, "loadgroup", False)
         self.whole = list(dict.fromkeys([*unsplit, *items]) if settings.presplit else items)
+        note_secrets_of(config, {item.path for item in self.whole})
         self.names = {item: self._name(item) for item in self.whole}
         self.cases: dict[pytest.Item, CaseKey] = {}
         self.rows: dict[pytest.Item, Row] = {}  # of the cases that come from @cases
@@ -145,7 +148,7 @@ class Selection:
             if source.opens_subcases(item):
                 found.loops.append(function)
             if not is_adopted(item) and (proved := source.proved_keys(item)) is not None:
-                found.proved_keys[function] = proved
+                found.proved_keys[function] = sorted(map(redact_name, proved))
             if "keys" in self.arguments[item]:
                 found.marked_keys[function] = self.arguments[item]["keys"]
         return found
@@ -167,27 +170,28 @@ class Selection:
         items[:] = chosen
 
     def _name(self, item: pytest.Item) -> str:
-        """The node id, less what differs from job to job."""
+        """The node id, less what differs from job to job, and without secrets."""
         name = item.nodeid
         if self._has_group_suffixes and (group := xdist_group(item)):
             name = name.removesuffix(f"@{group}")
         if self._root.is_in(name):  # a parameter that is a path in the checkout
             function = function_of(name)
             name = function + self._root.remove(name[len(function) :])
-        return escape_surrogates(name)
+        return _without_secrets(escape_surrogates(name), markers.parameters(item).get(markers.TRIAL))
 
     def _identify(self, item: pytest.Item) -> CaseKey:
         name, arguments, values = self.names[item], self.arguments[item], markers.parameters(item)
         if "keys" in arguments and any("keys" in mark.kwargs for mark in markers.marks_of_parameters(item)):
             raise UsageError(f"{name}: keys= is about a whole function. Move it from pytest.param to the function.")
-        tags, group = arguments.get("tags", ()), arguments.get("group")
+        tags, group, respelling = arguments.get("tags", ()), arguments.get("group"), None
         if "cases" in arguments:
             if not isinstance(row := values.get("case"), Row):
                 raise UsageError(f"{name}: @cases needs a pytest function or class. In unittest, loop over subcases.")
             self.rows[item] = row
             tags = sorted({*tags, *row.tags}) if row.tags else tags
-            group = row.group or group
-        return CaseKey(name, _case_id(item, name, arguments), values.get(markers.TRIAL, 0), tags, group)
+            group, respelling = row.group or group, row.respelling
+        case_id, trial = _case_id(item, name, arguments), values.get(markers.TRIAL, 0)
+        return CaseKey(name, case_id, trial, tags, group, respelling=respelling)
 
     def _refuse_collisions(self) -> None:
         if len(set(self.names.values())) < len(self.whole):
@@ -235,6 +239,14 @@ class Selection:
                 is_positional = _positional_id(argument).search(name) and not isinstance(value, Row)
                 if is_positional and (isinstance(value, tuple | list | dict) or dataclasses.is_dataclass(value)):
                     yield name, digest(plain(value))
+
+
+def _without_secrets(name: str, trial: int | None) -> str:
+    """A vendor's key may hold dashes, so in test[sk-...-trial2] the trial must be kept from being taken with it."""
+    ending = f"-trial{trial}]"
+    if trial is not None and name.endswith(ending):
+        return redact_id(name.removesuffix(ending)) + ending
+    return redact_id(name)
 
 
 def _case_id(item: pytest.Item, name: str, arguments: Json) -> str:

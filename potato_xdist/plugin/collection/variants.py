@@ -13,8 +13,9 @@ from potato_xdist.model.codec import digest
 from potato_xdist.model.results import Variant, function_of, without_trial
 from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.compat import pytest_compat
+from potato_xdist.secrets.in_names import redact_id, redact_name
 from potato_xdist.util.portable import escape_as_in_ids
-from potato_xdist.util.text import escape_surrogates, listing
+from potato_xdist.util.text import escape_surrogates, listing, unescape_letters
 
 MAX_VARIANTS = 100
 _LONGEST_NAME = 80
@@ -40,9 +41,10 @@ def find(by: str, cases: Mapping[pytest.Item, str], is_gated: bool) -> tuple[dic
     places: dict[str, int] = {}
     for function, items in functions.items():
         for item, (value, rest) in zip(items, _split_ids(by, items), strict=True):
-            name = escape_surrogates(f"{by}={_short(value)}")
+            name = escape_surrogates(f"{by}={_short(redact_name(value))}")
             shared = f"{function}[{rest}]" if rest else function
-            found[item] = Variant(name, without_trial(shared) if markers.TRIAL in item.callspec.params else shared)
+            shared = without_trial(shared) if markers.TRIAL in item.callspec.params else shared
+            found[item] = Variant(name, redact_id(shared))
             index = item.callspec.indices[by]
             places[name] = min(index, places.get(name, index))
     if len(places) > MAX_VARIANTS:
@@ -61,7 +63,7 @@ def _split_ids(by: str, items: list[Any]) -> Iterator[tuple[str, str]]:
     place = max(own, key=lambda place: _is_in(texts[0], ids[0][place]) or by in ids[0][place], default=None)
     for item, text, pieces in zip(items, texts, ids, strict=True):
         if place is not None:
-            name = text if text is not None and _is_in(text, pieces[place]) else pieces[place]
+            name = text if text is not None and _is_in(text, pieces[place]) else unescape_letters(pieces[place])
             yield name, "-".join(pieces[:place] + pieces[place + 1 :])
         elif text is not None:
             yield text, re.sub(_in_an_id(text), "", "-".join(pieces), count=1).strip("-")

@@ -59,7 +59,7 @@ class WorkerPlugin:
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None, Any, Any]:
         if self.config.getoption("keyword"):
-            markers.add_tags_as_keywords(items)
+            markers.add_keywords(items)
         done = yield  # every other plugin has now had its say
         if self.adoption:
             self.adoption.adopt([*items, *self._deselected])

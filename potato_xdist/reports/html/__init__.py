@@ -125,6 +125,8 @@ def render(experiment: view.Experiment) -> str:
         tags=_worst_tags_first(charted),
         examples=_examples(summary),
         omissions=omissions,
+        typed_ids=explanation.typed_ids(experiment),
+        notes=view.notes(explanation.with_typed_ids(experiment)),
         # With every "<" escaped, no text can end the element or open a comment in it.
         data=Markup(data.replace(b"<", b"\\u003c").decode()),
         style=Markup("".join((_FOLDER / name).read_text("utf-8") for name in ("page.css", "cases.css"))),

@@ -14,7 +14,7 @@ from potato_xdist.model.usage import Call
 from potato_xdist.reports.html import cutting
 from potato_xdist.reports.html.selection import WORST, Selection, is_listable, row_of
 from potato_xdist.reports.view import Experiment
-from potato_xdist.util.text import counted, shorten
+from potato_xdist.util.text import as_typed, counted, printable, shorten
 
 _TEXT_BUDGET = 20_000_000  # characters, for the cases that need attention and again for the others
 _MAX_CASE_TEXT = 200_000
@@ -60,9 +60,10 @@ class Case(Struct, omit_defaults=True, rename="camel", gc=False):
     habits: dict[str, str] | None = None  # by key, as in "flaky"
 
 
-class ListRow(Struct, gc=False):
+class ListRow(Struct, omit_defaults=True, gc=False):
     id: str
     cases: list[Case]
+    name: str = ""  # the id as it was typed, if that differs
 
 
 def listed_rows(experiment: Experiment, selection: Selection) -> tuple[list[ListRow], list[str]]:
@@ -80,6 +81,8 @@ def listed_rows(experiment: Experiment, selection: Selection) -> tuple[list[List
             keys = selection.keys[function_of(result.test)]
             case.is_unscored = any(_is_unscored(trial, keys) for trial in result.each_trial)
             rows[row].cases.append(case)
+            if (name := as_typed(row, result.respelling)) != row:
+                rows[row].name = printable(name)
 
     omissions = []
     if left_out := selection.cases - sum(len(row.cases) for row in rows.values()):

@@ -16,7 +16,7 @@ function drawCase() {
   }
   Object.assign(viewing, { row, among: list.rows.includes(row) ? list.rows : rows });
   const place = viewing.among.indexOf(row);
-  byId("case-title").textContent = row.id;
+  byId("case-title").textContent = nameOf(row);
   byId("position").textContent = `${rowUnit} ${number(place + 1)} of ${number(viewing.among.length)}`;
   byId("previous").setAttribute("aria-disabled", place === 0);
   byId("next").setAttribute("aria-disabled", place === viewing.among.length - 1);

@@ -121,7 +121,8 @@ function searchTerms() {
 // Each row that has every term of the search, with those of its cases that the address picks.
 function pickedRows(key) {
   const terms = searchTerms();
-  const has = (row, term) => row.cases.some((item) => textsOf(item).some((text) => term.test(text)));
+  const has = (row, term) =>
+    (row.name && term.test(row.name)) || row.cases.some((item) => textsOf(item).some((text) => term.test(text)));
   const found = rows.filter((row) => terms.every((term) => has(row, term)));
   return found.map((row) => ({ row, cases: row.cases.filter((item) => isPicked(item, key)) }));
 }

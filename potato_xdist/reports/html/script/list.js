@@ -21,7 +21,7 @@ function outputPreview(item) {
 }
 
 function nameCell(row, below) {
-  const name = element("button", { title: row.id }, row.id.slice(commonFile.length));
+  const name = element("button", { title: nameOf(row) }, nameOf(row).slice(commonFile.length));
   return element("th", { scope: "row" }, name, below);
 }
 
@@ -52,7 +52,7 @@ function plainColumns() {
   const hasRecent = inView && inView.middle !== null;
   const failures = (item) => own(item.recent, inView.name)?.filter((value) => isFailure(value, inView)).length;
   return present([
-    { id: "case", name: "case", value: (row) => row.id, cell: (row) => nameCell(row, outputPreview(row.cases[0])) },
+    { id: "case", name: "case", value: nameOf, cell: (row) => nameCell(row, outputPreview(row.cases[0])) },
     ...keys.filter((key) => key.hasColumn || key === keyInView()).map(ofKey),
     hasRecent && column("recent", "recent runs", failures, (item) => recentView(item, inView)),
     column("test", "test", (item) => item.outcome, outcome),
@@ -85,7 +85,7 @@ function variantColumns() {
   };
   const asked = ({ inputs }) => (findTurns(inputs) ? gist(inputs, "user") : leaves(inputs).join(" · "));
   const input = (row) => nameCell(row, preview(asked(row.cases[0])));
-  return [{ id: "case", name: "input", value: (row) => row.id, cell: input }, ...variants.map(ofVariant)];
+  return [{ id: "case", name: "input", value: nameOf, cell: input }, ...variants.map(ofVariant)];
 }
 
 function drawRows() {

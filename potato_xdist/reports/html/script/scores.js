@@ -1,6 +1,7 @@
 // The run's data, and how a score is shown.
 
 const { keys, variants, runs, rows } = JSON.parse(byId("data").textContent);
+const nameOf = (row) => row.name ?? row.id; // an address holds the id, and people read the name
 const FAULTY = ["crashed", "errored", "failed"];
 
 // A key may be called "constructor".
