@@ -103,3 +103,20 @@ def test_the_script_writes_numbers_as_the_other_reports_do(page):
         f"pairs => {{ {source}; return pairs.map(([a, b]) => [number(a), ...apart(a, b)]) }}", pairs
     )
     assert written == [[number(first), *apart(first, second)] for first, second in pairs]
+
+
+def test_a_case_is_listed_found_and_opened_by_its_id_as_typed(project, browse):
+    project.suite("""
+        from potato_xdist import cases
+
+        @cases([{"id": "काम"}, {"id": "退款"}])
+        def test_case(potato_eval, case):
+            potato_eval.log_inputs("a question")
+            potato_eval.log_feedback("correct", 1)
+    """)
+    project.pytest("--potato-report=r.html").expect(0)
+    with browse(project.path / "r.html", address="#search=%E9%80%80") as page:
+        assert page.locator("#list tbody button").all_inner_texts() == ["test_case[退款]"]
+        page.click("#list tbody button")
+        page.wait_for_selector("#case[open]")
+        assert page.inner_text("#case-title") == "test_suite.py::test_case[退款]"
