@@ -157,7 +157,10 @@ def test_intervals_and_tests_count_groups(project, source):
     project.pytest(RECORD).expect(0)
     low, high = project.record()["details"]["summary"]["keys"][0]["interval"]
     assert low < 0.15 < 0.85 < high
-    project.pytest("--potato-baseline=ci-0001 --potato-no-regression=correct").expect(1, "With 4 groups of cases")
+    gate = "--potato-baseline=ci-0001 --potato-no-regression=correct"
+    done = project.pytest(gate)
+    assert done.code != 0  # before the tests run, unless only running them shows the groups
+    assert "With only 4 groups to compare" in done.out
 
 
 SPAM = """
