@@ -37,11 +37,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         forking.this_fork = None  # a run nested in a test is not this worker
         early_config.stash[_FORK] = fork
         fork.begin(early_config)
+    settings = options.peek(early_config, is_early=True)
     # A worker can't yet be told from a run that is nested in one, so both wait for pytest_configure.
     if "PYTEST_XDIST_WORKER" in os.environ:
         startup.note_environment(early_config)
+        if settings and settings.concurrency:  # the pool needs to know whether a worker writes files as it starts
+            startup.watcher(early_config, settings)
         return (yield)
-    settings = options.peek(early_config, is_early=True)
     engine.fork_template(early_config, settings)
     startup.note_environment(early_config)
     if settings and settings.wants_a_run:

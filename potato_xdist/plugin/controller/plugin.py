@@ -227,7 +227,8 @@ class ControllerPlugin:
             scheduler.unfit.update(self._channels)
             xdist.stop("errors during collection")
             return
-        self._pool.begin(scheduler, max(hint.limit for hint in job.hints.values()))
+        has_written = bool(job.plan and job.plan.seen.written)
+        self._pool.begin(scheduler, max(hint.limit for hint in job.hints.values()), has_written)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:

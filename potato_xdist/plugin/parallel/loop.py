@@ -9,7 +9,8 @@ import pytest
 from potato_xdist.plugin.channel import WorkerChannel
 from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.compat.xdist_compat import XdistWorker
-from potato_xdist.plugin.messages import WantsSlot, WantsWork, Work
+from potato_xdist.plugin.messages import Gap, WantsSlot, WantsWork, Work
+from potato_xdist.plugin.parallel import neighbours
 
 
 class WorkLoop:
@@ -24,9 +25,17 @@ class WorkLoop:
         self._is_stopped = False
         self._stand_in: pytest.Item | None = None  # for the next test, while that is unknown
         self._next: Work | None = None
+        self._collected = 0  # tests, which the scheduler knows by their places in the session's list
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._collected = len(session.items)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if len(session.items) < self._collected:
+            reason = neighbours.takes_tests_away(session.config)
+            self._channel.tell(Gap(reason))
+            raise session.Failed(reason)  # were this to return, that plugin would go on to run them in every worker
         xdist = XdistWorker(session, self._stop)
         work = self._receive()
         while work.tests:

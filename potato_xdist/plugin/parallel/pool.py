@@ -1,8 +1,15 @@
-"""Adds workers for --potato-concurrency once the first one has shown what they need, as far as cases and memory go."""
+"""Adds workers for --potato-concurrency once the first one has shown what they need, as far as cases and memory go.
+
+Under -n, every worker has started before any test runs, and other tools rely on that. Each of deepeval's workers, for
+one, empties its report file as it starts, so a late one would erase the results so far. Where a start may have such an
+effect, all workers start first. They still get their work only as far as the memory goes.
+"""
 
 import os
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
 import pytest
@@ -22,6 +29,7 @@ _WAITING_SECONDS = 0.015  # a worker that has slept for so long is waiting for i
 _COMPUTING_SECONDS = 0.3  # and one that has computed for so long without growing has loaded what it needs
 _COPIED_SHARE = 0.35  # of the template's memory, which a fork comes to copy
 _USABLE_SHARE = 0.85  # of the free memory
+_NO_MEMORY = "the free memory holds no more"
 
 
 class WorkerPool:
@@ -35,6 +43,8 @@ class WorkerPool:
         self._scheduler: Scheduler | None = None
         self._room: dict[bool, int] = {}  # for more workers, by whether they are forked
         self._is_growing = False
+        self._is_holding = False  # no test may run until all workers have started
+        self._sent_away = 0  # of those, for lack of memory
         self._limit_reached = ""
         self._first_test_ended = threading.Event()
         start_workers_with(config, self._start_process)
@@ -55,12 +65,21 @@ class WorkerPool:
         self._xdist = XdistSession(self.config)
         self._xdist.drop_repeated_start_warnings()
 
-    def begin(self, scheduler: "Scheduler", limit: int) -> None:
-        """`limit` is the most cases that any may have in flight."""
+    def begin(self, scheduler: "Scheduler", limit: int, has_written: bool) -> None:
+        """Call this once the first worker has collected, and before it gets work.
+
+        `limit` is the most cases that any may have in flight. `has_written` says whether that worker has changed
+        one of the project's files as it started.
+        """
         self._scheduler, self._size = scheduler, min(self._size, limit)
         scheduler.has_pool = True
         self._xdist.call_soon(self._xdist.stop_reporting_starts)
-        threading.Thread(target=self._grow_once_settled, daemon=True).start()
+        if has_written or _has_a_start_hook(self.config):
+            self._is_holding = True
+            scheduler.hold()
+            self._xdist.call_soon(self._grow)
+        else:
+            self._once_settled(self._grow)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
@@ -85,7 +104,10 @@ class WorkerPool:
         if session.exitstatus == pytest.ExitCode.INTERRUPTED and maxfail and session.testsfailed >= maxfail:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED  # as in a serial run; xdist calls it an interruption
 
-    def _grow_once_settled(self) -> None:
+    def _once_settled(self, action: Callable[[], None]) -> None:
+        threading.Thread(target=self._wait_until_settled, args=(action,), daemon=True).start()
+
+    def _wait_until_settled(self, action: Callable[[], None]) -> None:
         """Until its first test waits or ends, the first worker may yet import an SDK or load a model."""
         size, grew_at, computed_at = 0, time.monotonic(), time.monotonic()
         while not self._first_test_ended.wait(_POLL_SECONDS):
@@ -98,24 +120,31 @@ class WorkerPool:
                 computed_at = now
             if now - max(grew_at, computed_at) > _WAITING_SECONDS or now - grew_at > _COMPUTING_SECONDS:
                 break
-        self._xdist.call_soon(self._grow)
+        self._xdist.call_soon(action)
 
     def _grow(self) -> None:
         """One at a time, so that xdist's other events aren't held up."""
+        self._is_growing = True
+        if self._add_worker():
+            self._xdist.call_soon(self._grow)
+        elif self._is_holding and not any(each.is_starting for each in self._processes):
+            self._release_the_first()
+
+    def _add_worker(self) -> bool:
+        """Returns whether one more was wanted, and could be started."""
         scheduler, may_fork = self._scheduler, not self.forks.no_fork_reason
         assert scheduler
-        self._is_growing = True
         starting = sum(each.is_starting for each in self._processes)
         # Workers that start in turns are ready sooner, on average, than workers that start all at once.
         if starting >= min(scheduler.waiting_cases, _cores() + 1) or self._xdist.is_stopping:
-            return
-        if self._count() >= self._size:
-            return
+            return False
+        if self._count() >= self._size or (self._is_holding and self._count() >= scheduler.waiting_cases):
+            return False
         if may_fork not in self._room:
             self._room[may_fork] = self._room_for_workers(may_fork)
         if self._room[may_fork] <= 0:
-            self._limit_reached = "the free memory holds no more"
-            return
+            self._limit_reached = _NO_MEMORY
+            return False
         self._room[may_fork] -= 1
         try:
             self._xdist.add_worker()
@@ -123,13 +152,29 @@ class WorkerPool:
             if isinstance(error.__context__, KeyboardInterrupt):  # execnet's clean-up raises an error in its place
                 raise error.__context__ from None
             self._limit_reached, self._size = f"the system allows no more ({error})", 0
-            return
-        self._xdist.call_soon(self._grow)
+            return False
+        return True
+
+    def _release_the_first(self) -> None:
+        """All have started. The first test shows how much more memory a worker needs once it is at work."""
+        assert self._scheduler
+        self._is_holding, self._is_growing = False, False
+        idle = _resident_bytes(self._processes[0].pid)
+        self._scheduler.release(1)
+        self._once_settled(partial(self._release_the_others, idle))
+
+    def _release_the_others(self, idle: int) -> None:
+        assert self._scheduler
+        growth = _resident_bytes(self._processes[0].pid) - idle
+        room = int(memory.available_bytes() * _USABLE_SHARE / growth) if growth > 0 else len(self._processes)
+        self._sent_away = self._scheduler.end_hold(room)
+        if self._sent_away:
+            self._limit_reached = _NO_MEMORY
 
     def _count(self) -> int:
         """Workers that have run tests or will, with a replacement and the worker that it replaces as one."""
         assert self._scheduler
-        return len(self._by_role) - len(self._scheduler.unfit) - self._scheduler.deaths
+        return len(self._by_role) - len(self._scheduler.unfit) - self._scheduler.deaths - self._sent_away
 
     def _room_for_workers(self, are_forked: bool) -> int:
         first = max(_resident_bytes(each.pid) for each in self._processes)
@@ -155,6 +200,12 @@ class WorkerPool:
         for library, problem in self.forks.prepared.withdrawn.items():
             notes.append(f"each worker imported {library} for itself, which is slower: its import {problem}")
         return notes
+
+
+def _has_a_start_hook(config: pytest.Config) -> bool:
+    """Whether a conftest.py runs code as each worker starts. It may reset what we don't watch, such as a database."""
+    hooks = (*config.hook.pytest_configure.get_hookimpls(), *config.hook.pytest_sessionstart.get_hookimpls())
+    return any(each.plugin_name.endswith("conftest.py") for each in hooks)
 
 
 def _resident_bytes(pid: int) -> int:

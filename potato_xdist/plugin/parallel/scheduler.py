@@ -52,7 +52,8 @@ class Scheduler:
         self._workers: dict[Any, _Worker] = {}
         self._cases: deque[Unit] = deque()
         self._plain: deque[Unit] = deque()
-        self._collected: list[_Worker] = []
+        self._collected: deque[_Worker] = deque()  # and yet to get their first work
+        self._is_holding = False
         self._waiting: deque[_Worker] = deque()  # for slots, in the order of their units
         self._ids: list[str] | None = None
         self._hints: list[SchedulingHint] = []
@@ -104,10 +105,30 @@ class Scheduler:
             self._collected.append(worker)
 
     def schedule(self) -> None:
-        """Each worker gets its work as soon as it has collected."""
+        """Each worker gets its work as soon as it has collected, unless the workers are held."""
+        if not self._is_holding:
+            self.release(len(self._collected))
+
+    def hold(self) -> None:
+        """From now on, a worker that has collected waits for `release` or `end_hold`."""
+        self._is_holding = True
+
+    def release(self, count: int) -> None:
+        """Give work to this many of the workers that have collected, the oldest first."""
         with self._lock:
-            while self._collected:
-                self._send_work(self._collected.pop())
+            for _ in range(min(count, len(self._collected))):
+                self._send_work(self._collected.popleft())
+
+    def end_hold(self, room: int) -> int:
+        """Release as many as there is `room` for, and send the others away. Returns how many those are."""
+        with self._lock:
+            self._is_holding = False
+            # Were none at work, as after a death, nobody would be left to run the tests.
+            self.release(room or not any(each.has_begun for each in self._workers.values()))
+            spare, self._collected = self._collected, deque()
+            for worker in spare:
+                worker.channel.send(Work([]))
+            return len(spare)
 
     def give_work(self, role: str) -> None:
         """Answers `WantsWork`."""
@@ -145,6 +166,8 @@ class Scheduler:
                 self.deaths += 1
             if worker in self._waiting:
                 self._waiting.remove(worker)
+            if worker in self._collected:
+                self._collected.remove(worker)
             self._fill_slots()
             if not worker.pending or not self._ids:
                 return None

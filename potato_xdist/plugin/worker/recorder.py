@@ -24,6 +24,7 @@ from potato_xdist.plugin.collection.selection import Selection
 from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.invocation.secrets import note_secrets_of
 from potato_xdist.plugin.messages import FAULT, Append, Appended, Fault, Gap, JobDetails
+from potato_xdist.plugin.parallel import neighbours
 from potato_xdist.plugin.worker import outcomes, surrogates
 from potato_xdist.plugin.worker.parameters import ParameterDigests
 from potato_xdist.shards.files import ShardWriter
@@ -88,7 +89,7 @@ class Recorder:
             self._watcher.know(details.conditions)
         self._has_lost_a_write = False
         self._lock = threading.RLock()
-        self._running: _RunningTest | None = None
+        self._running: dict[pytest.Item, _RunningTest] = {}  # several only if another plugin interleaves them
         self._is_worker = isinstance(channel, WorkerChannel)
         self._adds_properties = bool(getattr(session.config.option, "xmlpath", None))
         self.overlaps: Callable[[pytest.Item], bool] = lambda item: False  # with other cases in this process
@@ -98,7 +99,7 @@ class Recorder:
             calls.begin_job(details, self._write)
 
     def running_case(self) -> EvalCase | None:
-        attempt = self.open_attempt(self._running.item) if self._running else None
+        attempt = self.open_attempt(next(reversed(self._running))) if self._running else None
         return handle_of(attempt) if attempt else None
 
     def open_attempt(self, item: pytest.Item) -> Attempt | None:
@@ -141,9 +142,10 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
-        if self._running:  # a retry plugin that runs the phases itself has given up on an attempt
-            self._finish(self._running, "failed")
-        self._running = _RunningTest(item)
+        __tracebackhide__ = True
+        if item in self._running:  # a retry plugin that runs the phases itself has given up on an attempt
+            self._finish(self._running[item], "failed")
+        self._begin(item)
         if item in self.selection.cases:
             try:
                 handle = handle_of(self.attempt(item))
@@ -160,7 +162,7 @@ class Recorder:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        running = self._running = self._running or _RunningTest(item)
+        running = self._running.get(item) or self._begin(item)
         attempt = self._attempts.get(item)
         ending = _PASSED
         if self._is_worker and (report.longrepr or report.sections):
@@ -199,10 +201,10 @@ class Recorder:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        if self._running:  # interrupted, which is not the test's doing
-            attempt = self._attempts.get(self._running.item)
+        for running in list(self._running.values()):  # interrupted, which is not the test's doing
+            attempt = self._attempts.get(running.item)
             if not attempt or attempt.is_open:  # else its body ended beside others, and has its outcome
-                self._finish(self._running, NOT_RUN)
+                self._finish(running, NOT_RUN)
         self._watcher.on_news = lambda: None
         if self._journal:
             with suppress(WriteError):
@@ -210,8 +212,20 @@ class Recorder:
         if self._file:
             self._file.close()
 
+    def _begin(self, item: pytest.Item) -> _RunningTest:
+        """Ends the run if an eval case would overlap another test, since their scores and calls would be mixed up."""
+        __tracebackhide__ = True
+        if self._running:
+            tests = [each for each in (*self._running, item) if each in self.selection.names]  # and no plugin's own
+            if len(tests) > 1 and any(each in self.selection.cases for each in tests):
+                self._channel.tell(Gap(escape_surrogates(neighbours.interleaves_cases(item))))
+                pytest.exit("another plugin overlaps eval cases", pytest.ExitCode.TESTS_FAILED)
+        running = self._running[item] = _RunningTest(item)
+        return running
+
     def _finish(self, running: _RunningTest, outcome: str) -> None:
-        item, self._running = running.item, None
+        item = running.item
+        del self._running[item]
         if self._calls:
             self._calls.end_test(item)
         if self._has_lost_a_write and outcome not in FAULTY:  # whatever the test made of that error

@@ -197,6 +197,15 @@ def test_deepeval_reports_what_it_does_without_us(project):
     assert project.record()["aggregate_scores"]["Exact Match"] == 0.8
 
 
+def test_deepeval_reports_every_test_under_concurrency(project):
+    options, _ = existing_suite(project, "deepeval")
+    arguments = f"-p xdist -p potato_xdist {options} --potato-concurrency=4"
+    done = deepeval_test_run(project, arguments, DEEPEVAL_RESULTS_FOLDER="reports")
+    [report] = (project.path / "reports").glob("*.json")
+    successes = [each["success"] for each in json.loads(report.read_text())["testCases"]]
+    assert (len(successes), successes.count(False)) == (20, 4), done.out
+
+
 CHANGES = {
     "langsmith": "import langsmith.testing as t\nt.log_feedback = lambda name, number: None",
     "deepeval": "import deepeval\ndef assert_test(*_, **__): pass\ndeepeval.assert_test = assert_test",

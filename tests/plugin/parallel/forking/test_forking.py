@@ -44,7 +44,11 @@ def run(project, body, top="", options="", **libraries):
     lines = "".join(f"    {line}\n" for line in [*body.splitlines(), "meet()"])
     project.suite(top + "\n" + MEETING + lines)
     project.write("pytest.ini", "[pytest]\npythonpath = ../site-packages")
-    return finish_all(project.start(f"--potato-concurrency 3 {options}", LOG=project.path / "calls.log"))
+    # Were an import seen to write in the project, all workers would start before the first test has imported anything.
+    log = project.path.parent / "imports.log"
+    log.unlink(missing_ok=True)
+    log.symlink_to(project.path / "calls.log")
+    return finish_all(project.start(f"--potato-concurrency 3 {options}", LOG=log))
 
 
 def all_shared(done):
