@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from potato_xdist.model.table import UserSelection
+from potato_xdist.plugin.collection.last_failed import SKIPPED_FILES
 from potato_xdist.util.portable import relative_path
 from potato_xdist.util.text import escape_surrogates
 
@@ -25,8 +26,9 @@ def describe(config: pytest.Config, deselected: list[str], is_presplit: bool) ->
     # Ids of tests outside the rootdir, or of packages, don't start with their paths.
     if not config.getoption("pyargs") and not any(path.partition("/")[0] in (".", "..") for path in paths):
         selection.paths = paths
+    ignored_paths = [*(config.getoption("ignore") or ()), *sorted(config.stash.get(SKIPPED_FILES, []))]
     selection.ignored = [
-        *(glob.escape(from_root(path)) for path in config.getoption("ignore") or ()),
+        *(glob.escape(from_root(path)) for path in ignored_paths),
         *map(from_root, config.getoption("ignore_glob") or ()),
     ]
     return selection

@@ -34,6 +34,10 @@ class WorkerPlugin:
         self._threads: Threads | None = None
         self._skipped_modules: list[str] = []
         self._deselected: list[pytest.Item] = []
+        if config.getoption("lf", False):
+            from potato_xdist.plugin.collection.last_failed import LastFailedWatcher
+
+            config.pluginmanager.register(LastFailedWatcher(config, self._deselected.extend), "potato_xdist.lf")
         if self.settings.wants_a_run:
             startup.watcher(config, self.settings)
         self._calls = self._watch_calls() if self.settings.calls else None
