@@ -32,6 +32,7 @@ class Threshold(NamedTuple):
     limit: Fraction
     shown_limit: str
     is_relative: bool  # a delta in percent of the baseline's mean
+    has_no_side: bool = False  # written with a bare =, which stands for >=
 
     @property
     def counts_every_trial(self) -> bool:
@@ -50,6 +51,18 @@ class Threshold(NamedTuple):
     @property
     def wants_it_low(self) -> bool:
         return self.is_upper
+
+    @property
+    def is_implied_minimum(self) -> bool:
+        """Whether it takes higher scores for better, though the user never said so."""
+        return self.has_no_side and self.rises_with_scores
+
+    @property
+    def with_each_side(self) -> tuple[str, str]:
+        """The bound as one would type it with <=, and with >=. There, a key with parentheses needs its mean()."""
+        needs_a_statistic = self.name == self.subject and "(" in self.name
+        name = f"mean({self.name})" if needs_a_statistic else self.name
+        return f"{name}<={self.shown_limit}", f"{name}>={self.shown_limit}"
 
     def on(self, subject: str) -> "Threshold":
         """The same bound, on another subject."""
@@ -95,7 +108,7 @@ def parse_threshold(text: str) -> Threshold:
         raise UsageError(f"the bound {limit!r} is not a finite number{hint}")
     if is_potato_form and not is_relative and Decimal(repr(float(number))) == number:
         limit = repr(float(number))
-    return Threshold(name, statistic, argument, subject, sign == "<=", number, limit, is_relative)
+    return Threshold(name, statistic, argument, subject, sign == "<=", number, limit, is_relative, is_potato_form)
 
 
 def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:

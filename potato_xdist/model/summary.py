@@ -47,6 +47,14 @@ class KeySummary(Estimate):
     tags_left_out: int
 
 
+class Scored(TypedDict):
+    """How much a check rests on, as in 9 of 10 cases."""
+
+    count: int
+    of: int
+    unit: Literal["case", "trial"]
+
+
 class Check(TypedDict):
     name: str  # the left side, as typed, with any variant
     rule: str  # without it
@@ -59,6 +67,8 @@ class Check(TypedDict):
     requirement: str
     actual: float | None
     shown: str  # never rounded across the bound
+    scored: Scored | None  # None in a record from before format 4
+    is_judged: bool  # false if marks skipped most of its cases, or it looks the wrong way
     is_met: bool  # by that figure, which may yet be in doubt
     passed: bool
     is_open: bool  # the run stopped early, before this one was settled

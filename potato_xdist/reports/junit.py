@@ -5,7 +5,7 @@ from typing import IO, NamedTuple
 from xml.etree import ElementTree
 
 from potato_xdist.model.summary import Summary, is_red
-from potato_xdist.reports import explanation, view
+from potato_xdist.reports import explanation, tables, view
 from potato_xdist.util.text import printable
 
 
@@ -13,6 +13,7 @@ class _Test(NamedTuple):
     name: str
     message: list[str]  # none if it passed
     is_excused: bool
+    scored: str = ""  # of a check, as in "9 of 10 cases"
 
 
 def write(experiment: view.Experiment, file: IO[bytes]) -> None:
@@ -21,11 +22,13 @@ def write(experiment: view.Experiment, file: IO[bytes]) -> None:
     suite = ElementTree.SubElement(
         root, "testsuite", name=printable(experiment.title), tests=str(len(tests)), errors="0"
     )
-    for name, lines, is_excused in tests:
+    for name, lines, is_excused, scored in tests:
         test = ElementTree.SubElement(suite, "testcase", classname="potato-xdist", name=printable(name))
         if lines:
             miss = ElementTree.SubElement(test, "skipped" if is_excused else "failure", message=printable(lines[0]))
             miss.text = "\n".join(map(printable, lines))
+        if scored:
+            ElementTree.SubElement(test, "system-out").text = f"scored: {scored}"
     suite.set("failures", str(len(suite.findall("*/failure"))))
     suite.set("skipped", str(len(suite.findall("*/skipped"))))
     ElementTree.indent(root)
@@ -34,7 +37,8 @@ def write(experiment: view.Experiment, file: IO[bytes]) -> None:
 
 def _tests(summary: Summary) -> Iterator[_Test]:
     for check in summary["checks"]:
-        yield _Test(f"{check['name']} {check['requirement']}", check["message"], check["status"] != "FAILED")
+        name = f"{check['name']} {check['requirement']}"
+        yield _Test(name, check["message"], check["status"] != "FAILED", tables.scored(check))
     name = "the run is complete and its tests passed"
     if sample := summary["sample"]:
         name = f"{sample['ran']} of {sample['of']} cases ran as a sample, and their tests passed"

@@ -13,9 +13,10 @@ from potato_xdist.scoring.maths.statistics import ALPHA
 from potato_xdist.scoring.problems import Kind
 from potato_xdist.scoring.verdict import Judgement
 from potato_xdist.util.exact import exact
-from potato_xdist.util.text import apart, counted, decimals, number, probability
+from potato_xdist.util.text import apart, counted, decimals, number, probability, shorten
 
 _EXAMPLES = 3  # of each cause
+_SKIP_REASONS = 3
 
 
 def summarize(
@@ -26,7 +27,7 @@ def summarize(
     changes: Changes | None = None,
 ) -> Summary:
     """The other arguments depend on where the run and its baseline are kept."""
-    context = Context(judgement.is_repeated, accept, accept_new)
+    context = Context(judgement.is_repeated, accept, accept_new, judgement.percentage_that_passes)
     narrator = Narrator(context)
     summary = Summary(
         **judgement.figures,
@@ -57,6 +58,8 @@ def _cause(cause: causes.Cause, judgement: Judgement, context: Context, narrator
             worded["headlines"] = [first, *others]
         else:
             worded["headlines"] = [f"{first}; and {counted(len(others), 'more check')}" if others else first]
+    reasons = list(dict.fromkeys(reason for problem in cause.problems for reason in problem.skip_reasons))
+    worded["quotes"] += [f"skip reason: {shorten(reason, 200)}" for reason in reasons[:_SKIP_REASONS]]
     worded["details"] = list(narrator.new_lines(cause.problems))
     worded["is_searched"], worded["where"] = cause.is_searched, cause.where
     if cause.is_searched and cause.checks[0].subject:
@@ -92,6 +95,9 @@ def _check(result: CheckResult, judgement: Judgement, context: Context) -> Check
     problems = result.problems
     if result.is_open:
         headline, problems = "not settled by the sample", []
+    elif result.why_not_judged:
+        failure = f"REGRESSION FAILED: {rule.subject}" if isinstance(rule, Direction) else f"THRESHOLD FAILED: {name}"
+        headline = f"{failure} is not judged, as {words(result.why_not_judged)}"
     elif result.passed_as_run:
         headline = f"THRESHOLD FAILED: {name}: the sample shows that the whole run would miss it"
     return Check(
@@ -106,6 +112,8 @@ def _check(result: CheckResult, judgement: Judgement, context: Context) -> Check
         requirement=requirement,
         actual=None if result.value is None else float(result.value),
         shown=shown,
+        scored=result.scored,
+        is_judged=not result.why_not_judged,
         is_met=result.is_met and not result.has_missed_by_value,
         passed=result.passed,
         is_open=result.is_open,

@@ -17,7 +17,14 @@ def interval(bounds: Sequence[float] | None, sign: str = "") -> str:
 
 def result(check: Check) -> str:
     """A check whose figure is fine, but can't be relied on, still fails the run."""
-    return "not judged" if check["is_met"] and check["status"] == "FAILED" else check["status"]
+    is_unjudged = check["is_met"] or not check["is_judged"]
+    return "not judged" if is_unjudged and check["status"] == "FAILED" else check["status"]
+
+
+def scored(check: Check) -> str:
+    """Return how many cases a check rests on. An older record doesn't say."""
+    own = check["scored"]
+    return f"{own['count']:,} of {counted(own['of'], own['unit'])}" if own else ""
 
 
 class ScoreRow(NamedTuple):
@@ -39,7 +46,7 @@ def score_rows(summary: Summary, only_checks: bool = False) -> list[ScoreRow]:
     for key in summary["keys"]:
         name = key["key"]
         own = next((check for check in left if check["is_mean"] and check["key"] == name), None)
-        estimate = [interval(key["interval"]), _scored(key)]
+        estimate = [interval(key["interval"]), (scored(own) if own else "") or _scored_of_key(key)]
         if own:
             left.remove(own)
             rows.append(ScoreRow(name, own, [name, own["shown"], *estimate, own["requirement"], result(own)]))
@@ -48,11 +55,12 @@ def score_rows(summary: Summary, only_checks: bool = False) -> list[ScoreRow]:
     for check in left:
         is_a_mean_with_zeros = check["has_zeros"] and check["name"] == check["key"]
         name = f"{check['name']} (missing as 0)" if is_a_mean_with_zeros else check["name"]
-        rows.append(ScoreRow(check["key"], check, [name, check["shown"], "", "", check["requirement"], result(check)]))
+        cells = [name, check["shown"], "", scored(check), check["requirement"], result(check)]
+        rows.append(ScoreRow(check["key"], check, cells))
     return rows
 
 
-def _scored(key: KeySummary) -> str:
+def _scored_of_key(key: KeySummary) -> str:
     if key["unscored_trials"]:
         return f"{key['trials']:,} of {counted(key['trials'] + key['unscored_trials'], 'trial')}"
     return f"{key['scored']:,} of {counted(key['expected'], 'case')}"
@@ -66,7 +74,8 @@ def checks_by_variant(summary: Summary) -> Rows:
     cells: dict[tuple[str, str], dict[str | None, str]] = {}
     for check in summary["checks"]:
         row = cells.setdefault((check["rule"], check["requirement"]), {})
-        row[check["variant"]] = f"{check['shown']} {result(check)}"
+        count = f"({cases['count']:,}/{cases['of']:,}) " if (cases := check["scored"]) else ""
+        row[check["variant"]] = f"{check['shown']} {count}{result(check)}"
     rows = [[*rule, *(own.get(variant, "") for variant in variants)] for rule, own in cells.items()]
     return [["check", "threshold", *(variant or "all" for variant in variants)], *rows]
 

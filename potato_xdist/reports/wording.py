@@ -17,6 +17,7 @@ class Context(NamedTuple):
     is_repeated: bool = False
     accept: str = ""  # how to make this run the baseline
     accept_new: str = ""  # and how to do so for its new and gone cases alone
+    percentage: str | None = None  # of --potato-unscored, with which the run would be green
 
 
 _NO_CALL = (
@@ -25,7 +26,8 @@ _NO_CALL = (
 )
 _UNSCORED = "{cases_have} no score for {key!r}{in_some_trials}"
 _RESUME = "After an outage, --potato-resume runs just those."
-_SCORE_THEM = "Score them, call potato_eval.not_applicable({key!r}), or set --potato-unscored=2% for a flaky provider"
+_SCORE_THEM = "Score them, or call potato_eval.not_applicable({key!r})"
+_AFTER_AN_OUTAGE = _RESUME + "{for_a_flaky_provider}"
 _TRYING_OUT = "To try out a few tests without the gate, add --potato-no-gate."
 _NO_DIRECTION = "Nobody said which way is better for {key!r}, and "
 _GIVE_A_DIRECTION = ".\nWrite {lower_rule} or {higher_rule}"
@@ -59,6 +61,9 @@ _TEMPLATES = {
     Kind.COVERED_LOSSES: "{number:trial} with an error or no score left out (--potato-unscored={name}): {cases}",
     Kind.TOO_MANY_LOSSES: "{number} of {limit:trial}{of_variant} had an error or no score, "
     "which is more than --potato-unscored={name} allows",
+    Kind.TOO_MANY_LOSSES_FOR_A_CHECK: "{names[0]} lost {number} of its {limit:trial} to an error or a missing score. "
+    "A check may lose a tenth of its own, or --potato-unscored={name} if that is more.",
+    Kind.MOSTLY_SKIPPED: "marks skipped {number} of its {limit:case}",
     Kind.UNKNOWN_KEY: "No case has a score for {key!r}. {other_keys}",
     Kind.UNKNOWN_TAG: "No case tagged {name!r} has a score for {key!r}. {other_tags}",
     Kind.UNKNOWN_CLASS: "{key!r} has no class {name!r}. The classes are: {names:30}.",
@@ -102,6 +107,8 @@ _TEMPLATES = {
     Kind.RULE_CONTRADICTS_LOG: "{key!r} is logged with lower_is_better={name}, but its no-regression rule says the "
     "opposite. Drop one of the two.",
     Kind.DIRECTION_CHANGED: "{key!r} had the other direction in {baseline}; this run's counts",
+    Kind.OPPOSITE_IN_BASELINE: "{names[0]} is now better for {key!r}, but {names[1]} was in {baseline}",
+    Kind.MINIMUM_OF_A_LOW_KEY: "lower is better for {key!r}, but = sets a minimum",
     Kind.CALLS_NOT_WATCHED: "Add --potato-calls=watch to count model calls.",
     Kind.NO_CALL_SEEN: _NO_CALL,
     Kind.UNKNOWN_USAGE: "{cases_have} an unknown {key}: {cases}",
@@ -114,15 +121,17 @@ _TEMPLATES = {
     "Bound the mean or the sum, or make each row a test with parametrize.",
     Kind.NO_TABLE_OF_CLASSES: "{name} has over {limit} classes, so it has no table of them",
     Kind.FEW_SHARED_INPUTS: "{key}: {name} is compared with the first on only {number:shared case}",
-    Kind.SCORE_THEM: f"{_SCORE_THEM}. {_RESUME}",
-    Kind.SCORE_THEM_ZERO_HELPS: f"{_SCORE_THEM} (a 0 would help here). {_RESUME}",
-    Kind.SCORE_THEM_ZERO_HAS_NO_CLASS: f"{_SCORE_THEM} (a 0 has no class). {_RESUME}",
+    Kind.SCORE_THEM: f"{_SCORE_THEM}. {_AFTER_AN_OUTAGE}",
+    Kind.SCORE_THEM_ZERO_HELPS: f"{_SCORE_THEM} (a 0 would help here). {_AFTER_AN_OUTAGE}",
+    Kind.SCORE_THEM_ZERO_HAS_NO_CLASS: f"{_SCORE_THEM} (a 0 has no class). {_AFTER_AN_OUTAGE}",
     Kind.NOT_COVERED: "--potato-unscored={name} covers no failed assertion, and no function of several trials "
     "that scored none. " + _RESUME,
     Kind.RESUME: _RESUME,
-    Kind.AFTER_AN_OUTAGE: f"{_RESUME} For a flaky provider, set --potato-unscored=2%.",
+    Kind.AFTER_AN_OUTAGE: _AFTER_AN_OUTAGE,
     Kind.RERUN_FIRST: "First rerun the {number:trial} with an error or no score: add --potato-resume.",
     Kind.SELECT_FEWER: "To edit no test, leave those out of this run with -k or -m.",
+    Kind.RUN_OR_DESELECT: "At least half must run. If these aren't meant to, deselect them with -k or -m: {cases}",
+    Kind.GIVE_A_SIDE: "For a maximum, replace it with {as_a_maximum}. If you do mean a minimum, with {as_a_minimum}.",
     Kind.ADD_TRIALS: "Run {limit} trials of each case: --potato-repeat={limit}. " + _TRYING_OUT,
     Kind.ADD_A_RANGE: "Log {key!r} with its range, as in range=(0, 1), so that its trials count too. "
     "Without one, it takes {limit_and_unit}, or else a threshold. " + _TRYING_OUT,
@@ -229,6 +238,10 @@ def _what_would_settle_it(problem: Problem, _: Context) -> str:
     return "It takes more cases, or more trials in both runs, to tell." if problem.number else "More cases would tell."
 
 
+def _for_a_flaky_provider(_: Problem, context: Context) -> str:
+    return f" For a flaky provider, set --potato-unscored={context.percentage}." if context.percentage else ""
+
+
 _PHRASES: dict[str, Callable[[Problem, Context], str]] = {
     "cases_have": lambda problem, _: "1 case has" if len(problem.cases) == 1 else f"{len(problem.cases):,} cases have",
     "number_and_unit": lambda problem, _: counted(int(problem.number), problem.unit),
@@ -241,6 +254,9 @@ _PHRASES: dict[str, Callable[[Problem, Context], str]] = {
     "of_variant": lambda problem, _: f" of {problem.names[0]}" if problem.names else "",
     "lower_rule": lambda problem, _: command_line([f"--potato-no-regression={problem.key}:lower"]),
     "higher_rule": lambda problem, _: command_line([f"--potato-no-regression={problem.key}:higher"]),
+    "as_a_maximum": lambda problem, _: command_line([f"--potato-threshold={problem.names[0]}"]),
+    "as_a_minimum": lambda problem, _: command_line([f"--potato-threshold={problem.names[1]}"]),
+    "for_a_flaky_provider": _for_a_flaky_provider,
     "other_keys": lambda problem, _: _suggestion(problem.key, problem.names, "keys"),
     "other_tags": _other_tags,
 }

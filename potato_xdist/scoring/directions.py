@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold
+from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
 from potato_xdist.model.results import is_named_like_a_measure, looks_like_a_score
 from potato_xdist.model.summary import Better
 from potato_xdist.scoring.evidence import Evidence
@@ -74,17 +74,40 @@ def _implied(gate: Gate, evidence: Evidence) -> dict[str, Better]:
     return found
 
 
-def contradictions(evidence: Evidence, rules: Sequence[Direction]) -> Iterator[tuple[Problem, bool]]:
-    """Each with whether a no-regression rule can't be judged because of it."""
+def change_of_direction(rule: Threshold | Direction, key: str, evidence: Evidence) -> Problem | None:
+    """Return a problem if a baseline that this rule compares with logged the key with the other direction.
+
+    Its scores then mean the opposite. A toxicity of 0 was the best there and is the worst here, with no change to see.
+    """
+    ways = set(evidence.table.directions.get(key, ()))
+    if not ways and isinstance(rule, Direction) and not rule.is_assumed:
+        ways = {rule.lower_is_better}
+    if len(ways) != 1:  # if the run's own cases disagree, that is the thing to say
+        return None
+    [is_lower] = ways
+    for pairing in evidence.pairings if isinstance(rule, Direction) else evidence.pairings[:1]:
+        if (not is_lower) in pairing.scores.table.directions.get(key, ()):
+            sides = ("lower", "higher") if is_lower else ("higher", "lower")
+            return Problem(Kind.OPPOSITE_IN_BASELINE, key, baseline=pairing.baseline.name, names=sides)
+    return None
+
+
+def contradictions(evidence: Evidence, rules: Sequence[Threshold | Direction]) -> Iterator[tuple[Problem, bool]]:
+    """Yield each with whether one of these rules can't be judged because of it."""
     scores, pairing = evidence.scores, evidence.pairing
-    subjects = [(scores.resolve(rule.subject), rule.lower_is_better) for rule in rules]
-    watched = {named.key for named, _ in subjects}
-    said = {(named.key, is_lower) for named, is_lower in subjects if not named.metric}
+    comparisons = [(scores.resolve(rule.subject), rule) for rule in rules if needs_a_baseline(rule)]
+    compared = {named.key for named, _ in comparisons}
+    said = {
+        (named.key, rule.lower_is_better)
+        for named, rule in comparisons
+        if isinstance(rule, Direction) and not named.metric
+    }
     for key, cases in sorted(scores.table.directions.items()):
         is_lower = min(cases)
+        before = pairing.scores.table.directions.get(key, cases) if pairing else cases
         if len(cases) > 1:
-            yield Problem(Kind.BOTH_DIRECTIONS, key, names=(cases[True], cases[False])), key in watched
+            yield Problem(Kind.BOTH_DIRECTIONS, key, names=(cases[True], cases[False])), key in compared
         elif (key, not is_lower) in said:
             yield Problem(Kind.RULE_CONTRADICTS_LOG, key, name=str(is_lower)), True
-        elif pairing and pairing.scores.table.directions.get(key, cases).keys() != cases.keys():
+        elif pairing and before.keys() != cases.keys() and key not in compared:  # else its check says so
             yield Problem(Kind.DIRECTION_CHANGED, key, baseline=pairing.baseline.name), False

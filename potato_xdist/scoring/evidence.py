@@ -8,7 +8,7 @@ from potato_xdist.config.thresholds import PASSED, USAGE_KEYS
 from potato_xdist.model.table import ALL_CASES, RunData, Slice
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.scores import passed
-from potato_xdist.scoring.scores.losses import Losses
+from potato_xdist.scoring.scores.losses import Losses, Need, needs_of_outcomes
 from potato_xdist.scoring.scores.missing import Missing, MissingScores
 from potato_xdist.scoring.scores.samples import Scores
 from potato_xdist.scoring.scores.subjects import Named
@@ -29,7 +29,10 @@ def _add_passed_to_baseline(baseline: Baseline) -> None:
 
 def _covered_rows(run: RunData, gate: Gate) -> set[int | None]:
     """The errors that --potato-unscored leaves out."""
-    return Losses(run.table, MissingScores(run), [], gate.allowed_loss).covered_rows if gate.allowed_loss else set()
+    if not gate.allowed_loss:
+        return set()
+    needs = needs_of_outcomes(gate, run.table, derives_passed=True)
+    return Losses(run.table, MissingScores(run), needs, gate.allowed_loss).covered_rows
 
 
 class Evidence:
@@ -46,6 +49,7 @@ class Evidence:
         self.spending = run.findings.spending
         self.pairing = pairing
         self.pairings: list[Pairing] = []  # that a no-regression rule is tested against
+        self.earlier_gates = earlier_gates
         self.all_gates = [gate, *earlier_gates]
         if pairing:
             self.pairings = [pairing, pairing.accepted] if pairing.accepted else [pairing]
@@ -81,9 +85,10 @@ class Evidence:
         return self.losses_of([rule.subject for rule in self.gate.rules])
 
     def losses_of(self, subjects: Collection[str]) -> Losses:
-        needed = {(named.key, named.slice) for named in map(self.scores.resolve, subjects)}
-        missing = [(key, self.missing(key, cases)) for key, cases in needed if key not in USAGE_KEYS]
-        return Losses(self.table, self.finder, missing, self.gate.allowed_loss)
+        needed = dict.fromkeys(Named(named.key, named.slice) for named in map(self.scores.resolve, subjects))
+        needs = [Need(each, self.missing(each.key, each.slice)) for each in needed if each.key not in USAGE_KEYS]
+        needs += needs_of_outcomes(self.gate, self.table, self.run.findings.derives_passed)
+        return Losses(self.table, self.finder, needs, self.gate.allowed_loss)
 
     def in_each_variant(self, named: Named) -> list[Named]:
         """The subject in each variant that has such a score, or should have. Empty if it picks its own variant.

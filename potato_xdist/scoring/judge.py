@@ -1,11 +1,12 @@
 """Applies a gate to a run."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import Direction
 from potato_xdist.model.results import FAULTY
+from potato_xdist.model.summary import is_red
 from potato_xdist.model.table import RunData
 from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.checks import checks_of, excuses
@@ -13,7 +14,7 @@ from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.checks.usage import MOST_REASONS
 from potato_xdist.scoring.directions import contradictions
-from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.evidence import Evidence, add_passed
 from potato_xdist.scoring.explain import causes
 from potato_xdist.scoring.figures.describe import describe
 from potato_xdist.scoring.problems import Kind, Problem, distinct, reported
@@ -22,12 +23,38 @@ from potato_xdist.scoring.verdict import Judgement
 # "run" and "recorded run" judge everything. A "part" leaves the gate to `merge`. "checks" ignores failed tests.
 Scope = Literal["run", "recorded run", "part", "checks"]
 
+_PERCENTAGES = ("2%", "5%", "10%")  # that we may advise. A run that lost more had an outage, and should be resumed.
+
 
 def judge(
     run: RunData, gate: Gate, pairing: Pairing | None = None, scope: Scope = "run", earlier_gates: Sequence[Gate] = ()
 ) -> Judgement:
     """`earlier_gates`, by which a record was first judged, only tell which way is better."""
-    evidence, findings = Evidence(run, gate, pairing, earlier_gates), run.findings
+    evidence = Evidence(run, gate, pairing, earlier_gates)
+    judgement = _judge(evidence, scope)
+    if judgement.verdict == "failed":
+        judgement.percentage_that_passes = _percentage_that_passes(evidence, judgement, scope)
+    return judgement
+
+
+def _percentage_that_passes(evidence: Evidence, judgement: Judgement, scope: Scope) -> str | None:
+    """Return a --potato-unscored that makes the run green. It is tried, as the run may be red for more than that."""
+    run, gate, pairing = evidence.run, evidence.gate, evidence.pairing
+    lacks_scores = any(problem.kind is Kind.UNSCORED for check in judgement.checks for problem in check.problems)
+    if not lacks_scores or gate.allowed_loss is not None:
+        return None
+    try:
+        for percentage in _PERCENTAGES:
+            other = Evidence(run, replace(gate, unscored=percentage), pairing, evidence.earlier_gates)
+            if other.losses.covered == other.losses.lost - other.losses.failed:
+                return None if is_red(_judge(other, scope).verdict) else percentage
+        return None
+    finally:  # the run's key `passed` was worked out anew for each percentage
+        add_passed(run, gate, pairing.baseline.run if pairing else None)
+
+
+def _judge(evidence: Evidence, scope: Scope) -> Judgement:
+    run, gate, pairing, findings = evidence.run, evidence.gate, evidence.pairing, evidence.run.findings
     # Without a case, each check would only say the same again.
     checks = _results_of_checks(evidence) if scope != "part" and run.table.ids else []
     notes = reported(findings.notes)
@@ -91,15 +118,18 @@ def _notes_on_losses(evidence: Evidence) -> Iterator[Problem]:
     if losses.covered:
         cases = distinct(trial.id for trial in losses.covered)
         yield Problem(Kind.COVERED_LOSSES, cases=cases, number=len(losses.covered), name=setting)
-    for variant, (lost, ran) in sorted(losses.overruns.items(), key=str):
-        yield Problem(Kind.TOO_MANY_LOSSES, number=lost, limit=ran, name=setting, names=(variant,) if variant else ())
+    for subject, variant, lost, trials in sorted(set(losses.overruns), key=str):
+        overrun = Problem(Kind.TOO_MANY_LOSSES, number=lost, limit=trials, name=setting)
+        if subject:
+            yield overrun._replace(kind=Kind.TOO_MANY_LOSSES_FOR_A_CHECK, names=(str(subject),))
+        else:
+            yield overrun._replace(names=(variant,) if variant else ())
 
 
 def _other_findings(evidence: Evidence, judgement: Judgement, scope: Scope) -> Iterator[tuple[Problem, bool]]:
     """Each with whether it fails the run, or is only a note."""
     gate, pairing, spending = evidence.gate, evidence.pairing, evidence.spending
-    rules = [check.rule for check in judgement.checks if isinstance(check.rule, Direction)]
-    for problem, is_relied_on in contradictions(evidence, rules):
+    for problem, is_relied_on in contradictions(evidence, [check.rule for check in judgement.checks]):
         yield problem, is_relied_on and judgement.is_enforced
 
     outcomes = judgement.figures["outcomes"]

@@ -29,6 +29,8 @@ class Kind(Enum):
     LEFT_OUT_OF_COUNT = auto()
     COVERED_LOSSES = auto()
     TOO_MANY_LOSSES = auto()
+    TOO_MANY_LOSSES_FOR_A_CHECK = auto()
+    MOSTLY_SKIPPED = auto()
 
     # Why a statistic has no value
     UNKNOWN_KEY = auto()
@@ -65,6 +67,8 @@ class Kind(Enum):
     BOTH_DIRECTIONS = auto()
     RULE_CONTRADICTS_LOG = auto()
     DIRECTION_CHANGED = auto()
+    OPPOSITE_IN_BASELINE = auto()
+    MINIMUM_OF_A_LOW_KEY = auto()
 
     # Model calls
     CALLS_NOT_WATCHED = auto()
@@ -92,6 +96,8 @@ class Kind(Enum):
     ADD_CASES_FOR_A_METRIC = auto()
     ADD_CASES_FOR_SHARED_ANSWERS = auto()
     SELECT_FEWER = auto()
+    RUN_OR_DESELECT = auto()
+    GIVE_A_SIDE = auto()
     NAME_EACH_VARIANT = auto()
     LOG_OWN_TIME = auto()
     LOG_USAGE = auto()
@@ -118,6 +124,7 @@ class Problem(NamedTuple):
     unit: str = ""  # of `number`, where that varies: a pair or a group, say
     limit: float = 0  # what `number` is measured against
     means: tuple[float, ...] = ()  # in the baseline, and now
+    skip_reasons: tuple[str, ...] = ()  # the user's own text, which may be private and so is in no template
 
 
 class NoValueError(Exception):

@@ -21,6 +21,7 @@ class Judgement:
     is_repeated: bool
     of_scores: list[Cause]  # of the checks that their scores miss
     baseline_notes: list[Problem] = field(default_factory=list)
+    percentage_that_passes: str | None = None  # a value of --potato-unscored with which this red run would be green
 
     @property
     def verdict(self) -> Verdict:

@@ -100,7 +100,7 @@ def _complete_check(check: Json, is_enforced: bool) -> None:
         check["shown"] = f"p = {check['shown']}"
     has_zeros = name == check["key"] and not check["is_mean"] and has_a_value
     _fill(check, rule=name, kind=kind, has_zeros=has_zeros, is_open=False, status=status)
-    _fill(check, tag=None, variant=None, is_met=check["passed"], unproved_drop=None)
+    _fill(check, tag=None, variant=None, is_met=check["passed"], unproved_drop=None, scored=None, is_judged=True)
 
 
 def _direction(key: Json) -> Better:

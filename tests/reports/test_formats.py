@@ -16,7 +16,7 @@ def test_reports_agree_with_the_verdict_and_need_no_record(project):
     report = json.loads((out / "r.json").read_text())
     assert (report["verdict"], report["keys"][0]["mean"]) == ("failed", 0.6)
     tests = ElementTree.parse(out / "r.xml").iter("testcase")
-    assert [[failure.get("message") for failure in test] for test in tests] == [
+    assert [[failure.get("message") for failure in test.findall("failure")] for test in tests] == [
         ["THRESHOLD FAILED: correct = 0.600 < 0.8"],
         [],
         [],

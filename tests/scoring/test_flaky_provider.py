@@ -80,7 +80,7 @@ def test_what_a_percentage_covers(cases, verdict):
 
 @pytest.mark.parametrize(("lost", "verdict"), [("AB", "passed"), ("BB", "failed")])
 def test_the_share_is_of_each_variant(lost, verdict):
-    cases = [of_variant(case(f"f[{model}{n}]", {"k": 1}), model) for model in "AB" for n in range(49)]
+    cases = [of_variant(case(f"f[{model}{n}]", {"k": 1}), model) for model in "AB" for n in range(48)]
     cases += (of_variant(case(f"f[{model}x{n}]", {}, "errored"), model) for n, model in enumerate(lost))
     assert judge(Cases(cases), Gate(["k=1"], unscored="2%"))["verdict"] == verdict
 

@@ -32,7 +32,7 @@ def table(record):
 def test_every_check_holds_for_every_variant_however_the_run_is_split(project):
     gate = f"{RECORD} --potato-threshold correct=0.4 --potato-repeat 2"
     project.suite(MODELS).pytest(gate).expect(0)
-    done = project.pytest(f"{gate} {BY}").expect(1, "correct[model=small] = 0.200 < 0.4", "0.500 ok")
+    done = project.pytest(f"{gate} {BY}").expect(1, "correct[model=small] = 0.200 < 0.4", "0.500 (10/10) ok")
     assert done.out.count("THRESHOLD FAILED") == 1
     project.parts(2, f"{gate} {BY} -n 2")
     project.command("merge --report=r.md --report=r.html --report=r.csv").expect(1, "correct[model=small]")

@@ -8,7 +8,7 @@ from potato_xdist.model.results import NOT_RUN, Ending, Result
 from potato_xdist.model.table import Findings, Table
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.reports.wording import lines
-from potato_xdist.scoring.checks import checks_of
+from potato_xdist.scoring.checks import checks_on_keys
 from potato_xdist.scoring.checks.regression import rules_that_cannot_fail
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.store.baselines import Baselines
@@ -39,5 +39,5 @@ def require_rules_that_can_fail(plan: Plan, gate: Gate, baselines: Baselines) ->
     pairing = baselines.pair(run)
     if baselines.is_chosen_by_scores and not pairing.scores.table.all_ids().issuperset(run.table.ids):
         return  # another record, which has more of these cases, may yet be chosen
-    if problems := rules_that_cannot_fail(checks_of(gate, Evidence(run, gate, pairing))):
+    if problems := rules_that_cannot_fail(checks_on_keys(gate, Evidence(run, gate, pairing))):
         raise UsageError("\n".join(lines(problems)))

@@ -4,28 +4,32 @@ from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import Direction, Threshold
 from potato_xdist.scoring.checks.bound import BoundCheck
 from potato_xdist.scoring.checks.check import Check
+from potato_xdist.scoring.checks.headcount import CountsByVariant
 from potato_xdist.scoring.checks.pass_rate import pass_rate_checks
-from potato_xdist.scoring.checks.regression import RegressionChecks
+from potato_xdist.scoring.checks.preconditions import GuardedCheck
+from potato_xdist.scoring.checks.regression import RegressionCheck, RegressionChecks
 from potato_xdist.scoring.directions import with_known_direction
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.scores.subjects import Named
 
 
 def checks_of(gate: Gate, evidence: Evidence) -> list[Check]:
-    checks: list[Check] = []
-    regressions = RegressionChecks(evidence)
+    pass_rates = pass_rate_checks(gate.min_pass_rate, evidence) if gate.min_pass_rate else []
+    return [*map(GuardedCheck.on_a_key, checks_on_keys(gate, evidence)), *map(GuardedCheck.on_a_pass_rate, pass_rates)]
+
+
+def checks_on_keys(gate: Gate, evidence: Evidence) -> list[BoundCheck | RegressionCheck]:
+    """Return those of the thresholds and the no-regression rules, without their preconditions."""
+    bounds, regressions = [], RegressionChecks(evidence)
     for rule in gate.rules:
         if isinstance(rule, Direction):
             rule = with_known_direction(rule, evidence)
         for text, named in _subjects(rule, evidence).items():
             if isinstance(rule, Threshold):
-                checks.append(BoundCheck(rule.on(text), rule.name, named, evidence))
+                bounds.append(BoundCheck(rule.on(text), rule, named, evidence))
             else:
                 regressions.add(rule._replace(subject=text), rule.name, named)
-    checks += regressions.checks
-    if gate.min_pass_rate:
-        checks += pass_rate_checks(gate.min_pass_rate, evidence)
-    return checks
+    return [*bounds, *regressions.checks]
 
 
 def _subjects(rule: Threshold | Direction, evidence: Evidence) -> dict[str, Named]:
@@ -33,4 +37,6 @@ def _subjects(rule: Threshold | Direction, evidence: Evidence) -> dict[str, Name
     named = evidence.scores.resolve(rule.subject)
     is_a_bill = isinstance(rule, Threshold) and rule.statistic == "sum" and rule.is_upper  # which is of the whole run
     variants = [] if is_a_bill else evidence.in_each_variant(named)
+    if variants:
+        variants += map(named.in_variant, CountsByVariant.of_key(named, evidence).to_blame)
     return {str(each): each for each in variants} or {rule.subject: named}

@@ -16,14 +16,15 @@ from potato_xdist.scoring.scores.subjects import Named
 
 
 class BoundCheck:
-    def __init__(self, threshold: Threshold, typed_name: str, named: Named, evidence: Evidence) -> None:
-        self.name = threshold.name
-        self._threshold = threshold
-        self._typed_name = typed_name
-        self._subject = Subject(threshold, named, evidence)
+    def __init__(self, rule: Threshold, typed: Threshold, named: Named, evidence: Evidence) -> None:
+        """`typed` is the rule as the user wrote it, and `rule` has this check's variant too."""
+        self.name = rule.name
+        self.rule = rule
+        self.typed = typed
+        self.subject = Subject(rule, named, evidence)
 
     def result(self, standing: Standing | None = None) -> CheckResult:
-        threshold, subject = self._threshold, self._subject
+        threshold, subject = self.rule, self.subject
         problems, value = list(subject.objections), None
         try:
             value = measure(threshold, subject)
@@ -33,12 +34,12 @@ class BoundCheck:
         if threshold.statistic == "delta" and value is not None and not is_met:
             problems.append(subject.way_out(Kind.ACCEPT_THE_CHANGE))
         return CheckResult(
-            threshold, self._typed_name, subject, value, is_met, problems, standing, subject.slice.variant
+            threshold, self.typed.name, subject, value, is_met, problems, standing, subject.slice.variant
         )
 
     def claims(self, order: SampleOrder) -> Claims:
         """Only a mean and its change can be settled by a sample."""
-        threshold, subject = self._threshold, self._subject
+        threshold, subject = self.rule, self.subject
         bounds = range_of(subject)
         if threshold.statistic not in ("mean", "delta") or not bounds or (threshold.is_relative and bounds[0] < 0):
             return Claims([], [], "other")
@@ -53,7 +54,7 @@ class BoundCheck:
         return Claims(claims, [], "as judged") if subject.objections else Claims(claims, [claims])
 
     def _of_the_mean(self, order: SampleOrder, bounds: Range) -> list[Claim]:
-        subject, limit, (low, high) = self._subject, float(self._threshold.limit), bounds
+        subject, limit, (low, high) = self.subject, float(self.rule.limit), bounds
         sample, pairing = subject.sample, subject.evidence.pairing
         margins = {case: value - limit for case, value in zip(sample.ids, map(float, sample.values), strict=True)}
         claims = [order.claim(margins, subject.slice, low - limit, high - limit)]
@@ -65,7 +66,7 @@ class BoundCheck:
         self, margins: dict[str, float], width: float, pairing: Pairing, order: SampleOrder
     ) -> Claim:
         """The baseline's total is known, so only the changes from it are left to sample. Most are 0."""
-        subject, limit = self._subject, float(self._threshold.limit)
+        subject, limit = self.subject, float(self.rule.limit)
         baseline = pairing.scores.sample(subject.key)
         old = dict(zip(baseline.ids, map(float, baseline.values), strict=True))
         expected = {case: old[case] - limit for case in order.of(subject.slice) if case in old}
@@ -73,11 +74,11 @@ class BoundCheck:
         return order.claim(changes, subject.slice, -width, width, math.fsum(expected.values()))
 
     def _of_the_change(self, order: SampleOrder, bounds: Range) -> Claim:
-        pairs, limit, (low, high) = self._subject.enough_pairs(), float(self._threshold.limit), bounds
-        factor, offset = (1 + limit / 100, 0.0) if self._threshold.is_relative else (1.0, limit)
+        pairs, limit, (low, high) = self.subject.enough_pairs(), float(self.rule.limit), bounds
+        factor, offset = (1 + limit / 100, 0.0) if self.rule.is_relative else (1.0, limit)
         margins = {
             case: float(now) - factor * float(then) - offset
             for case, then, now in zip(pairs.ids, pairs.before, pairs.after, strict=True)
         }
         least, most = sorted((factor * low + offset, factor * high + offset))
-        return order.claim(margins, self._subject.slice, low - most, high - least)
+        return order.claim(margins, self.subject.slice, low - most, high - least)

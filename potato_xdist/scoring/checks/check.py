@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple, Protocol
 
 from potato_xdist.config.thresholds import Direction, Threshold
-from potato_xdist.model.summary import Change
+from potato_xdist.model.summary import Change, Scored
 from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.checks.early_stop import Claims, SampleOrder, Standing
 from potato_xdist.scoring.checks.subject import Subject
@@ -35,6 +35,8 @@ class CheckResult:
     caution: Problem | None = None  # about that test
     drop: Drop | None = None
     unproved_drop: Problem | None = None  # a large one, with which the rule passed all the same
+    scored: Scored | None = None
+    why_not_judged: Problem | None = None  # if so, it has no value, and `problems` has only the remedy
 
     @property
     def passed_as_run(self) -> bool:

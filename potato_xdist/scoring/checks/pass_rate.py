@@ -9,6 +9,7 @@ from potato_xdist.model.results import NOT_RUN
 from potato_xdist.model.table import Slice
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.checks.early_stop import Claims, SampleOrder, Standing
+from potato_xdist.scoring.checks.headcount import CountsByVariant, Headcount
 from potato_xdist.scoring.checks.subject import unfinished_loops
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.problems import Kind, Problem
@@ -23,7 +24,8 @@ class PassRateCheck:
         """`rows` are those that count, and `misses` those of them that didn't pass."""
         self._threshold = pass_rate_threshold(minimum, variant)
         self.name = self._threshold.name
-        self._slice = Slice(variant=variant)
+        self.slice = Slice(variant=variant)
+        self.headcount = Headcount.of_outcomes(variant, rows, evidence)
         self._rows = rows
         self._misses = misses
         self._evidence = evidence
@@ -35,12 +37,12 @@ class PassRateCheck:
         skips = sum(outcomes[row] in passed.SKIPS for row in self._misses)
         if skips and not is_met:
             problems.append(Problem(Kind.RUNTIME_SKIPS, number=skips))
-        return CheckResult(self._threshold, self.name, None, value, is_met, problems, standing, self._slice.variant)
+        return CheckResult(self._threshold, self.name, None, value, is_met, problems, standing, self.slice.variant)
 
     def claims(self, order: SampleOrder) -> Claims:
         limit = float(self._threshold.limit)
         margins = {case: float(share) - limit for case, share in self._by_case().items()}
-        claim = order.claim(margins, self._slice, -limit, 1 - limit)
+        claim = order.claim(margins, self.slice, -limit, 1 - limit)
         return Claims([claim], [], "as judged") if self._loops else Claims([claim], [[claim]])
 
     def _value(self) -> Fraction | None:
@@ -73,8 +75,11 @@ def pass_rate_checks(minimum: str, evidence: Evidence) -> list[PassRateCheck]:
             counting[table.variant_of(row)].append(row)
         elif outcome == NOT_RUN:
             counting.setdefault(table.variant_of(row), [])
-    variants = [variant for variant in (*evidence.variants, table.no_variant) if variant in counting] or [None]
+    variants = [variant for variant in (*evidence.variants, table.no_variant) if variant in counting]
+    if evidence.variants:
+        counts = CountsByVariant(lambda each: Headcount.of_outcomes(each, counting[each], evidence), evidence)
+        variants += counts.to_blame
     return [
         PassRateCheck(minimum, variant, counting[variant], misses.intersection(counting[variant]), evidence)
-        for variant in variants
+        for variant in variants or [None]
     ]
