@@ -49,7 +49,8 @@ def score_rows(summary: Summary, only_checks: bool = False) -> list[ScoreRow]:
         estimate = [interval(key["interval"]), (scored(own) if own else "") or _scored_of_key(key)]
         if own:
             left.remove(own)
-            rows.append(ScoreRow(name, own, [name, own["shown"], *estimate, own["requirement"], result(own)]))
+            mean = own["shown"] if own["is_judged"] else number(key["mean"])
+            rows.append(ScoreRow(name, own, [name, mean, *estimate, own["requirement"], result(own)]))
         elif name in gated or not only_checks:
             rows.append(ScoreRow(name, None, [name, number(key["mean"]), *estimate, "", ""]))
     for check in left:
