@@ -48,6 +48,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     startup.note_environment(early_config)
     if settings and settings.wants_a_run:
         startup.watcher(early_config, settings)
+        if settings.resume or settings.shard:
+            from potato_xdist.plugin.controller.job_ends import JobEnds
+
+            JobEnds.of(early_config, settings)
     exit_guard = ExitGuard.of(early_config).begin(settings)
     try:
         return (yield)

@@ -12,11 +12,12 @@ from potato_xdist.util.portable import command_line
 from potato_xdist.util.text import listing
 
 IN_FILE = " in "  # shards name a variable of a .env file so: "NAME in .env"
+ONLY_VARIABLES = "variables"  # the digest of a .env file that holds nothing else, or is absent
 _WORDS_OF_A_MODEL = ("MODEL", "PROMPT", "TEMPERATURE", "BASE_URL")
 
 
 class Conditions(Struct, omit_defaults=True):
-    """Names and digests, never a value. Files are named from the rootdir."""
+    """Names and digests, never a value. Files are named as `Places.name` says."""
 
     tree: str = ""  # git's id of the committed files
     files: dict[str, str] = {}
@@ -24,6 +25,8 @@ class Conditions(Struct, omit_defaults=True):
     untracked: set[str] = field(default_factory=set, name="essential")  # those that git doesn't know
     mentioned: set[str] = set()  # those that a module names
     written: set[str] = set()
+    folders: set[str] = set()  # those that a setting names
+    sought_env_files: bool = False  # so `files` has every .env file that the rootdir had
     options: dict[str, str] = {}  # the project's own, where they aren't the default
     ini: dict[str, str] = {}
     variables: dict[str, str] = {}  # as NAME, as PREFIX*, or as "NAME in .env"
@@ -40,7 +43,11 @@ class Conditions(Struct, omit_defaults=True):
     @property
     def modules(self) -> set[str]:
         """The Python files that it loaded, as far as the other fields show."""
-        return {name for name in self.files if name.endswith(".py")} - self.mentioned - self.edited
+        return {name for name in self.files if name.endswith(".py")} - self.mentioned - self.edited - self.written
+
+    def knows_env_file(self, name: str) -> bool:
+        """Whether `variables` has all that this .env file set. One that was absent set nothing."""
+        return name in self.files or (self.sought_env_files and "/" not in name)
 
     def add(self, seen: "Conditions") -> None:
         """Take in what another process of the job saw. A file that changed as the job ran equals no other."""
@@ -50,6 +57,8 @@ class Conditions(Struct, omit_defaults=True):
         self.variables |= seen.variables
         self.mentioned |= seen.mentioned
         self.written |= seen.written
+        self.folders |= seen.folders
+        self.sought_env_files |= seen.sought_env_files
 
     def from_format_2(self) -> "Conditions":
         """It has every file and variable. Keep those that it compared."""
@@ -79,14 +88,18 @@ def differences(first: Conditions, second: Conditions, written: Collection[str])
     if first.tree and second.tree and first.tree != second.tree:  # though the CI's variable gave them one commit
         found.add(Difference("commit at", "HEAD"))
     outputs = {*written, *(name.rpartition("/")[0] + "/" for name in written), "./"}
-    return sorted(each for each in found if each.what != "file" or each.name not in outputs)
+
+    def is_in_an_output(each: Difference) -> bool:
+        return each.name in outputs if each.what == "file" else each.name.partition(IN_FILE)[2] in outputs
+
+    return sorted(each for each in found if not is_in_an_output(each))
 
 
 def _seen_by_one(job: Conditions, other: Conditions) -> Iterator[Difference]:
     """What the other job never looked at can't have changed its results, unless it is known to have lacked it."""
-    lacked: set[str] = set()  # the other job would have noted these files, if it had had them as this one did
-    if other.modules >= job.modules:
-        lacked |= job.mentioned
+    # The other job would have noted these files, if it had had them as this one did.
+    named = job.mentioned if other.modules >= job.modules else set()
+    lacked = {name for name in named if job.files.get(name) != ONLY_VARIABLES}
     if other.tree:
         lacked |= job.edited
     for name, content in job.files.items():
@@ -95,7 +108,7 @@ def _seen_by_one(job: Conditions, other: Conditions) -> Iterator[Difference]:
             yield Difference("file", name)
     for name, value in job.variables.items():
         variable, _, file = name.partition(IN_FILE)
-        was_unset = file in other.files if file else configures_a_model(variable)
+        was_unset = (other.knows_env_file(file) or file in named) if file else configures_a_model(variable)
         if other.variables.get(name, "" if was_unset else value) != value:
             yield Difference("variable", name)
     yield from (Difference("option", name) for name, value in job.options.items() if other.options.get(name) != value)

@@ -68,6 +68,10 @@ def _plain(value: object, checkout: Path) -> object:
     return escape_surrogates(without_secrets(text) if _MAY_HOLD_A_SECRET.search(text) else text)
 
 
+def is_digested_whole(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_WHOLE
+
+
 def file_digest(path: str) -> str:
     """Of a file's content, whatever its line ends. A path that ends in a slash stands for the folder's listing."""
     try:

@@ -65,6 +65,12 @@ def _add_changes(top: Path, found: Status) -> str:
     return error
 
 
+def tracked(top: Path) -> list[Path]:
+    """The files that git knows in this checkout."""
+    names, _ = _run(top, "ls-files", "-z", "--recurse-submodules")
+    return [top / name for name in names.split("\0") if name]
+
+
 def changed_files(folder: Path, old: str, new: str) -> list[Path] | None:
     """Between two commits. None if git can't tell, as in a clone that lacks one."""
     if not all(re.fullmatch(r"[0-9a-f]{7,64}", commit) for commit in (old, new)):

@@ -1,6 +1,5 @@
 """Works out the conditions that a job starts with: its commit and edits, its own options and its environment."""
 
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import pytest
 from potato_xdist.config.settings import Settings
 from potato_xdist.model.codec import digest
 from potato_xdist.plugin.compat import pytest_compat
+from potato_xdist.plugin.controller.job_ends import JobEnds
 from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.invocation.secrets import ini_values, note_secrets_of
 from potato_xdist.plugin.messages import Plan
@@ -17,8 +17,8 @@ from potato_xdist.provenance import git, packages
 from potato_xdist.provenance.conditions import Conditions, configures_a_model
 from potato_xdist.provenance.digests import setting_digests, variable_digest
 from potato_xdist.provenance.imports import is_own
+from potato_xdist.provenance.modifications import of_databases
 from potato_xdist.provenance.watcher import InputWatcher
-from potato_xdist.secrets.env_files import env_files
 
 
 def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: InputWatcher) -> Conditions:
@@ -41,8 +41,6 @@ def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Inp
     watcher.add_loaded_modules()
     watcher.add_files_named_by(map(config.stash[startup.ENVIRONMENT].get, of_models))
     watcher.add_files_named_by([config.inipath, *map(options.get, conditions.options), *map(ini.get, conditions.ini)])
-    if "dotenv" in sys.modules:  # a plugin may have loaded them before the watch began
-        watcher.add_files_named_by(env_files(config.rootpath, {path.parent for path in code}))
     status = git.status(config.rootpath)
     for path in status.edited:
         watcher.add_file(str(path))
@@ -51,6 +49,11 @@ def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Inp
     conditions.tree = status.tree
     conditions.files |= {watcher.name(str(path)): commit for path, commit in status.submodules.items()}
     edited = {watcher.name(str(path)) for path in (*status.edited, *status.submodules)}
+    if (edited_before := JobEnds.of(config, settings).edited_at_start) is not None:
+        # The suite may open a committed database as it is imported, which is no edit of the user's.
+        opened = of_databases(edited.difference(watcher.name(str(path)) for path in edited_before), watcher)
+        conditions.written |= opened
+        edited -= opened
     conditions.edited = edited.intersection(conditions.files)
     conditions.untracked = {watcher.name(str(path)) for path in code if status.untracked & {path, *path.parents}}
     return conditions

@@ -18,6 +18,7 @@ from potato_xdist.plugin.channel import Peer
 from potato_xdist.plugin.controller import conditions
 from potato_xdist.plugin.controller.earlier_run import EarlierRun
 from potato_xdist.plugin.controller.early_stop import EarlyStop
+from potato_xdist.plugin.controller.job_ends import JobEnds
 from potato_xdist.plugin.controller.planned_run import require_rules_that_can_fail
 from potato_xdist.plugin.controller.resume import Resumed, find_resumed
 from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
@@ -70,6 +71,7 @@ class Job:
         self.workspace = Workspace(config, settings)
         self.head = self._describe()
         self._watcher = startup.watcher(config, settings)
+        self._ends = JobEnds.of(config, settings)
         self._note_provenance()
         resumed = self._resume()
         self.kept = resumed.kept if resumed else []  # the tests that need not run again
@@ -81,6 +83,8 @@ class Job:
         self._keeps_answers = bool(settings.budget) or self.paid_answers.exists()
         self._file = ShardWriter(self.path(CONTROLLER), self.head)
         remove_start_marks(start_marks)
+        if self.head.conditions:
+            self._ends.begin(self.id, self.folder)
         if plan:
             self._write_plan(plan)
 
@@ -118,7 +122,7 @@ class Job:
         if not (self._settings.resume and self.head.conditions and self.workspace.root):
             return None
         notes: list[str] = []
-        resumed = find_resumed(self.workspace.root, self.head, self._watcher, notes)
+        resumed = find_resumed(self.workspace.root, self.head, self._watcher, self._ends, notes)
         self.add_notes(notes)
         if resumed:
             self.head.resumes = [job.id for job in resumed.chain]

@@ -6,9 +6,11 @@ from typing import NamedTuple
 from potato_xdist.config.gate import NO_BASELINE, Gate
 from potato_xdist.errors import UsageError
 from potato_xdist.model.summary import is_red
+from potato_xdist.plugin.controller.job_ends import JobEnds
 from potato_xdist.provenance import packages
 from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed
 from potato_xdist.provenance.digests import variable_digest
+from potato_xdist.provenance.modifications import Modifications, of_databases
 from potato_xdist.provenance.watcher import InputWatcher
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.judge import judge
@@ -27,7 +29,7 @@ class Resumed(NamedTuple):
     run: Run
 
 
-def find_resumed(root: Path, head: Head, watcher: InputWatcher, notes: list[str]) -> Resumed | None:
+def find_resumed(root: Path, head: Head, watcher: InputWatcher, ends: JobEnds, notes: list[str]) -> Resumed | None:
     """`head` is that of the job about to start. Its conditions gain those of the job that it resumes."""
     scan = find_jobs([root] if root.is_dir() else [])
     # A job that was stopped as it collected has no plan, and replaces nothing.
@@ -61,7 +63,15 @@ def find_resumed(root: Path, head: Head, watcher: InputWatcher, notes: list[str]
     if damage := damage + run.damage:
         raise UsageError(f"can't resume: {damage[0]} {_START_OVER}")
     assert head.conditions
-    _take_over(run.conditions[last.id], head.conditions, watcher)
+    modifications = ends.modifications.get(last.id)
+    if refused := _take_over(run.conditions[last.id], head.conditions, watcher, modifications):
+        if modifications and not modifications.found and all(each.what != "file" for each in refused):
+            # This process has imported the same suite, and so may have opened its index. That is no change.
+            ends.end_with_this_process(last.id)
+        raise UsageError(
+            f"can't resume: the code or settings have changed: {describe(refused)}. {_START_OVER} "
+            + how_to_allow(refused, "--potato-may-differ")
+        )
     kept = _finished_tests(run, head.gate)
     notes.append(f"resumed: kept {counted(len(kept), 'finished test')}")
     return Resumed(chain, kept, run)
@@ -125,25 +135,35 @@ def _difference(earlier: Head, now: Head) -> str | None:
     return None
 
 
-def _take_over(earlier: Conditions, now: Conditions, watcher: InputWatcher) -> None:
-    """Look again at all that the earlier job read, and add it to `now`. Raise if any of it has changed."""
-    for name in earlier.files.keys() - earlier.written - now.files.keys():
+def _take_over(
+    earlier: Conditions, now: Conditions, watcher: InputWatcher, modifications: Modifications | None
+) -> list[Difference]:
+    """Looks again at all that the earlier job read, and adds it to `now`. Returns the differences that aren't allowed.
+
+    There are `modifications` only if the earlier job ran in this workspace.
+    """
+    for name in earlier.files.keys() - now.files.keys():
         watcher.add_file(watcher.path(name))
+    if earlier.sought_env_files:
+        watcher.seek_env_files()
     now.add(watcher.take() or Conditions())
     now.variables |= {
         name: variable_digest(name, watcher.variables) for name in earlier.variables if " in " not in name
     }
     now.written |= earlier.written
     now.mentioned |= earlier.mentioned
+    now.folders |= earlier.folders
 
     found = differences(earlier, now, now.written)
+    if modifications:
+        # Native code writes unseen. A database that differs, and was last written before the run ended, is its work.
+        changed = {each.name for each in found if each.what == "file"}
+        now.written |= of_databases(changed & modifications.untouched, watcher)
+        found = differences(earlier, now, now.written)
+        found = sorted({*found, *modifications.found})
     upgraded = [name for name, version in earlier.packages.items() if now.packages.get(name, version) != version]
     if upgraded:
         code = (Path(watcher.path(name)) for name in earlier.files if name.endswith(".py"))
         found += (Difference("package", name) for name in packages.imported_by(code, upgraded))
-    if refused := not_allowed(found, now.may_differ):
-        raise UsageError(
-            f"can't resume: the code or settings have changed: {describe(refused)}. {_START_OVER} "
-            + how_to_allow(refused, "--potato-may-differ")
-        )
     now.mixed = sorted({*earlier.mixed, *map(str, found)})
+    return not_allowed(found, now.may_differ)

@@ -1,6 +1,7 @@
 """Notes how pytest was started, before the suite's own code can change any of it, and begins to watch that code."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,6 +16,8 @@ ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 OPTIONS = pytest.StashKey[dict[str, Any]]()
 _LOOKUPS: "pytest.StashKey[Lookups]" = pytest.StashKey()
 _WATCHER: "pytest.StashKey[InputWatcher]" = pytest.StashKey()
+# Where --junitxml, --log-file, --basetemp, pytest-html and pytest-reportlog keep their paths.
+_OUTPUTS_OF_PYTEST = ("xmlpath", "log_file", "basetemp", "htmlpath", "report_log")
 
 
 def note_environment(config: pytest.Config) -> None:
@@ -46,11 +49,18 @@ def watcher(config: pytest.Config, settings: Settings) -> "InputWatcher":
 
 
 def our_files(config: pytest.Config, settings: Settings) -> list[str]:
-    """The files and folders that potato-xdist and pytest's cache keep in the project."""
-    ours = [settings.store, *settings.report, settings.gate.baseline, settings.durations]
-    if config.pluginmanager.has_plugin("cacheprovider"):
-        ours.append(str(config.rootpath / config.getini("cache_dir")))
+    """The files and folders that potato-xdist and pytest keep in the project."""
+    ours = [settings.store, *settings.report, settings.gate.baseline, settings.durations, cache_dir(config)]
+    given = vars(config.known_args_namespace)  # `config.option` is filled only after conftest.py has loaded
+    ours += (given.get(name) for name in _OUTPUTS_OF_PYTEST)
     return [os.path.abspath(config.invocation_params.dir / each) for each in ours if each]
+
+
+def cache_dir(config: pytest.Config) -> Path | None:
+    """That of pytest's cache, which is known before `config.cache` is."""
+    if not config.pluginmanager.has_plugin("cacheprovider"):
+        return None
+    return Path(config.rootpath, os.path.expandvars(os.path.expanduser(config.getini("cache_dir"))))
 
 
 def stop_watching(config: pytest.Config) -> None:
