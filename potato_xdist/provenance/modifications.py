@@ -31,7 +31,7 @@ class Modifications:
 def since(end: int, job: Conditions, edited: Collection[Path], watcher: InputWatcher) -> Modifications:
     """`end` is the job's, as `modified_at` counts. `edited` has the files that now differ from the commit."""
     modules = [watcher.path(name) for name in job.modules]
-    files = {watcher.path(name) for name in job.files if not name.endswith("/")}
+    files = set(filter(os.path.isfile, map(watcher.path, job.files)))
     files.update(path for path, _ in mentioned(modules, watcher.checkout, watcher.is_wanted))
     folders = {*named_folders(modules, watcher.checkout, watcher.may_hold_inputs), *map(watcher.path, job.folders)}
     # A string that equals a package's name, as in getLogger("agent"), doesn't make inputs of all that lies in it.

@@ -246,6 +246,9 @@ class InputWatcher:
             path, flags = _absolute(os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0]), os.O_RDWR
         elif event == "open":
             path, flags = _absolute(arguments[0]), arguments[2]
+            # os.open may start from a folder that we don't know, as it does for each folder that rmtree removes.
+            if arguments[1] is None and not (flags & os.O_CREAT or os.path.isfile(path)):
+                return
         else:
             path, flags = _absolute(arguments[0] or ".") + "/", 0
         if flags & _CHANGING:

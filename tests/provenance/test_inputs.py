@@ -138,6 +138,13 @@ def test_temporary_files_and_downloads_outside_the_checkout_stop_no_retry(projec
     assert "uptime" not in "".join(shard.read_text() for shard in project.shards())
 
 
+def test_the_names_in_a_folder_that_is_removed_are_not_taken_for_files_of_the_project(project, outside):
+    outside.write("old/private-name/file", "")
+    body = "shutil.rmtree(os.environ['CI_JOB_OLD'], ignore_errors=True)"
+    write_suite(project, top="import shutil", body=body).pytest(PART, CI_JOB_OLD=outside.path / "old").expect(1)
+    assert "private-name" not in "".join(shard.read_text() for shard in project.shards())
+
+
 def test_secrets_outside_the_checkout_are_neither_compared_nor_named(project, outside):
     files = [outside.write(name, "one") for name in (".openai_key", "secrets/judge", ".aws/config", "named.json")]
     project.write(".env", f"SERVICE_CREDENTIALS={files[-1]}")
@@ -178,7 +185,7 @@ def test_an_index_that_is_only_queried_resumes_until_it_is_rebuilt(project, igno
     is_resumed(project.pytest(f"{RESUME} {how}"))
     let_the_run_end(project)
     build_index(project.path / "index", "poor")
-    project.pytest(f"{RESUME} {how}").expect(4, "the folder index", "--potato-may-differ=index")
+    project.pytest(f"{RESUME} {how}").expect(4, "changed: the folder index.", "--potato-may-differ=index")
 
 
 def test_a_rebuilt_index_can_be_allowed(project):

@@ -160,7 +160,8 @@ def _take_over(
         changed = {each.name for each in found if each.what == "file"}
         now.written |= of_databases(changed & modifications.untouched, watcher)
         found = differences(earlier, now, now.written)
-        found = sorted({*found, *modifications.found})
+        folders = tuple(f"{each.name}/" for each in modifications.found if each.what == "folder")  # for their files
+        found = sorted({*modifications.found, *(each for each in found if not each.name.startswith(folders))})
     upgraded = [name for name, version in earlier.packages.items() if now.packages.get(name, version) != version]
     if upgraded:
         code = (Path(watcher.path(name)) for name in earlier.files if name.endswith(".py"))
