@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import NOT_RUN, NULL, BaselineResult, Result, is_named_like_a_measure
-from potato_xdist.model.table import ALL_CASES, RunData, Slice
+from potato_xdist.model.table import ALL_CASES, RunData, Slice, Table
 from potato_xdist.scoring.baseline.accounting import Standard, unaccounted
 from potato_xdist.scoring.baseline.identity import InputChanges, compare_inputs, side_by_side
 from potato_xdist.scoring.baseline.pairs import Pairs, pair
@@ -35,7 +35,7 @@ class Pairing:
         self.accepted = Pairing(run, baseline.accepted) if baseline.accepted else None
         self.scores = Scores(baseline.run.table)
         self._run = run
-        self.shares_cases = not set(self.scores.table.ids).isdisjoint(run.table.ids)
+        self.shares_cases = _share_ids(run.table, self.scores.table)
         self._pairs: dict[tuple[Sample, bool, Metric | None], Pairs] = {}
         self._lost: dict[str, list[Problem]] = {}
 
@@ -102,6 +102,17 @@ class Pairing:
     def results_for(self, cases: Collection[str]) -> dict[str, Result]:
         """The baseline's results for these cases."""
         return {each.id: each for each in self.baseline.run.results(cases)} if cases else {}
+
+
+def _share_ids(table: Table, baseline: Table) -> bool:
+    """Let the baseline use the run's copy of each id, and return whether the two have any in common.
+
+    The ids are over half of a table's size: 100 MB for a million cases.
+    """
+    own = dict(zip(table.ids, table.ids, strict=True))
+    for names in (baseline.ids, baseline.tests):
+        names[:] = map(own.get, names, names)
+    return not own.keys().isdisjoint(baseline.ids)
 
 
 def _contrasting_trial(old: Result, new: Result) -> Result:
