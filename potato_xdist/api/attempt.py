@@ -36,7 +36,7 @@ class Attempt:
         self.row: evaluators.GivenRow | None = None  # of @cases
         self.overlaps = overlaps  # with other cases in this process
         self.is_adopted = False  # by --potato-evals, so that what it tells other tools is taken as logged
-        self.taken_scores: dict[str, list[float]] = {}  # from them; each key's mean is its score
+        self.taken_keys: set[str] = set()  # that it has given them a value for, and not logged itself
         self.taken_values: dict[str, object] = {}
         self.has_taken_error = False
         self._is_written = False

@@ -18,7 +18,6 @@ from potato_xdist.model.results import LOGGED, Variant
 from potato_xdist.secrets.in_errors import redact, without_secrets
 from potato_xdist.secrets.in_names import redact_name
 from potato_xdist.shards.journal import CaseLog, NotApplicable, Score
-from potato_xdist.util import exact
 from potato_xdist.util.text import escape_surrogates, shorten
 
 __tracebackhide__ = True
@@ -99,12 +98,11 @@ class EvalCase:
         replace: bool,
         classes: Prediction | None = None,
         lower_is_better: bool | None = None,
-        taken: int = 0,
     ) -> None:
         note = None if comment is None else without_secrets(as_text(plain(comment)))
         with self._lock():
-            if key in self._attempt.taken_scores and not self._parent:  # from another tool, which gives way
-                del self._attempt.taken_scores[key]
+            if key in self._attempt.taken_keys and not self._parent:  # from another tool, which gives way
+                self._attempt.taken_keys.remove(key)
                 replace = True
             if (key in self._log.feedback or key in self._log.not_applicable) and not replace:
                 raise ValueError(
@@ -112,7 +110,7 @@ class EvalCase:
                     "or log each row of a loop on potato_eval.subcase(id)."
                 )
             self._attempt.use(self._log)
-            line = Score(self._log.number, key, number, note, classes, lower_is_better, bounds, taken)
+            line = Score(self._log.number, key, number, note, classes, lower_is_better, bounds)
             self._attempt.journal.add(self._log, line)
 
     def not_applicable(self, key: str, reason: object = None) -> None:
@@ -248,12 +246,9 @@ def handle_of(attempt: Attempt) -> EvalCase:
     return handle
 
 
-def log_taken_scores(
-    case: EvalCase, key: str, scores: list[float], comment: object, bounds: Range | None, lower_is_better: bool | None
-) -> None:
-    """Score the case with the mean of what its test has told another tool so far."""
-    mean = float(exact.mean(scores)) if len(scores) > 1 else scores[0]
-    case._log_score(_name(key, "key"), mean, bounds, comment, True, None, lower_is_better, len(scores))
+def stored_key(key: str) -> str:
+    """Return the key as a case stores it. Raises `ValueError` if it can't be one."""
+    return _name(key, "key")
 
 
 def _direction(lower_is_better: object) -> bool | None:

@@ -19,7 +19,7 @@ STATISTICS = ("mean", "min", "max", "sum", "count", "median", "delta")
 # A higher score never lowers these. Only a bound on one of them tells which scores are bad, or can take 0 for one.
 _RISING_WITH_SCORES = ("mean", "min", "max", "sum", "delta", "p", "pass@", "pass^")
 METRICS = ("precision", "recall", "f1")  # of predictions. Until the keys are known, each stands like one.
-PASSED = "passed"  # the key that is worked out from the outcomes, unless a suite logs one of that name
+PASSED = "passed"  # the key that is worked out from the outcomes under --potato-evals
 USAGE_KEYS = ("usage.cost", "usage.tokens", "usage.calls", "usage.seconds")  # of model calls; lower is better
 
 

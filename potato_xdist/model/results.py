@@ -99,6 +99,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     lower_is_better: dict[str, bool] | None = None  # for the keys that were logged with a direction
     ranges: dict[str, Range] | None = None  # for the keys whose scores are known to be bounded
     not_applicable: dict[str, str] | None = None  # the reason, by key
+    ambiguous_keys: tuple[str, ...] = ()  # that have no score, as the test gave another tool several
     parent: str | None = None  # of a subcase
     is_after_loop: bool = False
     group: str | None = None

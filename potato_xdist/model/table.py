@@ -62,6 +62,7 @@ class Table:
         self.errors: dict[int, tuple[str, str | None]] = {}  # the type and the place
         self.parents: dict[int, str] = {}
         self.not_applicable: dict[int, tuple[str, ...]] = {}
+        self.ambiguous: dict[int, tuple[str, ...]] = {}  # the keys that the test gave several scores for
         self.shared_usage: dict[int, str] = {}  # rows whose usage is only a share of this test's
         self.groups: dict[int, str] = {}
         self.variants: dict[int, str] = {}
@@ -110,6 +111,8 @@ class Table:
         if result.not_applicable:
             keys = tuple(result.not_applicable)
             self.not_applicable[row] = share(keys, keys)
+        if result.ambiguous_keys:
+            self.ambiguous[row] = share(result.ambiguous_keys, result.ambiguous_keys)
         if result.group:
             self.groups[row] = share(result.group, result.group)
         if result.variant and result.input_id:
@@ -139,6 +142,15 @@ class Table:
         """The cases with a trial that didn't run."""
         return {case for case, outcome in zip(self.ids, self.outcomes, strict=True) if outcome == NOT_RUN}
 
+    def ambiguous_cases(self, key: str) -> set[str]:
+        """The cases with a trial that gave several scores for the key."""
+        return {self.ids[row] for row, keys in self.ambiguous.items() if key in keys}
+
+    def rows_giving(self, key: str) -> set[int]:
+        """The trials that have a score for the key, or gave several."""
+        scored = self.scores.get(key, Column.empty()).rows
+        return {*scored, *(row for row, keys in self.ambiguous.items() if key in keys)}
+
     def is_excused_by_mark(self, row: int) -> bool:
         """Whether a skip or xfail mark kept the trial from passing."""
         return self.outcomes[row] in ("skipped", "xfailed") and row not in self.stopped
@@ -163,7 +175,7 @@ class Table:
 
         self.stopped = {moved[row] for row in self.stopped} - {-1}
         self.stopped_after_loop = {moved[row] for row in self.stopped_after_loop} - {-1}
-        self.parents = renumbered(self.parents)
+        self.parents, self.ambiguous = renumbered(self.parents), renumbered(self.ambiguous)
         self.not_applicable, self.groups = renumbered(self.not_applicable), renumbered(self.groups)
         self.errors, self.shared_usage = renumbered(self.errors), renumbered(self.shared_usage)
         self.variants, self.inputs = renumbered(self.variants), renumbered(self.inputs)

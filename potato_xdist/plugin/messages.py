@@ -56,6 +56,7 @@ class Plan(Struct):
     notes: list[str]
     seen: Conditions = msgspec.field(default_factory=Conditions)  # as the tests were collected
     skipped_modules: list[str] = []
+    is_adopted: bool = False  # it runs with --potato-evals
     hints: dict[str, SchedulingHint] = {}
     sampling: Sampling | None = None
     warnings: list[str] = []  # lines to show before the first test

@@ -64,6 +64,17 @@ _TEMPLATES = {
     Kind.TOO_MANY_LOSSES_FOR_A_CHECK: "{names[0]} lost {number} of its {limit:trial} to an error or a missing score. "
     "A check may lose a tenth of its own, or --potato-unscored={name} if that is more.",
     Kind.MOSTLY_SKIPPED: "marks skipped {number} of its {limit:case}",
+    Kind.SEVERAL_SCORES: "{cases:count} gave several scores for {key!r}: {cases}",
+    Kind.SEVERAL_SCORES_IN_BASELINE: "{cases:count} gave several scores for {key!r} in {baseline}, and a loop that "
+    "stops at its first row looks like one case: {cases}",
+    Kind.PASSED_IS_LOGGED: "--potato-evals works out {key!r} from the outcomes, but some tests have a key of their own "
+    "named {key!r}: {cases}",
+    Kind.PASSED_HAD_ANOTHER_MEANING: "{key!r} had another meaning in {baseline}: one run logged it, and the other "
+    "worked it out from the outcomes",
+    Kind.PASSED_NEEDS_EVALS: "No case has a score for {key!r}. "
+    "It stands for the tests' outcomes only under --potato-evals, and here it is a key like any other.",
+    Kind.NOT_EXCUSED: "the bound on {name} can't fail, so it excuses only a failed assertion in a test that gave "
+    "another gated key",
     Kind.UNKNOWN_KEY: "No case has a score for {key!r}. {other_keys}",
     Kind.UNKNOWN_TAG: "No case tagged {name!r} has a score for {key!r}. {other_tags}",
     Kind.UNKNOWN_CLASS: "{key!r} has no class {name!r}. The classes are: {names:30}.",
@@ -129,6 +140,9 @@ _TEMPLATES = {
     Kind.RESUME: _RESUME,
     Kind.AFTER_AN_OUTAGE: _AFTER_AN_OUTAGE,
     Kind.RERUN_FIRST: "First rerun the {number:trial} with an error or no score: add --potato-resume.",
+    Kind.GIVE_ONE_SCORE: "A test gives one score for a key. Make each row a case with @pytest.mark.parametrize, "
+    "or gate on which tests pass, with the key 'passed' in place of this one.",
+    Kind.RENAME_PASSED: "Give their key another name.",
     Kind.SELECT_FEWER: "To edit no test, leave those out of this run with -k or -m.",
     Kind.RUN_OR_DESELECT: "At least half must run. If these aren't meant to, deselect them with -k or -m: {cases}",
     Kind.GIVE_A_SIDE: "For a maximum, replace it with {as_a_maximum}. If you do mean a minimum, with {as_a_minimum}.",

@@ -14,16 +14,16 @@ from potato_xdist.scoring.scores.samples import Scores
 from potato_xdist.scoring.scores.subjects import Named
 
 
-def add_passed(run: RunData, gate: Gate, baseline: RunData | None) -> None:
+def add_passed(run: RunData, gate: Gate) -> None:
     """Give the run the key `passed`, if it is wanted."""
-    if passed.is_wanted(run, gate, baseline):
+    if passed.is_wanted(run):
         passed.derive(run, passed.misses(run.table, gate, _covered_rows(run, gate)))
 
 
 def _add_passed_to_baseline(baseline: Baseline) -> None:
-    """A record from before the rule on `passed` has its outcomes all the same."""
+    """A record from a run without --potato-evals has its outcomes all the same."""
     run, gate = baseline.run, baseline.gate or Gate()
-    if run.findings.has_outcomes and PASSED not in run.table.scores:
+    if run.findings.has_outcomes and PASSED not in run.table.scores and not passed.logged_by(run):
         passed.derive(run, passed.misses(run.table, gate, _covered_rows(run, gate)))
 
 
@@ -38,7 +38,7 @@ def _covered_rows(run: RunData, gate: Gate) -> set[int | None]:
 class Evidence:
     def __init__(self, run: RunData, gate: Gate, pairing: Pairing | None, earlier_gates: Sequence[Gate] = ()) -> None:
         """`earlier_gates`, by which a record was first judged, only tell which way is better."""
-        add_passed(run, gate, pairing.baseline.run if pairing else None)
+        add_passed(run, gate)
         if pairing and run.findings.derives_passed:
             _add_passed_to_baseline(pairing.baseline)
         self.run = run

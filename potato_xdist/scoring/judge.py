@@ -18,6 +18,7 @@ from potato_xdist.scoring.evidence import Evidence, add_passed
 from potato_xdist.scoring.explain import causes
 from potato_xdist.scoring.figures.describe import describe
 from potato_xdist.scoring.problems import Kind, Problem, distinct, reported
+from potato_xdist.scoring.scores import ambiguity
 from potato_xdist.scoring.verdict import Judgement
 
 # "run" and "recorded run" judge everything. A "part" leaves the gate to `merge`. "checks" ignores failed tests.
@@ -50,7 +51,7 @@ def _percentage_that_passes(evidence: Evidence, judgement: Judgement, scope: Sco
                 return None if is_red(_judge(other, scope).verdict) else percentage
         return None
     finally:  # the run's key `passed` was worked out anew for each percentage
-        add_passed(run, gate, pairing.baseline.run if pairing else None)
+        add_passed(run, gate)
 
 
 def _judge(evidence: Evidence, scope: Scope) -> Judgement:
@@ -131,6 +132,14 @@ def _other_findings(evidence: Evidence, judgement: Judgement, scope: Scope) -> I
     gate, pairing, spending = evidence.gate, evidence.pairing, evidence.spending
     for problem, is_relied_on in contradictions(evidence, [check.rule for check in judgement.checks]):
         yield problem, is_relied_on and judgement.is_enforced
+
+    said = [check.why_not_judged for check in judgement.checks]
+    for problem in ambiguity.of_every_key(evidence.run):
+        if problem not in said:
+            yield problem, False
+    for failed in [each for each in judgement.problems if each.kind is Kind.FAILED_CASES]:
+        for note in excuses.notes_on(failed.cases, evidence):
+            yield note, False
 
     outcomes = judgement.figures["outcomes"]
     for why in spending.why_unknown[:MOST_REASONS]:

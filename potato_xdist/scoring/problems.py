@@ -32,6 +32,14 @@ class Kind(Enum):
     TOO_MANY_LOSSES_FOR_A_CHECK = auto()
     MOSTLY_SKIPPED = auto()
 
+    # Adopted suites
+    SEVERAL_SCORES = auto()
+    SEVERAL_SCORES_IN_BASELINE = auto()
+    PASSED_IS_LOGGED = auto()
+    PASSED_HAD_ANOTHER_MEANING = auto()
+    PASSED_NEEDS_EVALS = auto()
+    NOT_EXCUSED = auto()
+
     # Why a statistic has no value
     UNKNOWN_KEY = auto()
     UNKNOWN_TAG = auto()
@@ -96,6 +104,8 @@ class Kind(Enum):
     ADD_CASES_FOR_A_METRIC = auto()
     ADD_CASES_FOR_SHARED_ANSWERS = auto()
     SELECT_FEWER = auto()
+    GIVE_ONE_SCORE = auto()
+    RENAME_PASSED = auto()
     RUN_OR_DESELECT = auto()
     GIVE_A_SIDE = auto()
     NAME_EACH_VARIANT = auto()

@@ -65,7 +65,13 @@ class Score(Line, tag="score"):
     prediction: Prediction | None = None
     lower_is_better: bool | None = None
     range: Range | None = None  # that the score is known to lie in
-    taken: int = 0  # how many scores from another tool it is the mean of
+
+
+class Ambiguous(Line, tag="ambiguous"):
+    """The test gave another tool a second score for the key, so neither counts."""
+
+    n: int
+    key: str
 
 
 class NotApplicable(Line, tag="not_applicable"):
@@ -118,14 +124,25 @@ class Seen(Line, tag="seen"):
 
 _encode = msgspec.json.Encoder().encode
 decode_line = msgspec.json.Decoder(
-    Begin | Open | Value | Score | NotApplicable | Called | Billed | SubcaseEnd | End | PlainTest | Seen
+    Begin | Open | Value | Score | Ambiguous | NotApplicable | Called | Billed | SubcaseEnd | End | PlainTest | Seen
 ).decode
 
 
 class CaseLog:
     """What one attempt at a case, or one of its subcases, has logged so far. A test may hold a great many."""
 
-    __slots__ = ("calls", "case", "ending", "feedback", "not_applicable", "number", "parent", "spans", "subcases")
+    __slots__ = (
+        "ambiguous_keys",
+        "calls",
+        "case",
+        "ending",
+        "feedback",
+        "not_applicable",
+        "number",
+        "parent",
+        "spans",
+        "subcases",
+    )
 
     def __init__(self, number: int, case: CaseKey, parent: "CaseLog | None" = None) -> None:
         self.number = number
@@ -133,6 +150,7 @@ class CaseLog:
         self.parent = parent
         self.spans = Spans()
         self.feedback: dict[str, Score] = {}
+        self.ambiguous_keys: tuple[str, ...] = ()
         self.not_applicable = _NO_REASONS
         self.calls: list[Call] | None = None  # if they are counted; the watcher gives all to the attempt
         self.ending = _PASSED
@@ -146,9 +164,14 @@ class CaseLog:
         log.calls = [] if line.is_watched else None
         return log
 
-    def add(self, line: Score | NotApplicable | Called) -> None:
+    def add(self, line: Score | Ambiguous | NotApplicable | Called) -> None:
         if isinstance(line, Score):
             self.feedback[line.key] = line
+            if self.ambiguous_keys:  # the fixture's own score settles it
+                self.ambiguous_keys = tuple(key for key in self.ambiguous_keys if key != line.key)
+        elif isinstance(line, Ambiguous):
+            self.feedback.pop(line.key, None)
+            self.ambiguous_keys += (line.key,)
         elif isinstance(line, Called):
             self.calls = self.calls or []
             self.calls.append(line.call)
@@ -157,7 +180,8 @@ class CaseLog:
 
     def closing_lines(self, duration: float) -> Iterator[SubcaseEnd | End]:
         """The results of the subcases and then the attempt's own, with its time and usage shared out among them."""
-        is_a_case = not self.subcases or self.feedback or self.not_applicable or self.ending.outcome != "passed"
+        has_logged = self.feedback or self.ambiguous_keys or self.not_applicable
+        is_a_case = not self.subcases or has_logged or self.ending.outcome != "passed"
         share = 0.0 if is_a_case else duration / len(self.subcases)
         calls, rows = self.calls or [], list(self.subcases.values())
         of_rows = [call for row in rows for call in row.calls or ()]
@@ -179,20 +203,13 @@ class CaseLog:
         else:
             yield End(self.number, Spans(), test=self.case.test)
 
-    def _finished_scores(self) -> Mapping[str, Score]:
-        """A test that stopped may have had more to give another tool. Only one score that it asserted on stands."""
-        if self.ending.outcome == "passed":
-            return self.feedback
-        most_taken = 1 if self.ending.outcome in ("failed", "xfailed") else 0
-        return {key: each for key, each in self.feedback.items() if each.taken <= most_taken}
-
     def _closed(self, duration: float, usage: Mapping[str, float], calls: Sequence[Call]) -> tuple[Spans, Result]:
-        scores = self._finished_scores()
+        scores = self.feedback
         feedback = [Feedback(each.key, each.score, comment=each.comment or "") for each in scores.values()]
         if usage:
             feedback += (Feedback(key, score) for key, score in usage.items() if key not in scores)
         result = Result.of(self.case, self.ending, feedback, duration)
-        result.calls = calls or ()
+        result.calls, result.ambiguous_keys = calls or (), self.ambiguous_keys
         result.predictions = {key: each.prediction for key, each in scores.items() if each.prediction} or None
         result.lower_is_better = {
             key: each.lower_is_better for key, each in scores.items() if each.lower_is_better is not None
@@ -247,7 +264,7 @@ class Journal:
         line = _encode(Value(log.number, name, Raw(value)))
         setattr(log.spans, name, Span(self._append(line) + len(line) - len(value) - 1, len(value)))
 
-    def add(self, log: CaseLog, line: Score | NotApplicable | Called) -> None:
+    def add(self, log: CaseLog, line: Score | Ambiguous | NotApplicable | Called) -> None:
         __tracebackhide__ = True
         self._append(_encode(line))
         log.add(line)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from potato_xdist.model.results import NOT_RUN, Ending
 from potato_xdist.shards.files import ENDING_SIZE, Shard
 from potato_xdist.shards.journal import (
+    Ambiguous,
     Begin,
     Called,
     CaseLog,
@@ -103,6 +104,6 @@ def _unended_logs(shard: Shard, ended: set[int]) -> list[CaseLog]:
             logs[entry.n] = CaseLog(entry.n, entry.case, logs[entry.parent])
         elif isinstance(entry, Value) and entry.n in logs:
             setattr(logs[entry.n].spans, entry.name, Span(offset - ENDING_SIZE - len(entry.value), len(entry.value)))
-        elif isinstance(entry, Score | NotApplicable | Called) and entry.n in logs:
+        elif isinstance(entry, Score | Ambiguous | NotApplicable | Called) and entry.n in logs:
             logs[entry.n].add(entry)
     return [log for log in logs.values() if not log.parent]

@@ -58,7 +58,7 @@ def accept(record: Record, store: Store, request: Request) -> Accepted:
     if not record.table.scores:
         raise InputError(
             f"{record.id} has no scores. Name another run; `potato-xdist list` shows them. "
-            "To compare which tests pass, record one with --potato-threshold=passed=0."
+            "To compare which tests pass, record one with --potato-evals."
         )
     old = _in_file(request.to, record, store) if request.to else _in_store(store, record)
     gate = replace(record.gate, unscored=request.unscored or record.gate.unscored)

@@ -35,6 +35,7 @@ class Line(Struct, omit_defaults=True):
     id: str
     scores: dict[str, _Score | list[_Score]]  # a list has one for each trial
     predictions: dict[str, list[Prediction]] = {}  # of the trials that have a score
+    ambiguous: tuple[str, ...] = ()  # the keys that it gave several scores for
     inputs: str | None = None  # a digest, like the next
     parameters: str | None = None
     test: str | None = None  # where the id doesn't tell it
@@ -67,6 +68,7 @@ def lines_of(run: RunData) -> Iterator[Line]:
                 # A class that no case expects is the model's own text.
                 shown = predicted if predicted in expected else hidden(predicted)
                 line.predictions.setdefault(key, []).append(Prediction(shown, wanted))
+        line.ambiguous = tuple(sorted({key for trial in result.each_trial for key in trial.ambiguous_keys}))
         line.inputs, line.parameters = digests_of(result)
         if not result.id.startswith(test := without_trial(result.test)):
             line.test = test
@@ -131,7 +133,7 @@ def _result(case: Line, keys: set[str], directions: dict[str, bool]) -> Result:
         result.not_applicable = dict.fromkeys(keys - scores.keys(), "") or None
         scored = {key: next(predictions[key], None) for key in result.scores.keys() & predictions.keys()}
         result.predictions = {key: cell for key, cell in scored.items() if cell} or None
-        result.lower_is_better = directions or None
+        result.lower_is_better, result.ambiguous_keys = directions or None, case.ambiguous
         result.inputs_digest, result.parameters_digest = case.inputs, case.parameters
         result.load({})
         trials.append(result)

@@ -46,7 +46,7 @@ class Baselines:
         return len(self._newest_first) > 1
 
     def pair(self, run: RunData) -> Pairing:
-        add_passed(run, self._settings.gate, self._newest_first[0])
+        add_passed(run, self._settings.gate)
         coverage = latest.Coverage(run, [each.subject for each in self._settings.gate.rules])
         chosen, notes = coverage.fullest(self._newest_first), list(self._notes)
         if chosen is not self._newest_first[0]:

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Collection, Iterator, Sequence
 
+from potato_xdist.config.thresholds import PASSED
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import Result
 from potato_xdist.model.table import Findings, Table
@@ -19,12 +20,14 @@ class SideBySide:
             if record.is_sample:
                 findings.gaps.append(f"{name} stopped early, so it is only a sample")
             findings.has_outcomes &= own.has_outcomes
-            findings.derives_passed |= own.derives_passed
+            findings.is_adopted |= own.is_adopted or own.derives_passed
             findings.marked_keys |= own.marked_keys
             findings.proved_keys |= own.proved_keys
             if own.named_keys is not None:
                 findings.named_keys = (findings.named_keys or {}) | own.named_keys
             findings.loops = sorted({*findings.loops, *own.loops})
+        has_passed = [each.findings for each in records if each.scored_at_most(PASSED)]
+        findings.derives_passed = bool(has_passed) and all(each.derives_passed for each in has_passed)
         self.table = Table.of(self.results())
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:

@@ -7,6 +7,7 @@ import pytest
 from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
+from potato_xdist.model.table import Findings
 
 TAGGED = """
 SAFETY = pytest.mark.potato_eval(tags=["safety"])
@@ -39,7 +40,8 @@ def cases_with_errors(size, errors, tagged=0):
         [
             case(f"f[{n}]", {} if n < errors else {"k": True}, "errored" if n < errors else "passed", tags=tags)
             for n, tags in enumerate([("safety",)] * tagged + [()] * (size - tagged))
-        ]
+        ],
+        Findings(is_adopted=True),
     )
 
 

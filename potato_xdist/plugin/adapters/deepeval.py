@@ -60,7 +60,9 @@ def _take(intake: Intake, cases: list[Any]) -> None:
     for name, metrics in by_name.items():
         if any(metric.error is not None for metric in metrics):
             intake.error()
-        elif all(metric.score is not None for metric in metrics):
+        if any(metric.error is not None or metric.score is None for metric in metrics):
+            intake.score(name, None)
+        else:
             reason = "\n".join(metric.reason for metric in metrics if metric.reason) or None
             intake.score(name, fmean(metric.score for metric in metrics), reason, _RANGE, _lower_is_better(metrics[0]))
 

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from potato_xdist.api.attempt import Attempt
-from potato_xdist.api.case import handle_of, log_taken_scores
+from potato_xdist.api.case import handle_of, stored_key
+from potato_xdist.config.thresholds import PASSED
 from potato_xdist.model.codec import as_score
-from potato_xdist.model.ranges import Range, score_and_range
+from potato_xdist.model.ranges import Range
+from potato_xdist.shards.journal import Ambiguous
 
 Listener = Callable[[Callable[["Intake"], None]], None]
 
@@ -28,28 +30,29 @@ class Intake:
         bounds: Range | None = None,
         lower_is_better: bool | None = None,
     ) -> None:
-        """Only a bool or a finite number is a score. Several under one key count as their mean, if all are."""
-        attempt, name = self._attempt, str(key)
+        """Only a bool or a finite number is a score. A key with a score and any second value has neither."""
+        attempt, log = self._attempt, self._attempt.log
         with suppress(TypeError, ValueError, RuntimeError), attempt.lock:  # then the case has no such score
-            if name in attempt.log.feedback and name not in attempt.taken_scores:  # the fixture's own score stands
+            name, is_a_score = stored_key(str(key)), _is_a_score(value)
+            is_second = name in attempt.taken_keys
+            if name in log.ambiguous_keys or (name in log.feedback and not is_second):  # the fixture's own score stands
                 return
-            try:
-                number = as_score(name, value)
-            except (TypeError, ValueError):
-                if attempt.is_open:
-                    attempt.log.feedback.pop(name, None)
-                    attempt.taken_scores[name] = []  # which no later score adds to
-                return
-            if attempt.taken_scores.get(name) == []:
-                return
-            is_within = bounds is not None and bounds[0] <= number <= bounds[1]
-            _, bounds = score_and_range(name, value, bounds if is_within else None)
-            earlier = attempt.taken_scores.get(name, [])
-            if earlier and attempt.log.feedback[name].range != bounds:
-                bounds = None
-            scores = [*earlier, number]
-            log_taken_scores(self._case, name, scores, comment, bounds, lower_is_better)
-            attempt.taken_scores[name] = scores
+            has_two = is_second and (is_a_score or name in log.feedback)
+            # Without a trace of it, the test's outcome would stand in for its own `passed` on the day that it is None.
+            if has_two or (name == PASSED and not is_a_score):
+                attempt.use(log)
+                attempt.journal.add(log, Ambiguous(log.number, name))
+            elif is_a_score:
+                is_within = bounds is not None and bounds[0] <= as_score(name, value) <= bounds[1]
+                self._case.log_feedback(
+                    name,
+                    value,
+                    comment=comment,
+                    replace=True,
+                    lower_is_better=lower_is_better,
+                    range=bounds if is_within else None,
+                )
+            attempt.taken_keys.add(name)
 
     def error(self) -> None:
         """The tool's judge had an error. If the tool fails the test for that, it is no result."""
@@ -64,3 +67,11 @@ class Intake:
             self._attempt.taken_values[name] = value
             with suppress(RuntimeError):  # the case has ended
                 getattr(self._case, f"log_{name}")(value)
+
+
+def _is_a_score(value: object) -> bool:
+    try:
+        as_score("", value)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -125,6 +125,7 @@ class Selection:
             functions=self.functions,
             chosen=Chosen(user_selection.describe(self.config, left_out, self.settings.presplit)),
             sampling=self.sampling,
+            is_adopted=bool(self.settings.evals),
             others=sorted(set(self.names.values()).difference(tests)) if lists_others else [],
             aliases={item.nodeid: name for item, name in self.names.items() if name != item.nodeid},
             digests=PlanDigests(

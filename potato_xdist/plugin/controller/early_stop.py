@@ -70,8 +70,9 @@ class EarlyStop(PlannedRun):
 
     def _look(self) -> bool:
         self.table = Table.of(chain.from_iterable(self._results.values()))
+        self.findings.derives_passed = False  # of the new table, in which a test may have logged that name
         if self._baselines and not self._baseline:
-            add_passed(self, self._gate, None)
+            add_passed(self, self._gate)
             if not self.table.scores:  # by which `latest` is chosen
                 return False
             self._baseline = self._baselines.pair(self).baseline

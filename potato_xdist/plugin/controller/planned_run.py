@@ -25,6 +25,7 @@ class PlannedRun:
             loops=plan.functions.loops,
             selection=plan.chosen.selection,
             variants=list(plan.digests.variants),
+            is_adopted=plan.is_adopted,
         )
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:

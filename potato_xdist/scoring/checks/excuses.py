@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from potato_xdist.config.thresholds import PASSED, Direction, Threshold, needs_a_baseline
+from potato_xdist.config.thresholds import PASSED, USAGE_KEYS, Direction, Threshold, needs_a_baseline
+from potato_xdist.model.results import FAULTY
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.scores.subjects import Named
+from potato_xdist.scoring.problems import Kind, Problem
 
 
 def judges_failures(rule: Threshold | Direction, key: str, evidence: Evidence) -> bool:
@@ -21,15 +22,52 @@ def judged_cases(checks: Sequence[CheckResult]) -> set[str]:
         subject = check.subject
         if subject and check.value is not None and judges_failures(check.rule, subject.key, subject.evidence):
             pairing = subject.evidence.pairing if needs_a_baseline(check.rule) else None
-            cases.update(subject.paired_with(pairing).ids if pairing else subject.sample.ids)
+            judged = subject.paired_with(pairing).ids if pairing else subject.sample.ids
+            cases |= _excused_by(check.rule, judged, subject.evidence)
     return cases
 
 
 def cases_left_to_merge(evidence: Evidence) -> set[str]:
     """In one part of a run, those that such a check may judge."""
-    subjects: list[Named] = []
+    cases: set[str] = set()
     for rule in evidence.gate.rules:
         named = evidence.scores.resolve(rule.subject)
         if judges_failures(rule, named.key, evidence):
-            subjects.append(named)
-    return {case for named in subjects for case in evidence.scores.sample(named.key, named.slice).ids}
+            cases |= _excused_by(rule, evidence.scores.sample(named.key, named.slice).ids, evidence)
+    return cases
+
+
+def notes_on(failed: Sequence[str], evidence: Evidence) -> list[Problem]:
+    """Say why a bound such as `passed=0` has not excused some of these cases."""
+    for rule in evidence.gate.rules:
+        is_on_outcomes = judges_failures(rule, evidence.scores.resolve(rule.subject).key, evidence)
+        if is_on_outcomes and _cannot_fail(rule) and _unjudged_failures(evidence).intersection(failed):
+            return [Problem(Kind.NOT_EXCUSED, name=rule.name)]
+    return []
+
+
+def _excused_by(rule: Threshold | Direction, judged: Sequence[str], evidence: Evidence) -> set[str]:
+    """A bound that can't fail judges nothing, so it only hands a test over to the checks on other keys."""
+    return set(judged) - _unjudged_failures(evidence) if _cannot_fail(rule) else set(judged)
+
+
+def _cannot_fail(rule: Threshold | Direction) -> bool:
+    """Whether it would be met even if every test failed."""
+    if isinstance(rule, Direction):
+        return False
+    worst_change = -100 if rule.is_relative else -1
+    return rule.limit <= (worst_change if rule.statistic == "delta" else 0)
+
+
+def _unjudged_failures(evidence: Evidence) -> set[str]:
+    """The cases whose failure no other gated key stands for: they gave none, or raised an error."""
+    table = evidence.table
+    # Every test has usage, so a budget says nothing of its result.
+    keys = {evidence.scores.resolve(rule.subject).key for rule in evidence.gate.rules} - {PASSED, *USAGE_KEYS}
+    giving = {table.tests[row] for key in keys for row in table.rows_giving(key)}
+    uncovered = table.stopped - evidence.losses.covered_rows
+    return {
+        table.ids[row]
+        for row in uncovered
+        if table.outcomes[row] in FAULTY and not (table.outcomes[row] == "failed" and table.tests[row] in giving)
+    }

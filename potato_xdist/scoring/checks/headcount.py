@@ -18,7 +18,7 @@ class Headcount:
     scored: Collection[str]  # the cases that it is judged on, each once
     scored_trials: int
     lost: Sequence[str]  # raised an error or gave no score, whether or not --potato-unscored covers that
-    absent: Sequence[str]  # a mark excused them, they didn't run, or they are loops that were cut short
+    absent: Sequence[str]  # a mark excused them, they didn't run, or they are loops with no one score
     not_applicable: Sequence[str]
     evidence: Evidence
 
@@ -31,7 +31,7 @@ class Headcount:
             # Here the only trials without a score are those that a percentage has left out.
             covered = {row for row in evidence.losses.covered_rows if row is not None and table.is_in(row, named.slice)}
             lost = [table.ids[row] for row in covered.difference(sample.rows)] if covered else []
-        absent = [*missing.by_mark, *missing.not_run, *missing.loops]
+        absent = [*missing.by_mark, *missing.not_run, *missing.loops, *missing.ambiguous]
         return cls(sample.ids, len(sample.rows), lost, absent, missing.not_applicable, evidence)
 
     @classmethod

@@ -1,11 +1,11 @@
-"""What must hold before any kind of check means anything: most of its cases ran, and it looks the right way."""
+"""What must hold before a check means anything: its key is clear, most cases ran, it looks the right way."""
 
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from potato_xdist.config.thresholds import USAGE_KEYS, needs_a_baseline
+from potato_xdist.config.thresholds import PASSED, USAGE_KEYS, needs_a_baseline
 from potato_xdist.model.table import Slice
 from potato_xdist.scoring.checks.bound import BoundCheck
 from potato_xdist.scoring.checks.check import Check, CheckResult
@@ -17,6 +17,7 @@ from potato_xdist.scoring.directions import change_of_direction
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths.betting import Claim
 from potato_xdist.scoring.problems import Kind, Problem, distinct
+from potato_xdist.scoring.scores import ambiguity
 from potato_xdist.scoring.scores.subjects import Named
 
 
@@ -45,7 +46,8 @@ class GuardedCheck:
         counts = [headcount]
         if evidence.variants and not subject.slice.variant:  # as for a bill, which is of the whole run
             counts = list(CountsByVariant.of_key(named, evidence).counts.values())
-        return cls(check, subject.slice, headcount, _wrong_direction(check) or _too_many_skips(counts, evidence))
+        obstacle = _ambiguous_key(check) or _wrong_direction(check) or _too_many_skips(counts, evidence)
+        return cls(check, subject.slice, headcount, obstacle)
 
     @classmethod
     def on_a_pass_rate(cls, check: PassRateCheck) -> "GuardedCheck":
@@ -88,6 +90,15 @@ def _reasons_for(skipped: Collection[str], evidence: Evidence) -> tuple[str, ...
     """Return the marks' own reasons, the commonest first."""
     times = Counter(result.reason for result in evidence.run.results(set(skipped)) if result.reason)
     return tuple(sorted(times, key=lambda reason: (-times[reason], reason)))
+
+
+def _ambiguous_key(check: BoundCheck | RegressionCheck) -> Obstacle | None:
+    key, run, pairing = check.subject.key, check.subject.evidence.run, check.subject.evidence.pairing
+    if reason := ambiguity.in_run(key, run):
+        return Obstacle(reason, Problem(Kind.RENAME_PASSED if key == PASSED else Kind.GIVE_ONE_SCORE))
+    if pairing and (reason := ambiguity.in_baseline(key, run, pairing.baseline.run, pairing.baseline.name)):
+        return Obstacle(reason, check.subject.way_out(Kind.ACCEPT_THE_SUITE))
+    return None
 
 
 def _wrong_direction(check: BoundCheck | RegressionCheck) -> Obstacle | None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
+from potato_xdist.config.thresholds import PASSED, USAGE_KEYS, Direction, Threshold, needs_a_baseline
 from potato_xdist.model.classes import MAX_CLASSES
 from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.baseline.pairs import Pairs
@@ -60,6 +60,8 @@ class Subject:
         if key in keys and tag is not None:
             known = distinct([*tags, *evidence.variants])
             raise NoValueError(Problem(Kind.UNKNOWN_TAG, key, name=tag, names=known, number=len(evidence.variants)))
+        if key == PASSED and not evidence.run.findings.derives_passed:
+            raise NoValueError(Problem(Kind.PASSED_NEEDS_EVALS, key))
         if key not in USAGE_KEYS:
             raise NoValueError(Problem(Kind.UNKNOWN_KEY, key, names=distinct(keys)))
         if evidence.spending.is_empty and not evidence.spending.is_watched:

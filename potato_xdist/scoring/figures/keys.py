@@ -22,6 +22,7 @@ def describe_key(evidence: Evidence, key: str, direction: Better) -> KeySummary:
     changes = _changes_by_tag(evidence, sample, slices)
     kept = _telling_tags(slices, changes, direction)
     unscored = {*missing.cases, *missing.loops, *missing.by_mark, *missing.not_applicable, *missing.not_run}
+    unscored.update(missing.ambiguous)
     return KeySummary(
         key=key,
         **estimate(sample),

@@ -40,6 +40,7 @@ class Missing:
     by_mark: list[str] = field(default_factory=list)  # this and the next are excused
     not_applicable: list[str] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)  # which leave the run incomplete as it is
+    ambiguous: list[str] = field(default_factory=list)  # gave several, so that no check on the key is judged
     tests: set[str] = field(default_factory=set)  # the pytest items behind the first three
     # Of the functions behind the first two, those that may never give the key, and those that no longer do.
     unknown_functions: set[str] = field(default_factory=set)
@@ -80,8 +81,10 @@ class MissingScores:
         if key in USAGE_KEYS and self._findings.spending.is_watched:
             return self._unknown_usage(set(rows), wanted)
         if key not in self._searched:
-            self._searched[key] = self._search(key, set(rows), set(in_baseline))
+            self._searched[key] = self._search(key, table.rows_giving(key), set(in_baseline))
         unscored, lost, unknown_functions, changed_functions = self._searched[key]
+        several = (row for row, keys in table.ambiguous.items() if key in keys and table.is_in(row, wanted))
+        missing.ambiguous = [table.ids[row] for row in several]
         in_variant = Slice(variant=wanted.variant)
         for case, is_open_loop in unscored:
             # Nobody knows the tags of the rows that a loop never reached.
@@ -114,8 +117,8 @@ class MissingScores:
         """By function, those that its cases have in this run."""
         given = defaultdict(list)
         derived = [*USAGE_KEYS, PASSED] if self._findings.derives_passed else USAGE_KEYS
-        for key in sorted(self._table.scores.keys() - derived):
-            for function in {self._kinds[row].function for row in self._table.scores[key].rows}:
+        for key in sorted(set(self._table.scores).union(*self._table.ambiguous.values()).difference(derived)):
+            for function in {self._kinds[row].function for row in self._table.rows_giving(key)}:
                 given[function].append(key)
         return dict(given)
 

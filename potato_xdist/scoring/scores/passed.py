@@ -23,20 +23,22 @@ def misses(table: Table, gate: Gate, covered: Collection[int | None]) -> set[int
     return rows
 
 
-def is_wanted(run: RunData, gate: Gate, baseline: RunData | None) -> bool:
-    """Whether to work it out from the outcomes. A suite that logs a key of that name keeps it, even on a bad day."""
+def is_wanted(run: RunData) -> bool:
+    """Whether to work it out from the outcomes. An older record may have it without --potato-evals."""
     findings = run.findings
-    is_named = any(rule.subject.partition("[")[0] == PASSED for rule in gate.rules)
-    if not (is_named or findings.is_adopted or findings.derives_passed) or not findings.has_outcomes:
-        return False
-    declared = [*findings.marked_keys.values(), *findings.proved_keys.values()]
-    if _logs_it(run) or any(PASSED in keys for keys in declared):
-        return False
-    return not (baseline and _logs_it(baseline))
+    return findings.has_outcomes and (findings.derives_passed or (findings.is_adopted and not logged_by(run)))
 
 
-def _logs_it(run: RunData) -> bool:
-    return not run.findings.derives_passed and PASSED in run.table.scores
+def logged_by(run: RunData) -> set[str]:
+    """The cases and functions that have a key of their own by that name, even if they have no score for it today."""
+    table, findings = run.table, run.findings
+    if findings.derives_passed:
+        return set()
+    # Before a skip, `not_applicable` only excuses the skip.
+    waived = (row for row, keys in table.not_applicable.items() if PASSED in keys and table.outcomes[row] not in SKIPS)
+    declared = (*findings.marked_keys.items(), *findings.proved_keys.items())
+    cases = {table.ids[row] for row in (*table.rows_giving(PASSED), *waived)}
+    return cases or {function for function, keys in declared if PASSED in keys}
 
 
 def derive(run: RunData, missed: set[int]) -> None:

@@ -120,7 +120,8 @@ def test_langsmith_gives_reasons_and_values(project):
 
 
 def test_deepeval_gives_reasons_values_ranges_and_directions(project):
-    project.pytest(existing_suite(project, "deepeval")[0]).expect(0)
+    options, key = existing_suite(project, "deepeval")
+    project.pytest(f"{options} --potato-threshold='{key}=0.8'").expect(0)
     result = project.results()["test_answer[5]"]
     assert result["scores"] == {"Exact Match": 0, "Vagueness": 1, "passed": 0}
     assert (result["inputs"], result["outputs"], result["reference_outputs"]) == ("question 5", "no idea", "answer 5")
@@ -236,38 +237,15 @@ def test_a_library_is_patched_only_with_the_option_and_never_imported_by_us(proj
     project.pytest("--potato-evals=all --potato-threshold=late=0.25", ADOPTED=1).expect(0)
 
 
-LOOP = """
-def test_loop(record_property):
-    for score in (1, 1, 0, 0):
-        record_property("correct", score)
-        assert score or not os.getenv("STOPS")
-        if os.getenv("RAISES"): raise ConnectionError
-        if os.getenv("DIES"): die()
-def test_both(record_property, potato_eval):
-    record_property("correct", 1)
-    potato_eval.log_feedback("correct", 0.5)
-    record_property("correct", 1)
-    record_property("other", float("nan"))
+def test_a_deepeval_loop_is_not_judged(project):
+    options, key = existing_suite(project, "deepeval")
+    loop = """
+def test_rows():
+    for row in ("a", "b"):
+        assert_test(LLMTestCase(input=row, actual_output=row, expected_output=row), [ExactMatchMetric()])
 """
-
-
-def test_several_scores_count_as_their_mean_unless_their_loop_stopped(project):
-    gate = "--potato-evals=all --potato-threshold=passed=0 --potato-threshold=correct=0.5 --junitxml=r.xml"
-    project.suite(LOOP).pytest(gate).expect(0, "correct  0.500")
-    assert (project.path / "r.xml").read_text().count('name="correct"') == 6
-    for how in ("STOPS", "RAISES"):
-        project.pytest(gate, **{how: 1}).expect(1, "1 case has no score for 'correct'")
-    project.pytest(f"{gate} -n 2", DIES=1).expect(1, "1 case has no score for 'correct'")
-
-
-@pytest.mark.parametrize("scores", ["1, float('nan')", "None, 1"])
-def test_one_value_that_is_no_score_leaves_its_key_unscored(project, scores):
-    project.suite(f"""
-    def test_loop(record_property):
-        for score in ({scores}): record_property("correct", score)
-    def test_one(record_property): record_property("correct", 1)
-    """)
-    project.pytest("--potato-evals=all --potato-threshold=correct=0.5").expect(1, "1 case has no score for 'correct'")
+    project.write("test_agent.py", DEEPEVAL.partition("@pytest")[0] + loop)
+    project.pytest(f"{options} --potato-threshold='{key}=0.5'").expect(1, "gave several scores for 'Exact Match'")
 
 
 def test_a_function_that_gave_no_score_is_never_proved_to_give_none(project):
