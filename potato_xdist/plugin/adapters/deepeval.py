@@ -76,7 +76,12 @@ def _metrics_of(case: Any) -> Iterator[Any]:
 
 
 def _lower_is_better(metric: Any) -> bool | None:
-    """As its own verdict shows, unless the score is right on its threshold."""
-    if None in (metric.score, metric.threshold, metric.success) or metric.score == metric.threshold:
+    """Return the direction that the metric's own verdict shows, or None if it shows none.
+
+    A score right on the threshold passes either way. But a strict metric's threshold is the best possible score.
+    """
+    if None in (metric.score, metric.threshold, metric.success):
         return None
+    if metric.score == metric.threshold:
+        return bool(metric.threshold == _RANGE[0]) if metric.strict_mode and metric.threshold in _RANGE else None
     return bool(metric.score < metric.threshold) == bool(metric.success)
