@@ -155,7 +155,7 @@ class EvalCase:
         """
         options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
         logged = evaluators.for_judges(self._logged, self._attempt.row)
-        return self._log_judgements(evaluators.call(evaluator, logged, options), options)
+        return self._log_judgements(evaluators.call(evaluator, logged, options))
 
     async def aevaluate(
         self,
@@ -169,7 +169,7 @@ class EvalCase:
         """Like `evaluate`. An evaluator that isn't async runs in a thread."""
         options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
         logged = evaluators.for_judges(self._logged, self._attempt.row)
-        return self._log_judgements(await evaluators.call_async(evaluator, logged, options), options)
+        return self._log_judgements(await evaluators.call_async(evaluator, logged, options))
 
     def subcase(self, id: object, *, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
         """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
@@ -207,12 +207,12 @@ class EvalCase:
                 return orjson.loads(file.read_back(span.offset, span.size))
             return unshared(value)
 
-    def _log_judgements(self, evaluation: evaluators.Evaluation, options: evaluators.Options) -> Any:
-        for key, score, comment, bounds in evaluation.judgements:
+    def _log_judgements(self, evaluation: evaluators.Evaluation) -> Any:
+        for key, score, comment, bounds, lower_is_better in evaluation.judgements:
             if score is None:
                 self.not_applicable(key, comment)
             else:
-                self.log_feedback(key, score, comment=comment, lower_is_better=options.lower_is_better, range=bounds)
+                self.log_feedback(key, score, comment=comment, lower_is_better=lower_is_better, range=bounds)
         if evaluation.error:
             raise evaluation.error
         return (

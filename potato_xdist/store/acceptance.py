@@ -79,6 +79,8 @@ def accept(record: Record, store: Store, request: Request) -> Accepted:
     unscored = {case for case, line in before.items() if not line.has_a_score}
     added = [line for case, line in new.items() if case not in before or (case in unscored and line.has_a_score)]
     removed = [line for case, line in before.items() if case not in new and case not in kept]
+    if old and (kept or request.only_new):
+        _refuse_a_changed_direction(record, old)
     if old and request.only_new:
         head, lines = dict(old.head), _with_changes(old.lines, added, removed)
     else:
@@ -156,6 +158,17 @@ def _refuse_missing_scores(record: Record, evidence: Evidence, subjects: Collect
             f"{record.id} can't be a baseline, as it has {cases}: {listing(sorted(lacking), 3)}. "
             "After an outage, run pytest again with --potato-resume. To accept it as it is, add --allow-partial."
         )
+
+
+def _refuse_a_changed_direction(record: Record, old: _Old) -> None:
+    """A baseline has one direction for a key, so its old lines can't stand beside new ones that mean the opposite."""
+    before = old.run.table.directions
+    for key, ways in sorted(record.table.directions.items()):
+        if before.get(key, ways).keys() != ways.keys():
+            raise InputError(
+                f"{key!r} has the other direction in the old baseline, so none of its scores can be kept. "
+                "Accept a run of all the cases, without --only-new."
+            )
 
 
 def _with_changes(lines: Sequence[Line], added: list[Line], removed: list[Line]) -> list[Line]:

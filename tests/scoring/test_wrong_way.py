@@ -43,6 +43,13 @@ def test_the_printed_command_accepts_the_new_direction(accepted):
     accepted.pytest(gate, BETTER="higher").expect(0)
 
 
+def test_old_scores_are_not_kept_beside_new_ones_that_mean_the_opposite(accepted):
+    accepted.pytest("--potato-experiment=d -k 'not 7'", BETTER="higher").expect(0)
+    before = (accepted.path / "base.json").read_bytes()
+    accepted.command("accept latest --to=base.json").expect(3, "Accept a run of all the cases")
+    assert (accepted.path / "base.json").read_bytes() == before
+
+
 def run(lower_is_better):
     cases = [case(f"f[{n}]", {"k": 0.5, "other": 1}) for n in range(20)]
     for each in cases if lower_is_better is not None else ():

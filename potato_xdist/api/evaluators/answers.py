@@ -32,6 +32,7 @@ class Judgement(NamedTuple):
     score: float | None  # None where the key doesn't apply
     comment: str | None
     range: Range | None = None
+    lower_is_better: bool | None = None
 
 
 class Evaluation(NamedTuple):
@@ -77,7 +78,8 @@ def read(answer: Any, evaluator: Any, options: Options) -> Evaluation:
         else:
             try:
                 score, bounds = score_and_range(str(name), fields.score, options.range)
-                judgements.append(Judgement(str(name), score, comment, bounds))
+                is_lower = fields.lower_is_better if options.lower_is_better is None else options.lower_is_better
+                judgements.append(Judgement(str(name), score, comment, bounds, is_lower))
             except (TypeError, ValueError) as error:
                 problems.append(str(error))
     failure = EvaluatorError(f"{label(evaluator, key)} returned no score: {problems[0]}") if problems else None
@@ -89,6 +91,7 @@ class _Fields(NamedTuple):
     key: Any = None
     comment: Any = None
     error: Any = None
+    lower_is_better: Any = None
 
 
 def _is_a_score_and_reason(answer: Any) -> bool:
@@ -111,7 +114,7 @@ def _fields(answer: Any) -> _Fields:
     error = get("error")
     if not error and isinstance(answer, Mapping) and "score" not in answer:
         error = f"{answer!r} has no 'score'"  # or optional=True would excuse a misspelt "score" in every case
-    return _Fields(get("score"), get("key") or get("name"), comment, error)
+    return _Fields(get("score"), get("key") or get("name"), comment, error, get("lower_is_better"))
 
 
 def _attribute(answer: Any, name: str) -> Any:

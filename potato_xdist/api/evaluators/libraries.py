@@ -105,9 +105,24 @@ def _deepeval(shared: Any, logged: Logged, is_async: bool) -> PreparedCall:
 
     def read(returned: Any) -> Any:
         score = returned if metric.score is None else metric.score
-        return {"score": score, "comment": metric.reason, "error": metric.error}
+        # A metric of the user's own need not keep its verdict in step with its threshold.
+        is_of_deepeval = type(metric).__module__.startswith("deepeval.")
+        direction = is_lower_better_for(metric) if is_of_deepeval else None
+        return {"score": score, "comment": metric.reason, "error": metric.error, "lower_is_better": direction}
 
     return PreparedCall(partial(measure, case, **quiet), read)
+
+
+def is_lower_better_for(metric: Any) -> bool | None:
+    """Return the direction that a deepeval metric's own verdict shows, or None if it shows none.
+
+    A score right on the threshold passes either way. But a strict metric's threshold is the best possible score.
+    """
+    if None in (metric.score, metric.threshold, metric.success):
+        return None
+    if metric.score == metric.threshold:
+        return bool(metric.threshold == 0) if metric.strict_mode and metric.threshold in (0, 1) else None
+    return bool(metric.score < metric.threshold) == bool(metric.success)
 
 
 def _own_copy(value: Any) -> Any:

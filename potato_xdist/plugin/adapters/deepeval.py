@@ -8,6 +8,7 @@ from statistics import fmean
 from types import ModuleType
 from typing import Any
 
+from potato_xdist.api.evaluators.libraries import is_lower_better_for
 from potato_xdist.plugin.adapters.intake import Intake, LibraryChanged, Listener
 from potato_xdist.util.patches import Patches
 
@@ -64,7 +65,9 @@ def _take(intake: Intake, cases: list[Any]) -> None:
             intake.score(name, None)
         else:
             reason = "\n".join(metric.reason for metric in metrics if metric.reason) or None
-            intake.score(name, fmean(metric.score for metric in metrics), reason, _RANGE, _lower_is_better(metrics[0]))
+            intake.score(
+                name, fmean(metric.score for metric in metrics), reason, _RANGE, is_lower_better_for(metrics[0])
+            )
 
 
 def _metrics_of(case: Any) -> Iterator[Any]:
@@ -73,15 +76,3 @@ def _metrics_of(case: Any) -> Iterator[Any]:
     for field, spans in getattr(case, "trace", None) or ():
         for span in spans if field.endswith("_spans") and spans else ():
             yield from span.metrics_data or ()
-
-
-def _lower_is_better(metric: Any) -> bool | None:
-    """Return the direction that the metric's own verdict shows, or None if it shows none.
-
-    A score right on the threshold passes either way. But a strict metric's threshold is the best possible score.
-    """
-    if None in (metric.score, metric.threshold, metric.success):
-        return None
-    if metric.score == metric.threshold:
-        return bool(metric.threshold == _RANGE[0]) if metric.strict_mode and metric.threshold in _RANGE else None
-    return bool(metric.score < metric.threshold) == bool(metric.success)

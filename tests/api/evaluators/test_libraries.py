@@ -231,3 +231,14 @@ def test_pydantic_evals_gets_no_whole_row(blank):
     with pytest.raises(EvaluatorError, match="whole row"):
         blank.evaluate(Asks())
     assert blank.evaluate(EqualsExpected()) == 1
+
+
+def test_a_metric_of_deepeval_s_own_gives_its_direction(blank):
+    require("deepeval")
+    from deepeval.metrics import ExactMatchMetric
+
+    blank.log_inputs("question")
+    blank.log_outputs("wrong")
+    blank.log_reference_outputs("right")
+    blank.evaluate(ExactMatchMetric(), key="exact")
+    assert blank._log.feedback["exact"].lower_is_better is False

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from potato_xdist.plugin.adapters.deepeval import _lower_is_better
+from potato_xdist.api.evaluators.libraries import is_lower_better_for
 
 
 @pytest.mark.parametrize(
@@ -19,4 +19,4 @@ from potato_xdist.plugin.adapters.deepeval import _lower_is_better
 )
 def test_a_metric_s_verdict_shows_its_direction(score, threshold, success, strict_mode, is_lower):
     metric = SimpleNamespace(score=score, threshold=threshold, success=success, strict_mode=strict_mode)
-    assert _lower_is_better(metric) is is_lower
+    assert is_lower_better_for(metric) is is_lower
