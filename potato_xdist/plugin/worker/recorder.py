@@ -22,7 +22,6 @@ from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.collection.adoption import is_adopted
 from potato_xdist.plugin.collection.selection import Selection
 from potato_xdist.plugin.invocation import startup
-from potato_xdist.plugin.invocation.secrets import note_secrets_of
 from potato_xdist.plugin.messages import FAULT, Append, Appended, Fault, Gap, JobDetails
 from potato_xdist.plugin.parallel import neighbours
 from potato_xdist.plugin.worker import outcomes, surrogates
@@ -74,7 +73,6 @@ class Recorder:
         channel: Channel,
         calls: "CallsPlugin | None",
     ) -> None:
-        note_secrets_of(session.config, {item.path for item in session.items})
         self.selection = selection
         self._outcomes = outcomes.Outcomes(selection.cases)
         self._session = session
