@@ -10,6 +10,7 @@ from potato_xdist.calls import protocols
 from potato_xdist.calls.cache import CachedAnswer, Claim, Key, Request, Slot
 from potato_xdist.calls.callers import NotInCache
 from potato_xdist.calls.credentials import quotes_any, secrets_now
+from potato_xdist.calls.judging import is_judging
 from potato_xdist.calls.protocols import ApiProtocol
 from potato_xdist.calls.turns import Turn
 from potato_xdist.calls.watcher import CallWatcher
@@ -43,6 +44,7 @@ class Exchange:
     def __init__(self, watcher: CallWatcher, outgoing: Outgoing, may_be_mocked: bool) -> None:
         self.is_real = False
         self.caller = watcher.owner_of_call()
+        self.is_judge = is_judging()  # now, as other code may read the end of its stream
         self.turn = Turn(watcher.turns, str(outgoing.host), outgoing.body)
         self._may_be_mocked = may_be_mocked
         self._miss: NotInCache | None = None
@@ -124,6 +126,7 @@ class Exchange:
         """No answer came. Providers charge for none, unless it was the client that `gave_up` on it."""
         if gave_up and self.is_real:
             call = Call.unknown(self._model or "unnamed", _TIMED_OUT, self._seconds())
+            call.is_judge = self.is_judge
             self.caller.given_up.append((self._outgoing.body, call))
             self._watcher.controller.spend(call, self._model)
         if self._key:
@@ -178,6 +181,7 @@ class Exchange:
 
     def _record(self, call: Call) -> None:
         name = f"{self._key.request}-{self._key.repeat}" if self._key else ""
+        call = replace(call, is_judge=self.is_judge)  # a cached answer may have been stored as the other's
         self._watcher.record(self.caller, self._watcher.prices.with_given_price(call, self._model), self._model, name)
 
     def _release(self) -> None:

@@ -28,6 +28,7 @@ class Call(msgspec.Struct, omit_defaults=True, gc=False):
     tool_fees: float | None = 0.0  # of the cost, for the server's own tools
     is_cost_reported: bool = False  # by the answer
     timeouts: int = 0  # how often the client had given up on this request before
+    is_judge: bool = False  # and so on the bill, but in no case's scores
 
     @classmethod
     def unknown(cls, model: str, why: str, seconds: float | None = None) -> "Call":
