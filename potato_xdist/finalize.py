@@ -1,9 +1,10 @@
 """Judge, record, report: the one finishing path of serial runs, xdist and `potato-xdist merge`."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from potato_xdist import errors
@@ -12,7 +13,7 @@ from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, UsageError, WriteError
 from potato_xdist.model.codec import digest
 from potato_xdist.model.history import History
-from potato_xdist.model.results import Json, Result
+from potato_xdist.model.results import FAULTY, Json, Result
 from potato_xdist.model.summary import Changes, Summary, is_red
 from potato_xdist.model.table import Findings, RunData
 from potato_xdist.reports.advice import way_to_accept
@@ -28,7 +29,7 @@ from potato_xdist.scoring.verdict import Judgement
 from potato_xdist.shards.entries import RunIdentity
 from potato_xdist.shards.jobs import SelectedJobs
 from potato_xdist.shards.merge import Run
-from potato_xdist.store import record
+from potato_xdist.store import record, record_steps
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.baselines import Baselines
 from potato_xdist.store.changes import changes_between
@@ -42,7 +43,7 @@ Tracker = Callable[[Iterator[Result], int], Iterator[Result]]
 
 @dataclass
 class JudgedRun:
-    run: RunData
+    run: Run | Record
     settings: Settings
     pairing: Pairing | None
     judgement: Judgement
@@ -75,7 +76,12 @@ class JudgedRun:
     def experiment(self, head: Json, summary: Summary) -> Experiment:
         baseline = self.pairing.baseline.run if self.pairing else None
         return Experiment(
-            head, summary, self.results, lambda: history_of(head, summary, self.run, self.settings), baseline
+            head,
+            summary,
+            self.results,
+            lambda: history_of(head, summary, self.run, self.settings),
+            baseline,
+            self.run.steps_of,
         )
 
 
@@ -100,7 +106,7 @@ def require_shared_cases(baselines: Baselines, planned: Collection[str]) -> None
 def finalize_part(run: Run, settings: Settings) -> Experiment:
     """One part of a split run, which is neither gated nor recorded."""
     judgement = judge(run, settings.gate, scope="part")
-    return Experiment(head_of(run, settings, judgement), summarize(judgement), run.results)
+    return Experiment(head_of(run, settings, judgement), summarize(judgement), run.results, steps_of=run.steps_of)
 
 
 def finalize(
@@ -129,6 +135,7 @@ def finalize(
     elif settings.dataset and not run.table.ids:
         remarks = ["not recorded, as the run has no eval case"]
     wants_a_record, reports = bool(settings.dataset) and not remarks, list(settings.report)
+    records_steps = run.has_steps
 
     # What can't be written is one more problem for the judgement, and the rest is then written afresh. Say that r.md
     # is written and r.html fails: r.md is removed and the record is dropped, and next time round both say FAILED.
@@ -139,7 +146,7 @@ def finalize(
             head["metadata"]["results_key"] = digest([run.key, "lost a report"])
         try:
             if wants_a_record:
-                experiment = _record_and_report(judged, head, reports, track)
+                experiment = _record_and_report(judged, head, reports, track, _step_lines(run) if records_steps else ())
             else:
                 experiment = judged.experiment(
                     head, judged.summary(None, _common_folder(shards) if keeps_shards else None)
@@ -150,16 +157,32 @@ def finalize(
             reports.remove(error.path)
             judgement.problems += reported([str(error)])
         except WriteError as error:
+            if records_steps:  # they may be what filled the disk, or took the record over SQLite's limit
+                records_steps = False
+                continue
             wants_a_record = False
             judgement.problems += reported([f"{error} The shards are kept. Fix the store, then run: {merge}"])
 
+    if wants_a_record and run.has_steps and not records_steps:
+        remarks.append("the record has no steps, as it could not be written with them")
     experiment.remarks += remarks
     gives_verdict = bool(experiment.summary["cases"]) or judgement.verdict != "passed"
     announce(experiment, replace(settings, report=reports), gives_verdict)
     return experiment
 
 
-def _record_and_report(judged: JudgedRun, head: Json, reports: Sequence[str], track: Tracker) -> Experiment:
+def _step_lines(run: Run) -> Iterator[bytes]:
+    """Return a record's lines of steps. The cases that failed come first, so that its limit leaves out others."""
+    table = run.table
+    failed = {case for case, outcome in zip(table.ids, table.outcomes, strict=True) if outcome in FAULTY}
+    results = chain(run.results(failed), (result for result in run.results() if result.id not in failed))
+    trials = (trial for result in results for trial in result.each_trial if trial.step_count)
+    return record_steps.lines_of(trials, run.steps_of)
+
+
+def _record_and_report(
+    judged: JudgedRun, head: Json, reports: Sequence[str], track: Tracker, step_lines: Iterable[bytes]
+) -> Experiment:
     """Write the record, the reports and the history. If this raises a WriteError, the store is as it was."""
     settings, run = judged.settings, judged.run
 
@@ -169,7 +192,7 @@ def _record_and_report(judged: JudgedRun, head: Json, reports: Sequence[str], tr
     def encode(head: Json) -> Iterator[bytes]:
         experiment = experiment_of(head)
         results = track(judged.results(), experiment.summary["cases"])
-        yield from record.encode(head, experiment.summary, settings.gate, run.findings, results)
+        yield from record.encode(head, experiment.summary, settings.gate, run.findings, results, step_lines)
         # The reports need the record's id, and a record is never changed. So they are written just before it appears.
         write_reports(experiment, reports)
 

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from potato_xdist.api import evaluators
 from potato_xdist.model.results import FAULTY, CaseKey, Ending
+from potato_xdist.model.step_texts import redacted
+from potato_xdist.model.steps import Step
 from potato_xdist.model.usage import Call
 from potato_xdist.shards.journal import Called, CaseLog, Journal
+from potato_xdist.shards.steps import StepWriter
 
 if TYPE_CHECKING:  # a run that watches no calls doesn't import it
     from potato_xdist.calls.case_calls import CaseCalls
@@ -39,6 +42,8 @@ class Attempt:
         self.taken_keys: set[str] = set()  # that it has given them a value for, and not logged itself
         self.taken_values: dict[str, object] = {}
         self.has_taken_error = False
+        self.keeps_steps = True
+        self._steps: StepWriter | None = None
         self._is_written = False
 
     def use(self, log: CaseLog) -> None:
@@ -51,6 +56,9 @@ class Attempt:
     def blame_subcase(self, ending: Ending) -> bool:
         """Give an ending to the subcase that was used last, if one was used since the last call."""
         log, self.last_used = self.last_used, self.log
+        if log.unclaimed_steps and not ending.is_after_loop:
+            with self.lock:
+                log.claim_steps()
         if self.calls and log is not self.log:
             self.calls.end_subcase(ending)
         if log is self.log or ending.is_after_loop:
@@ -69,6 +77,20 @@ class Attempt:
                 self.journal.bill(os.urandom(8).hex(), "late", call.figures)
             else:
                 self.journal.add(log, Called(log.number, call))
+
+    def add_step(self, step: Step) -> int | None:
+        """Redact a step and write it. Return its place among the attempt's, which a later step's `continues` gives.
+
+        Return None if it is not kept, because the run keeps no steps or the test is over.
+        """
+        if not self.keeps_steps or os.getpid() != self.process:
+            return None
+        step = redacted(step)
+        with self.lock:
+            if self._is_written:
+                return None
+            self._steps = self._steps or StepWriter(self.journal, self.log)
+            return self._steps.write(step)
 
     def write_ending(self, ending: Ending, duration: float) -> None:
         """It may be written again, if pytest's verdict adds to that of the test's body."""

@@ -5,10 +5,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from potato_xdist.config.options import OPTIONS
 from potato_xdist.config.origins import Origin, environment, resolve
 from potato_xdist.config.settings import Settings
 from potato_xdist.model.results import LOGGED, Result
+from potato_xdist.model.steps import Step
 from potato_xdist.store.backends import Store, open_store
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
@@ -39,11 +42,14 @@ class RecordedRun:
         `case` is the case's id. So is `id`, with `#TRIAL` added for a repeated case, so that no two rows share it.
         Each key has a field of its name (`score:KEY` if that is taken) and one named `comment:KEY`.
         A key of predictions also has `predicted:KEY` and `expected:KEY`. What is missing is None.
+        `steps` is a list with a dict for each model call that was kept.
         """
         trials = [(result, trial) for result in self._record.results() for trial in result.each_trial]
         keys = sorted({key for _, trial in trials for key in trial.scores})
         classified = sorted({key for _, trial in trials for key in trial.predictions or ()})
-        return [_row(trial, bool(result.trials), keys, classified) for result, trial in trials]
+        return [
+            _row(trial, self._record.steps_of(trial), bool(result.trials), keys, classified) for result, trial in trials
+        ]
 
 
 def load(reference: Folder = "latest", *, store: Folder | None = None, storage: str | None = None) -> RecordedRun:
@@ -65,7 +71,7 @@ def _open(store: Folder | None, storage: str | None) -> Store:
     return open_store(settings.store, settings.storage)
 
 
-def _row(trial: Result, is_repeated: bool, keys: list[str], classified: list[str]) -> dict[str, Any]:
+def _row(trial: Result, steps: list[Step], is_repeated: bool, keys: list[str], classified: list[str]) -> dict[str, Any]:
     row = {
         "id": f"{trial.id}#{trial.trial}" if is_repeated else trial.id,
         "case": trial.id,
@@ -77,6 +83,7 @@ def _row(trial: Result, is_repeated: bool, keys: list[str], classified: list[str
         "error": trial.error,
         "duration": trial.duration,
         **{name: trial.logged(name) for name in LOGGED},
+        "steps": msgspec.to_builtins(steps),
     }
     comments, taken = {each.key: each.comment for each in trial.feedback}, set(row)
     for key in keys:

@@ -146,7 +146,7 @@ def _side_by_side(references: list[str], gate: Gate, store: Store) -> tuple[view
     gate = gate if gate.has_checks else replace(gate, no_gate=True)
     summary = summarize(judge(run, gate, None, "checks", [each.gate for each in reversed(records)]))
     head = records[-1].head | {"id": ", ".join(each.id for each in records), "metadata": {}}
-    return view.Experiment(head, summary, run.results), run.findings, records
+    return view.Experiment(head, summary, run.results, steps_of=run.steps_of), run.findings, records
 
 
 def accept(arguments: Namespace, given: Json) -> int:
@@ -187,7 +187,11 @@ def _as_recorded(record: Record, summary: Summary, name: str, settings: Settings
     for cause in summary["causes"]:
         cause["details"] = [line.replace(by_id, by_name) for line in cause["details"]]
     return view.Experiment(
-        record.head, summary, record.results, lambda: finalize.history_of(record.head, summary, record, settings)
+        record.head,
+        summary,
+        record.results,
+        lambda: finalize.history_of(record.head, summary, record, settings),
+        steps_of=record.steps_of,
     )
 
 

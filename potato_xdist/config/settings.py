@@ -33,6 +33,7 @@ class Settings:
     where: str | None = None
     durations: str | None = None
     calls: str | None = None
+    no_steps: bool = False
     budget: str | None = None
     rate: str | None = None
     price: Sequence[str] = ()
@@ -44,6 +45,7 @@ class Settings:
         own["store"] = os.path.abspath(own.get("store", cls.store))
         if own.get("calls", "off") == "off":
             own["calls"] = "watch" if "budget" in own or "rate" in own else None
+            own["no_steps"] = True  # a user who only sets a limit hasn't asked us to keep any prompt
         if "where" in own:  # a few cases, picked for their scores, say nothing of the suite
             return replace(cls(**own), gate=Gate(no_gate=True), no_sync=True, early_stop=False)
         return cls(gate=(gate or Gate()).extended(given), **own)
@@ -52,6 +54,10 @@ class Settings:
     def dataset(self) -> str | None:
         """The dataset to record under, if a record is wanted."""
         return None if self.no_sync else self.experiment
+
+    @property
+    def keeps_steps(self) -> bool:
+        return bool(self.calls) and not self.no_steps
 
     @property
     def labels(self) -> dict[str, str]:

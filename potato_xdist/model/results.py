@@ -107,6 +107,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     input_id: str | None = None
     predictions: dict[str, Prediction] | None = None
     calls: Sequence[Call] = ()
+    step_count: int = 0  # the steps themselves stay on disk until `steps_of` is asked for them
     has_shared_usage: bool = False  # its `usage.*` scores hold an equal share of its loop's calls
     parameters_digest: str | None = None
     respelling: Respelling | None = None  # of the part of its id that came from a dataset

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from potato_xdist.model.history import History
 from potato_xdist.model.results import Json, Result
+from potato_xdist.model.steps import Step
 from potato_xdist.model.summary import (
     CallTotals,
     Summary,
@@ -24,6 +25,7 @@ class Experiment:
     results: Callable[[], Iterator[Result]]
     history: Callable[[], History | None] = lambda: None  # up to this run
     baseline: RunData | None = None
+    steps_of: Callable[[Result], list[Step]] = lambda trial: []  # reads one trial's from disk
     remarks: list[str] = field(default_factory=list)  # about this command, such as where the record went
     way_to_a_page: str | None = "add --report=report.html"  # None once it is written
 

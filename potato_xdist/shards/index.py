@@ -5,6 +5,7 @@ import errno
 import sys
 from array import array
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, groupby
 from typing import BinaryIO
 
@@ -12,12 +13,14 @@ from msgspec import Raw
 
 from potato_xdist.errors import InputError
 from potato_xdist.model.results import LOGGED, Result, combine_trials, worst
+from potato_xdist.model.steps import Step
 from potato_xdist.model.table import Table
 from potato_xdist.model.usage import Spending
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.journal import Billed, Called, End, PlainTest, Seen, SubcaseEnd, decode_line
 from potato_xdist.shards.replay import EndedAttempt, Replay
+from potato_xdist.shards.steps import read_steps
 
 _READ_BEHIND = 3_000
 _BUFFER = 16_384  # for each file, as cases that are neighbours by id mostly lie close together
@@ -27,6 +30,7 @@ class ResultIndex:
     def __init__(self) -> None:
         self.table = Table()
         self.retries = 0
+        self.has_steps = False
         self.spending = Spending()
         self._shards: list[Shard] = []
         self._reader = _Reader(self._shards)  # for the inputs, as each shard is taken
@@ -85,6 +89,8 @@ class ResultIndex:
         if not size:
             offset = len(self._unwritten)
             self._unwritten.append(entry)
+        if entry.at.steps:
+            self.has_steps = True
         shard, span = len(self._shards) - 1, entry.at.inputs
         self._places.extend((shard, offset, size))
         self.table.add(_result_of(entry), self._reader.read(shard, span.offset, span.size) if span else None)
@@ -136,6 +142,12 @@ class ResultIndex:
 
             for _, rows in groupby(order, self.table.ids.__getitem__):
                 yield combine_trials(list(map(load, rows)))
+
+    def steps(self, row: int) -> list[Step]:
+        shard, offset, size = self._places[3 * row : 3 * row + 3]
+        with contextlib.closing(_Reader(self._shards)) as reader:
+            entry = decode_line(reader.read(shard, offset, size)) if size else self._unwritten[offset]
+            return read_steps(entry.at.steps, partial(reader.read, shard))
 
 
 def _result_of(entry: SubcaseEnd | End) -> Result:

@@ -1,5 +1,6 @@
 """The lines that a test process writes as its tests run."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 
@@ -10,25 +11,28 @@ from potato_xdist.errors import WriteError
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.ranges import Range
 from potato_xdist.model.results import LOGGED, NOT_RUN, CaseKey, Ending, Feedback, Result
+from potato_xdist.model.step_texts import packed, text_digest
+from potato_xdist.model.steps import Step
 from potato_xdist.model.usage import Call, Figures, scores_of
 from potato_xdist.provenance.conditions import Conditions
-from potato_xdist.shards.files import ShardWriter, Sink
+from potato_xdist.shards.files import ENDING_SIZE, ShardWriter, Sink
 
 _PASSED = Ending()
 _NO_REASONS: Mapping[str, str] = {}
 
 
-class Span(Struct, array_like=True, gc=False):
+class Span(Struct, array_like=True, order=True, gc=False):
     offset: int
     size: int
 
 
 class Spans(Struct, omit_defaults=True, gc=False):
-    """Where each logged value is in the file."""
+    """Where each logged value is in the file, and the line of each step."""
 
     inputs: Span | None = None
     outputs: Span | None = None
     reference_outputs: Span | None = None
+    steps: tuple[Span, ...] = ()
 
     def or_else(self, other: "Spans") -> "Spans":
         return Spans(*(getattr(self, name) or getattr(other, name) for name in LOGGED))
@@ -85,6 +89,18 @@ class Called(Line, tag="call"):
     call: Call
 
 
+class Text(Line, tag="text"):
+    """A long text of one or more steps, which name it by its place in the file, as in "@1200+3002"."""
+
+    text: Raw  # last, so that its place follows from the line's
+
+
+class Stepped(Line, tag="step"):
+    n: int  # of the attempt
+    step: Step
+    after: Span | None = None  # the line of the step that it continues
+
+
 class Billed(Line, tag="billed"):
     """What is on the run's bill and in no case's scores. It is named alike wherever the same call is made."""
 
@@ -124,7 +140,9 @@ class Seen(Line, tag="seen"):
 
 _encode = msgspec.json.Encoder().encode
 decode_line = msgspec.json.Decoder(
-    Begin | Open | Value | Score | Ambiguous | NotApplicable | Called | Billed | SubcaseEnd | End | PlainTest | Seen
+    (Begin | Open | Value | Score | Ambiguous | NotApplicable | SubcaseEnd | End)
+    | (Called | Billed | Text | Stepped)
+    | (PlainTest | Seen)
 ).decode
 
 
@@ -141,7 +159,9 @@ class CaseLog:
         "number",
         "parent",
         "spans",
+        "steps",
         "subcases",
+        "unclaimed_steps",
     )
 
     def __init__(self, number: int, case: CaseKey, parent: "CaseLog | None" = None) -> None:
@@ -155,8 +175,11 @@ class CaseLog:
         self.calls: list[Call] | None = None  # if they are counted; the watcher gives all to the attempt
         self.ending = _PASSED
         self.subcases: dict[str, CaseLog] = parent.subcases if parent else {}  # all of the attempt's, by id
+        self.steps: tuple[Span, ...] = ()
+        self.unclaimed_steps: list[Span] = parent.unclaimed_steps if parent else []  # the attempt's
         if parent:
             self.subcases[case.id] = self
+            self.claim_steps()
 
     @classmethod
     def begun_by(cls, line: Begin) -> "CaseLog":
@@ -164,7 +187,18 @@ class CaseLog:
         log.calls = [] if line.is_watched else None
         return log
 
+    def claim_steps(self) -> None:
+        """Take the attempt's latest steps. A step belongs to the case or subcase that is next opened or logged to.
+
+        That is right both for a loop that opens a row, asks the model and logs, and for one that asks first.
+        """
+        if self.unclaimed_steps:
+            self.steps += tuple(self.unclaimed_steps)
+            self.unclaimed_steps.clear()
+
     def add(self, line: Score | Ambiguous | NotApplicable | Called) -> None:
+        if self.unclaimed_steps and not isinstance(line, Called):
+            self.claim_steps()
         if isinstance(line, Score):
             self.feedback[line.key] = line
             if self.ambiguous_keys:  # the fixture's own score settles it
@@ -188,6 +222,11 @@ class CaseLog:
         has_usage = bool(calls or of_rows) or (
             self.calls is not None and self.ending.outcome not in ("skipped", NOT_RUN)
         )
+        if is_a_case:
+            self.claim_steps()
+        else:  # the test has no result to hold steps, so its first row lists those that it claimed, as with its calls
+            rows[-1].claim_steps()
+            rows[0].steps, self.steps = tuple(sorted(self.steps + rows[0].steps)), ()
         for row in rows:
             if is_a_case or not has_usage:
                 yield SubcaseEnd(self.number, *row._closed(share, {}, ()))
@@ -222,6 +261,8 @@ class CaseLog:
             spans, reasons, above = spans.or_else(above.spans), {**above.not_applicable, **reasons}, above.parent
         if reasons:
             result.not_applicable = {key: why for key, why in reasons.items() if key not in scores} or None
+        if self.steps:
+            spans, result.step_count = msgspec.structs.replace(spans, steps=self.steps), len(self.steps)
         return spans, result
 
 
@@ -239,6 +280,8 @@ class Journal:
         self._on_failure = on_failure
         self._take_seen = take_seen
         self._numbers = count(1)
+        self._texts: dict[bytes, str] = {}  # the name of each long text that is written, by its digest
+        self._texts_lock = threading.Lock()
         self.file = sink if isinstance(sink, ShardWriter) else None  # a relayed shard can't be read back
 
     def _append(self, line: bytes) -> int:
@@ -263,6 +306,25 @@ class Journal:
         __tracebackhide__ = True
         line = _encode(Value(log.number, name, Raw(value)))
         setattr(log.spans, name, Span(self._append(line) + len(line) - len(value) - 1, len(value)))
+        log.claim_steps()
+
+    def step(self, log: CaseLog, step: Step, after: Span | None) -> Span:
+        """Write a step of the attempt whose `log` is given, and return where its line is."""
+        __tracebackhide__ = True
+        line = _encode(Stepped(log.number, packed(step, self._store_text), after))
+        span = Span(self._append(line), len(line) - 1 + ENDING_SIZE)
+        log.unclaimed_steps.append(span)
+        return span
+
+    def _store_text(self, text: str) -> str:
+        __tracebackhide__ = True
+        digest = text_digest(text)
+        with self._texts_lock:
+            if digest not in self._texts:
+                data = _encode(text)
+                line = _encode(Text(Raw(data)))
+                self._texts[digest] = f"{self._append(line) + len(line) - len(data) - 1}+{len(data)}"
+            return self._texts[digest]
 
     def add(self, log: CaseLog, line: Score | Ambiguous | NotApplicable | Called) -> None:
         __tracebackhide__ = True

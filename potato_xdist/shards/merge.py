@@ -1,6 +1,7 @@
 """Reads the chosen jobs into one run, and accounts for every test that they selected."""
 
 from array import array
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
@@ -14,6 +15,7 @@ from potato_xdist.config.gate import Gate
 from potato_xdist.errors import InputError
 from potato_xdist.model.codec import digest
 from potato_xdist.model.results import FAULTY, NOT_RUN, Ending, Result, function_of
+from potato_xdist.model.steps import Step
 from potato_xdist.model.table import Findings
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.consistency import check_conditions, check_parts
@@ -55,6 +57,7 @@ class Run:
             self._read_part(chain)
         self._index.settle()
         self.findings.gaps[:0] = dict.fromkeys(self.damage)
+        self.has_steps = self._index.has_steps
         self.findings.retries = self._index.retries
         self.findings.notes[:] = dict.fromkeys(self.findings.notes)
 
@@ -102,6 +105,15 @@ class Run:
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         ids = self.table.ids
         return self._index.results(self._order if only is None else (row for row in self._order if ids[row] in only))
+
+    def steps_of(self, trial: Result) -> list[Step]:
+        """Read the steps of one trial of `results()`. A repeated case gives those of its worst trial."""
+        if not trial.step_count:
+            return []
+        place = bisect_left(self._order, trial.id, key=self.table.ids.__getitem__)
+        while self.table.trials[self._order[place]] != trial.trial:
+            place += 1
+        return self._index.steps(self._order[place])
 
     def _read_part(self, chain: Sequence[StoredJob]) -> None:
         self.test_outcomes = self._index.start_part()

@@ -18,6 +18,7 @@ from potato_xdist.shards.journal import (
     Open,
     Score,
     Span,
+    Stepped,
     SubcaseEnd,
     Value,
     decode_line,
@@ -104,6 +105,9 @@ def _unended_logs(shard: Shard, ended: set[int]) -> list[CaseLog]:
             logs[entry.n] = CaseLog(entry.n, entry.case, logs[entry.parent])
         elif isinstance(entry, Value) and entry.n in logs:
             setattr(logs[entry.n].spans, entry.name, Span(offset - ENDING_SIZE - len(entry.value), len(entry.value)))
+            logs[entry.n].claim_steps()
+        elif isinstance(entry, Stepped) and entry.n in logs:
+            logs[entry.n].unclaimed_steps.append(Span(offset - len(line), len(line)))
         elif isinstance(entry, Score | Ambiguous | NotApplicable | Called) and entry.n in logs:
             logs[entry.n].add(entry)
     return [log for log in logs.values() if not log.parent]

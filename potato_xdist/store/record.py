@@ -1,9 +1,10 @@
 """The record's format: one JSON object, laid out so that its head and each result can be read alone."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from dataclasses import asdict
 from datetime import datetime
@@ -19,9 +20,10 @@ from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError
 from potato_xdist.model.codec import plain
 from potato_xdist.model.results import Json, Result
+from potato_xdist.model.steps import Step
 from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings, Table
-from potato_xdist.store import baseline_file, older
+from potato_xdist.store import baseline_file, older, record_steps
 
 FORMAT = 4
 OUR_ID = re.compile(r"ci-(\d{1,18})")
@@ -33,13 +35,20 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Result).decode
 
 
-def encode(head: Json, summary: Summary, gate: Gate, findings: Findings, results: Iterable[Result]) -> Iterator[bytes]:
+def encode(
+    head: Json, summary: Summary, gate: Gate, findings: Findings, results: Iterable[Result], steps: Iterable[bytes] = ()
+) -> Iterator[bytes]:
+    """Yield a record's bytes. `steps` are the lines that `record_steps.lines_of` yields."""
     yield orjson.dumps(head)[:-1] + b",\n"
     yield b'"details":%s,\n' % orjson.dumps({"summary": summary, "gate": asdict(gate), "findings": asdict(findings)})
     yield _RESULTS
     separator = b""
     for each in results:
         yield separator + _encode(each)
+        separator = b",\n"
+    separator = b"\n" + record_steps.START
+    for line in steps:
+        yield separator + line
         separator = b",\n"
     yield _END
 
@@ -66,7 +75,7 @@ def read_head(file: Readable) -> Json:
     head = _head_in(data) or _head_in(data := data + file.read(1 << 20)) or _parse(data + file.read())
     if missing := _REQUIRED - head.keys():
         raise KeyError(min(missing))
-    head = {name: value for name, value in head.items() if name not in ("results", "details", "cases")}
+    head = {name: value for name, value in head.items() if name not in ("results", "details", "cases", "steps")}
     head["timestamp"] = datetime.fromisoformat(head["created_at"]).timestamp()
     head["metadata"] = dict(head.get("metadata") or {})
     head["aggregate_scores"] = older.numbers(head.get("aggregate_scores") or {})
@@ -192,6 +201,30 @@ class Record:
                 if only is None or each.id in only:
                     yield older.from_format_1(each) if self.head.get("format") == 1 else each
 
+    def steps_of(self, trial: Result) -> list[Step]:
+        """Read the steps of one trial of `results()`. A repeated case gives those of its worst trial."""
+        if not trial.step_count:
+            return []
+        with reading(self.location):
+            steps, in_memory = self._steps
+            with nullcontext(in_memory) if in_memory else self._open() as file:
+                return steps.read(trial, file)
+
+    @cached_property
+    def _steps(self) -> tuple[record_steps.StoredSteps, IO[bytes] | None]:
+        """Where the steps are, and their bytes if those can only be had whole, as from SQLite."""
+        with self._open() as file:
+            if self._contents[1] is not None:  # it was reformatted
+                lines = io.BytesIO(b"\n".join(map(orjson.dumps, _parse(file.read()).get("steps", ()))))
+            else:
+                for line in file:
+                    if line == record_steps.START:
+                        break
+                if not isinstance(file, io.BytesIO):
+                    return record_steps.StoredSteps(file), None
+                lines = io.BytesIO(file.read())
+        return record_steps.StoredSteps(lines), lines
+
     def document(self) -> Json:
         """All of it, as it was written."""
         with reading(self.location), self._open() as file:
@@ -216,6 +249,8 @@ class Record:
                     seen += 1
                     if only is None or line[: line.find(b',"test":')] in starts:
                         yield _decode(line.rstrip(b",\n"))
+                elif line == record_steps.START:
+                    break
         if seen != self.size:
             raise ValueError(f"it holds {seen} of its {self.size} results")
 

@@ -3,9 +3,12 @@
 import heapq
 from collections.abc import Collection, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from potato_xdist.config.thresholds import PASSED
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import Result
+from potato_xdist.model.steps import Step
 from potato_xdist.model.table import Findings, Table
 from potato_xdist.store.record import Record
 
@@ -33,6 +36,10 @@ class SideBySide:
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         merged = heapq.merge(*map(self._results_of, self._records), key=lambda result: result.input_id or "")
         return (result for result in merged if only is None or result.id in only)
+
+    def steps_of(self, trial: Result) -> list[Step]:
+        """A trial's variant is the name of its record, and its input's id is the id that it has there."""
+        return self._records[str(trial.variant)].steps_of(replace(trial, id=str(trial.input_id)))
 
     def _results_of(self, name: str) -> Iterator[Result]:
         for result in self._records[name].results():

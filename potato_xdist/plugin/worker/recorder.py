@@ -114,6 +114,7 @@ class Recorder:
                 attempt = Attempt(self._open_journal(), case, self.overlaps(item), bool(self._calls))
                 self._attempts[item], attempt.prices = attempt, self._channel.settings.price
                 attempt.is_adopted = is_adopted(item)
+                attempt.keeps_steps = self._channel.settings.keeps_steps
                 if self._calls:
                     self._calls.begin_case(item, attempt)
                 if dataset and row is not None:
