@@ -87,7 +87,7 @@ def test_records_side_by_side_keep_their_steps(project):
 
 
 def test_a_killed_case_keeps_its_steps_so_far(project):
-    project.suite(CONVERSATIONS).pytest(RECORD, DIE=3)
+    project.suite(CONVERSATIONS).pytest(f"{RECORD} --potato-shard=1/1", DIE=3)
     project.command("merge eval_store/shards --allow-partial")
     assert steps(project) == ALL_CONVERSATIONS | {"test_case[3]": conversation(3)[:1]}
 
@@ -114,7 +114,12 @@ def test_each_row_of_a_loop_has_its_own_steps(project, body):
 
 
 def test_a_row_that_raises_has_the_step_before_that(project):
-    project.suite(f"{ASK}\ndef test_loop(potato_eval):\n    ask(potato_eval.subcase('a'), 'last')\n    assert False")
+    project.suite(f"""{ASK}
+def test_loop(potato_eval):
+    for name in "abc":
+        ask(potato_eval.subcase(name), "last")
+        assert name != "a"
+""")
     project.pytest(RECORD).expect(1)
     assert questions(project)["test_loop::a"] == ["last"]
 
