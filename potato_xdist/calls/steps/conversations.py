@@ -42,7 +42,6 @@ class FinishedCall(NamedTuple):
     model: str  # that was asked for
     answer: Answer
     figures: Call
-    is_judge: bool = False
 
 
 @dataclass(eq=False)
@@ -72,7 +71,7 @@ class Conversations:
     def add(self, call: FinishedCall) -> None:
         step = Step(
             call.model,
-            is_judge=call.is_judge,
+            is_judge=call.figures.is_judge,
             answered_by=call.answer.model,
             fingerprint=_fingerprint(call.answer),
             seconds=call.figures.seconds,
@@ -82,7 +81,7 @@ class Conversations:
         answer = _read_answer(call)
         step.answer = next((each for each in answer.messages if each.role == "assistant"), None)
         with self._lock:
-            earlier = self._judges if call.is_judge else self._agents
+            earlier = self._judges if call.figures.is_judge else self._agents
             earlier.join(step, self._count, call, answer)
             self._count += 1
             self._add_step(step)

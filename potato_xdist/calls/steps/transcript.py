@@ -80,7 +80,9 @@ class Transcript:
     def offer(self, tools: Iterable[Json]) -> None:
         """Set the tools that the model may call."""
         kept = [_without(tool, _TRANSPORT_OF_TOOLS) for tool in tools]
-        named = sorted((str(tool.get("name") or tool.get("function", {}).get("name", "")), as_json(tool)) for tool in kept)
+        named = sorted(
+            (str(tool.get("name") or tool.get("function", {}).get("name", "")), as_json(tool)) for tool in kept
+        )
         self.tools = f"[{','.join(definition for _, definition in named)}]" if named else ""
 
     def configure(self, request: Json, but: Iterable[str]) -> None:
