@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from potato_xdist.model.codec import plain
 from potato_xdist.model.results import Json
 from potato_xdist.model.steps import Attachment, Message, Setup, Step, ToolCall
-from potato_xdist.secrets.in_errors import without_secrets
+from potato_xdist.secrets.in_errors import redactor
 from potato_xdist.secrets.in_values import redact_field
 from potato_xdist.util.text import escape_surrogates
 
@@ -24,9 +24,10 @@ _BEYOND_THE_CUT = 10_000  # characters that are searched too, so that a secret w
 
 def redacted(step: Step) -> Step:
     """Return the step without secrets, and with the end cut off each text that is over `MAX_TEXT`."""
+    without_secrets = redactor()
 
     def text(value: str) -> str:
-        kept = without_secrets(escape_surrogates(value[: MAX_TEXT + _BEYOND_THE_CUT]))
+        kept = value and without_secrets(escape_surrogates(value[: MAX_TEXT + _BEYOND_THE_CUT]))
         return kept if len(value) <= MAX_TEXT else f"{kept[:MAX_TEXT]}<cut: the text has {len(value):,} characters>"
 
     def data(value: Any) -> Any:

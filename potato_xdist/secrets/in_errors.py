@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -25,14 +25,24 @@ def redact(text: str, fixtures: Mapping[str, Any] = {}) -> str:
 
 def without_secrets(text: str, fixtures: Mapping[str, Any] = {}) -> str:
     """An error's text or a comment, without whatever may be a secret, and without any text that a fixture holds."""
+    return redactor(fixtures)(text)
+
+
+def redactor(fixtures: Mapping[str, Any] = {}) -> Callable[[str], str]:
+    """Return `without_secrets` for many texts in a row. It looks the secrets up once."""
     held = set(_texts_in(dict(fixtures), "", depth=4))
     secrets = known_secrets() | {secret for name, value in held for secret in secrets_in(name, value)}
     # monkeypatch holds the names of variables, and an error about a missing one should name it.
     others = {value.strip() for _, value in held if not (value.isupper() and is_secret_name(value))}
     literals = {spelling for secret in secrets for spelling in _spellings(secret)}
     literals.update(other for other in others if len(other) >= SHORTEST)
-    spans = [*occurrences(text, literals), *_pieces(text, secrets), *find_by_shape(text), *find_by_label(text)]
-    return blank(text, spans)
+    pieces = _pieces_of(secrets)
+
+    def redacted(text: str) -> str:
+        spans = [*occurrences(text, literals), *_find_pieces(text, pieces), *find_by_shape(text), *find_by_label(text)]
+        return blank(text, spans)
+
+    return redacted
 
 
 def _texts_in(value: Any, name: object, depth: int) -> Iterator[tuple[str, str]]:
@@ -62,10 +72,13 @@ def _spellings(secret: str) -> frozenset[str]:
     return frozenset({*escaped, *(repr(each)[1:-1] for each in escaped), *encoded})
 
 
-def _pieces(text: str, secrets: Iterable[str]) -> Iterator[Span]:
-    """What is left of a random secret that was cut short or wrapped."""
+def _pieces_of(secrets: Iterable[str]) -> set[str]:
+    """What may be left of a random secret that was cut short or wrapped."""
     runs = [run for secret in secrets for run in _RUN.findall(secret) if looks_random(run)]
-    pieces = {run[at : at + SHORTEST] for run in runs for at in range(len(run) - SHORTEST + 1)}
+    return {run[at : at + SHORTEST] for run in runs for at in range(len(run) - SHORTEST + 1)}
+
+
+def _find_pieces(text: str, pieces: set[str]) -> Iterator[Span]:
     if not pieces:
         return
     for run in _RUN.finditer(text):

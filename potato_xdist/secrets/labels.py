@@ -5,11 +5,15 @@ from collections.abc import Iterator
 
 from potato_xdist.secrets.names import is_secret_name, is_surely_secret, is_url_signature
 from potato_xdist.secrets.shapes import WORD_START, is_mixed, looks_random
-from potato_xdist.secrets.spans import MARK, Span
+from potato_xdist.secrets.spans import MARK, Span, occurrences
 
+# Each name that `_secret_after` accepts holds one of these, in any case.
+_STEMS = ("auth", "bearer", "connection", "cookie", "credential", "dsn", "header value", "jwt", "key", "pass", "pat",
+          "pwd", "secret", "sig", "token")  # fmt: skip
+_LONGEST_NAME = 64
 # HTTP clients quote a header that they refuse as "header value", without its name.
 _LABEL = re.compile(
-    rf"""{WORD_START}(?P<name>(?i:header value|api key(?: provided)?)|(?<![_-])[\w-]{{3,64}}+)\\{{0,3}}['"]?"""
+    rf"""{WORD_START}(?P<name>(?i:header value|api key(?: provided)?)|(?<![_-])[\w-]{{3,{_LONGEST_NAME}}}+)\\{{0,3}}['"]?"""
     r"""(?P<sign> ?[:=](?![:=]) {0,3}|, ?(?=b?\\*['"])| )(?:b?(?P<quote>\\{0,3}['"]))?"""
     r"(?:\\[nrt]| ){0,4}(?i:(?:bearer|basic|token|api-?key) )?",
     re.ASCII,
@@ -21,12 +25,18 @@ _NO_VALUES = ("", MARK, "None", "null", "True", "False", "true", "false")
 
 
 def find_by_label(text: str) -> Iterator[Span]:
+    """Looks only around the stems of secrets' names, as to try each word of a long prompt would slow a model call."""
+    lower_case = text.encode("ascii", "replace").lower().decode()  # `str.lower` can change the length
     position = 0
-    while label := _LABEL.search(text, position):
-        position = label.end("name")
-        if span := _secret_after(label, text):
-            yield span
-            position = span[1]
+    for stem, _ in sorted(occurrences(lower_case, _STEMS)):
+        position = max(position, stem - _LONGEST_NAME)
+        while position <= stem:
+            if not (label := _LABEL.search(text, position)):
+                return
+            position = label.end("name")
+            if span := _secret_after(label, text):
+                yield span
+                position = span[1]
 
 
 def _secret_after(label: re.Match[str], text: str) -> Span | None:

@@ -27,18 +27,29 @@ URL_PASSWORD = re.compile(r"""://[^\s/:'"\[]{0,100}:(?!\d{1,5}[/?#,)])(?P<secret
 _OTHER_SHAPES = [
     re.compile(pattern, re.ASCII | re.DOTALL)
     for pattern in (
-        rf"{WORD_START}(?P<secret>eyJ[\w-]{{8,300}}+\.eyJ[\w-]*(?:\.[\w-]+)?)",  # a JWT
         r"(?P<secret>-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z))",
         r"://(?P<secret>\w{20,200})@",  # a token in the user's place
-        r"(?i:bearer)(?: {1,3}|%20)(?=[A-Za-z][a-z_-]{0,40}[A-Z0-9]|\d|[\w-]{24})(?P<secret>[\w.~+/=%-]{8,})",
     )
 ]
+_JWT = re.compile(rf"{WORD_START}(?P<secret>eyJ[\w-]{{8,300}}+\.eyJ[\w-]*(?:\.[\w-]+)?)", re.ASCII)
+_BEARER = re.compile(
+    r"(?i:bearer)(?: {1,3}|%20)(?=[A-Za-z][a-z_-]{0,40}[A-Z0-9]|\d|[\w-]{24})(?P<secret>[\w.~+/=%-]{8,})", re.ASCII
+)
+_VENDOR_PREFIX = re.compile("|".join(VENDOR_PREFIXES))
 _BASIC = re.compile(r"Basic(?: |%20)([A-Za-z0-9+/]{8,})=*")
 _MIXED = re.compile(r"(?=.*\d)(?=.*[^\d.:-])")
 
 
 def find_by_shape(text: str) -> Iterator[Span]:
-    for shape in (*VENDOR_KEYS, URL_PASSWORD, *_OTHER_SHAPES):
+    shapes = [URL_PASSWORD, *_OTHER_SHAPES]
+    # A pattern that begins with no fixed text is slow on a long prompt, so each of those is used only if it may match.
+    if _VENDOR_PREFIX.search(text):
+        shapes += VENDOR_KEYS
+    if "eyJ" in text:
+        shapes.append(_JWT)
+    if "bearer" in text.lower():
+        shapes.append(_BEARER)
+    for shape in shapes:
         for match in shape.finditer(text):
             yield match.span("secret")
     for match in _BASIC.finditer(text):
