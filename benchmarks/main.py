@@ -13,6 +13,7 @@ import calls
 import explaining
 import overhead
 import scale
+import steps
 import stopping
 import terminal
 import waiting
@@ -39,6 +40,10 @@ BENCHMARKS = {
         calls.cached,
         calls.rate_limit,
         calls.refusals,
+        steps.watching_steps,
+        steps.conversation,
+        steps.merge_of_steps,
+        steps.page_of_steps,
         scale.merge,
         scale.merge_with_baseline,
         scale.variants,

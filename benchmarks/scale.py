@@ -76,8 +76,13 @@ print(time.perf_counter() - start)
 """
 
 
-def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "similarity"), variants=1):
-    """A run's shards, four files to a part, through the plugin's own writer: pytest would take far longer."""
+def write_shards(
+    folder, seed, cases, parts=1, size=1_000, keys=("correct", "similarity"), variants=1, steps=lambda: ()
+):
+    """A run's shards, four files to a part, through the plugin's own writer: pytest would take far longer.
+
+    `steps` is called for each case, and returns its steps.
+    """
     shutil.rmtree(folder / "eval_store/shards", ignore_errors=True)
     choose = random.Random(seed)
     outputs = [text(choose, size) for _ in range(100)]
@@ -101,6 +106,8 @@ def write_shards(folder, seed, cases, parts=1, size=1_000, keys=("correct", "sim
                 attempt = Attempt(journal, CaseKey(name, name, variant=of.get(name)))
                 handle = handle_of(attempt)
                 handle.log_inputs({"question": name[-8:]})
+                for step in steps():
+                    attempt.add_step(step)
                 handle.log_outputs(choose.choice(outputs))
                 for key in keys:
                     handle.log_feedback(key, choose.random() < 0.8 if key == "correct" else choose.random())

@@ -121,15 +121,15 @@ def langchain(folder, seed):
 
 
 def bare_script(folder, seed):
-    """the same suite, against a script that makes its calls from a pool of threads; without timings, and with them"""
+    """the same suite with steps on, against a script that calls from a pool of threads; without timings, and with"""
     write_waits(folder, seed, 400, 104, 0.7)
     (folder / "test_chain.py").write_text(LANGCHAIN)
     (folder / "script.py").write_text(BARE_SCRIPT)
-    python = peer("langchain-openai", with_ours=True)
+    python = peer("langchain-openai", "genai-prices", "wrapt", with_ours=True)
     with model_server() as env:
         run = partial(Timed, folder=folder, expect="400 passed", LANGSMITH_TRACING="false", **env)
         for width, cold_target, timed_target in ((32, 1.10, 1), (128, None, None)):
-            suite = f"test_chain.py --potato-concurrency={width}"
+            suite = f"test_chain.py --potato-concurrency={width} --potato-calls=watch"
             script, cold, timed = side_by_side(
                 3,
                 partial(run, [python, "script.py", str(width)]),
