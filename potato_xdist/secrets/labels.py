@@ -10,10 +10,10 @@ from potato_xdist.secrets.spans import MARK, Span, occurrences
 # Each name that `_secret_after` accepts holds one of these, in any case.
 _STEMS = ("auth", "bearer", "connection", "cookie", "credential", "dsn", "header value", "jwt", "key", "pass", "pat",
           "pwd", "secret", "sig", "token")  # fmt: skip
-_LONGEST_NAME = 64
+_LONGEST_NAME = 64  # characters of a name that `_LABEL` takes
 # HTTP clients quote a header that they refuse as "header value", without its name.
 _LABEL = re.compile(
-    rf"""{WORD_START}(?P<name>(?i:header value|api key(?: provided)?)|(?<![_-])[\w-]{{3,{_LONGEST_NAME}}}+)\\{{0,3}}['"]?"""
+    rf"""{WORD_START}(?P<name>(?i:header value|api key(?: provided)?)|(?<![_-])[\w-]{{3,64}}+)\\{{0,3}}['"]?"""
     r"""(?P<sign> ?[:=](?![:=]) {0,3}|, ?(?=b?\\*['"])| )(?:b?(?P<quote>\\{0,3}['"]))?"""
     r"(?:\\[nrt]| ){0,4}(?i:(?:bearer|basic|token|api-?key) )?",
     re.ASCII,
