@@ -16,7 +16,7 @@ from urllib.parse import quote
 import orjson
 
 from potato_xdist.secrets import known, shapes
-from potato_xdist.secrets.names import SECRET_FIELDS, SECRET_HEADERS, is_secret_variable
+from potato_xdist.secrets.names import SECRET_FIELDS, SECRET_HEADERS, is_secret_name, is_secret_variable
 from potato_xdist.secrets.spans import MARK, Span, blank, occurrences
 from potato_xdist.util.portable import escape_as_in_ids
 from potato_xdist.util.text import escape_surrogates
@@ -128,6 +128,8 @@ def _secret_names(names: tuple[str | bytes, ...]) -> list[Any]:
 def _secrets(exported: tuple[str | bytes | None, ...], settings: known.NamedValues) -> Mapping[str, bytes]:
     values = [os.fsdecode(value) for value in exported if value]
     values += (value for name, value in settings if is_secret_variable(name))
+    # GEMINI_KEY may hold a secret or a model's nickname, and only its value tells.
+    values += (value for name, value in settings if is_secret_name(name) and shapes.looks_random(value))
     values += (url["secret"] for _, value in settings for url in shapes.URL_PASSWORD.finditer(value))
     secrets = {}
     for value in values:

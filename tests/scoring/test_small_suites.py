@@ -16,7 +16,7 @@ def with_a_baseline(project, size, repeat=5, suite=SUITE, options=""):
     project.env |= {"SIZE": size, "POTATO_EVAL_EVALS": "all", "POTATO_EVAL_EXPERIMENT": "d"}
     project.suite(suite).pytest(f"--potato-repeat={repeat} {options}").expect(0)
     accepted = project.command("accept latest --to=base.json").expect(0)
-    (project.path / "calls.log").unlink()
+    (project.path / "calls.log").unlink(missing_ok=True)
     return accepted
 
 
@@ -74,3 +74,9 @@ def test_four_tests_have_one_verdict_however_they_are_split(project, broken, cod
     project.command("merge").expect(code)
     first, *others = map(comparable, project.records()[1:])
     assert others == [first] * 3
+
+
+def test_advice_given_before_the_run_says_that_other_scores_than_0_and_1_need_a_range(project):
+    with_a_baseline(project, 1, suite="def test_answer(record_property): record_property('quality', 0.9)")
+    gate = "--potato-baseline=base.json --potato-no-regression=quality"
+    project.pytest(gate).expect(4, "--potato-repeat=2", "only if 'quality' is logged with a range")

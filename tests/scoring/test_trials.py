@@ -139,3 +139,12 @@ def test_the_interval_reaches_past_0_only_if_the_rule_passes(broken, verdict):
     low, high = summary["comparison"]["keys"][0]["interval"]
     assert (summary["verdict"], high > 0) == (verdict, verdict == "passed")
     assert -1 <= low < -broken / 6
+
+
+@pytest.mark.parametrize(("repeats", "said"), [(10, "in every trial"), (1, "")])
+def test_a_case_that_broke_is_named_though_a_flaky_one_hides_it_in_the_mean(repeats, said):
+    before = [[1] * 5] * 6 + [[1, 1, 0, 0, 0]]
+    summary = compared(before, [[0] * repeats] + [[1] * repeats] * 6)
+    assert summary["verdict"] == "passed"
+    doubt = summary["checks"][0]["unproved_drop"] or ""
+    assert (said in doubt, "t.py::f[0]" in doubt) == (True, bool(said))

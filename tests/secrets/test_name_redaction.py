@@ -137,3 +137,14 @@ def test_a_second_pass_changes_nothing(monkeypatch, name):
 def test_an_id_without_a_secret_stays(monkeypatch, case):
     monkeypatch.setenv("DB_PASSWORD", "my_project")
     assert redact_id(case) == case
+
+
+@pytest.mark.parametrize(("value", "is_kept"), [("Zk81hhQ0pLm3Xw92aaB", False), ("flash-preview", True)])
+def test_a_variable_that_is_only_called_a_key_is_a_secret_if_it_looks_random(project, value, is_kept):
+    project.suite("""
+        @pytest.mark.parametrize("url", ["https://host/?k=" + os.environ["GEMINI_KEY"]])
+        def test_it(potato_eval, url):
+            potato_eval.log_inputs(url)
+    """)
+    project.pytest("--potato-experiment=d", GEMINI_KEY=value).expect(0)
+    assert (value in json.dumps(project.record())) == is_kept

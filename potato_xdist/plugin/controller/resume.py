@@ -54,7 +54,7 @@ def find_resumed(root: Path, head: Head, watcher: InputWatcher, ends: JobEnds, n
     damage += [str(error) for path, error in scan.unreadable.items() if job_in_name(path) in {job.id for job in chain}]
     run = Run(SelectedJobs(head.run, {head.part: chain}), whole=False)
     if not damage and _is_complete_and_green(run, is_part=head.run.parts > 1):
-        notes.append("the last run was complete and green, so this one starts afresh")
+        notes.append("the last run was complete and missed no threshold, so this one starts afresh")
         return None
     if reason := _difference(last.head, head):
         raise UsageError(f"can't resume: {reason}. {_START_OVER}")

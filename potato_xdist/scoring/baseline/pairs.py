@@ -17,7 +17,7 @@ from potato_xdist.scoring.baseline.sensitivity import LARGE_DROP, Layout, TrialC
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.maths.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
 from potato_xdist.scoring.maths.swaps import swapped_p_value
-from potato_xdist.scoring.maths.trials import Trials, p_value_across_trials
+from potato_xdist.scoring.maths.trials import Trials, lowest_p_value, p_value_across_trials
 from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
@@ -140,6 +140,21 @@ class Pairs:
         for group, case in zip(self.groups, self.ids, strict=True):
             members[group].append(sample.trials_in_order[case])
         return ([math.fsum(scores) for scores in zip(*own, strict=False)] for own in members.values())
+
+    def broken_cases(self, lower_is_better: bool) -> list[str]:
+        """Return the cases that did far worse in every trial than in any of the baseline's, too often for chance.
+
+        A lucky day for a flaky case can hide them in the mean.
+        """
+        if not self.can_trials_decide or not self._new.scores.is_repeated:
+            return []
+        broken, least_drop = [], float(LARGE_DROP) * (self.width or 0.0)
+        for case in self.ids:
+            before, after = self._old.trials[case], self._new.trials[case]
+            drop = min(after) - max(before) if lower_is_better else min(before) - max(after)
+            if drop >= least_drop and lowest_p_value(len(before), len(after)) <= statistics.ALPHA / len(self.ids):
+                broken.append(case)
+        return sorted(broken)
 
     def repeats_to_settle(self, lower_is_better: bool, tests: int) -> int | None:
         """Return how many trials would fail the rule if this run's scores held, or None if no likely number would."""

@@ -33,9 +33,12 @@ def why_it_cannot_fail(rule_name: str, subject: Subject, tests: int) -> list[Pro
         remedy = Problem(Kind.ADD_TRIALS, limit=min(repeats))
     else:
         remedy = Problem(_what_else_helps(subject), subject.key, unit=unit, limit=needed)
+    problems = [finding, remedy]
+    if repeats and subject.paired_with(evidence.pairings[0]).width is None:  # no test has run, so nobody knows yet
+        problems.append(Problem(Kind.TRIALS_NEED_A_RANGE, subject.key))
     if evidence.variants and subject.slice.variant == evidence.table.no_variant:
-        return [finding, remedy, Problem(Kind.NAME_EACH_VARIANT, subject.key, name=evidence.variants[0])]
-    return [finding, remedy]
+        problems.append(Problem(Kind.NAME_EACH_VARIANT, subject.key, name=evidence.variants[0]))
+    return problems
 
 
 def is_planned_to_pair(subject: Subject) -> bool:

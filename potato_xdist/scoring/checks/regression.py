@@ -109,11 +109,15 @@ class RegressionCheck:
         return why_it_cannot_fail(self.name, self.subject, self._family.planned_tests)
 
     def _unproved_drop(self, tests: list[_Test]) -> Problem | None:
-        """Of the baseline and the accepted run, it is about the one that comes nearest to failing the rule."""
+        """Return what a reader must know though the rule passed: that some cases broke, or that the mean fell far."""
+        is_lower = self.rule.lower_is_better
+        # Of the baseline and the accepted run, the one that comes nearest to failing the rule goes first.
         for test in sorted(tests, key=lambda test: test.p_value):
             pairs = self.subject.paired_with(test.pairing)
-            if pairs.is_large_drop(self.rule.lower_is_better):
-                repeats = pairs.repeats_to_settle(self.rule.lower_is_better, len(self._family.tests))
+            if broken := pairs.broken_cases(is_lower):
+                return Problem(Kind.BROKEN_CASES, self.rule.subject, tuple(broken))
+            if pairs.is_large_drop(is_lower):
+                repeats = pairs.repeats_to_settle(is_lower, len(self._family.tests))
                 means, would_trials_help = tuple(map(float, pairs.means)), pairs.can_trials_decide
                 return Problem(
                     Kind.UNPROVED_DROP, self.rule.subject, means=means, number=would_trials_help, limit=repeats or 0

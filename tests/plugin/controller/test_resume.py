@@ -26,7 +26,7 @@ def test_a_kept_failure_of_an_ordinary_test_keeps_the_run_red(project):
 def test_a_complete_green_run_is_never_resumed(project, part):
     project.suite(TEN).pytest(f"{RESUME} {part}").expect(0, "found nothing to resume")
     ran = len(project.calls())
-    project.pytest(f"{RESUME} {part} -n 2").expect(0, "complete and green, so this one starts afresh")
+    project.pytest(f"{RESUME} {part} -n 2").expect(0, "complete and missed no threshold, so this one starts afresh")
     assert len(project.calls()) == 2 * ran
 
 
