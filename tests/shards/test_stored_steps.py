@@ -1,10 +1,14 @@
 """How steps are kept. The suites hand their steps straight to the attempt, so they need no model server."""
 
 import json
+import sys
 
 import pytest
+from harness import finish
 
 import potato_xdist
+from potato_xdist.model.step_texts import MAX_TEXT, redacted
+from potato_xdist.model.steps import Message, Setup, Step
 from potato_xdist.store.record import Record
 from potato_xdist.store.side_by_side import SideBySide
 
@@ -177,3 +181,33 @@ def test_steps_that_sqlite_has_no_room_for_cost_no_record(project):
     project.suite(f"{ASK}\ndef test_case(potato_eval):\n    ask(potato_eval, 'word ' * 20_000)")
     project.pytest(f"{RECORD} --potato-storage=sqlite").expect(0, "recorded experiment", "the record has no steps")
     assert "left out" in steps(project, storage="sqlite")["test_case"][0]["answer"]["text"]
+
+
+def test_a_secret_that_the_cut_of_a_long_text_divides_is_redacted():
+    text = "x" * (MAX_TEXT - 15) + " sk-Zq8vN3xL7pR2mK9wT4yB6cD1 and more"
+    kept = redacted(Step("small", answer=Message("assistant", text))).answer.text
+    assert kept.lstrip("x") == " <redacted> and<cut: the text has 500,022 characters>"
+
+
+def test_settings_lose_their_secrets_and_a_lone_surrogate_is_escaped():
+    settings = {"servers": [{"authorization": "hunter", "url": "https://app:hunter22@tools.example"}], "top_p": 0.5}
+    setup = redacted(Step("small", setup=Setup("\ud800", settings=settings))).setup
+    server = {"authorization": "<redacted>", "url": "https://app:<redacted>@tools.example"}
+    assert setup == Setup("\\ud800", settings={"servers": [server], "top_p": 0.5})
+
+
+@pytest.mark.slow
+def test_a_merge_holds_the_steps_of_one_case_at_a_time(project):
+    project.suite(f"""{ASK}
+@pytest.mark.parametrize("n", range(100))
+def test_case(potato_eval, n):
+    ask(potato_eval, f"{{n}}" + " " * int(os.environ["SIZE"]))
+""")
+    merge = "import tracemalloc, potato_xdist.cli as cli; tracemalloc.start(); cli.main(['merge'])"
+    script = f"{merge}; print(tracemalloc.get_traced_memory()[1])"
+    peaks = []
+    for size in (20_000, 200_000):
+        project.pytest(f"{RECORD} --potato-shard=1/1", SIZE=size).expect(0)
+        done = finish(project.spawn([sys.executable, "-c", script])).expect(0, "recorded experiment")
+        peaks.append(int(done.out.split()[-1]))
+    assert peaks[1] - peaks[0] < 3_000_000  # of the 18 MB that the steps grew by
