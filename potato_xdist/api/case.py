@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,7 @@ import orjson
 
 from potato_xdist.api import evaluators
 from potato_xdist.api.attempt import Attempt
+from potato_xdist.calls.judging import is_judging, judging
 from potato_xdist.datasets.rows import unshared
 from potato_xdist.model.classes import Prediction, as_written, is_right, prediction
 from potato_xdist.model.codec import as_score, as_text, plain, snapshot
@@ -124,7 +126,10 @@ class EvalCase:
             self._attempt.journal.add(self._log, NotApplicable(self._log.number, key, why))
 
     def log_usage(self, model: str, input_tokens: int, output_tokens: int, cost: float | None = None) -> None:
-        """Count a model call that --potato-calls can't see. Without a `cost` in US dollars, it is priced by `model`."""
+        """Count a model call that --potato-calls can't see, or whose answer has no usage.
+
+        Without a `cost` in US dollars, it is priced by `model`. Inside `judging()` or an evaluator it is the judge's.
+        """
         from potato_xdist.calls.prices import Prices
 
         dollars = None if cost is None else as_score("cost", cost)
@@ -133,11 +138,18 @@ class EvalCase:
             raise ValueError("tokens and cost can't be negative")
         attempt = self._attempt
         call = Prices(attempt.prices).of_usage(_name(model, "model"), tokens_in, tokens_out, dollars)
+        call.is_judge = is_judging()
         with self._lock():
             attempt.use(attempt.last_used)
+            if attempt.calls:
+                call = attempt.calls.match_logged_usage(call)
             attempt.add_call(call, self._log)
         if attempt.calls:
-            attempt.calls.count_logged_usage(call)
+            attempt.calls.spend_logged_usage(call)
+
+    def judging(self) -> AbstractContextManager[None]:
+        """In this `with` block, model calls are the judge's: they are on the bill, and not in the case's `usage.*`."""
+        return judging(self._attempt)
 
     def evaluate(
         self,
@@ -155,7 +167,9 @@ class EvalCase:
         """
         options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
         logged = evaluators.for_judges(self._logged, self._attempt.row)
-        return self._log_judgements(evaluators.call(evaluator, logged, options))
+        with self.judging():
+            evaluation = evaluators.call(evaluator, logged, options)
+        return self._log_judgements(evaluation)
 
     async def aevaluate(
         self,
@@ -169,7 +183,9 @@ class EvalCase:
         """Like `evaluate`. An evaluator that isn't async runs in a thread."""
         options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
         logged = evaluators.for_judges(self._logged, self._attempt.row)
-        return self._log_judgements(await evaluators.call_async(evaluator, logged, options))
+        with self.judging():
+            evaluation = await evaluators.call_async(evaluator, logged, options)
+        return self._log_judgements(evaluation)
 
     def subcase(self, id: object, *, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
         """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""

@@ -143,6 +143,14 @@ def _take_tools(usage: Json, answer: Answer) -> Counter[str]:
     return Counter({name: count for name, count in tools.items() if count and not _FREE_TOOLS.fullmatch(name)})
 
 
+def _is_a_local_shell(item: Json, response: Json) -> bool:
+    """OpenAI's shell tool runs on the user's machine, unless the call or the tool's definition names a container."""
+    if item.get("type") not in ("shell_call", "shell_call_output"):
+        return False
+    shells = [item, *(each for each in objects_in(response.get("tools")) if each.get("type") == "shell")]
+    return all(dict(figures_in(each.get("environment"))).get("type", "local") == "local" for each in shells)
+
+
 def _tools_in_output(response: Json) -> Counter[str]:
     """Of OpenAI's Responses API."""
     tools: Counter[str] = Counter()
@@ -151,7 +159,7 @@ def _tools_in_output(response: Json) -> Counter[str]:
             action = dict(figures_in(item.get("action")))
             if action.get("type") not in ("open_page", "find_in_page"):
                 tools[WEB_SEARCHES] += 1
-        else:
+        elif not _is_a_local_shell(item, response):
             tools[FILE_SEARCHES if item.get("type") == "file_search_call" else str(item.get("type"))] += 1
     billed = response.get("tool_usage")
     if isinstance(billed, dict) and "web_search" in billed:

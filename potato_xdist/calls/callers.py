@@ -1,7 +1,7 @@
 """Whom a call counts against, and why one may be refused."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import chain, count
 from typing import TYPE_CHECKING, NamedTuple
@@ -35,6 +35,16 @@ class Unread(NamedTuple):
     host: Host
     what: str  # as in "a call to HOST through aiohttp"
     is_a_call: bool  # as far as was known when it was sent
+    is_judge: bool = False
+
+
+class Uncounted(NamedTuple):
+    """An answer without usage, which the case may yet report with `log_usage`."""
+
+    call: Call
+    asked_for: str  # the model
+    name: str
+    is_spent: bool  # the budget has heard of it, or has no need to
 
 
 class Caller:
@@ -50,7 +60,10 @@ class Caller:
         self.saved_seconds = 0.0
         self.unfinished: set[Callable[[], None]] = set()  # each ends a stream that is still open
         self.unread: list[Unread] = []
-        self.reported = 0  # calls of `log_usage`, each of which accounts for one of `unread`
+        self.is_open = False  # it is a case, and can still log
+        self.uncounted: list[Uncounted] = []
+        # The calls of `log_usage`, by whether they are a judge's. Each accounts for one of `unread` on its side.
+        self.reported: Counter[bool] = Counter()
         self.model_hosts: set[Host] = set()  # that have answered one of its model calls
         self.given_up: list[tuple[object, Call]] = []  # each with its request, until that is sent again
         self.answers: list[list[Slot]] = []  # in order, each as its place in every cache that has it

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from potato_xdist.calls import httpx_clients, sockets
+from potato_xdist.calls.judging import judging
+from potato_xdist.calls.judging_libraries import mark_judges
 from potato_xdist.calls.owners import pass_the_owner_to_threads
 from potato_xdist.calls.sockets import reach_network, seen_into
 from potato_xdist.calls.watcher import CallWatcher
@@ -19,7 +21,7 @@ __tracebackhide__ = True
 _sleep = time.sleep
 
 
-def watch(watcher: CallWatcher, cases_overlap: bool) -> Patches:
+def watch(watcher: CallWatcher) -> Patches:
     patches = Patches()
     sockets.watch(watcher, patches)
     for name in ("httpx", "httpx2"):
@@ -31,8 +33,8 @@ def watch(watcher: CallWatcher, cases_overlap: bool) -> Patches:
     patches.on_import("aiohttp", partial(_notice_aiohttp, watcher, patches))
     # A private name. With it off, google-genai's async client uses httpx, as where aiohttp isn't installed.
     patches.on_import("google.genai._api_client", lambda module: patches.set(module, "has_aiohttp", False))
-    if cases_overlap:
-        pass_the_owner_to_threads(patches)
+    pass_the_owner_to_threads(patches)
+    mark_judges(patches, lambda: judging(watcher.owners.current()))
     return patches
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from potato_xdist.calls.callers import Caller
+from potato_xdist.calls.judging import JUDGING, Judging
 from potato_xdist.util.patches import Patches
 
 __tracebackhide__ = True
@@ -46,19 +47,25 @@ class Owners:
 
 
 def pass_the_owner_to_threads(patches: Patches) -> None:
-    """A new thread has a context of its own, and a pool's thread serves one case after another."""
+    """Give a thread, or a job in a pool, the case and the judge of the code that starts it.
 
-    def as_caller(caller: Caller | None, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    A new thread has a context of its own, and a pool's thread serves one case after another, agents and judges alike.
+    """
+
+    def run_as(caller: Caller | None, judge: Judging | None, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         _IN_CONTEXT.set(caller)
+        JUDGING.set(judge)
         return function(*arguments, **keywords)
 
     def start(usual: Any, thread: Any) -> None:
-        if caller := _IN_CONTEXT.get():
-            thread.run = partial(as_caller, caller, thread.run)
+        if _IN_CONTEXT.get() or JUDGING.get():
+            thread.run = partial(run_as, _IN_CONTEXT.get(), JUDGING.get(), thread.run)
         usual(thread)
 
     def submit(usual: Any, pool: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return usual(pool, as_caller, _IN_CONTEXT.get(), function, *arguments, **keywords)
+        if type(pool).__name__ == "InterpreterPoolExecutor":  # it pickles its jobs
+            return usual(pool, function, *arguments, **keywords)
+        return usual(pool, run_as, _IN_CONTEXT.get(), JUDGING.get(), function, *arguments, **keywords)
 
     patches.wrap(threading.Thread, "start", start)
     patches.wrap(ThreadPoolExecutor, "submit", submit)

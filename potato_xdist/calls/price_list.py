@@ -15,7 +15,7 @@ from potato_xdist.calls.bills import FILE_SEARCHES, WEB_SEARCHES, Bill, amount, 
 from potato_xdist.calls.protocols import EMBEDDINGS, ApiProtocol
 
 _BEDROCK_ID = re.compile(r"arn:aws|[a-z-]+\.[a-z]")  # as in us.anthropic.claude-...
-_CACHE_HITS = ("prompt_tokens_details.cached_tokens", "cached_tokens", "prompt_cache_hit_tokens")
+_CACHE_HITS = ("prompt_tokens_details.cached_tokens", "cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens")
 # Figures that change no price, though an extractor may not read them: parts of a count at its own rate, and timings.
 _HARMLESS = re.compile(
     r"(^|\.)(text|reasoning|thinking|\w+_prediction|prompt_cache_miss|initial_input|ttl_30m)_tokens$"
@@ -33,7 +33,6 @@ class Listed(NamedTuple):
     """What the price list says that a call costs."""
 
     cost: float  # at standard rates, unless it `has_the_terms`
-    tool_fees: float  # of the cost
     has_the_terms: bool
     priced_tools: Sequence[str]
 
@@ -91,7 +90,7 @@ def price_of(
 ) -> Listed | None:
     """At the seller's price, or without one at the maker's. None if the list lacks each of the `models`."""
     searches = {name: tools.get(name) or int(usage.reported_value(name)) for name in (WEB_SEARCHES, FILE_SEARCHES)}
-    usage.web_searches = None  # they are priced apart, as a given price is only that of tokens
+    usage.web_searches = None  # they are priced apart, to learn which of them have a price
     for model in (each.removeprefix("models/") for each in models):
         for provider_id in [seller.id] if seller else _makers(model):
             with suppress(LookupError, ValueError):
@@ -100,8 +99,7 @@ def price_of(
                 # For terms that it doesn't know, the list gives the standard price. It has none for two at once.
                 has_the_terms = not terms or (len(terms) == 1 and price.model_price != standard.model_price)
                 fees = _fees(price, searches)
-                fee = sum(fees.values())
-                return Listed(float(price.total_price + fee), float(fee), has_the_terms, list(fees))
+                return Listed(float(price.total_price + sum(fees.values())), has_the_terms, list(fees))
     return None
 
 

@@ -14,7 +14,7 @@ from potato_xdist.util.exact import exact
 from potato_xdist.util.text import escape_surrogates, shorten
 
 _NO_USAGE = (
-    "an answer gave no usage (one in the background, a stream that was cut short, "
+    "gave no usage (an embedding, one in the background, a stream that was cut short, "
     "or an OpenAI stream without include_usage)"
 )
 # Providers' hosts that the price list lacks, or matches only loosely.
@@ -50,11 +50,11 @@ class Prices:
         names = [name for name in (answer.model, asked_for) if name] or ["unnamed"]
         model, seller = _shown(names[0]), price_list.seller_at(url)
         if not answer.usage:
-            return Call.unknown(model, _NO_USAGE, seconds)
+            return Call.unknown(model, _uncounted(model, _NO_USAGE), seconds)
         bill = bill_of(protocol, answer, headers)
         tokens = price_list.tokens_of(bill, protocol, seller)
         if not tokens:
-            return Call.unknown(model, f"an answer of {model} gave no count of its input and output tokens", seconds)
+            return Call.unknown(model, _uncounted(model, "gave no count of its input and output tokens"), seconds)
         usage = tokens.usage
         call = Call(model, int(usage.input_tokens), int(usage.output_tokens), None, seconds)
         call.cached_tokens = int(min(usage.cache_read_tokens, usage.input_tokens))
@@ -65,11 +65,9 @@ class Prices:
         listed = price_list.price_of(usage, names, seller, bill.terms, bill.tools)
         if tools := sorted(bill.tools.keys() - (listed.priced_tools if listed else ())):
             why = f"{model} used a server tool that has no price ({_shown(', '.join(tools))})"
-            return replace(call, tool_fees=None, why_unknown=f"{why}: use usage.tokens, and a budget in tokens")
+            return replace(call, why_unknown=f"{why}: add {_option(model, asked_for)}, at rates that cover its tools")
         if not listed:
             return replace(call, why_unknown=_no_price(model, asked_for))
-        if listed.tool_fees:  # or records would hold each 0
-            call.tool_fees = listed.tool_fees
         terms = [] if listed.has_the_terms else [f"{name}={value}" for name, value in bill.terms.items()]
         if unpriced := ", ".join([*terms, *tokens.unread]):
             why = f"{model} has no price for {_shown(unpriced)}"
@@ -94,16 +92,18 @@ class Prices:
         return self.with_given_price(call, model)
 
     def with_given_price(self, call: Call, asked_for: str) -> Call:
-        """The call, at the user's own price for its model if there is one."""
+        """The call, at the user's own price for its model if there is one. That is the whole price, with any tools."""
         price = self._given.get(asked_for) or self._given.get(call.model)
-        if not price or call.is_cost_reported or call.input_tokens is None or call.tool_fees is None:
+        if not price or call.is_cost_reported:
             return call
+        if call.input_tokens is None:
+            return call if price.input or price.output or price.cached else replace(call, cost=0.0)
         millionths = (
             exact(price.input) * (call.input_tokens - call.cached_tokens)
             + exact(price.cached) * call.cached_tokens
             + exact(price.output) * (call.output_tokens or 0)
         )
-        return replace(call, cost=float(millionths / 1_000_000 + exact(call.tool_fees)), why_unknown=None)
+        return replace(call, cost=float(millionths / 1_000_000), why_unknown=None)
 
 
 def is_a_provider(host: str) -> bool:
@@ -115,6 +115,10 @@ def is_a_provider(host: str) -> bool:
     from potato_xdist.calls import price_list
 
     return any(re.fullmatch(each.api_pattern, f"https://{host}") for each in price_list.providers())
+
+
+def _uncounted(model: str, how: str) -> str:
+    return f"an answer of {model} {how}: report it with potato_eval.log_usage({model!r}, ...)"
 
 
 def _no_price(model: str, asked_for: str) -> str:

@@ -46,8 +46,9 @@ _FREE = re.compile(
 )
 _MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)")
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
-_NO_QUOTA = re.compile(
+_FINAL_REFUSAL = re.compile(
     rb"insufficient_quota|billing_(hard_limit|not_active)|credit balance|spend_limit|usage limits|PerDay|-per-day"
+    rb"|Request too large"  # for a whole minute's allowance of tokens
 )
 
 
@@ -165,7 +166,7 @@ def _is_last(state: Json) -> bool:
 
 def is_final_refusal(headers: Mapping[str, str], content: bytes) -> bool:
     """Whether a 429 says that waiting won't help."""
-    return headers.get("x-should-retry") == "false" or bool(_NO_QUOTA.search(content))
+    return headers.get("x-should-retry") == "false" or bool(_FINAL_REFUSAL.search(content))
 
 
 def retry_after(headers: Mapping[str, str], content: bytes) -> float | None:

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+from collections import Counter
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +12,8 @@ from msgspec.structs import replace
 
 from potato_xdist.calls import limits, protocols
 from potato_xdist.calls.cache import Cache
-from potato_xdist.calls.callers import BudgetSpent, Caller, CallRefused, NotInCache, Unread
+from potato_xdist.calls.callers import BudgetSpent, Caller, CallRefused, NotInCache, Uncounted, Unread
+from potato_xdist.calls.judging import is_judging
 from potato_xdist.calls.owners import Owners
 from potato_xdist.calls.prices import Prices, is_a_provider
 from potato_xdist.calls.turns import Turn, Turns
@@ -22,6 +24,8 @@ from potato_xdist.model.usage import Call
 __tracebackhide__ = True
 
 _FROM_A_FORK = Unread(Host("", None), "a call from a process that the test forked", is_a_call=True)
+# The budget waits for `log_usage` until a case ends. But an agent in an endless loop would never get there.
+_MOST_UNSPENT = 100
 
 
 class Controller(limits.Coordinator, Protocol):
@@ -82,15 +86,20 @@ class CallWatcher:
         """Whom a model call counts against. If that is unknown, so is the usage of each case in flight."""
         if caller := self.owners.current():
             return caller
-        for each in self.owners.overlapping.copy():
+        for each in () if is_judging() else self.owners.overlapping.copy():
             self.record_only(each, replace(Call.unknown("unknown", self.owners.why_unknown), owner_unknown=True))
         return self.owners.nobody
 
     def record(self, caller: Caller, call: Call, asked_for: str = "", name: str = "") -> None:
         """`name` tells it from the caller's other calls, and is the same wherever it is made."""
-        if not call.is_reused:
+        may_be_logged = caller.is_open and call.tokens is None and not call.timeouts
+        spends_later = may_be_logged and not call.is_reused and len(caller.uncounted) < _MOST_UNSPENT
+        if not (call.is_reused or spends_later):
             self.controller.spend(call, asked_for or call.model)
-        self.record_only(caller, call, name)
+        if may_be_logged:
+            caller.uncounted.append(Uncounted(call, asked_for or call.model, name, is_spent=not spends_later))
+        else:
+            self.record_only(caller, call, name)
 
     def record_only(self, caller: Caller, call: Call, name: str = "") -> None:
         """The budget has heard of it already."""
@@ -131,7 +140,7 @@ class CallWatcher:
             return
         is_a_call = self.is_a_call(host, path)
         caller = self.owner_of_call() if is_a_call else self.owners.current() or self.owners.nobody
-        unread = Unread(host, f"a {'call' if path else 'connection'} to {host} {how}", is_a_call)
+        unread = Unread(host, f"a {'call' if path else 'connection'} to {host} {how}", is_a_call, is_judging())
         if is_a_call and self.caches.is_offline:
             raise self.refuse(caller, _not_offline(unread))
         if is_a_call and self.is_here:
@@ -148,6 +157,12 @@ class CallWatcher:
 
     def finish(self, caller: Caller) -> None:
         """Record all that the caller has left open. What was neither read nor reported is unknown."""
+        caller.is_open = False
+        while caller.uncounted:
+            call, asked_for, name, is_spent = caller.uncounted.pop(0)
+            if not is_spent:
+                self.controller.spend(call, asked_for)
+            self.record_only(caller, call, name)
         for end in caller.unfinished.copy():
             end()
         if self.caches.is_offline:
@@ -155,13 +170,19 @@ class CallWatcher:
         if self._has_a_fork_called[0]:
             self._has_a_fork_called[0] = False
             caller.unread.append(_FROM_A_FORK)
-        unreported = caller.unread_calls[caller.reported :]
-        caller.unread, caller.reported = [], 0
-        for each in unreported:
-            why = f"{each.what} can't be read or cached: report it with potato_eval.log_usage"
-            self.record(caller, Call.unknown("unseen", why))
+        self._record_unreported(caller)
         while caller.given_up:
             self.record_only(caller, caller.given_up.pop()[1])
+
+    def _record_unreported(self, caller: Caller) -> None:
+        unread, reported = caller.unread_calls, caller.reported
+        caller.unread, caller.reported = [], Counter()
+        for each in unread:
+            reported[each.is_judge] -= 1
+            if reported[each.is_judge] < 0:
+                why = f"{each.what} can't be read or cached: report it with potato_eval.log_usage"
+                why += ", inside judging()" if each.is_judge else ""
+                self.record(caller, replace(Call.unknown("unseen", why), is_judge=each.is_judge))
 
 
 def _not_offline(unread: Unread) -> NotInCache:

@@ -138,6 +138,8 @@ class ModelCalls(TypedDict):
     made: CallTotals
     reused: CallTotals
     by_model: dict[str, CallTotals]  # made or reused
+    judge: CallTotals | None  # the judges' share of both; None if they made no call
+    judge_by_model: dict[str, CallTotals]
 
 
 class VariantScore(Estimate):

@@ -25,7 +25,6 @@ class Call(msgspec.Struct, omit_defaults=True, gc=False):
     # It is counted elsewhere, and may or may not be this case's.
     owner_unknown: bool = msgspec.field(default=False, name="is_anyones")
     cached_tokens: int = 0  # of the input tokens
-    tool_fees: float | None = 0.0  # of the cost, for the server's own tools
     is_cost_reported: bool = False  # by the answer
     timeouts: int = 0  # how often the client had given up on this request before
     is_judge: bool = False  # and so on the bill, but in no case's scores
@@ -44,11 +43,21 @@ class Call(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def scores_of(calls: Sequence[Call], shared: Sequence[Call] = (), shared_by: int = 1) -> dict[str, float]:
-    """A case's `usage.*` scores, with its share of the `shared` calls. A key is left out if any figure is unknown."""
+    """A case's `usage.*` scores: the agent's calls, with a share of those that are `shared`.
+
+    A key is left out if any of its figures is unknown.
+    """
+    calls, shared = [each for each in calls if not each.is_judge], [each for each in shared if not each.is_judge]
     if any(each.owner_unknown for each in (*calls, *shared)):
         return {}
     own, common = _totals([each.figures for each in calls]), _totals([each.figures for each in shared])
     return {key: float(own[key] + common[key] / shared_by) for key in USAGE_KEYS if key in own and key in common}
+
+
+def total_of(calls: Sequence[Figures]) -> Figures:
+    """Their sum. It is None for a key that any of them lacks."""
+    known = _totals(calls)
+    return {key: float(known[key]) if key in known else None for key in USAGE_KEYS}
 
 
 def _totals(calls: Sequence[Figures]) -> dict[str, Fraction]:
@@ -85,6 +94,8 @@ class Spending:
     made: Tally = field(default_factory=Tally)
     reused: Tally = field(default_factory=Tally)
     by_model: dict[str, Tally] = field(default_factory=dict)  # made or reused
+    judge: Tally = field(default_factory=Tally)  # the judges' share of the calls that were made or reused
+    judge_by_model: dict[str, Tally] = field(default_factory=dict)
     why_unknown: list[str] = field(default_factory=list)
     # What is on the bill and in no case's scores. A call that several workers made for one fixture is here once.
     beyond_cases: dict[str, Figures] = field(default_factory=dict)
@@ -94,6 +105,9 @@ class Spending:
             tally = self.reused if call.is_reused else self.made
             tally.add(call)
             self.by_model.setdefault(call.model, Tally()).add(call)
+            if call.is_judge:
+                self.judge.add(call)
+                self.judge_by_model.setdefault(call.model, Tally()).add(call)
         if call.why_unknown and call.why_unknown not in self.why_unknown:
             self.why_unknown = sorted([*self.why_unknown, call.why_unknown])
 
@@ -111,3 +125,7 @@ class Spending:
     @property
     def is_empty(self) -> bool:
         return not (self.made.calls or self.reused.calls)
+
+    @property
+    def is_only_the_judges(self) -> bool:
+        return 0 < self.judge.calls == self.made.calls + self.reused.calls

@@ -58,11 +58,17 @@ def costs(variants: Variants) -> Rows:
 
 
 def by_model(calls: ModelCalls) -> Rows:
-    """What the calls to each model came to, whether they were made or reused."""
+    """What the calls to each model came to, whether they were made or reused, and the judge's share of that."""
     rows = [
-        [model, f"{own['calls']:,}", f"{own['tokens']:,}", dollars(own)] for model, own in calls["by_model"].items()
+        ["model", "calls", "tokens", "cost", *(["the judge's calls", "the judge's cost"] if calls["judge"] else [])]
     ]
-    return [["model", "calls", "tokens", "cost"], *rows]
+    for model, own in calls["by_model"].items():
+        rows.append([model, f"{own['calls']:,}", f"{own['tokens']:,}", dollars(own)])
+        if judge := calls["judge_by_model"].get(model):
+            rows[-1] += [f"{judge['calls']:,}", dollars(judge)]
+        elif calls["judge"]:
+            rows[-1] += ["0", "$0"]
+    return rows
 
 
 def _mean(score: VariantScore | None) -> tuple[str, str]:

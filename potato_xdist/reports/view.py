@@ -92,7 +92,7 @@ def _sample_note(summary: Summary) -> Iterator[str]:
 
 
 def model_calls(summary: Summary) -> str | None:
-    """What the run really spent, and what the cache saved."""
+    """What the run really spent, what the cache saved, and the judge's share of both."""
     if not (calls := summary["model_calls"]):
         return None
     made, reused = calls["made"], calls["reused"]
@@ -101,6 +101,8 @@ def model_calls(summary: Summary) -> str | None:
         line += f" for {dollars(made)} ({made['tokens']:,} tokens)"
     if reused["calls"]:
         line += f"; {reused['calls']:,} reused, which saved {dollars(reused)}"
+    if judge := calls["judge"]:
+        line += f"; {judge['calls']:,} {'was' if judge['calls'] == 1 else 'were'} the judge's, at {dollars(judge)}"
     return line
 
 

@@ -124,6 +124,10 @@ _TEMPLATES = {
     Kind.NO_CALL_SEEN: _NO_CALL,
     Kind.UNKNOWN_USAGE: "{cases_have} an unknown {key}: {cases}",
     Kind.UNKNOWN_SHARED_USAGE: "A call of a wider fixture, or of another test, has an unknown {key}.",
+    Kind.ONLY_JUDGES_CALLED: "{key} is the agent's, and every model call that was seen is a judge's",
+    Kind.JUDGES_IN_BASELINE: "{key} leaves out the judge's calls, but in {baseline} it may include them",
+    Kind.MAY_HIDE_A_JUDGE: "usage.* counts the calls to {names} as the agent's. If one of them is a judge, call it "
+    "inside `with potato_eval.judging():`",
     Kind.WHY_USAGE_IS_UNKNOWN: "some usage is unknown, as {name}",
     Kind.MAY_BE_A_TIME: "{key!r} may be a time, which answers from the cache would falsify.\n"
     "If it is one, gate usage.seconds, or use --potato-calls=watch. "
@@ -155,9 +159,12 @@ _TEMPLATES = {
     Kind.NAME_EACH_VARIANT: "Give these tests another key, or name each variant, as in {key}[{name}].",
     Kind.LOG_OWN_TIME: "A call that is reported with log_usage has no time. Log your own, under another key.",
     Kind.LOG_USAGE: "Call potato_eval.log_usage in each, or potato_eval.not_applicable({key!r}).",
+    Kind.SHOW_THE_AGENTS_CALLS: "Call the agent outside evaluate and judging(). If its calls can't be seen, "
+    "report each with potato_eval.log_usage.",
     Kind.REFRESH: "if a stored answer causes an error, --potato-calls=refresh asks for it again",
     Kind.ACCEPT_THE_DROP: "If the drop is intended, {accept}",
     Kind.ACCEPT_THE_CHANGE: "If the change is intended, {accept}",
+    Kind.ACCEPT_AGAIN: "That baseline is from an older potato-xdist. To compare from now on, {accept}",
     Kind.ACCEPT_THE_REMOVED_KEY: "If you took it out on purpose, {accept}",
     Kind.ACCEPT_THE_SUITE: "If the suite has changed, {accept}",
     Kind.ACCEPT_NEW_CASES: "If the suite has changed, {accept_new}",

@@ -15,7 +15,7 @@ from potato_xdist.errors import InputError
 from potato_xdist.model.results import LOGGED, Result, combine_trials, worst
 from potato_xdist.model.steps import Step
 from potato_xdist.model.table import Table
-from potato_xdist.model.usage import Spending
+from potato_xdist.model.usage import Figures, Spending, total_of
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.files import Shard
 from potato_xdist.shards.journal import Billed, Called, End, PlainTest, Seen, SubcaseEnd, decode_line
@@ -37,6 +37,7 @@ class ResultIndex:
         self._places = array("q")  # for each row: its shard, and its line's offset and size
         self._unwritten: list[SubcaseEnd | End] = []  # stand-ins for lines never written; their offset is an index here
         self._replaced: list[int] = []
+        self._judges: dict[int, Figures] = {}  # by row: what its judges' calls came to
         self._outcomes: dict[str, str] = {}
         self._first_rows: dict[str, int] = {}
         self._bills: dict[str, tuple[str, list[Billed]]] = {}  # by caller: the part's last job that it ran in
@@ -93,6 +94,8 @@ class ResultIndex:
             self.has_steps = True
         shard, span = len(self._shards) - 1, entry.at.inputs
         self._places.extend((shard, offset, size))
+        if judged := [call.figures for call in entry.result.calls if call.is_judge]:
+            self._judges[len(self.table.ids)] = total_of(judged)
         self.table.add(_result_of(entry), self._reader.read(shard, span.offset, span.size) if span else None)
 
     def _add_bill(self, bill: Billed, job: str) -> None:
@@ -106,11 +109,15 @@ class ResultIndex:
         row, tests = self._first_rows[test], self.table.tests
         while row < len(tests) and tests[row] == test:
             self._replaced.append(row)
+            self._judges.pop(row, None)
             row += 1
 
     def settle(self) -> None:
-        """Drop the attempts that were replaced."""
+        """Drop the attempts that were replaced, and put the judges' calls of the others on the bill."""
         self.start_part()
+        if self._judges:
+            self.spending.add_to_the_bill("judges", total_of(list(self._judges.values())))
+            self._judges = {}
         if replaced := set(self._replaced):
             kept = array("q", (row for row in range(len(self.table.ids)) if row not in replaced))
             self.table.keep(kept)

@@ -74,6 +74,7 @@ class Run:
         spending.is_watched = any(job.head.watches_calls for job in planned)
         spending.is_replayed = bool(spending.reused.calls) or any(job.head.replays_calls for job in planned)
         spending.has_dollar_budget = any(job.head.has_dollar_budget for job in planned)
+        self.findings.usage_may_include_judges = any(job.files[CONTROLLER].format < 4 for job in planned)
         self._datasets = sorted({each for job in planned for each in job.plan.datasets.values()})
         if whole and planned:
             self._check_parts(planned)

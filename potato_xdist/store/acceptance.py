@@ -90,6 +90,7 @@ def accept(record: Record, store: Store, request: Request) -> Accepted:
         head["metadata"]["derives_passed"] = True
     if record.findings.spending.has_shared_answers:
         head["metadata"]["has_shared_answers"] = True
+    _note_older_usage(head, record, old, lines)
     _add_directions(head, record, old, {key for line in lines for key in line.scores})
 
     path = request.to or latest.accepted_path(store, record.dataset, record.suite)
@@ -182,6 +183,17 @@ def _head(record: Record, reason: str | None) -> Json:
     head: Json = {name: record.head.get(name) for name in ("id", "dataset_name", "name", "created_at")}
     known = {name: record.metadata[name] for name in ("edits", "models") if record.metadata.get(name)}
     return head | {"metadata": {"git_sha": record.metadata.get("git_sha"), **known, "reason": reason}}
+
+
+def _note_older_usage(head: Json, record: Record, old: _Old | None, lines: Sequence[Line]) -> None:
+    """The file is written in the newest format, but a line from an older file or record keeps its meaning."""
+    kept = {id(line) for line in old.lines} if old else set()
+    head["metadata"].pop("usage_may_include_judges", None)
+    for line in lines:
+        source = old.run if old and id(line) in kept else record
+        if source.findings.usage_may_include_judges and line.scores.keys() & USAGE_KEYS:
+            head["metadata"]["usage_may_include_judges"] = True
+            return
 
 
 def _add_directions(head: Json, record: Record, old: _Old | None, keys: set[str]) -> None:

@@ -22,7 +22,7 @@ from potato_xdist.secrets.in_names import redact_id, redact_name
 from potato_xdist.util.portable import command_line, relative_path
 from potato_xdist.util.text import listing
 
-FORMAT = 2
+FORMAT = 3
 MARK = "potato_xdist_baseline"  # the field that holds the format's version
 
 _CONFLICT = re.compile(rb"^(<<<<<<<|>>>>>>>) ", re.MULTILINE)

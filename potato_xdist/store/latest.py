@@ -89,8 +89,8 @@ class FirstScores:
 
     def __init__(self, records: Sequence[Record], cases: Collection[str]) -> None:
         """`records` are oldest first. `cases` are the run's ids, which are looked for beyond the oldest record."""
-        self.findings = Findings(has_outcomes=False)
         oldest, *later = records
+        self.findings = Findings(has_outcomes=False, usage_may_include_judges=oldest.findings.usage_may_include_judges)
         self._oldest = oldest
         self._later: list[tuple[Record, set[str]]] = []  # each with the cases that it was the first to score
         # Most often the oldest record has scored every case, and its own table serves.

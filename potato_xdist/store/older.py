@@ -70,7 +70,7 @@ def complete_summary(stored: Json) -> Summary:
     for case in stored["culprits"]:
         _fill(case, comment="", place=None, error_type=older_error_type(case["reason"], case["error"]))
     if stored["model_calls"]:
-        _fill(stored["model_calls"], by_model={})
+        _fill(stored["model_calls"], by_model={}, judge=None, judge_by_model={})
     if stored["variants"]:
         _fill(stored["variants"], is_repeated=False)
         for score in filter(None, (score for row in stored["variants"]["rows"] for score in row["scores"])):

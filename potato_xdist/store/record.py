@@ -187,7 +187,13 @@ class Record:
             if "format" not in self.head:
                 stored |= {"has_outcomes": False, "derives_passed": bool(self.metadata.get("derives_passed"))}
                 stored["spending"] = {"has_shared_answers": bool(self.metadata.get("has_shared_answers"))}
-            return msgspec.convert(stored, Findings)
+            return msgspec.convert(stored | {"usage_may_include_judges": self._may_include_judges(stored)}, Findings)
+
+    def _may_include_judges(self, findings: Json) -> bool:
+        """Whether its `usage.*` scores are older than the rule that they are the agent's alone."""
+        if self.is_baseline_file:
+            return bool(self.head[baseline_file.MARK] < 3 or self.metadata.get("usage_may_include_judges"))
+        return bool(self.head.get("format", 0) < 4 or findings.get("usage_may_include_judges"))
 
     @cached_property
     def table(self) -> Table:

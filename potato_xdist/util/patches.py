@@ -25,7 +25,7 @@ class Patches:
         if self._is_undone:
             return
         if name in vars(owner):
-            self._restorers.append(functools.partial(setattr, owner, name, getattr(owner, name)))
+            self._restorers.append(functools.partial(setattr, owner, name, vars(owner)[name]))
         else:  # it is inherited, or new
             self._restorers.append(functools.partial(delattr, owner, name))
         setattr(owner, name, value)
@@ -54,6 +54,14 @@ class Patches:
         self._restorers.append(functools.partial(_become, function, usual.__code__, usual.__kwdefaults__))
         self.set(function, "__signature__", inspect.signature(function))
         _become(function, _call_wrapper.__code__, {"_wrapper": functools.partial(wrapper, usual)})
+
+    def wrap_decorated(self, function: FunctionType, wrapper: Callable[..., Any]) -> None:
+        """Wrap what lies beneath a decorator, so that every name for `function` follows. `wrapper` is as in `wrap`."""
+        usual = inspect.unwrap(function)
+        for cell in function.__closure__ or ():
+            if cell.cell_contents is usual:
+                self._restorers.append(functools.partial(setattr, cell, "cell_contents", usual))
+                cell.cell_contents = functools.partial(wrapper, usual)
 
     def undo(self) -> None:
         self._is_undone = True

@@ -66,7 +66,8 @@ def test_no_case_is_lost_to_a_rate_limit(project, server, options, refusals):
 class TooLarge(Handler):
     def reply(self, document, status=200, **headers):
         if "enormous" in document["model"]:
-            document, status = {"error": {"message": "Request too large"}}, 429
+            is_final = "Request too large" in self.server.seen[-1]
+            document, status = {"error": {"message": "Request too large for gpt-4o" if is_final else "Not now"}}, 429
         super().reply(document, status, **headers)
 
 
@@ -76,3 +77,49 @@ def test_a_request_that_is_always_refused_goes_back_to_its_test(project, server)
     project.suite(judged(5) + "def test_large(potato_eval): ask('all of it', model='enormous')")
     project.pytest("--potato-calls watch -n 2").expect(1, "429 Too Many Requests", "5 passed", "10 made")
     assert 2 <= len(server.seen) - 10 <= 5
+
+
+def test_a_request_that_is_too_large_is_not_sent_again(project, server):
+    server.RequestHandlerClass = TooLarge
+    project.suite(f"{ASK}\ndef test_large(potato_eval): ask('Request too large', model='enormous')")
+    project.pytest("--potato-calls watch").expect(1, "429 Too Many Requests")
+    assert len(server.seen) == 1
+
+
+class WithoutUsage(Handler):
+    def reply(self, document, status=200, **headers):
+        super().reply({"embedding": {"values": [0.5]}}, status, **headers)
+
+
+EMBEDDING = f"""{ASK}
+@pytest.mark.parametrize("n", range(2))
+def test_case(potato_eval, n):
+    for text in range(int(os.environ.get("TEXTS", 2))):
+        client.post(os.environ["URL"] + "/v1beta/models/embedder:embedContent", json={{"content": text}})
+    for _ in range(2):
+        potato_eval.log_usage(os.environ.get("REPORTED", "embedder"), 10, 0, cost=0.25)
+"""
+
+
+def test_log_usage_covers_an_answer_without_usage(project, server):
+    server.RequestHandlerClass = WithoutUsage
+    options = "--potato-calls reuse --potato-threshold 'usage.seconds<=60' --potato-threshold 'sum(usage.cost)<=1'"
+    project.suite(EMBEDDING).pytest(f"{options} --potato-budget 1").expect(0, "4 made for $1")
+    project.pytest(f"{options} --potato-budget 0").expect(0, "0 made; 4 reused")
+
+
+def test_log_usage_of_another_model_does_not_cover_it(project, server):
+    server.RequestHandlerClass = WithoutUsage
+    done = project.suite(EMBEDDING).pytest("--potato-budget 9", REPORTED="another")
+    done.expect(1, "the budget can't be kept", "log_usage('embedder', ...)")
+
+
+def test_a_budget_stops_a_case_that_never_gets_to_log_its_usage(project, server):
+    server.RequestHandlerClass = WithoutUsage
+    project.suite(EMBEDDING).pytest("--potato-budget 9", TEXTS=1000).expect(1, "the budget can't be kept")
+    assert len(server.seen) == 101
+
+
+def test_a_free_model_needs_no_usage(project, server):
+    server.RequestHandlerClass = WithoutUsage
+    project.suite(EMBEDDING).pytest("--potato-budget 9 --potato-price embedder=0,0", REPORTED="another").expect(0)

@@ -54,6 +54,7 @@ COMPACTED = {"iterations": [{"type": "compaction", "input_tokens": 50000, "outpu
 LITELLM = "x-litellm-response-cost"
 STANDARD = {"service_tier": "standard", "speed": "standard", "inference_geo": "not_available", "iterations": [STEP]}
 UNDECLARED = {"raw_prompt_token": 1030, "model_invocation_token_counts": [{"prompt_tokens_details": []}]}
+IN_A_CONTAINER = {"environment": {"type": "container_reference"}}
 OLDER_SEARCH = {"tools": [{"type": "web_search_preview"}], "output": [item("web_search_call")]}
 OWN_KEY = {"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 5}}
 
@@ -85,12 +86,15 @@ OWN_KEY = {"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_c
         (CHAT, {"cost_in_usd_ticks": 5 * 10**9}, {"url": XAI}, 0.5),
         (CHAT, {}, {"model": "alias", "headers": {LITELLM: "0.5"}}, 0.5),
         *[(CHAT, {}, {"headers": {LITELLM: text}}, GPT) for text in ("0.0", "None", "nan", "-1")],
+        (RESPONSES, {}, {"output": [item("shell_call"), item("shell_call_output")]}, GPT),
+        (RESPONSES, {}, {"output": [item("shell_call") | {"environment": {"type": "local"}}]}, GPT),
+        (CHAT, {"prompt_tokens_details": None, "num_cached_tokens": 400}, {}, GPT),
         # At a given price
         (CHAT, {}, {"given": "10,20"}, (1000 * 10 + 100 * 20) / 1e6),
         (CHAT, {}, {"given": "10,20,1"}, (600 * 10 + 400 * 1 + 100 * 20) / 1e6),
         (CHAT, {}, {"given": "10,20,0"}, (600 * 10 + 100 * 20) / 1e6),
         (CHAT, {"new_counter": 1}, {"service_tier": "scale", "given": "1,1"}, 0.0011),
-        (ANTHROPIC, SEARCHED, {"given": "1,1"}, 0.0011 + 0.03),
+        (ANTHROPIC, SEARCHED, {"given": "1,1"}, 0.0011),
         (ANTHROPIC, COMPACTED, {"given": "1,1"}, 0.052),
     ],
 )
@@ -146,6 +150,8 @@ def test_what_the_list_cannot_price_is_unknown_until_a_price_is_given(protocol, 
     ("protocol", "usage", "more", "tool"),
     [
         (RESPONSES, {}, {"output": [item("code_interpreter_call")]}, "code_interpreter_call"),
+        (RESPONSES, {}, {"output": [item("shell_call") | IN_A_CONTAINER]}, "shell_call"),
+        (RESPONSES, {}, {"output": [item("shell_call")], "tools": [{"type": "shell"} | IN_A_CONTAINER]}, "shell_call"),
         (RESPONSES, {}, {"output": [item("next_months_call")]}, "next_months_call"),
         (RESPONSES, {}, {"tool_usage": {"image_gen": {"total_tokens": 9}}}, "image_gen"),
         (RESPONSES, {}, {"model": "mine", "output": [item("web_search_call")]}, "web_searches"),
@@ -158,9 +164,10 @@ def test_what_the_list_cannot_price_is_unknown_until_a_price_is_given(protocol, 
         (INTERACTIONS, {"grounding_tool_count": [{"type": "google_search", "count": 2}]}, {}, "grounding"),
     ],
 )
-def test_a_price_for_tokens_does_not_cover_a_server_tool(protocol, usage, more, tool):
-    call = priced(protocol, usage, **more, given="1,1")
+def test_a_server_tool_without_a_price_is_unknown_until_a_price_is_given(protocol, usage, more, tool):
+    call = priced(protocol, usage, **more)
     assert (call.cost, call.tokens >= 1100, f"({tool})" in call.why_unknown) == (None, True, True)
+    assert priced(protocol, usage, **more, given="1,1").cost == call.tokens / 1e6
 
 
 def test_a_streams_earlier_events_count_too():

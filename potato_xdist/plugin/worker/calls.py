@@ -65,7 +65,7 @@ class CallsPlugin:
             owners=self._owners,
             unbilled=Caller("", lambda call, _: self._write(lambda journal: journal.shared_call(call))),
         )
-        patches = clients.watch(self._watcher, cases_overlap=settings.threads)
+        patches = clients.watch(self._watcher)
         config.add_cleanup(patches.undo)
         config.pluginmanager.register(self, "potato_xdist.calls")
 

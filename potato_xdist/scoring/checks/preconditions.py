@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from potato_xdist.config.thresholds import PASSED, USAGE_KEYS, needs_a_baseline
+from potato_xdist.config.thresholds import PASSED, USAGE_KEYS, Direction, needs_a_baseline
 from potato_xdist.model.table import Slice
+from potato_xdist.scoring.checks import judges
 from potato_xdist.scoring.checks.bound import BoundCheck
 from potato_xdist.scoring.checks.check import Check, CheckResult
 from potato_xdist.scoring.checks.early_stop import Claims, SampleOrder, Standing
@@ -47,6 +48,7 @@ class GuardedCheck:
         if evidence.variants and not subject.slice.variant:  # as for a bill, which is of the whole run
             counts = list(CountsByVariant.of_key(named, evidence).counts.values())
         obstacle = _ambiguous_key(check) or _wrong_direction(check) or _too_many_skips(counts, evidence)
+        obstacle = obstacle or _not_the_agents_usage(check)
         return cls(check, subject.slice, headcount, obstacle)
 
     @classmethod
@@ -98,6 +100,18 @@ def _ambiguous_key(check: BoundCheck | RegressionCheck) -> Obstacle | None:
         return Obstacle(reason, Problem(Kind.RENAME_PASSED if key == PASSED else Kind.GIVE_ONE_SCORE))
     if pairing and (reason := ambiguity.in_baseline(key, run, pairing.baseline.run, pairing.baseline.name)):
         return Obstacle(reason, check.subject.way_out(Kind.ACCEPT_THE_SUITE))
+    return None
+
+
+def _not_the_agents_usage(check: BoundCheck | RegressionCheck) -> Obstacle | None:
+    subject, evidence, key = check.subject, check.subject.evidence, check.subject.key
+    if evidence.spending.is_only_the_judges and judges.is_on_the_agents_usage(check.rule, key, subject.slice):
+        return Obstacle(Problem(Kind.ONLY_JUDGES_CALLED, key), Problem(Kind.SHOW_THE_AGENTS_CALLS))
+    if needs_a_baseline(check.rule):
+        for pairing in evidence.pairings if isinstance(check.rule, Direction) else evidence.pairings[:1]:
+            if judges.counts_judges_differently(key, evidence.spending, pairing):
+                reason = Problem(Kind.JUDGES_IN_BASELINE, key, baseline=pairing.baseline.name)
+                return Obstacle(reason, subject.way_out(Kind.ACCEPT_AGAIN))
     return None
 
 

@@ -7,7 +7,7 @@ from potato_xdist.config.thresholds import PASSED, USAGE_KEYS, Direction, Thresh
 from potato_xdist.model.classes import MAX_CLASSES
 from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.baseline.pairs import Pairs
-from potato_xdist.scoring.checks import usage
+from potato_xdist.scoring.checks import judges, usage
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths.confusion import Metric
 from potato_xdist.scoring.problems import Kind, NoValueError, Problem, distinct
@@ -34,6 +34,8 @@ class Subject:
             self._account_for_missing_scores(rule)
         elif left_out := [*self.missing.cases, *self.missing.loops, *self.missing.vanished]:
             self.notes.append(Problem(Kind.LEFT_OUT, self.key, distinct(left_out)))
+        if judges.is_on_the_agents_usage(rule, self.key, self.slice) and judges.may_hide_a_judge(evidence.spending):
+            self.notes.append(Problem(Kind.MAY_HIDE_A_JUDGE, names=distinct(evidence.spending.by_model)))
         self.doubts = usage.unmeasured_figures(rule, self.sample, evidence.spending)
         self.objections += self.doubts
         if needs_a_baseline(rule):

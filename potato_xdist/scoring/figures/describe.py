@@ -19,6 +19,7 @@ from potato_xdist.model.summary import (
 from potato_xdist.model.usage import Spending, Tally
 from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.checks.judges import counts_judges_differently
 from potato_xdist.scoring.directions import directions_of
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.explain import worst_cases
@@ -72,8 +73,13 @@ def totals(tally: Tally) -> CallTotals:
 def _model_calls(spending: Spending) -> ModelCalls | None:
     if spending.is_empty:
         return None
-    by_model = {model: totals(spending.by_model[model]) for model in sorted(spending.by_model)}
-    return ModelCalls(made=totals(spending.made), reused=totals(spending.reused), by_model=by_model)
+    return ModelCalls(
+        made=totals(spending.made),
+        reused=totals(spending.reused),
+        by_model={model: totals(tally) for model, tally in sorted(spending.by_model.items())},
+        judge=totals(spending.judge) if spending.judge.calls else None,
+        judge_by_model={model: totals(tally) for model, tally in sorted(spending.judge_by_model.items())},
+    )
 
 
 def _compare(
@@ -81,6 +87,8 @@ def _compare(
 ) -> Comparison:
     changes = {check.change["key"]: check.change for check in checks if check.change}
     for key in (evidence.table.scores.keys() | pairing.scores.table.scores.keys()) - changes.keys():
+        if counts_judges_differently(key, evidence.spending, pairing):
+            continue
         changes[key] = pairing.pairs(evidence.scores.sample(key)).describe(key, directions[key] == "lower")
         changes[key]["direction"] = directions[key]
         if pairing.baseline.picked_the_cases:
