@@ -155,6 +155,7 @@ class CaseLog:
         "case",
         "ending",
         "feedback",
+        "is_watched",
         "not_applicable",
         "number",
         "parent",
@@ -172,7 +173,8 @@ class CaseLog:
         self.feedback: dict[str, Score] = {}
         self.ambiguous_keys: tuple[str, ...] = ()
         self.not_applicable = _NO_REASONS
-        self.calls: list[Call] | None = None  # if they are counted; the watcher gives all to the attempt
+        self.calls: list[Call] | None = None  # the watcher gives all to the attempt
+        self.is_watched = False
         self.ending = _PASSED
         self.subcases: dict[str, CaseLog] = parent.subcases if parent else {}  # all of the attempt's, by id
         self.steps: tuple[Span, ...] = ()
@@ -184,7 +186,7 @@ class CaseLog:
     @classmethod
     def begun_by(cls, line: Begin) -> "CaseLog":
         log = cls(line.n, line.case)
-        log.calls = [] if line.is_watched else None
+        log.is_watched = line.is_watched
         return log
 
     def claim_steps(self) -> None:
@@ -219,8 +221,10 @@ class CaseLog:
         share = 0.0 if is_a_case else duration / len(self.subcases)
         calls, rows = self.calls or [], list(self.subcases.values())
         of_rows = [call for row in rows for call in row.calls or ()]
-        has_usage = bool(calls or of_rows) or (
-            self.calls is not None and self.ending.outcome not in ("skipped", NOT_RUN)
+        has_shared_usage = len(rows) > 1 and any(not call.is_judge for call in calls)
+        # Unless calls are watched, a test that reports only its judge's says nothing of what its agent used.
+        has_usage = any(not call.is_judge for call in calls + of_rows) or (
+            self.is_watched and self.ending.outcome not in ("skipped", NOT_RUN)
         )
         if is_a_case:
             self.claim_steps()
@@ -228,13 +232,14 @@ class CaseLog:
             rows[-1].claim_steps()
             rows[0].steps, self.steps = tuple(sorted(self.steps + rows[0].steps)), ()
         for row in rows:
-            if is_a_case or not has_usage:
+            if is_a_case:
                 yield SubcaseEnd(self.number, *row._closed(share, {}, ()))
                 continue
             # The rows share what the test didn't log on one of them, and the first lists those calls.
             own = row.calls or []
-            spans, result = row._closed(share, scores_of(own, calls, len(rows)), calls + own if row is rows[0] else own)
-            result.has_shared_usage = bool(calls) and len(rows) > 1
+            usage = scores_of(own, calls, len(rows)) if has_usage else {}
+            spans, result = row._closed(share, usage, calls + own if row is rows[0] else own)
+            result.has_shared_usage = has_shared_usage
             yield SubcaseEnd(self.number, spans, result)
         if is_a_case:
             usage = scores_of(calls + of_rows) if has_usage else {}

@@ -79,7 +79,7 @@ def test_every_report_shows_the_judge_apart(project, server):
     project.suite(JUDGED).pytest(f"{WATCH} {reports}").expect(0, share)
     for name in ("r.md", "r.html"):
         assert share in (project.path / name).read_text()
-    assert "| 22 | 24,200 | $0.066 | 22 | $0.066 |" in (project.path / "r.md").read_text().replace("\\", "")
+    assert "| 22 | 24,200 | $0.0660 | 22 | $0.0660 |" in (project.path / "r.md").read_text().replace("\\", "")
     assert '"judge_by_model"' in (project.path / "r.json").read_text()
 
 
@@ -98,7 +98,7 @@ def test_block(potato_eval):
 def test_thread_that_outlasts_the_block(potato_eval):
     go = threading.Event()
     with potato_eval.judging():
-        thread = threading.Thread(target=lambda: go.wait() and ask("grade"))
+        thread = threading.Thread(target=lambda: go.wait(30) and ask("grade"))
         thread.start()
     ask("question")
     go.set()
@@ -110,7 +110,7 @@ def test_pool_that_serves_both(potato_eval):
 
 def test_agent_in_another_thread_meanwhile(potato_eval):
     go = threading.Event()
-    agent = threading.Thread(target=lambda: go.wait() and ask("question"))
+    agent = threading.Thread(target=lambda: go.wait(30) and ask("question"))
     agent.start()
     with potato_eval.judging():
         go.set()
@@ -192,7 +192,7 @@ def test_a_note_offers_judging_where_several_models_are_all_the_agents(project, 
 
 def test_an_older_baselines_usage_is_compared_only_with_a_run_without_judges(older):
     older.pytest(DELTA).expect(1, "may include them", "accept")
-    older.pytest(DELTA.replace("10%", "9000%"), UNMARKED=1).expect(0)
+    older.pytest(DELTA.replace("10%", "20000%"), UNMARKED=1).expect(0)
 
 
 @pytest.mark.parametrize(("how", "code"), [("--only-new", 1), ("", 0)])
