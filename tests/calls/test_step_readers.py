@@ -289,3 +289,20 @@ def test_a_damaged_request_or_answer_still_gives_a_step_of_the_right_types(case,
         answer = rng.choice(SERVERS[protocol]({"model": "m"}, LOOKING))
         step = case.call(protocol, damaged(request, rng), damaged(answer, rng))
         assert msgspec.json.decode(msgspec.json.encode(step), type=type(step)).cost == 0.5
+
+
+def test_a_call_that_ends_while_another_is_added_comes_after_it():
+    """As when the garbage collector closes a stream."""
+    models = []
+
+    def add(model):
+        conversations.add(FinishedCall(CHAT, {}, model, protocols.Answer(None, None, False), Call.unknown(model, "")))
+
+    def add_step(step):
+        if step.model == "first":
+            add("second")
+        models.append(step.model)
+
+    conversations = Conversations(add_step)
+    add("first")
+    assert models == ["first", "second"]

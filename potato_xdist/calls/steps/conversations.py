@@ -62,13 +62,28 @@ class _Earlier:
 class Conversations:
     """Those of one attempt at a case. `add_step` is given each step, in the order that `Step.continues` counts."""
 
-    def __init__(self, add_step: Callable[[Step], None]) -> None:
+    def __init__(self, add_step: Callable[[Step], object]) -> None:
         self._add_step = add_step
         self._count = 0
         self._agents, self._judges = _EarlierSteps(), _EarlierSteps()  # neither continues the other's
-        self._lock = threading.Lock()
+        self._waiting: deque[FinishedCall] = deque()
+        self._lock = threading.RLock()
 
     def add(self, call: FinishedCall) -> None:
+        """From any thread. The garbage collector may close a stream, and so add a call, in the middle of another."""
+        with self._lock:
+            self._waiting.append(call)
+            if len(self._waiting) > 1:  # the `add` that was interrupted will get to it
+                return
+            while self._waiting:
+                try:
+                    self._add_step(self._next_step(self._waiting[0]))
+                except BaseException:
+                    self._waiting.clear()
+                    raise
+                self._waiting.popleft()
+
+    def _next_step(self, call: FinishedCall) -> Step:
         step = Step(
             call.model,
             is_judge=call.figures.is_judge,
@@ -80,11 +95,10 @@ class Conversations:
         )
         answer = _read_answer(call)
         step.answer = next((each for each in answer.messages if each.role == "assistant"), None)
-        with self._lock:
-            earlier = self._judges if call.figures.is_judge else self._agents
-            earlier.join(step, self._count, call, answer)
-            self._count += 1
-            self._add_step(step)
+        earlier = self._judges if step.is_judge else self._agents
+        earlier.join(step, self._count, call, answer)
+        self._count += 1
+        return step
 
 
 class _EarlierSteps:
