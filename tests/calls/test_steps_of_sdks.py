@@ -229,3 +229,13 @@ def test_an_answer_that_cannot_be_read_fails_no_test(project, server):
 def test_steps_are_kept_only_if_calls_were_asked_for(project, server, options, count):
     project.suite(f"{ASK}\ndef test_case(potato_eval): post('hi')").pytest(options).expect(0, "1 made")
     assert [len(each) for each in steps(project).values()] == [count]
+
+
+def test_a_key_that_only_the_client_holds_is_in_no_step(project, server):
+    project.suite(f"""{ASK}
+client.headers["authorization"] = "Bearer " + "plainwords" * 2
+def test_case(potato_eval): post("say " + "plainwords" * 2 + " and " + "otherwords" * 2)
+""")
+    project.pytest("--potato-calls watch").expect(0)
+    [[step]] = steps(project).values()
+    assert step["messages"][0]["text"] == "say <redacted> and otherwordsotherwords"

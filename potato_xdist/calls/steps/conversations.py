@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
+import msgspec
+
 from potato_xdist.calls import protocols
 from potato_xdist.calls.protocols import Answer, ApiProtocol
 from potato_xdist.calls.steps import anthropic, google, openai
@@ -20,6 +22,7 @@ from potato_xdist.calls.steps.transcript import Reader, Transcript
 from potato_xdist.model.results import Json
 from potato_xdist.model.steps import Message, Setup, Step, ToolCall
 from potato_xdist.model.usage import Call
+from potato_xdist.secrets.spans import blank, occurrences
 
 READERS: dict[ApiProtocol, Reader] = {
     protocols.CHAT: openai.CHAT,
@@ -42,6 +45,7 @@ class FinishedCall(NamedTuple):
     model: str  # that was asked for
     answer: Answer
     figures: Call
+    credentials: Sequence[str] = ()  # that the request was sent with
 
 
 @dataclass(eq=False)
@@ -98,7 +102,7 @@ class Conversations:
         earlier = self._judges if step.is_judge else self._agents
         earlier.join(step, self._count, call, answer)
         self._count += 1
-        return step
+        return _without(call.credentials, step)
 
 
 class _EarlierSteps:
@@ -214,6 +218,13 @@ def _read_answer(call: FinishedCall) -> Transcript:
     except Exception:  # a server may say anything, and that must not fail the test
         return Transcript()
     return answer
+
+
+def _without(credentials: Sequence[str], step: Step) -> Step:
+    """A key that the code gave to its client may be in no variable, so that only the request shows it to be one."""
+    text = msgspec.json.encode(step).decode()
+    found = list(occurrences(text, credentials))
+    return msgspec.json.decode(blank(text, found), type=Step) if found else step
 
 
 def _fingerprint(answer: Answer) -> str | None:
