@@ -20,7 +20,7 @@ SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}, "unit": {
 WEATHER = {"name": "weather", "description": "Look up the weather."}
 def weather(city: str, unit: str) -> str:
     """Look up the weather."""
-    if os.environ.get("DIE_IN", "nothing") in os.environ["PYTEST_CURRENT_TEST"]: die()
+    if os.environ.get("DIE_IN", "nothing") in os.environ["PYTEST_CURRENT_TEST"] and first_time(): die()
     return f"{city} has {len(city)} degrees"
 '''
 
@@ -166,7 +166,8 @@ def from_the_cache(project):
 
 def after_a_kill(project):
     """It dies between a case's two calls."""
-    assert project.pytest("--potato-calls watch", DIE_IN=list(steps(project))[2]).code == -9
+    project.env["DIE_IN"] = list(steps(project))[2]
+    assert project.pytest("--potato-calls watch").code == -9
     project.pytest("--potato-calls watch --potato-resume").expect(0)
 
 
