@@ -11,7 +11,8 @@ from potato_xdist.calls.cache import CachedAnswer, Claim, Key, Request, Slot
 from potato_xdist.calls.callers import NotInCache
 from potato_xdist.calls.credentials import quotes_any, secrets_now
 from potato_xdist.calls.judging import is_judging
-from potato_xdist.calls.protocols import ApiProtocol
+from potato_xdist.calls.protocols import Answer, ApiProtocol
+from potato_xdist.calls.steps.conversations import FinishedCall
 from potato_xdist.calls.turns import Turn
 from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
@@ -88,7 +89,7 @@ class Exchange:
                 self._release()
                 self._note_answer([] if caches.is_offline else [slot])
                 self.caller.saved_seconds += cached.call.seconds or 0
-                self._record(replace(cached.call, is_reused=True))
+                self._keep_step(self._record(replace(cached.call, is_reused=True)), cached)
                 return cached
         if caches.is_offline:
             self._miss = self._explain_miss(key)
@@ -147,7 +148,7 @@ class Exchange:
         slots = self._store(call, content_type, content) if answer.is_whole else []
         self._release()
         self._note_answer(slots)
-        self._record(call)
+        self._keep_step(self._record(call), answer)
 
     def _store(self, call: Call, content_type: str, content: bytes) -> list[Slot]:
         """Returns the answer's place in each cache. One that quotes a credential is not stored."""
@@ -179,10 +180,25 @@ class Exchange:
         self.caller.model_hosts.add(self._outgoing.host)
         self.caller.answers.append(slots)
 
-    def _record(self, call: Call) -> None:
+    def _record(self, call: Call) -> Call:
+        """Returns the call as it was recorded."""
         name = f"{self._key.request}-{self._key.repeat}" if self._key else ""
         call = replace(call, is_judge=self.is_judge)  # a cached answer may have been stored as the other's
-        self._watcher.record(self.caller, self._watcher.prices.with_given_price(call, self._model), self._model, name)
+        call = self._watcher.prices.with_given_price(call, self._model)
+        self._watcher.record(self.caller, call, self._model, name)
+        return call
+
+    def _keep_step(self, call: Call, answer: Answer | CachedAnswer) -> None:
+        conversations, outgoing = self.caller.conversations, self._outgoing
+        if conversations is None:
+            return
+        if isinstance(answer, CachedAnswer):
+            answer = protocols.read_answer(outgoing.protocol, answer.content, "event-stream" in answer.content_type)
+        secrets = secrets_now(outgoing.credentials)
+        try:
+            conversations.add(FinishedCall(outgoing.protocol, outgoing.body, self._model, answer, call, secrets))
+        except WriteError as error:  # inside an SDK it would pass for a connection error
+            self._watcher.failure = error
 
     def _release(self) -> None:
         if self._claim:

@@ -240,3 +240,15 @@ def test_case(potato_eval): post("say " + "plainwords" * 2 + " and " + "otherwor
     project.pytest("--potato-calls watch").expect(0)
     [[step]] = steps(project).values()
     assert step["messages"][0]["text"] == "say <redacted> and otherwordsotherwords"
+
+
+def test_a_step_says_whose_call_it_was_and_who_answered(project, server):
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    ask("question")
+    with potato_eval.judging(): ask("Is it right?")
+""")
+    project.pytest("--potato-calls watch").expect(0)
+    [found] = steps(project).values()
+    assert [each.get("is_judge", False) for each in found] == [False, True]
+    assert {(each["answered_by"], each["fingerprint"]) for each in found} == {("gpt-4o-mini", "fp_1")}

@@ -15,6 +15,7 @@ from potato_xdist.calls.callers import BudgetSpent, Caller, CallRefused
 from potato_xdist.calls.case_calls import CaseCalls
 from potato_xdist.calls.owners import Owners
 from potato_xdist.calls.prices import Prices
+from potato_xdist.calls.steps.conversations import Conversations
 from potato_xdist.calls.watcher import Caches, CallWatcher
 from potato_xdist.config.hosts import parse_host
 from potato_xdist.model.codec import digest, plain
@@ -97,7 +98,10 @@ class CallsPlugin:
             for call, call_name in self._last_calls:
                 self._bill(name, call, call_name)
         self._last_calls = calls
-        attempt.calls = CaseCalls(self._watcher, self._begin(item, name, record))
+        caller = self._begin(item, name, record)
+        if attempt.keeps_steps:
+            caller.conversations = Conversations(attempt.add_step)
+        attempt.calls = CaseCalls(self._watcher, caller)
 
     def _begin(self, item: pytest.Item, name: str, record: Callable[[Call, str], None]) -> Caller:
         earlier = self._last if self._last and self._last.name == name else None
