@@ -40,4 +40,5 @@ def test_agent(potato_eval, client, case):
     # ...and then the final answer, which is what the record keeps.
     potato_eval.log_outputs(messages[-1]["content"])
     potato_eval.log_reference_outputs(case["answer"])
+    # The calls inside `evaluate` are the judge's, so `usage.*` has only the agent's.
     potato_eval.evaluate(create_llm_as_judge(prompt=JUDGE_PROMPT, judge=client, model=model), key="judge")

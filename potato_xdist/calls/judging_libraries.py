@@ -41,7 +41,8 @@ class _Metrics:
                 if inspect.isfunction(method := vars(each).get(name)):
                     is_async = inspect.iscoroutinefunction(method)
                     self._patches.wrap(each, name, self._measure_async if is_async else self._measure)
-        for subclass in metric.__subclasses__():
+        subclasses: list[type] = metric.__subclasses__()
+        for subclass in subclasses:
             self._mark_with_subclasses(subclass)
 
     def _mark_future_subclasses(self, base: type) -> None:
