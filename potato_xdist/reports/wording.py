@@ -60,7 +60,7 @@ _TEMPLATES = {
     Kind.LEFT_OUT_OF_COUNT: _UNSCORED + ": left out of the count",
     Kind.COVERED_LOSSES: "{number:trial} with an error or no score left out (--potato-unscored={name}): {cases}",
     Kind.TOO_MANY_LOSSES: "{number} of {limit:trial}{of_variant} had an error or no score, "
-    "which is more than --potato-unscored={name} allows",
+    "which is more than --potato-unscored={name} allows, so none is left out",
     Kind.TOO_MANY_LOSSES_FOR_A_CHECK: "{names[0]} lost {number} of its {limit:trial} to an error or a missing score. "
     "A check may lose a tenth of its own, or --potato-unscored={name} if that is more.",
     Kind.MOSTLY_SKIPPED: "marks skipped {number} of its {limit:case}",
@@ -107,6 +107,8 @@ _TEMPLATES = {
     Kind.DESELECTED: "your selection leaves out {number:case} of {baseline}",
     Kind.LOST_IN_NOISE: "{key}: with {number_and_unit}, a drop of under {limit} is lost in the noise",
     Kind.UNPROVED_DROP: "{key} went from {before_and_after}, which may be chance. {what_would_settle_it}",
+    Kind.BROKEN_CASES: "{key} was worse than in the baseline in every trial of {cases}. "
+    "The mean moved too little to fail the rule.",
     Kind.PICKED_BY_SCORE: "these cases were picked for their bad scores, so chance alone improves some of them. "
     "Only a full run shows whether a change helps.",
     Kind.DOUBT_FROM_UPPER_BOUND: _NO_DIRECTION + "it has an upper bound" + _GIVE_A_DIRECTION,
@@ -153,6 +155,8 @@ _TEMPLATES = {
     Kind.ADD_TRIALS: "Run {limit} trials of each case: --potato-repeat={limit}. " + _TRYING_OUT,
     Kind.ADD_A_RANGE: "Log {key!r} with its range, as in range=(0, 1), so that its trials count too. "
     "Without one, it takes {limit_and_unit}, or else a threshold. " + _TRYING_OUT,
+    Kind.TRIALS_NEED_A_RANGE: "More trials help only if {key!r} is logged with a range, as in range=(0, 1). "
+    "If it can't be, use a threshold.",
     Kind.ADD_CASES_FOR_A_METRIC: "It takes {limit_and_unit}, or else a threshold. " + _TRYING_OUT,
     Kind.ADD_CASES_FOR_SHARED_ANSWERS: "More trials won't help, as they share an answer that a wider fixture got "
     "from a model. Give that fixture function scope, or have {limit_and_unit}. " + _TRYING_OUT,

@@ -66,6 +66,7 @@ class Kind(Enum):
     DESELECTED = auto()
     LOST_IN_NOISE = auto()
     UNPROVED_DROP = auto()
+    BROKEN_CASES = auto()
     PICKED_BY_SCORE = auto()
 
     # Which way is better
@@ -104,6 +105,7 @@ class Kind(Enum):
     RERUN_FIRST = auto()
     ADD_TRIALS = auto()
     ADD_A_RANGE = auto()
+    TRIALS_NEED_A_RANGE = auto()
     ADD_CASES_FOR_A_METRIC = auto()
     ADD_CASES_FOR_SHARED_ANSWERS = auto()
     SELECT_FEWER = auto()
