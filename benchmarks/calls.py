@@ -1,5 +1,7 @@
 """Watching, caching and pacing model calls."""
 
+import itertools
+import os
 import random
 import re
 import subprocess
@@ -16,6 +18,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/calls"))
 from model_server import ModelServer
 from simulation import fixed, refusing, too_large
 
+REUSE = "--potato-calls=reuse --potato-model-host=localhost:*"
 OPENAI = """import openai, pytest, time
 @pytest.fixture(scope="session")
 def client(): return openai.OpenAI(max_retries=0)
@@ -82,13 +85,13 @@ def watching(folder, seed):
 
 
 def cached(folder, seed):
-    """1,000 cases of one call each, all from the cache, against Inspect's cache and pytest-recording's"""
+    """1,000 cases of one call each, all from the cache at once, against Inspect's cache and pytest-recording's"""
     for name, source in (("test_ours", OPENAI + CASES), ("test_vcr", OPENAI + CASSETTES), ("with_inspect", INSPECT)):
         _write(folder, f"{name}.py", source, 1_000, seed)
     pythons = _ours(), peer("pytest-recording", "openai"), peer("inspect-ai", "openai")
     with model_server() as env:
         run = partial(Timed, folder=folder, expect="1000 passed", INSPECT_CACHE_DIR=str(folder / "inspect"), **env)
-        reuse = "--potato-calls=reuse --potato-model-host=localhost:*"
+        reuse = f"{REUSE} --potato-instant-replay"
         # The round that warms the caches fills these too.
         ours, vcr, inspect = side_by_side(
             1,
@@ -98,6 +101,43 @@ def cached(folder, seed):
         )
     yield f"{ours:.2f} s; pytest-recording {vcr:.2f} s: {against('faster by', vcr / ours, at_least=2)}"
     yield f"Inspect {inspect:.2f} s: {against('faster by', inspect / ours, at_least=4)}"
+
+
+def warm_run(folder, seed, count=40):
+    """40 cases of one call of 0.1 s: replayed from the cache, against live"""
+    _write(folder, "test_ours.py", OPENAI + CASES.replace("wait 0 ", "wait 0.1 "), count, seed)
+    python = _ours()
+    with model_server() as env:
+        run = partial(Timed, folder=folder, **env)
+        run(pytest(REUSE, python), expect=f"{count} made")
+        live, warm = side_by_side(
+            2,
+            lambda: run(pytest("--potato-calls=watch", python), expect=f"{count} made"),
+            lambda: run(pytest(REUSE, python), expect=f"{count} reused"),
+        )
+    yield f"{live:.2f} s live and {warm:.2f} s warm: {against('ratio', warm / live, at_most=1.1)}"
+
+
+def large_cache(folder, seed, sizes=(5_000, 50_000)):
+    """One case that makes a new call, beside a cache of 50,000 answers and of 5,000"""
+    choose, python, rounds = random.Random(seed), _ours(), itertools.count(1)
+    for size in sizes:
+        for _ in range(size):  # laid out as the cache does it, each answer under its case's id and its signature
+            caller, signature = choose.randbytes(8).hex(), choose.randbytes(8).hex()
+            cache = folder / f"store{size}/cache"
+            answer = cache / caller[:2] / caller[2:] / "request-0.good.z"
+            answer.parent.mkdir(parents=True)
+            answer.write_bytes(choose.randbytes(1_000))
+            (cache / signature[:2]).mkdir(exist_ok=True)
+            os.link(answer, cache / signature[:2] / f"{signature[2:]}.good.z")
+    with model_server() as env:
+
+        def run(size):
+            _write(folder, "test_ours.py", OPENAI + CASES, 1, "0" * next(rounds))  # a new prompt, and file size
+            return Timed(pytest(f"test_ours.py {REUSE} --potato-store=store{size}", python), folder, "1 made", **env)
+
+        small, large = side_by_side(5, *(partial(run, size) for size in sizes))
+    yield f"{small:.2f} s and {large:.2f} s: {against('ratio', large / small, at_most=1.2)}"
 
 
 def rate_limit(folder, seed):

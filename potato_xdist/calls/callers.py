@@ -10,7 +10,7 @@ from potato_xdist.config.hosts import Host
 from potato_xdist.model.usage import Call
 
 if TYPE_CHECKING:  # a run that watches no calls doesn't import it
-    from potato_xdist.calls.cache import Slot
+    from potato_xdist.calls.cache import Miss, Signature, Slot
     from potato_xdist.calls.steps.conversations import Conversations
 
 
@@ -58,7 +58,10 @@ class Caller:
         self.is_shared = False  # so several workers may make its calls
         self.thread = threading.main_thread()  # that runs the test's own code
         self.refusal: CallRefused | None = None
-        self.saved_seconds = 0.0
+        self.signature: Signature | None = None  # of a case
+        self.first_miss: Miss | None = None  # its later requests may differ only because of that one's answer
+        self.saved_seconds = 0.0  # by instant replays
+        self.waited_seconds = 0.0  # for replays
         self.unfinished: set[Callable[[], None]] = set()  # each ends a stream that is still open
         self.unread: list[Unread] = []
         self.is_open = False  # it is a case, and can still log
@@ -83,6 +86,10 @@ class Caller:
             number = next(each for each in count() if each not in taken)
             taken.add(number)
             return number
+
+    def note_wait(self, seconds: float) -> None:
+        with self._lock:
+            self.waited_seconds += seconds
 
     def give_back(self, request: str, number: int) -> None:
         """The request failed, so the SDK's retry is to take its place."""

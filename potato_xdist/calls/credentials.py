@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from potato_xdist.model.codec import digest
-from potato_xdist.secrets.known import own_keys
+from potato_xdist.secrets.known import is_distinctive, known_secrets, own_keys
 from potato_xdist.secrets.names import is_credential_header, is_secret_name
 
-_SHORTEST = 16  # characters of a credential
+# With these a client logs in to a provider. They may be renewed at any time, from a source that we don't see.
+_LOGINS = re.compile(r"key|sig|.*(authorization|cookie|signature).*|.*(api[-_]?|subscription-)key|x-amz-security-token")
 # These differ between requests, machines or versions of an SDK, and don't change the answer.
 _PASSING = re.compile(
     r"user-agent|host|connection|accept.*|content-.*|x-stainless-.*|x-goog-api-client|x-server-timeout|(x-amz-)?date"
@@ -21,9 +22,16 @@ def features(fields: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Digests of the headers and the query's fields that an answer may depend on, as on a gateway's routing."""
     found = defaultdict(list)
     for name, value in fields:
-        if not _PASSING.fullmatch(name.lower()) and not is_credential_header(name):
+        if not _PASSING.fullmatch(name.lower()) and not _only_says_who_asks(name, value):
             found[name.lower()].append(value)
     return {name: digest(sorted(values)) for name, values in found.items()}
+
+
+def _only_says_who_asks(name: str, value: str) -> bool:
+    """A name alone doesn't show that: X-Tenant-Token may choose whose documents the model reads."""
+    if _LOGINS.fullmatch(name.lower()):
+        return True
+    return is_credential_header(name) and not known_secrets().isdisjoint([value, value.removeprefix("Bearer ")])
 
 
 def credentials_in(fields: Iterable[tuple[str, str]]) -> list[str]:
@@ -33,7 +41,7 @@ def credentials_in(fields: Iterable[tuple[str, str]]) -> list[str]:
 
 def secrets_now(of_the_request: Sequence[str]) -> list[str]:
     """What the cache must not hold: the request's credentials, and the process's keys."""
-    return [each for each in (*of_the_request, *own_keys()) if len(each) >= _SHORTEST]
+    return [*filter(is_distinctive, of_the_request), *own_keys()]
 
 
 def quotes_any(answer: bytes, secrets: Sequence[str]) -> bool:

@@ -13,6 +13,7 @@ from potato_xdist.calls import credentials, protocols
 from potato_xdist.calls.cache import CachedAnswer
 from potato_xdist.calls.exchange import Exchange, Outgoing
 from potato_xdist.calls.httpx_streams import Replayed, Tapped, stream_class
+from potato_xdist.calls.replays import Timing
 from potato_xdist.calls.sockets import seen_into
 from potato_xdist.calls.watcher import CallWatcher
 from potato_xdist.config.hosts import Host
@@ -44,7 +45,9 @@ def watch(httpx: ModuleType, watcher: CallWatcher, patches: Patches) -> None:
             with seen_into(call.on_network):
                 return usual(client, request, **options)
         if cached := call.exchange.reuse():
-            return call.replay(cached)
+            with call.replaying(cached) as (seconds, response):
+                _sleep(seconds)
+            return response
         while True:
             with call.sending():
                 for seconds in call.waits():
@@ -64,7 +67,9 @@ def watch(httpx: ModuleType, watcher: CallWatcher, patches: Patches) -> None:
             with seen_into(call.on_network):
                 return await usual(client, request, **options)
         if cached := call.exchange.reuse():
-            return call.replay(cached)
+            with call.replaying(cached) as (seconds, response):
+                await anyio.sleep(seconds)
+            return response
         while True:
             with call.sending():
                 for seconds in call.waits():
@@ -147,6 +152,7 @@ class _ModelRequest:
         self._request = request
         self._route = route
         self._is_stream = is_stream
+        self._timeout: float | None = request.extensions.get("timeout", {}).get("read")
 
     @classmethod
     def of(
@@ -187,19 +193,33 @@ class _ModelRequest:
     def _is_real(self) -> bool:
         return self.exchange.is_real and not self.has_inner_calls
 
-    def replay(self, cached: CachedAnswer) -> Any:
-        pieces = protocols.events(cached.content) if "event-stream" in cached.content_type else []
-        pieces.append(cached.content[sum(map(len, pieces)) :])
+    @contextmanager
+    def replaying(self, cached: CachedAnswer) -> Iterator[tuple[float, Any]]:
+        """Gives the seconds to sleep in the block, and the response. Raises after it if the client has timed out."""
+        replay = self.exchange.replay(cached)
+        timeout = self._httpx.ReadTimeout("timed out, as the cached answer took longer", request=self._request)
+        chunks = replay.chunks(self._timeout) if self._is_stream else [(0.0, cached.content)]
         response = self._httpx.Response(
             200,
             headers={"content-type": cached.content_type},
-            stream=stream_class(self._httpx, Replayed)(pieces),
+            stream=stream_class(self._httpx, Replayed)(chunks, timeout),
             request=self._request,
         )
         response.elapsed = timedelta(seconds=cached.call.seconds or 0)
         if not self._is_stream:
             response.read()
-        return response
+        # A stream that 0.3.0 stored has only its total time, which says nothing of its longest silence.
+        has_silences = cached.timing or not self._is_stream
+        gives_up_at = replay.times_out_at(self._timeout, self._is_stream) if has_silences else None
+        try:
+            if gives_up_at is not None:
+                yield replay.until(gives_up_at), None
+                raise timeout
+            yield replay.until_response(self._is_stream), response
+        except BaseException:
+            self.exchange.replay_given_up()
+            raise
+        self.exchange.replayed(cached)
 
     @contextmanager
     def sending(self) -> Iterator[None]:
@@ -209,12 +229,13 @@ class _ModelRequest:
             with seen_into(self.exchange.reach_network):
                 yield
         except BaseException as error:
-            is_cancelled = type(error).__name__ in ("CancelledError", "Cancelled")
-            gave_up = is_cancelled or isinstance(error, self._httpx.ReadTimeout)
-            self.exchange.failed(gave_up and not self.has_inner_calls)
+            self.exchange.failed(self._has_given_up(error) and not self.has_inner_calls)
             raise
         finally:
             _SENDING.reset(token)
+
+    def _has_given_up(self, error: BaseException) -> bool:
+        return type(error).__name__ in ("CancelledError", "Cancelled") or isinstance(error, self._httpx.ReadTimeout)
 
     def follow(self, response: Any) -> Any:
         """Tell the exchange of the answer: now, or for a stream when it is closed or its test ends."""
@@ -222,23 +243,38 @@ class _ModelRequest:
             self.exchange.failed()
             return response
         self._route.was_real()
+        timing = Timing(self.exchange.seconds(), timeout=self._timeout)
         if response.is_closed:
-            self.exchange.answered(response.headers, response.content)
-        else:
-            pieces: list[bytes] = []
+            self.exchange.answered(response.headers, response.content, timing)
+            return response
+        arrivals: list[tuple[bytes, float]] = []
 
-            def end() -> None:
-                with suppress(KeyError):  # it has ended already
-                    self.exchange.caller.unfinished.remove(end)
-                    self.exchange.answered(response.headers, self._decoded(response, pieces))
+        def keep(piece: bytes) -> None:
+            arrivals.append((piece, self.exchange.seconds()))
 
-            self.exchange.caller.unfinished.add(end)
-            response.stream = stream_class(self._httpx, Tapped)(response.stream, pieces, end)
+        def end() -> None:
+            with suppress(KeyError):  # it has ended already
+                self.exchange.caller.unfinished.remove(end)
+                chunks = self._decoded(response, arrivals)
+                timing.chunks = [(len(chunk), moment) for chunk, moment in chunks]
+                self.exchange.answered(response.headers, b"".join(chunk for chunk, _ in chunks), timing)
+
+        self.exchange.caller.unfinished.add(end)
+        response.stream = stream_class(self._httpx, Tapped)(response.stream, keep, end)
         return response
 
-    def _decoded(self, response: Any, pieces: list[bytes]) -> bytes:
+    def _decoded(self, response: Any, arrivals: list[tuple[bytes, float]]) -> list[tuple[bytes, float]]:
+        """The chunks without their compression, each with the time of the piece that completed it."""
+        moments = []
+
+        def pieces() -> Iterator[bytes]:
+            for piece, moment in arrivals:
+                moments.append(moment)
+                yield piece
+
         encoding = {"content-encoding": response.headers.get("content-encoding", "identity")}
         try:
-            return bytes(self._httpx.Response(200, headers=encoding, content=b"".join(pieces)).content)
+            decoder = self._httpx.Response(200, headers=encoding, content=pieces())
+            return [(chunk, moments[-1]) for chunk in decoder.iter_bytes()]
         except self._httpx.DecodingError:
-            return b""
+            return []

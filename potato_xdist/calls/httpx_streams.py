@@ -1,7 +1,8 @@
 """The bodies of httpx's responses: one from the cache, and one that is copied as the test reads it."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import cache
+from time import sleep  # the real one: tests mock `time.sleep`, to skip an SDK's own waits
 from types import ModuleType
 from typing import Any
 
@@ -15,36 +16,49 @@ def stream_class(httpx: ModuleType, kind: type) -> type:
 
 
 class Replayed:
-    """Gives stored pieces, to a sync or an async client."""
+    """Gives stored chunks, each at its time, to a sync or an async client."""
 
-    def __init__(self, pieces: list[bytes]) -> None:
-        self._pieces = pieces
+    def __init__(self, chunks: Iterable[tuple[float, bytes | None]], timeout: Exception) -> None:
+        """`chunks` are as `Replay.chunks` gives them, and `timeout` is the error to raise in place of None."""
+        self._chunks, self._timeout = chunks, timeout
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from self._pieces
+        for seconds, chunk in self._chunks:
+            if seconds:
+                sleep(seconds)
+            yield self._unless_timed_out(chunk)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        for piece in self._pieces:
-            yield piece
+        import anyio
+
+        for seconds, chunk in self._chunks:
+            if seconds:
+                await anyio.sleep(seconds)
+            yield self._unless_timed_out(chunk)
+
+    def _unless_timed_out(self, chunk: bytes | None) -> bytes:
+        if chunk is None:
+            raise self._timeout
+        return chunk
 
 
 class Tapped:
-    """Passes each piece on as it comes, and keeps it in `pieces`. Calls `end` when it is closed."""
+    """Passes each piece on as it comes, and gives it to `keep`. Calls `end` when it is closed."""
 
-    def __init__(self, stream: Any, pieces: list[bytes], end: Callable[[], None]) -> None:
-        self._stream, self._pieces, self._end = stream, pieces, end
+    def __init__(self, stream: Any, keep: Callable[[bytes], None], end: Callable[[], None]) -> None:
+        self._stream, self._keep, self._end = stream, keep, end
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def __iter__(self) -> Iterator[bytes]:
         for piece in self._stream:
-            self._pieces.append(piece)
+            self._keep(piece)
             yield piece
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for piece in self._stream:
-            self._pieces.append(piece)
+            self._keep(piece)
             yield piece
 
     def close(self) -> None:

@@ -19,6 +19,10 @@ class Host(NamedTuple):
         name = name.lower().strip("[]").rstrip(".")
         return cls("localhost" if name in _LOOPBACK else name, None if port in _USUAL_PORTS else port)
 
+    @property
+    def at_any_port(self) -> "Host":
+        return self._replace(port=_ANY_PORT)
+
     def covers(self, other: "Host") -> bool:
         return self.name == other.name and self.port in (other.port, _ANY_PORT)
 

@@ -155,6 +155,8 @@ OPTIONS = (
            "count model calls; reuse also answers from the cache, refresh only stores, offline never calls", "job"),
     Option("no-steps", "", _switch, "true",
            "with --potato-calls: keep no prompts, tool calls or answers in shards, records and pages", "job"),
+    Option("instant-replay", "", _switch, "true",
+           "answer from the cache at once; it declares that no test measures time itself", "job"),
     Option("budget", "AMOUNT", _kept(parse_budget), "5",
            "start no model call once this is spent: US dollars, or as in 2000000tokens", "job"),
     Option("rate", "N/min", _kept(parse_request_rate), "600/min",

@@ -34,6 +34,7 @@ class Settings:
     durations: str | None = None
     calls: str | None = None
     no_steps: bool = False
+    instant_replay: bool = False
     budget: str | None = None
     rate: str | None = None
     price: Sequence[str] = ()

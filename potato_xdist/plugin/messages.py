@@ -15,6 +15,7 @@ from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.entries import Chosen, Functions, Head, PlanDigests
 
 FAULT = "potato_fault"  # the attribute of a failed eval case's report that holds its `Fault`
+CACHE_USE = "potato_cache_use"  # the attribute of a teardown's report that holds its test's `CacheUse`
 
 
 class Fault(TypedDict):
@@ -24,6 +25,13 @@ class Fault(TypedDict):
     place: str | None
     traceback: str | None
     error: str | None
+
+
+class CacheUse(TypedDict):
+    """How the cache of model calls served one test."""
+
+    waited: float  # seconds, for replays
+    miss: tuple[str, str] | None  # its first `Miss`, as plain data
 
 
 class SchedulingHint(NamedTuple):

@@ -9,6 +9,7 @@ from pathlib import Path
 from potato_xdist.model.codec import digest
 from potato_xdist.provenance import git
 from potato_xdist.provenance.digests import file_digest
+from potato_xdist.secrets.env_files import env_files, is_env_file
 from potato_xdist.util.portable import relative_path
 
 _NOT_THE_PROJECTS = ("__pycache__", "node_modules", "site-packages")
@@ -16,10 +17,15 @@ _MOST_FILES = 5_000
 
 
 def code_digest(root: Path, skipped: Collection[str]) -> str:
-    """Of the commit, its edits, and the files that git doesn't ignore. `skipped` has our own files and folders."""
+    """Of the commit, its edits, the files that git doesn't ignore, and .env files, which set how the code behaves.
+
+    `skipped` has the files and folders that we and pytest write.
+    """
     status = git.status(root)
     unknown = (file for start in sorted(status.untracked if status.tree else [root]) for file in _files(start, skipped))
     files = [*map(str, status.edited), *islice(unknown, _MOST_FILES)]
+    ignored = git.ignored(root) if status.tree else []
+    files += (str(path) for path in (*ignored, *env_files(root, [])) if is_env_file(path.name))
     if len(files) >= _MOST_FILES:  # too many to vouch for
         return secrets.token_hex(8)
     contents = {ascii(relative_path(file, root)): file_digest(file) for file in files if file not in skipped}
@@ -31,7 +37,7 @@ def _files(path: Path, skipped: Collection[str]) -> Iterator[str]:
         return
     if os.path.isdir(path) and not path.is_symlink():
         for name in os.listdir(path) if os.access(path, os.R_OK) else ():
-            if not name.startswith("."):
+            if not name.startswith(".") or (is_env_file(name) and os.path.isfile(path / name)):
                 yield from _files(path / name, skipped)
     else:
         yield str(path)

@@ -71,6 +71,12 @@ def tracked(top: Path) -> list[Path]:
     return [top / name for name in names.split("\0") if name]
 
 
+def ignored(folder: Path) -> list[Path]:
+    """The files and folders that git ignores in the checkout of this folder, but not what is inside such a folder."""
+    names, _ = _run(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", ":/")
+    return [Path(os.path.normpath(folder / name)) for name in names.split("\0") if name]
+
+
 def changed_files(folder: Path, old: str, new: str) -> list[Path] | None:
     """Between two commits. None if git can't tell, as in a clone that lacks one."""
     if not all(re.fullmatch(r"[0-9a-f]{7,64}", commit) for commit in (old, new)):

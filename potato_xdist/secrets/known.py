@@ -1,5 +1,6 @@
 """The secrets whose values we know: from variables, .env files, options and ini keys."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -44,10 +45,19 @@ def known_secrets() -> set[str]:
 
 
 def own_keys() -> tuple[str, ...]:
-    """The known secrets that look random, also as a URL spells them, longest first."""
-    keys = filter(looks_random, known_secrets())
-    spellings = {spelling for key in keys for spelling in (key, quote(key, safe="", errors="replace"))}
+    """The known secrets that no text holds by chance, also as a URL and as JSON spell them, longest first."""
+    keys = set(filter(is_distinctive, known_secrets()))
+    # MODEL_KEY=gpt-4o-mini is only named like a secret, and every answer of that model holds it.
+    keys -= {value for name in os.environ if (value := os.environ.get(name)) in keys and is_lookup_key(name, value)}
+    spellings = {
+        spelling for key in keys for spelling in (key, quote(key, safe="", errors="replace"), json.dumps(key)[1:-1])
+    }
     return tuple(sorted(spellings, key=len, reverse=True))
+
+
+def is_distinctive(secret: str) -> bool:
+    """Whether it is more than a word such as "anything", which stands in for a local server's key."""
+    return len(secret) >= 12 or (len(secret) >= SHORTEST and is_mixed(secret))
 
 
 @lru_cache(maxsize=10_000)

@@ -63,7 +63,7 @@ def is_secret_variable(name: str) -> bool:
 
 
 def is_credential_header(name: str) -> bool:
-    """Whether a request's header or query field only says who asks, so that the cache may ignore it."""
+    """Whether a request's header or query field is named like one that only says who asks."""
     return bool(_CREDENTIAL_HEADER.search(name.lower()))
 
 

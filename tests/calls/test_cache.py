@@ -75,10 +75,12 @@ pool = []
     assert not entries(project)
 
 
-def test_a_replay_passes_no_gate_on_time_and_spoils_no_timings(project, server):
+def test_an_instant_replay_passes_no_gate_on_time_and_spoils_no_timings(project, server):
     server.delay, gate = 0.1, "--potato-threshold 'usage.seconds<=0.15'"
     for _ in range(2):
-        project.suite(judged(2)).pytest(f"{REUSE} {gate}").expect(1, "THRESHOLD FAILED: usage.seconds")
+        project.suite(judged(2)).pytest(f"{REUSE} {gate} --potato-instant-replay").expect(
+            1, "THRESHOLD FAILED: usage.seconds"
+        )
     assert min(json.loads((project.path / ".pytest_cache/v/potato-xdist/timings").read_text()).values()) >= 0.2
 
 
@@ -163,9 +165,22 @@ def test_the_entries_used_longest_ago_go_first(project, server):
     for path in entries(project):
         os.utime(path, (0, 0))
     project.pytest(f"{REUSE} -k 1").expect(0)
-    Cache(project.store / "cache").prune(sum(path.stat().st_size for path in entries(project) if path.stat().st_mtime))
+    room = sum(path.stat().st_size for path in entries(project) if path.stat().st_mtime)
+    Cache(project.store / "cache").prune(room, down_to=room)
     assert len(entries(project)) == 2
     project.pytest(f"{OFFLINE} -k 1").expect(0)
+
+
+@pytest.mark.parametrize(("limit", "is_pruned"), [(10**6, False), (5_000, True)])
+def test_only_a_cache_over_its_limit_is_looked_at_whole(tmp_path, monkeypatch, limit, is_pruned):
+    for number in range(1_000):
+        path = tmp_path / f"{number % 50:02x}" / "caller" / f"{number}.z"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"0123456789")
+    walked, walk = [], os.walk
+    monkeypatch.setattr(os, "walk", lambda top: walked.append(top) or walk(top))
+    Cache(tmp_path).prune(limit, down_to=4_000)
+    assert (tmp_path in walked, len(list(tmp_path.glob("*/*/*")))) == (is_pruned, 400 if is_pruned else 1_000)
 
 
 def test_a_request_is_the_same_after_an_upgrade_and_not_after_a_real_change():

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import time
 import zlib
 
 import pytest
@@ -78,18 +79,121 @@ def test_any_suite_has_one_verdict_cold_warm_and_offline_however_it_is_split(pro
     assert len(server.seen) == sent
 
 
-def test_a_test_that_times_itself_is_never_green_from_the_cache(project, server):
-    server.delay = 0.1
-    project.suite(f"""{ASK}
+TIMED = f"""{ASK}
 def test_case(potato_eval):
-    start, answer = time.monotonic(), ask("hi")
-    potato_eval.log_feedback("latency", time.monotonic() - start)
-    potato_eval.log_feedback("refused", "sorry" in answer)
-    potato_eval.log_feedback("toxicity", 0.1, range=(0, 1))
+    start, _ = time.monotonic(), ask("hi")
+    potato_eval.log_feedback("latency", time.monotonic() - start, lower_is_better=True)
+    potato_eval.log_feedback("agent_steps", 3)
+"""
+# Notes the seconds to each line of a stream, or else the error.
+STREAMED = f"""{ASK}
+import asyncio
+URL, TIMEOUT = os.environ["URL"] + "/v1/chat/completions", float(os.environ.get("TIMEOUT", 60))
+BODY = {{"model": "gpt-4o-mini", "messages": ["slowly"], "stream": True}}
+def sync(start):
+    with client.stream("POST", URL, json=BODY, timeout=TIMEOUT) as response:
+        for _ in response.iter_lines(): note(time.monotonic() - start)
+async def asynchronous(start):
+    async with httpx.AsyncClient(verify=False).stream("POST", URL, json=BODY, timeout=TIMEOUT) as response:
+        async for _ in response.aiter_lines(): note(time.monotonic() - start)
+def test_case(potato_eval):
+    (HERE / "calls.log").write_text("")
+    sync(time.monotonic()) if os.environ["CLIENT"] == "sync" else asyncio.run(asynchronous(time.monotonic()))
+"""
+# Its 60 calls overlap, so that replays wait long in all, and the test doesn't.
+MANY_WAITS = f"""{ASK}
+from concurrent.futures import ThreadPoolExecutor
+def test_case(potato_eval):
+    with ThreadPoolExecutor(60) as pool: list(pool.map(ask, range(60)))
+    potato_eval.log_feedback("steps", 3)
+"""
+
+
+def test_a_test_that_times_itself_is_as_red_from_the_cache(project, server):
+    server.delay, gate = 0.3, "--potato-threshold 'latency<=0.29'"
+    project.suite(TIMED).pytest(f"{REUSE} {gate}").expect(1, "THRESHOLD FAILED: latency")
+    project.pytest(f"{REUSE} {gate}").expect(1, "THRESHOLD FAILED: latency", "1 reused")
+
+
+def test_a_key_that_a_check_wants_low_is_judged_under_reuse(project, server):
+    project.suite(TIMED).pytest(f"{REUSE} --potato-threshold 'agent_steps<=5'").expect(0)
+    project.pytest(f"{REUSE} --potato-threshold 'agent_steps<=2'").expect(1, "THRESHOLD FAILED: agent_steps")
+
+
+def test_a_time_is_judged_after_a_budget_has_stopped_a_case_halfway(project, server):
+    server.delay, options = 0.1, "--potato-calls watch --potato-threshold 'latency<=30'"
+    project.suite(TIMED.replace('ask("hi")', '[ask("one"), ask("two")]'))
+    project.pytest(f"{options} --potato-budget 1tokens").expect(1, "INCOMPLETE")
+    project.pytest(f"{options} --potato-budget 9 --potato-resume").expect(0, "1 reused")
+    assert project.record()["aggregate_scores"]["latency"] >= 0.2
+
+
+def test_an_instant_replay_takes_no_time_and_a_note_names_the_key_that_this_may_flatter(project, server):
+    server.delay, gate = 0.5, "--potato-threshold 'latency<=0.49'"
+    assert "note: a check wants" not in project.suite(TIMED).pytest(f"{REUSE} {gate}").expect(1).out
+    project.parts(2, f"{REUSE} {gate} --potato-instant-replay")
+    project.command("merge").expect(0, "note: a check wants 'latency' low")
+
+
+def test_the_note_heeds_the_direction_that_a_key_was_logged_with(project, server):
+    project.suite(TIMED).pytest(f"{REUSE} --potato-repeat 5").expect(0)
+    gate = "--potato-baseline latest --potato-no-regression latency --potato-no-regression agent_steps --potato-no-gate"
+    done = project.pytest(f"{REUSE} {gate} --potato-instant-replay").expect(0, "a check wants 'latency' low")
+    assert "a check wants 'agent_steps'" not in done.out
+
+
+@pytest.mark.parametrize(("rule", "is_offered"), [("usage.calls<=99", True), ("steps<=5", False)])
+def test_instant_replays_are_offered_after_long_waits_unless_a_check_wants_a_key_low(project, server, rule, is_offered):
+    server.delay = 0.3
+    assert "instant-replay" not in project.suite(MANY_WAITS).pytest(REUSE).expect(0).out
+    done = project.pytest(f"{REUSE} --potato-threshold '{rule}'").expect(0, "60 reused")
+    assert ("add --potato-instant-replay" in done.out) == is_offered
+
+
+@pytest.mark.parametrize("client", ["sync", "async"])
+def test_a_stream_keeps_the_times_of_its_first_and_last_chunks(project, server, client):
+    server.delay, server.go_on = 0.1, lambda: not time.sleep(0.5)
+    project.suite(STREAMED).pytest(REUSE, CLIENT=client).expect(0)
+    project.pytest(OFFLINE, CLIENT=client).expect(0)
+    first, *_, last = map(float, project.calls())
+    assert (first >= 0.1, last >= 0.6, last - first > 0.2) == (True, True, True)
+
+
+@pytest.mark.parametrize("client", ["sync", "async"])
+def test_a_stream_that_is_silent_for_too_long_times_out(project, server, client):
+    server.go_on = lambda: not time.sleep(0.6)
+    project.suite(STREAMED).pytest(REUSE, CLIENT=client).expect(0)
+    project.pytest(OFFLINE, CLIENT=client, TIMEOUT=0.2).expect(1, "ReadTimeout")
+    assert project.calls()
+
+
+def test_a_replay_obeys_the_clients_time_out(project, server):
+    server.delay = 0.3
+    project.suite(f"{ASK}client.timeout = float(os.environ['TIMEOUT'])\ndef test_case(potato_eval): ask('hi')")
+    project.pytest(REUSE, TIMEOUT=60).expect(0)
+    project.pytest(REUSE, TIMEOUT=0.1).expect(1, "ReadTimeout")
+    project.pytest(REUSE, TIMEOUT=30).expect(0, "1 reused")
+    assert len(server.seen) == 1
+
+
+def test_a_replay_can_be_cancelled_and_then_its_usage_is_unknown(project, server):
+    server.delay = 0.4
+    project.suite("""
+import asyncio, httpx2
+def test_case(potato_eval):
+    call = httpx2.AsyncClient(verify=False).post(os.environ["URL"] + "/v1/chat/completions", json=BODY)
+    asyncio.run(asyncio.wait_for(call, float(os.environ["DEADLINE"])))
+BODY = {"model": "gpt-4o-mini", "messages": ["hi"]}
 """)
-    for calls in (REUSE, REUSE, OFFLINE):
-        project.pytest(f"{calls} --potato-threshold 'median(latency)<=0.09'").expect(1, "usage.seconds", "range=")
-    project.pytest(f"{OFFLINE} --potato-threshold 'refused<=0.1' --potato-threshold 'toxicity<=0.2'").expect(0)
+    project.pytest(REUSE, DEADLINE=60).expect(0)
+    project.pytest(OFFLINE, DEADLINE=0.1).expect(1, "TimeoutError", "timed out or was cancelled")
+
+
+def test_a_replay_waits_for_the_successful_attempt_only_and_for_no_rate(project, server):
+    project.suite(TIMED.replace('ask("hi")', '[ask("busy"), ask("two")]')).pytest(REUSE).expect(0)
+    live = project.record()["aggregate_scores"]["latency"]  # with a second's wait after a 429
+    project.pytest(f"{REUSE} --potato-rate 1/min --potato-budget 1tokens").expect(0, "2 reused")
+    assert project.record()["aggregate_scores"]["latency"] < 1 <= live
 
 
 @pytest.mark.slow
@@ -170,7 +274,7 @@ def test_case(potato_eval, n):
     for calls in (REUSE, "--potato-budget 9"):
         project.pytest(f"{calls} --potato-shard 1/2").expect(-9)
     answers = {path: zlib.decompress(path.read_bytes()) for path in project.store.rglob("*.z")}
-    assert [b"a private question" in each for each in answers.values()] == [True, True]
+    assert [b"a private question" in each for each in set(answers.values())] == [True, True]
     for path in filter(lambda path: path.is_file(), (project.store / "shards").rglob("*")):
         assert path not in answers
         assert KEY[-9:].encode() not in path.read_bytes()

@@ -1,7 +1,7 @@
 """Ends a session: seals the job, finalizes it, prints the summary and sets the exit status."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -23,6 +23,9 @@ from potato_xdist.shards.merge import Run
 from potato_xdist.util.gc_pause import without_cycle_collection
 from potato_xdist.util.text import counted, escape_lines_for_terminal, listing
 
+if TYPE_CHECKING:  # a run that watches no calls doesn't import the cache
+    from potato_xdist.plugin.controller.cache_advice import CacheAdvice
+
 _OK, _FAILED, _NO_TESTS = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
 
 
@@ -33,6 +36,7 @@ def end_session(
     monitor: Monitor | None,
     collection_errors: list[pytest.CollectReport],
     start_marks: list[Path],
+    advice: "CacheAdvice | None",
 ) -> None:
     is_green = is_excused = False
     try:
@@ -41,9 +45,13 @@ def end_session(
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
         timings.remember(session.config, monitor.seconds, job.name)
+        job.notes += advice.notes() if advice else []  # in the shards, so that a merge shows them too
         seal = _seal(session, job, monitor, collection_errors)
         with without_cycle_collection():
-            experiment = _finalize(job, job.seal(seal), settings)
+            run = _merged(job, job.seal(seal))
+            remarks = _advise(advice, run) if advice else []
+            experiment = _finalize(job, run, settings)
+        experiment.remarks += remarks
         lines = terminal.render(experiment, "part {}/{}".format(*settings.shard) if settings.shard else "verdict")
         is_green = not is_red(experiment.summary["verdict"])
         is_excused = seal.only_cases_failed  # the verdict has weighed those
@@ -96,13 +104,24 @@ def _last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2].removeprefix("E ").strip()
 
 
-def _finalize(job: Job, scan: ShardScan, settings: Settings) -> Experiment:
+def _merged(job: Job, scan: ShardScan) -> Run:
     gaps = list(map(str, scan.unreadable.values()))
     if job.id not in scan.jobs:
         raise InputError(gaps[0] if gaps else f"this run's shards have gone from {job.folder}. Rerun it.")
     chain = resumed_chain(scan.jobs[job.id], scan, gaps)
     run = Run(SelectedJobs(job.head.run, {job.head.part: chain}, gaps), whole=False)
     run.findings.gaps += [gap for gap in job.gaps if not any(gap in known for known in run.findings.gaps)]
+    return run
+
+
+def _advise(advice: "CacheAdvice", run: Run) -> list[str]:
+    """Adds the notes that depend on what the tests logged, and returns the lines for the terminal."""
+    lower_keys = [key for key, ways in run.table.directions.items() if True in ways]
+    run.findings.notes += [note for note in advice.notes(lower_keys) if note not in run.findings.notes]
+    return advice.remarks(run.findings.spending, lower_keys)
+
+
+def _finalize(job: Job, run: Run, settings: Settings) -> Experiment:
     if job.head.watches_calls:
         calls.tidy_up(settings, run.findings.spending, job.paid_answers, is_complete=not run.findings.gaps)
     if not settings.shard:

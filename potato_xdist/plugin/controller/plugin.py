@@ -22,6 +22,7 @@ from potato_xdist.util.text import escape_lines_for_terminal
 
 if TYPE_CHECKING:
     from potato_xdist.calls.limits import Limits
+    from potato_xdist.plugin.controller.cache_advice import CacheAdvice
     from potato_xdist.plugin.controller.job import Job
     from potato_xdist.plugin.controller.monitor import Monitor
     from potato_xdist.plugin.controller.preparation import Preparation
@@ -53,6 +54,12 @@ class ControllerPlugin:
         self._code_digest = once(self._digest_code)
         if settings.calls in ("reuse", "refresh"):  # before any worker stores an answer
             make_private_folder(Path(settings.store))
+        self._advice: CacheAdvice | None = None
+        if settings.calls in ("reuse", "offline"):
+            from potato_xdist.plugin.controller import cache_advice
+
+            self._advice = cache_advice.CacheAdvice(settings)
+            config.pluginmanager.register(self._advice, "potato_xdist.cache_advice")
         if forks := config.stash.get(engine.FORKS, None):
             from potato_xdist.plugin.parallel import pool
 
@@ -268,8 +275,7 @@ class ControllerPlugin:
                 job.add_notes(self._preparation.notes)
             if job and self._pool:
                 job.add_notes(self._pool.notes(job.cases_to_run, self.settings.concurrency or 1))
-            end_session(
-                session, self.settings, job, self._monitor, self._collection_errors, self._exit_guard.start_marks
-            )
+            start_marks = self._exit_guard.start_marks
+            end_session(session, self.settings, job, self._monitor, self._collection_errors, start_marks, self._advice)
             if self._channels:
                 self._exit_guard.hurry_exit()

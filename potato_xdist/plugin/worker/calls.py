@@ -22,8 +22,9 @@ from potato_xdist.model.codec import digest, plain
 from potato_xdist.model.usage import Call
 from potato_xdist.plugin.channel import Channel
 from potato_xdist.plugin.collection import markers
+from potato_xdist.plugin.collection.signatures import Signatures
 from potato_xdist.plugin.compat import pytest_compat
-from potato_xdist.plugin.messages import Gap, JobDetails
+from potato_xdist.plugin.messages import CACHE_USE, CacheUse, Gap, JobDetails
 from potato_xdist.plugin.worker.controller_link import ControllerLink
 from potato_xdist.shards.journal import Journal
 from potato_xdist.util.text import escape_surrogates
@@ -52,12 +53,15 @@ class CallsPlugin:
         self._last_calls: list[tuple[Call, str]] = []
         self._interruptions: list[_Interruption] = []
         self._owners = Owners(self._shared("no test"), _WHY_UNKNOWN)
-        cache = Cache(Path(settings.store, "cache"))
+        cache = Cache(Path(settings.store, "cache"), settings.instant_replay)
         caches = Caches(
             read=[cache] if settings.calls in ("reuse", "offline") else [],
             write=[cache] if settings.calls in ("reuse", "refresh") else [],
             is_offline=settings.calls == "offline",
         )
+        self._signatures = Signatures(config.rootpath) if caches.read or caches.write else None
+        if self._signatures:
+            config.pluginmanager.register(self._signatures, "potato_xdist.signatures")
         self._watcher = CallWatcher(
             ControllerLink(channel),
             Prices(settings.price),
@@ -79,7 +83,7 @@ class CallsPlugin:
         caches = self._watcher.caches
         caches.job = details.job_id
         if details.paid_answers:
-            paid = Cache(Path(details.paid_answers))
+            paid = Cache(Path(details.paid_answers), self._channel.settings.instant_replay)
             if not caches.read:
                 caches.write.append(paid)
             if self._channel.settings.resume:
@@ -106,6 +110,7 @@ class CallsPlugin:
     def _begin(self, item: pytest.Item, name: str, record: Callable[[Call, str], None]) -> Caller:
         earlier = self._last if self._last and self._last.name == name else None
         caller = self._callers[item] = Caller(name, record, earlier)
+        caller.signature = self._signatures.of(item) if self._signatures else None
         return caller
 
     def _shared(self, name: str) -> Caller:
@@ -186,6 +191,7 @@ class CallsPlugin:
         self._owners.running = interrupted
         self._watcher.finish(shared)
         interrupted.refusal = interrupted.refusal or shared.refusal
+        interrupted.first_miss = interrupted.first_miss or shared.first_miss
 
     def pytest_sessionfinish(self) -> None:
         self._watcher.finish(self._owners.nobody)
@@ -203,9 +209,16 @@ class CallsPlugin:
             self._channel.tell(Gap(escape_surrogates(str(failure))))
         if caller and call.when == "call":
             report.__dict__["potato_saved_seconds"] = caller.saved_seconds
+        if caller and call.when == "teardown":
+            report.__dict__[CACHE_USE] = _cache_use(caller)
         if caller and caller.refusal and (call.when == "call" or call.excinfo):
             _report_refusal(item, report, caller.refusal)
         return report
+
+
+def _cache_use(caller: Caller) -> CacheUse:
+    miss = caller.first_miss
+    return CacheUse(waited=caller.waited_seconds, miss=(miss.cause.value, miss.name) if miss else None)
 
 
 def _report_refusal(item: pytest.Item, report: pytest.TestReport, refusal: CallRefused) -> None:

@@ -1,4 +1,4 @@
-"""What a check can't rest on where model calls are counted or replayed: figures that nobody measured."""
+"""What a check can't rest on where model calls are counted: figures that nobody measured."""
 
 from collections import Counter, defaultdict
 from fractions import Fraction
@@ -29,15 +29,8 @@ def unknown_figures(key: str, missing: Missing, spending: Spending) -> list[Prob
 
 
 def unmeasured_figures(rule: Threshold | Direction, sample: Sample, spending: Spending) -> list[Problem]:
-    if sample.key in USAGE_KEYS:
-        loops = _loops_with_guessed_shares(rule, sample)
-        return [Problem(Kind.ROWS_SHARE_CALLS, sample.key, distinct(loops))] if loops else []
-    # A replay takes no time, so it would flatter a key that times the test's calls.
-    is_count = isinstance(rule, Threshold) and rule.statistic == "count"
-    is_unbounded = None in sample.scores.table.ranges.get(sample.key, ())
-    if spending.is_replayed and rule.wants_it_low and is_unbounded and not is_count:
-        return [Problem(Kind.MAY_BE_A_TIME, sample.key)]
-    return []
+    loops = _loops_with_guessed_shares(rule, sample) if sample.key in USAGE_KEYS else []
+    return [Problem(Kind.ROWS_SHARE_CALLS, sample.key, distinct(loops))] if loops else []
 
 
 def _loops_with_guessed_shares(rule: Threshold | Direction, sample: Sample) -> list[str]:

@@ -1,0 +1,84 @@
+"""Says why a warm cache missed, and when replays could be instant."""
+
+import os
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+import pytest
+
+from potato_xdist.calls.cache import Miss, MissCause
+from potato_xdist.config.settings import Settings
+from potato_xdist.config.thresholds import USAGE_KEYS, Direction
+from potato_xdist.model.usage import Spending
+from potato_xdist.plugin.messages import CACHE_USE, CacheUse
+from potato_xdist.secrets.in_errors import redact
+from potato_xdist.util.text import counted, shorten
+
+_LONG_WAIT = 10  # seconds, of all of a job's replays
+_WHAT_TO_DO = {
+    MissCause.NO_ANSWER: "it had no answer for the test. A test that is new or renamed pays once; "
+    "potato_eval(id=...) on its marker keeps the answers through a rename.",
+    MissCause.CODE: "the project's files had changed, and {name} may be running them. If it only serves models, add "
+    "--potato-model-host={name}. If a run writes files into the project, put them in .gitignore.",
+    MissCause.ADDRESS: "the address differed. If a model server's port changes, name it as in "
+    "--potato-model-host='localhost:*'.",
+    MissCause.HEADER: "the header or query field {name!r} differed. If it changes in every run, give it a fixed "
+    "value in tests.",
+    MissCause.FIELD: "the request's {name!r} differed. If you didn't change it, look for a date or a random value; "
+    "--potato-calls=offline shows the difference.",
+    MissCause.SECRET: "an answer held a secret, so it was not stored. Keep secrets out of what the model reads.",
+    MissCause.UNKNOWN: "it had other answers for the test. --potato-calls=offline shows how a request differs.",
+}
+
+
+class CacheAdvice:
+    """Follows how the cache serves a job's tests, and says at the end what would serve them better."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._was_warm = os.path.isdir(Path(settings.store, "cache"))
+        self._misses: Counter[Miss] = Counter()  # the first of each test
+        self._waited = 0.0
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        use: CacheUse | None = getattr(report, CACHE_USE, None)
+        if use:
+            self._waited += use["waited"]
+        if use and use["miss"]:
+            cause, name = use["miss"]
+            self._misses[Miss(MissCause(cause), name)] += 1
+
+    def notes(self, lower_keys: Collection[str] = ()) -> list[str]:
+        """For the reports. `lower_keys` were logged with lower_is_better=True."""
+        return [
+            f"a check wants {key!r} low, and replays take no time under --potato-instant-replay. "
+            "If it is a time that a test measures, drop that option."
+            for key in self._keys_wanted_low(lower_keys)
+            if self._settings.instant_replay
+        ]
+
+    def remarks(self, spending: Spending, lower_keys: Collection[str]) -> list[str]:
+        """For the terminal alone, as they name parts of requests."""
+        lines = []
+        made, reused = spending.made.calls, spending.reused.calls
+        if self._was_warm and self._misses and made > reused:
+            miss, tests = min(self._misses.items(), key=lambda each: (-each[1], each[0]))
+            advice = _WHAT_TO_DO[miss.cause].format(name=shorten(redact(miss.name), 80))
+            calls = counted(made + reused, "call")
+            lines.append(f"the cache missed {made:,} of {calls}. In {counted(tests, 'test')}, {advice}")
+        if self._waited >= _LONG_WAIT and not self._keys_wanted_low(lower_keys):
+            lines.append(
+                f"replays took as long as their calls did, {self._waited:,.0f} s in all. "
+                "If no test measures time itself, add --potato-instant-replay."
+            )
+        return lines
+
+    def _keys_wanted_low(self, lower_keys: Collection[str]) -> list[str]:
+        """Apart from usage.*, which a replay leaves as it was."""
+        keys = set()
+        for rule in self._settings.gate.rules:
+            key = rule.subject.partition("[")[0]
+            if rule.wants_it_low or (isinstance(rule, Direction) and rule.is_assumed and key in lower_keys):
+                keys.add(key)
+        return sorted(keys.difference(USAGE_KEYS))
