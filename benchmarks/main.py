@@ -38,6 +38,8 @@ BENCHMARKS = {
         waiting.parts,
         calls.watching,
         calls.cached,
+        calls.warm_run,
+        calls.large_cache,
         calls.rate_limit,
         calls.refusals,
         steps.watching_steps,

@@ -22,8 +22,7 @@ env:
   POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
   POTATO_EVAL_BUDGET: 2000000tokens # or US dollars, as in 5
   # A pull request pays only for the requests that it changes. main calls the model afresh, and fills the cache.
-  # A reused answer takes no time. So under `reuse`, a check that wants a key low fails, unless the key is usage.*, a
-  # bool or has a range. To gate on time, use usage.seconds, or set this to `watch`.
+  # A reused answer takes as long as its call did. If no test measures time, add POTATO_EVAL_INSTANT_REPLAY: true.
   POTATO_EVAL_CALLS: ${{ github.event_name == 'push' && 'refresh' || 'reuse' }}
 
 jobs:

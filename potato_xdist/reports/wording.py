@@ -131,9 +131,6 @@ _TEMPLATES = {
     Kind.MAY_HIDE_A_JUDGE: "usage.* counts the calls to {names} as the agent's. If one of them is a judge, call it "
     "inside `with potato_eval.judging():`",
     Kind.WHY_USAGE_IS_UNKNOWN: "some usage is unknown, as {name}",
-    Kind.MAY_BE_A_TIME: "{key!r} may be a time, which answers from the cache would falsify.\n"
-    "If it is one, gate usage.seconds, or use --potato-calls=watch. "
-    "If not, log it as a bool, or with range=(low, high).",
     Kind.ROWS_SHARE_CALLS: "Nobody measured each row's {key} in {cases}: its rows share their calls.\n"
     "Bound the mean or the sum, or make each row a test with parametrize.",
     Kind.NO_TABLE_OF_CLASSES: "{name} has over {limit} classes, so it has no table of them",

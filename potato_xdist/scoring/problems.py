@@ -88,7 +88,6 @@ class Kind(Enum):
     ONLY_JUDGES_CALLED = auto()
     JUDGES_IN_BASELINE = auto()
     MAY_HIDE_A_JUDGE = auto()
-    MAY_BE_A_TIME = auto()
     ROWS_SHARE_CALLS = auto()
 
     # Of the figures

@@ -34,16 +34,13 @@ def obstacle(config: pytest.Config, gate: Gate, has_custom_scheduler: bool) -> s
 class EarlyStop(PlannedRun):
     """It is the run so far, as scoring sees one."""
 
-    def __init__(
-        self, plan: Plan, sampling: Sampling, gate: Gate, baselines: Baselines | None, is_replayed: bool
-    ) -> None:
+    def __init__(self, plan: Plan, sampling: Sampling, gate: Gate, baselines: Baselines | None) -> None:
         self.sampling = sampling
         self.is_settled = False
         self.announce: Callable[[str], None] = lambda message: None
         self._has_announced = False
         self.why_not = "no check was far enough from its bound"
         super().__init__(plan)
-        self.findings.spending.is_replayed = is_replayed
         self._results = {case.test: [Result.of(case, Ending(NOT_RUN))] for case in plan.cases}
         self._gate, self._baselines = gate, baselines
         self._baseline: Baseline | None = None

@@ -143,7 +143,7 @@ class Job:
         plan = self.plan
         if not plan or not plan.sampling:
             return None
-        early_stop = EarlyStop(plan, plan.sampling, self._settings.gate, self.baselines, self.head.replays_calls)
+        early_stop = EarlyStop(plan, plan.sampling, self._settings.gate, self.baselines)
         if resumed:
             early_stop.keep(resumed.run.results(), set(self.kept))
         return early_stop

@@ -36,7 +36,7 @@ class Subject:
             self.notes.append(Problem(Kind.LEFT_OUT, self.key, distinct(left_out)))
         if judges.is_on_the_agents_usage(rule, self.key, self.slice) and judges.may_hide_a_judge(evidence.spending):
             self.notes.append(Problem(Kind.MAY_HIDE_A_JUDGE, names=distinct(evidence.spending.by_model)))
-        self.doubts = usage.unmeasured_figures(rule, self.sample, evidence.spending)
+        self.doubts = usage.unmeasured_figures(rule, self.sample)
         self.objections += self.doubts
         if needs_a_baseline(rule):
             self.objections += self._objections_to_comparing()

@@ -28,7 +28,7 @@ def unknown_figures(key: str, missing: Missing, spending: Spending) -> list[Prob
     return problems
 
 
-def unmeasured_figures(rule: Threshold | Direction, sample: Sample, spending: Spending) -> list[Problem]:
+def unmeasured_figures(rule: Threshold | Direction, sample: Sample) -> list[Problem]:
     loops = _loops_with_guessed_shares(rule, sample) if sample.key in USAGE_KEYS else []
     return [Problem(Kind.ROWS_SHARE_CALLS, sample.key, distinct(loops))] if loops else []
 
