@@ -7,12 +7,13 @@ import numbers
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
+from types import FunctionType
 from typing import Any
 from uuid import UUID
 
@@ -50,6 +51,11 @@ def _as_json(value: object) -> bytes:
 def plain(value: object) -> Any:
     """The value as data that JSON can hold. Nothing is redacted, so it is fit for judges, classes and ids."""
     return _Copy().of(value, 0)
+
+
+def unchosen(value: object) -> Any:
+    """Like `plain`, for a value that nobody chose to log. An object that is no data gives only its class's name."""
+    return _CopyOfData().of(value, 0)
 
 
 def digest(value: object) -> str:
@@ -200,6 +206,22 @@ class _CopyToWrite(_Copy):
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             value = [redact_field(name, item) for name, item in zip(value._fields, value, strict=True)]
         return super().items(value, depth)
+
+
+class _CopyOfData(_Copy):
+    """A client's repr may hold its key. A named tuple keeps its names, by which its secrets are found."""
+
+    def stand_in(self, value: object) -> str:
+        if isinstance(value, bytes | int | BaseException) or type(value).__name__.startswith("Approx"):  # pytest's
+            return _stand_in(value, MAX_SIZE)
+        return f"<{(value if isinstance(value, type | FunctionType) else type(value)).__name__}>"
+
+    def compound(self, value: Any, depth: int) -> Any:
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return self.mapping(zip(value._fields, value, strict=True), depth)
+        if isinstance(value, KeysView | ValuesView):
+            return self.items(value, depth)
+        return super().compound(value, depth)
 
 
 def _simpler(value: Any, stand_in: Callable[[object], str]) -> Any:

@@ -52,6 +52,14 @@ class CaseKey(NamedTuple):
     respelling: Respelling | None = None
 
 
+class Compared(Struct, frozen=True, gc=False):
+    """The two values that a failed `assert` compared, as plain data, and the operator between them."""
+
+    left: Any
+    op: str
+    right: Any
+
+
 class Ending(NamedTuple):
     """How a test, or one of its subcases, ended."""
 
@@ -63,6 +71,8 @@ class Ending(NamedTuple):
     traceback: str | None = None
     reason: str | None = None  # of the mark that excuses it
     error_type: str | None = None  # the exception's class
+    compared: Compared | None = None
+    parameters: Json | None = None  # of a test that has ended without logging inputs
 
 
 class Feedback(Struct, gc=False):
@@ -95,6 +105,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     error_type: str | None = None  # of a faulty one: the exception's class, or else the outcome
     place: str | None = None  # of the error, in the project's code, as in tests/test_x.py:12
     traceback: str | None = None
+    compared: Compared | None = None  # apart from `error`, which summaries may quote
     reason: str | None = None  # why a mark skipped or xfailed it; any other skip has its reason in `error`
     lower_is_better: dict[str, bool] | None = None  # for the keys that were logged with a direction
     ranges: dict[str, Range] | None = None  # for the keys whose scores are known to be bounded
@@ -110,6 +121,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     step_count: int = 0  # the steps themselves stay on disk until `steps_of` is asked for them
     has_shared_usage: bool = False  # its `usage.*` scores hold an equal share of its loop's calls
     parameters_digest: str | None = None
+    parameters: Json | None = None  # only if it logged no inputs; they are for people, and nothing is judged by them
     respelling: Respelling | None = None  # of the part of its id that came from a dataset
     inputs_digest: str | None = None  # from a baseline file, in place of the inputs
     # Logged values stay JSON until a report needs them. A shard keeps them on lines of their own.
@@ -133,6 +145,7 @@ class Result(Struct, omit_defaults=True, gc=False):
             error_type=(ending.error_type or ending.outcome) if ending.outcome in FAULTY else None,
             place=ending.place,
             traceback=ending.traceback,
+            compared=ending.compared,
             reason=ending.reason,
             scores={each.key: each.score for each in feedback},
             feedback=feedback,
@@ -141,6 +154,7 @@ class Result(Struct, omit_defaults=True, gc=False):
             variant=case.variant.name if case.variant else None,
             input_id=case.variant.input_id if case.variant else None,
             parameters_digest=case.parameters_digest,
+            parameters=ending.parameters,
             respelling=case.respelling,
         )
 

@@ -26,6 +26,7 @@ _FILES = 5
 _NOTES = 12
 _KEYS = 20
 _QUOTED = 100
+_MESSAGE_LINES = 4
 _CLASSES = 10
 _NAME_WIDTH = 24  # which keeps a table of variants within 80 columns
 
@@ -113,7 +114,9 @@ def _headlines(cause: Cause, summary: Summary) -> Iterator[Line]:
     errors = summary["errors"] if cause["has_errors"] else []
     if len(errors) == 1 and errors[0]["cases"] == 1:
         place = f", at {errors[0]['place']}" if errors[0]["place"] else ""
-        yield f"{cause['headlines'][0]}: {_message(errors[0])}{place}", "red"
+        first, *later = _message(errors[0])
+        yield f"{cause['headlines'][0]}: {first}{place}", "red"
+        yield from _continued(later, "")
         return
     yield from ((headline, "red") for headline in cause["headlines"][:_HEADLINES])
     yield from _more(len(cause["headlines"]) - _HEADLINES, "check")
@@ -122,19 +125,31 @@ def _headlines(cause: Cause, summary: Summary) -> Iterator[Line]:
 
 def _errors(groups: list[ErrorGroup], indent: str) -> Iterator[Line]:
     for group in groups[:_ERRORS]:
-        example = f"{shorten(group['example'], 300)}: {_message(group)}"
-        yield f"{indent}{explanation.error_heading(group)}, as in {example}", ""
+        first, *later = _message(group)
+        yield f"{indent}{explanation.error_heading(group)}, as in {shorten(group['example'], 300)}: {first}", ""
+        yield from _continued(later, indent)
     yield from _more(len(groups) - _ERRORS, "error type")
 
 
-def _message(group: ErrorGroup) -> str:
-    return _clipped(group["error"] or group["type"], 2 * _QUOTED)
+def _message(group: ErrorGroup) -> list[str]:
+    return _first_lines(group["error"] or group["type"])
+
+
+def _first_lines(message: str) -> list[str]:
+    lines = [line.rstrip() for line in _clipped(message, 2 * _QUOTED).split("\n") if line.strip()] or [""]
+    return lines if len(lines) <= _MESSAGE_LINES else [*lines[: _MESSAGE_LINES - 1], "..."]
+
+
+def _continued(lines: list[str], indent: str) -> Iterator[Line]:
+    """Yield a message's later lines. The bar keeps them from passing for lines of ours."""
+    yield from ((f"{indent}  | {line}", "") for line in lines)
 
 
 def _case(case: WorstCase) -> Iterator[Line]:
-    why = case["comment"] or case["error"]
-    comment = f": {_clipped(why, 2 * _QUOTED)}" if why else ""
+    why, *later = _first_lines(case["comment"] or case["error"] or "")
+    comment = f": {why}" if why else ""
     yield f"  {shorten(case['id'], 300)}: {explanation.reason(case)}{comment}", ""
+    yield from _continued(later, "  ")
     if case["inputs"]:
         yield f"    input: {_clipped(case['inputs'])}", ""
     was, now = case["baseline_outputs"], case["outputs"]

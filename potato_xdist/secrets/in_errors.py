@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
 from potato_xdist.secrets.known import LONGEST, SHORTEST, known_secrets, secrets_in
@@ -16,24 +16,25 @@ from potato_xdist.secrets.spans import Span, blank, occurrences
 from potato_xdist.util.text import escape_surrogates, shorten
 
 _RUN = re.compile(rf"[A-Za-z0-9+/_-]{{{SHORTEST},}}")  # of the characters that keys are made of
+_WORD_OF_A_NAME = re.compile(r"[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15}){0,6}|[A-Z]{1,15}|[A-Za-z0-9]{0,3}")
+_SAYS_SECRET = re.compile(r"secret|^(sk|pk|key)[-_]", re.IGNORECASE)
 
 
 def redact(text: str, fixtures: Mapping[str, Any] = {}) -> str:
-    """An error's text as we store it: without secrets or any text that a fixture holds, and short."""
+    """An error's text as we store it: without secrets or what a fixture holds besides names, and short."""
     return escape_surrogates(shorten(without_secrets(text[:LONGEST], fixtures), 2_000))
 
 
 def without_secrets(text: str, fixtures: Mapping[str, Any] = {}) -> str:
-    """An error's text or a comment, without whatever may be a secret, and without any text that a fixture holds."""
+    """An error's text or a comment, without whatever may be a secret, or what a fixture holds besides names."""
     return redactor(fixtures)(text)
 
 
 def redactor(fixtures: Mapping[str, Any] = {}) -> Callable[[str], str]:
     """Return `without_secrets` for many texts in a row. It looks the secrets up once."""
     held = set(_texts_in(dict(fixtures), "", depth=4))
-    secrets = known_secrets() | {secret for name, value in held for secret in secrets_in(name, value)}
-    # monkeypatch holds the names of variables, and an error about a missing one should name it.
-    others = {value.strip() for _, value in held if not (value.isupper() and is_secret_name(value))}
+    secrets = known_secrets() | {secret for each in held for secret in secrets_in(each.name, each.text)}
+    others = {each.text.strip() for each in held if each.is_within_a_secret or not _is_a_name(each.text)}
     literals = {spelling for secret in secrets for spelling in _spellings(secret)}
     literals.update(other for other in others if len(other) >= SHORTEST)
     pieces = _pieces_of(secrets)
@@ -45,22 +46,44 @@ def redactor(fixtures: Mapping[str, Any] = {}) -> Callable[[str], str]:
     return redacted
 
 
-def _texts_in(value: Any, name: object, depth: int) -> Iterator[tuple[str, str]]:
-    """Each text inside a value, with the name that it goes by."""
+class _HeldText(NamedTuple):
+    text: str
+    name: str  # that it goes by
+    is_within_a_secret: bool  # something that holds it is named like one, as in credentials["admin"]
+
+
+def _is_a_name(text: str) -> bool:
+    """Whether it reads as the name of a tool, a model or a variable, which an error must be able to quote.
+
+    search_flights, getWeather, gpt-4o-mini and OPENAI_API_KEY are names. hunter22, my-secret-value and "open sesame"
+    are not. A password of plain words is taken for one, unless what holds it is named like a secret.
+    """
+    if text.isupper() and is_secret_name(text):  # monkeypatch holds these
+        return True
+    words = re.split(r"[-_./]+", text)
+    return len(text) <= 64 and not _SAYS_SECRET.search(text) and all(map(_WORD_OF_A_NAME.fullmatch, words))
+
+
+def _texts_in(value: Any, name: object, depth: int, is_within_a_secret: bool = False) -> Iterator[_HeldText]:
+    """Each text inside a value."""
+    label = name if isinstance(name, str) and len(name) < 100 else ""
     if isinstance(value, str):
-        yield name if isinstance(name, str) and len(name) < 100 else "", value
+        yield _HeldText(value, label, is_within_a_secret)
     elif depth:
         try:
-            if isinstance(value, tuple):  # such as (header, value)
-                children = list(zip((name, *value[:100]), value, strict=False))
-            elif isinstance(value, list):
+            if isinstance(value, tuple) and hasattr(value, "_fields"):
+                children = list(zip(value._fields, value, strict=True))
+            elif isinstance(value, tuple) and len(value) == 2:  # such as (header, value)
+                children = [(name, value[0]), (value[0], value[1])]
+            elif isinstance(value, list | tuple):
                 children = [(name, each) for each in value[:100]]
             else:
                 children = list((value if isinstance(value, dict) else vars(value)).items())
         except Exception:  # nothing that we can look into
             return
+        is_within_a_secret = is_within_a_secret or is_secret_name(label)
         for child_name, child in children[:100]:
-            yield from _texts_in(child, child_name, depth - 1)
+            yield from _texts_in(child, child_name, depth - 1, is_within_a_secret)
 
 
 @lru_cache(maxsize=1_000)

@@ -168,3 +168,11 @@ def marker_expression(text: str) -> Callable[[list[pytest.Mark]], bool]:
         return expression.evaluate(has_mark)
 
     return matches
+
+
+def hear_comparisons_between_tests(config: pytest.Config, hear: Callable[[str, object, object], None]) -> None:
+    """pytest calls `pytest_assertrepr_compare` only in a test's protocol, and a thread's case may fail outside."""
+    from _pytest.assertion import util
+
+    before, util._reprcompare = util._reprcompare, hear
+    config.add_cleanup(lambda: setattr(util, "_reprcompare", before))

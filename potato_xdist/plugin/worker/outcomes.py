@@ -10,7 +10,7 @@ import pytest
 from potato_xdist.model.results import FAULTY, Ending
 from potato_xdist.plugin.collection import markers, source
 from potato_xdist.plugin.compat import pytest_compat
-from potato_xdist.plugin.worker import tracebacks
+from potato_xdist.plugin.worker import comparisons, tracebacks
 from potato_xdist.secrets.in_errors import redact
 
 _EXPLANATION = re.compile(r"(^|\n)assert .*", re.DOTALL)
@@ -75,11 +75,23 @@ def of_body(item: pytest.Item, error: BaseException | None, fixtures: Mapping[st
 
 def _ending(outcome: str, error: BaseException, item: pytest.Item, fixtures: Mapping[str, Any]) -> Ending:
     parameters = markers.parameters(item)
-    private = {name: value for name, value in fixtures.items() if name not in (*parameters, "potato_eval", "request")}
+    private = {
+        name: value
+        for name, value in fixtures.items()
+        if name not in ("potato_eval", "request") and value is not parameters.get(name)
+    }
     place, traceback = tracebacks.locate(error, item.config.rootpath)
     traceback = redact(traceback, private) if traceback and outcome in FAULTY else None
-    message, is_after_loop = redact(_describe(error), private), source.is_after_loop(error, item)
-    return Ending(outcome, message, is_after_loop, place, traceback, error_type=type(error).__name__)
+    statement = _failed_assert(error)
+    return Ending(
+        outcome,
+        error=redact(_describe(error, statement), private),
+        is_after_loop=source.is_after_loop(error, item),
+        place=place,
+        traceback=traceback,
+        error_type=type(error).__name__,
+        compared=comparisons.compared(error, statement, private) if statement else None,
+    )
 
 
 def _is_assertion(error: BaseException | None) -> bool:
@@ -90,14 +102,25 @@ def _is_assertion(error: BaseException | None) -> bool:
     return error is None or isinstance(error, AssertionError)
 
 
-def _describe(error: BaseException) -> str:
-    """The exception in a few lines, without the values that pytest's assertion rewriting would quote."""
-    try:
-        message = str(error)
-    except Exception:
-        message = ""
-    if isinstance(error, AssertionError) and _EXPLANATION.search(message) and error.__traceback__:
-        statement = pytest.ExceptionInfo.from_exception(error).traceback[-1]
-        line = str(statement.statement).strip() if statement.frame.code.fullsource else ""
-        message = "\n".join(filter(None, [_EXPLANATION.sub("", message), line]))
+def _failed_assert(error: BaseException) -> str | None:
+    """Return the source of the `assert` that pytest has explained in this error, or "" if that is gone."""
+    if not (isinstance(error, AssertionError) and error.__traceback__ and _EXPLANATION.search(_message(error))):
+        return None
+    entry = pytest.ExceptionInfo.from_exception(error).traceback[-1]
+    return str(entry.statement).strip() if entry.frame.code.fullsource else ""
+
+
+def _describe(error: BaseException, statement: str | None) -> str:
+    """Return the exception in a few lines. A failed assert's `statement` takes the place of pytest's explanation."""
+    message = _message(error)
+    if statement is not None:
+        # pytest indents the later lines of the assert's own message.
+        message = "\n".join(filter(None, [_EXPLANATION.sub("", message).replace("\n  ", "\n"), statement]))
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""

@@ -21,11 +21,12 @@ from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.collection.adoption import is_adopted
 from potato_xdist.plugin.collection.selection import Selection
+from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.messages import FAULT, Append, Appended, Fault, Gap, JobDetails
 from potato_xdist.plugin.parallel import neighbours
-from potato_xdist.plugin.worker import outcomes, surrogates
-from potato_xdist.plugin.worker.parameters import ParameterDigests
+from potato_xdist.plugin.worker import comparisons, outcomes, surrogates
+from potato_xdist.plugin.worker.parameters import Parameters
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import CaseLog, Journal
 from potato_xdist.util.text import escape_surrogates
@@ -81,7 +82,7 @@ class Recorder:
         self._file: ShardWriter | None = None
         self._journal: Journal | None = None
         self._attempts: dict[pytest.Item, Attempt] = {}
-        self._parameters = ParameterDigests()
+        self._parameters = Parameters()
         self._watcher = startup.watcher(session.config, channel.settings)
         if details.conditions:
             self._watcher.know(details.conditions)
@@ -93,6 +94,7 @@ class Recorder:
         self.overlaps: Callable[[pytest.Item], bool] = lambda item: False  # with other cases in this process
         self.on_end: Callable[[CaseLog], None] = lambda log: None
         self._calls = calls
+        pytest_compat.hear_comparisons_between_tests(session.config, comparisons.note)
         if calls:
             calls.begin_job(details, self._write)
 
@@ -109,7 +111,7 @@ class Recorder:
             if item not in self._attempts:
                 row = self.selection.rows.get(item)
                 dataset = None if row is None else self.selection.arguments[item]["cases"].dataset(item.path)
-                digest = self._parameters.of(item, row, dataset.id_column if dataset else None)
+                digest = self._parameters.digest(item, row, dataset.id_column if dataset else None)
                 case = self.selection.cases[item]._replace(parameters_digest=digest)
                 attempt = Attempt(self._open_journal(), case, self.overlaps(item), bool(self._calls))
                 self._attempts[item], attempt.prices = attempt, self._channel.settings.price
@@ -136,8 +138,16 @@ class Recorder:
             if ending:
                 attempt.blame_subcase(ending)
                 with suppress(WriteError):  # it recurs, and is reported, when pytest reaches the case
-                    attempt.write_ending(ending, seconds)
+                    self._write_ending(item, attempt, ending, seconds)
         return ending
+
+    def _write_ending(self, item: pytest.Item, attempt: Attempt, ending: Ending, seconds: float) -> None:
+        if not attempt.log.spans.inputs:  # known only now, and most cases are spared the work
+            ending = ending._replace(parameters=self._parameters.shown(item))
+        attempt.write_ending(ending, seconds)
+
+    def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
+        comparisons.note(op, left, right)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
@@ -231,7 +241,7 @@ class Recorder:
             outcome = NOT_RUN
         with suppress(WriteError):  # the run has been stopped for it
             if attempt := self._attempts.pop(item, None):
-                attempt.write_ending(running.ending._replace(outcome=outcome), running.seconds)
+                self._write_ending(item, attempt, running.ending._replace(outcome=outcome), running.seconds)
                 self.on_end(attempt.log)
                 attempt.release()
             elif item in self.selection.names and item not in self.selection.cases:

@@ -12,7 +12,7 @@ from potato_xdist.util.portable import relative_path
 from potato_xdist.util.text import escape_surrogates, shorten
 
 _FRAMES = 8
-_RUNNERS = frozenset({"potato_xdist", "_pytest", "pluggy", "unittest"})
+RUNNERS = frozenset({"potato_xdist", "_pytest", "pluggy", "unittest"})
 
 
 class Frame(NamedTuple):
@@ -33,7 +33,7 @@ def locate(error: BaseException, root: Path) -> tuple[str | None, str | None]:
         lines.insert(1, f"... {len(own) - _FRAMES} more")
     last, line = stack[-1]
     module = str(last.f_globals.get("__name__"))
-    if not is_project_file(last.f_code.co_filename) and module.partition(".")[0] not in _RUNNERS:
+    if not is_project_file(last.f_code.co_filename) and module.partition(".")[0] not in RUNNERS:
         lines.append(f"{module}:{line} in {last.f_code.co_name}")
     return _place(own[-1], root), "\n".join(lines)
 
