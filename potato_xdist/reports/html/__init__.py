@@ -18,6 +18,7 @@ from potato_xdist.reports import history as history_words
 from potato_xdist.reports.html import figures, links, past
 from potato_xdist.reports.html.cases import ListRow, listed_rows
 from potato_xdist.reports.html.selection import select
+from potato_xdist.reports.html.steps import Texts
 from potato_xdist.util import text
 from potato_xdist.util.text import printable
 
@@ -30,6 +31,7 @@ _SCRIPTS = (
     "values",
     "messages",
     "diff",
+    "steps",
     "address",
     "recent",
     "filters",
@@ -62,6 +64,7 @@ class Data(msgspec.Struct):
     variants: list[str]
     runs: list[str]  # that the cases' recent scores are from
     rows: list[ListRow]
+    texts: list[str]  # of the steps
 
 
 def write(experiment: view.Experiment, file: IO[bytes]) -> None:
@@ -78,7 +81,8 @@ def render(experiment: view.Experiment) -> str:
         finalize=lambda value: printable(value, keep="\n") if type(value) is str else value,
     )
     summary, selection = experiment.summary, select(experiment)
-    rows, omissions = listed_rows(experiment, selection)
+    texts = Texts()
+    rows, omissions = listed_rows(experiment, selection, texts)
     history = experiment.history()
     if history and len(history.runs) < 2:
         history = None
@@ -102,7 +106,7 @@ def render(experiment: view.Experiment) -> str:
         for key in keys
     ]
     recent_runs = [history_words.run_name(run) for run in runs[-past.RECENT_RUNS :]]
-    data = msgspec.json.encode(Data(described, selection.variants, recent_runs, rows))
+    data = msgspec.json.encode(Data(described, selection.variants, recent_runs, rows, texts.listed))
     script = "".join((_FOLDER / f"script/{name}.js").read_text("utf-8") for name in _SCRIPTS)
     return environment.get_template("page.html").render(
         experiment=experiment,

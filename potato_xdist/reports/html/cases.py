@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Raw, Struct
+from msgspec.json import encode
 
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.results import FAULTY, NULL, BaselineResult, Result, function_of, parsed
+from potato_xdist.model.steps import Step
 from potato_xdist.model.usage import Call
 from potato_xdist.reports.html import cutting
 from potato_xdist.reports.html.selection import WORST, Selection, is_listable, row_of
+from potato_xdist.reports.html.steps import STEP_SIZE, PageStep, Texts, question_and_answer
 from potato_xdist.reports.view import Experiment
 from potato_xdist.util.text import as_typed, counted, printable, shorten
 
@@ -20,6 +23,7 @@ _TEXT_BUDGET = 20_000_000  # characters, for the cases that need attention and a
 _MAX_CASE_TEXT = 200_000
 _CALL_SIZE = 100
 _FEWEST_CALLS = 3
+_FEWEST_STEPS = 3
 _LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16}")
 
 
@@ -33,10 +37,15 @@ class Trial(Struct, omit_defaults=True, rename="camel", gc=False):
     classes: dict[str, Prediction] | None = None
     error: str | None = None  # or why it was skipped
     fault: str | None = None  # the kind of error
+    compared: tuple[Any, str, Any] | None = None  # by the `assert` that failed
     place: str | None = None
     traceback: str | None = None
     calls: Sequence[Call] | None = None
     calls_left_out: int = 0
+    steps: Sequence[PageStep] = ()
+    steps_left_out: int = 0
+    question: int = 0  # these two are numbers of texts, and are only given in place of inputs and outputs
+    answer: int = 0
     outputs: Any = None
     inputs: Any = None  # these two, only if they are not the case's
     reference: Any = None
@@ -53,6 +62,7 @@ class Case(Struct, omit_defaults=True, rename="camel", gc=False):
     variant: str | None = None
     is_unscored: bool = False
     inputs: Any = None
+    parameters: Any = None  # in place of the inputs
     reference: Any = None
     before: dict[str, float] | None = None  # the baseline's scores
     baseline: Any = None  # and its output
@@ -66,8 +76,8 @@ class ListRow(Struct, omit_defaults=True, gc=False):
     name: str = ""  # the id as it was typed, if that differs
 
 
-def listed_rows(experiment: Experiment, selection: Selection) -> tuple[list[ListRow], list[str]]:
-    """The rows, and sentences on what was left out of them."""
+def listed_rows(experiment: Experiment, selection: Selection, texts: Texts) -> tuple[list[ListRow], list[str]]:
+    """The rows, and sentences on what was left out of them. The texts of their steps are added to `texts`."""
     rows = {row: ListRow(row, []) for row in selection.ranks}
     sizes: Counter[int] = Counter()
     for row, rank in selection.ranks.items():
@@ -77,7 +87,8 @@ def listed_rows(experiment: Experiment, selection: Selection) -> tuple[list[List
     for result in experiment.results():
         if (row := row_of(result)) in rows and is_listable(result, experiment):
             baseline = result.baseline if experiment.summary["comparison"] else None
-            case = budgets[selection.ranks[row]].fit(result, baseline)
+            steps = [experiment.steps_of(trial) for trial in result.each_trial]
+            case = budgets[selection.ranks[row]].fit(result, baseline, steps, texts)
             keys = selection.keys[function_of(result.test)]
             case.is_unscored = any(_is_unscored(trial, keys) for trial in result.each_trial)
             rows[row].cases.append(case)
@@ -108,8 +119,12 @@ class _Budget:
     cases: int
     cut: int = 0
 
-    def fit(self, result: Result, baseline: BaselineResult | None) -> Case:
-        sizes = [len(trial.calls) * _CALL_SIZE for trial in result.each_trial]
+    def fit(self, result: Result, baseline: BaselineResult | None, steps: list[list[Step]], texts: Texts) -> Case:
+        """Return the case within its share of the room. `steps` has those of each trial."""
+        share = min(_MAX_CASE_TEXT, self.room // max(1, self.cases))
+        most_steps = max(_FEWEST_STEPS, share // STEP_SIZE // len(steps))
+        kept = [step for each in steps for step in each[:most_steps]]
+        sizes = [len(trial.calls) * _CALL_SIZE for trial in result.each_trial] + texts.new_sizes(kept)
 
         def measured(value: str | Raw) -> Any:
             sizes.append(len(value))
@@ -123,13 +138,21 @@ class _Budget:
             return cutting.cut(cutting.with_exact_integers(parsed(value)), limit)
 
         case = _case(result, baseline, measured, None)
-        limit = cutting.fair_limit(sizes, min(_MAX_CASE_TEXT, self.room // max(1, self.cases)))
+        limit = cutting.fair_limit(sizes, share)
         self.room -= sum(min(size, limit) for size in sizes)
         self.cases -= 1
-        if max(sizes) <= limit:
-            return case
-        self.cut += 1
-        return _case(result, baseline, shortened, max(_FEWEST_CALLS, limit // _CALL_SIZE))
+        if max(sizes) > limit:
+            self.cut += 1
+            case = _case(result, baseline, shortened, max(_FEWEST_CALLS, limit // _CALL_SIZE))
+        else:
+            limit = max(limit, share)  # for the last answer, which may be none of the measured texts
+        for trial, own in zip(case.trials, steps, strict=True):
+            trial.steps = tuple(texts.add_step(step, limit) for step in own[:most_steps])
+            trial.steps_left_out = len(own) - len(trial.steps)
+            question, answer = question_and_answer(own)
+            trial.question = texts.add(question, limit) if case.inputs is None else 0
+            trial.answer = texts.add(answer, limit) if trial.outputs is None else 0
+        return case
 
 
 def _whole(value: str | Raw) -> Any:
@@ -147,6 +170,9 @@ def _case(
     def text(value: str | Raw | None, unless: Raw = NULL) -> Any:
         return None if value in (None, NULL, unless) else fit(value or "")
 
+    def data(value: object) -> Any:
+        return None if value is None else fit(Raw(encode(value)))
+
     trials = [
         Trial(
             number=each.trial,
@@ -158,6 +184,7 @@ def _case(
             classes=each.predictions,
             error=text(each.error or each.reason),
             fault=each.fault if each.outcome in FAULTY else None,
+            compared=(data(of.left), of.op, data(of.right)) if (of := each.compared) else None,
             place=each.place,
             traceback=text(each.traceback),
             calls=each.calls[:most_calls] or None,
@@ -178,6 +205,7 @@ def _case(
         trials=trials,
         variant=result.variant,
         inputs=text(result.inputs),
+        parameters=data(result.parameters),
         reference=text(result.reference_outputs),
         before=baseline.scores if baseline else None,
         baseline=text(baseline.outputs) if baseline else None,

@@ -22,22 +22,30 @@ function scoresView(item) {
   return shown.length > 0 && element("div", "scores", shown.map(entry));
 }
 
+function comparedView({ compared }) {
+  if (!compared) return null;
+  const [left, op, right] = compared;
+  // In quotes, "1" differs from 1, and a space at the end shows.
+  const side = (value) => element("div", "value", tree(typeof value === "string" ? `"${value}"` : value));
+  return element("div", "compared", side(left), element("code", "", op), side(right));
+}
+
 function errorView(trial) {
   if (!trial.error) return null;
   if (!FAULTY.includes(trial.outcome)) return section("Reason", element("div", "value", prose(trial.error)));
   const place = trial.place && element("p", "place", `at ${trial.place}`);
   const traceback = trial.traceback && fold("Traceback", () => element("pre", "", trial.traceback), true);
-  return element("div", "error", element("pre", "message", trial.error), place, traceback);
+  return element("div", "error", element("pre", "message", trial.error), comparedView(trial), place, traceback);
 }
 
-function callsView({ calls, callsLeftOut = 0 }) {
+function callsView({ calls, callsLeftOut = 0, steps }) {
   if (!calls) return null;
   const figure = (value, format) => (value === null ? muted("unknown") : format(value));
   const line = (call) => [
     [call.model, call.is_reused && [" ", pill("reused", "tag")]],
     figure(call.input_tokens, number),
     figure(call.output_tokens, number),
-    figure(call.cost, (cost) => `$${number(cost)}`),
+    figure(call.cost, dollars),
     figure(call.seconds, number),
   ];
   const content = () => [
@@ -45,7 +53,8 @@ function callsView({ calls, callsLeftOut = 0 }) {
     [...new Set(calls.map((call) => call.why_unknown))].map((why) => why && element("p", "muted", why)),
     callsLeftOut > 0 && element("p", "muted", `The record has ${number(callsLeftOut)} more.`),
   ];
-  return element("div", "calls", fold(counted(calls.length + callsLeftOut, "model call"), content, calls.length <= 5));
+  const isOpen = !steps && calls.length <= 5;
+  return element("div", "calls", fold(counted(calls.length + callsLeftOut, "model call"), content, isOpen));
 }
 
 function outputView({ outputs }, baseline) {
@@ -63,8 +72,10 @@ const trialView = (trial, item, scores) => [
   errorView(trial),
   scoresView(scores),
   titled("Input of this trial", trial.inputs),
+  element("div", "pair", titled("First question", questionOf(trial)), titled("Last answer", answerOf(trial))),
   outputView(trial, item.baseline),
   titled("Reference of this trial", trial.reference),
+  stepsView(trial),
   callsView(trial),
 ];
 
@@ -88,6 +99,7 @@ function rowView(row) {
   const isShared = (name) => new Set(cases.map((item) => JSON.stringify(item[name]))).size === 1;
   const logged = (item, shared) => [
     isShared("inputs") === shared && titled("Input", item.inputs),
+    isShared("parameters") === shared && titled("Parameters", item.parameters),
     isShared("reference") === shared && titled("Reference", item.reference),
   ];
   const facts = (item) => [

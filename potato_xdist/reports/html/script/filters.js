@@ -92,9 +92,10 @@ function isPicked(item, key) {
 }
 
 function textsOf(item) {
+  if (item.texts) return item.texts;
   const ofTrial = (trial) => [
     trial.inputs, trial.outputs, trial.reference,
-    trial.error, trial.place, trial.comments, trial.notApplicable, trial.classes,
+    trial.error, trial.compared, trial.place, trial.comments, trial.notApplicable, trial.classes,
   ];
   // Of a conversation, what was said and done, but not its roles and types.
   const said = (value) => {
@@ -102,8 +103,9 @@ function textsOf(item) {
     const turns = turnsOf(value);
     return turns?.map(({ parts }) => parts.map(({ id, isError, ...part }) => part)) ?? Object.values(value).map(said);
   };
-  const values = [item.inputs, item.reference, item.baseline, ...item.trials.flatMap(ofTrial)];
-  return (item.texts ??= leaves(values.map(said), [item.id, ...item.tags]));
+  const values = [item.inputs, item.parameters, item.reference, item.baseline, ...item.trials.flatMap(ofTrial)];
+  const ofSteps = item.trials.map((trial) => [questionOf(trial), answerOf(trial), stepTexts(trial)]);
+  return (item.texts = leaves([values.map(said), [...new Set(present(ofSteps))]], [item.id, ...item.tags]));
 }
 
 // A pattern for each word, and for each phrase in quotes. Straight and curly quotes are alike.

@@ -17,7 +17,7 @@ const preview = (text, kind = "") =>
 function outputPreview(item) {
   const [trial] = worstFirst(item.trials, keyInView());
   if (trial.error) return preview(trial.error, FAULTY.includes(trial.outcome) ? "fault" : "");
-  return preview(gist(trial.outputs, "assistant"));
+  return preview(gist(trial.outputs ?? answerOf(trial), "assistant"));
 }
 
 function nameCell(row, below) {
@@ -83,7 +83,10 @@ function variantColumns() {
       mean: (listed) => key && [muted(key.name), " ", mean(listed.flatMap(casesOf), key)],
     };
   };
-  const asked = ({ inputs }) => (findTurns(inputs) ? gist(inputs, "user") : leaves(inputs).join(" · "));
+  function asked(item) {
+    const inputs = item.inputs ?? questionOf(item.trials[0]) ?? item.parameters;
+    return findTurns(inputs) ? gist(inputs, "user") : leaves(inputs).join(" · ");
+  }
   const input = (row) => nameCell(row, preview(asked(row.cases[0])));
   return [{ id: "case", name: "input", value: nameOf, cell: input }, ...variants.map(ofVariant)];
 }

@@ -13,7 +13,8 @@ const UNDERSTOOD = ["role", "type", "content", "tool_calls", "function_call", "t
 const listOf = (value) => (Array.isArray(value) ? value : value === undefined || value === null ? [] : [value]);
 const roleNamed = (name) => ROLES.get(name) ?? name;
 
-// A turn is {role, name, parts, rest}. A part is {text}, {thought}, {call, id, input}, {result, id} or {other}.
+// A turn is {role, name, parts, rest, facts}.
+// A part is {text}, {thought}, {call, id, input}, {result, id}, {note} or {other}.
 function partOf(block) {
   if (typeof block === "string") return { text: block };
   if (!isMapping(block)) return { other: block };
@@ -106,6 +107,7 @@ function resultView({ result, isError }) {
 
 function partView(part) {
   if ("text" in part) return prose(part.text);
+  if ("note" in part) return muted(`(${part.note})`);
   if ("thought" in part) return fold(muted("thinking"), () => tree(part.thought));
   if ("result" in part) return element("div", "call", resultView(part));
   if ("other" in part) {
@@ -117,14 +119,14 @@ function partView(part) {
   return element("div", "call", request, part.answer && resultView(part.answer));
 }
 
-function turnView({ role, name, parts, rest = [] }) {
+function turnView({ role, name, parts, rest = [], facts }) {
   const content = () => (parts.length ? parts.map(partView) : muted("(empty)"));
   const text = parts.map(partText).join(" ");
   const isFolded = role === "system" && text.length > LONG_PROMPT;
   return element(
     "div",
     `turn ${["user", "assistant", "system"].includes(role) ? role : ""}`,
-    element("h4", "role", role, name && ` (${name})`),
+    element("h4", "role", role, name && ` (${name})`, facts && element("span", "figures", facts)),
     isFolded ? fold(muted(`${text.slice(0, 80)}…`), content) : content(),
     rest.length > 0 && fold(muted(counted(rest.length, "more field")), () => tree(Object.fromEntries(rest))),
   );

@@ -1,6 +1,6 @@
 // The run's data, and how a score is shown.
 
-const { keys, variants, runs, rows } = JSON.parse(byId("data").textContent);
+const { keys, variants, runs, rows, texts } = JSON.parse(byId("data").textContent);
 const nameOf = (row) => row.name ?? row.id; // an address holds the id, and people read the name
 const FAULTY = ["crashed", "errored", "failed"];
 
