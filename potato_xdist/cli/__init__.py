@@ -100,6 +100,11 @@ def _parser() -> argparse.ArgumentParser:
         "latest --threshold=correct=0.9",
     )
     show.add_argument("reference", metavar="REF", help=_REF)
+    show.add_argument(
+        "--where",
+        metavar="CONDITION",
+        help="print the matching cases whole, with their steps, as in --where='correct<1 or failed'",
+    )
 
     compare = command(
         "compare",

@@ -10,14 +10,17 @@ from potato_xdist.cli.console import Progress, display
 from potato_xdist.config import commands
 from potato_xdist.config.gate import Gate
 from potato_xdist.config.settings import Settings
+from potato_xdist.config.where import Condition, parse_where
 from potato_xdist.errors import PASSED, PotatoError, UsageError
 from potato_xdist.model.results import Json
 from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings
-from potato_xdist.reports import accepting, history, json, terminal, view
+from potato_xdist.reports import accepting, history, json, terminal, view, whole_cases, wording
 from potato_xdist.reports.publish import publish
 from potato_xdist.reports.summarize import summarize
 from potato_xdist.scoring.judge import Scope, judge
+from potato_xdist.scoring.picking import pick
+from potato_xdist.scoring.problems import NoValueError
 from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
@@ -28,7 +31,7 @@ from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.store.side_by_side import SideBySide
 from potato_xdist.util.portable import command_line
-from potato_xdist.util.text import escape_for_terminal, escape_surrogates
+from potato_xdist.util.text import counted, escape_for_terminal, escape_surrogates
 
 _GATE_OPTIONS = {each.name for each in fields(Gate)}
 
@@ -102,6 +105,8 @@ def show_history(arguments: Namespace, given: Json) -> int:
 
 def show(arguments: Namespace, given: Json) -> int:
     settings = Settings.of(given)
+    if arguments.where is not None:
+        return _show_cases(arguments, settings)
     with Progress("reading the record"):
         store = open_store(settings.store, settings.storage)
         record = find(store, arguments.reference)
@@ -118,6 +123,39 @@ def show(arguments: Namespace, given: Json) -> int:
         publish(experiment, settings, gives_verdict=is_judging)
     code = _conclude(arguments, experiment, record.findings, [record])
     return code if is_judging else PASSED
+
+
+def _show_cases(arguments: Namespace, settings: Settings) -> int:
+    conditions = _conditions(arguments)
+    with Progress("reading the record"):
+        record = find(open_store(settings.store, settings.storage), arguments.reference)
+        try:
+            picked = pick(record, conditions, "--where").cases
+        except NoValueError as error:
+            raise UsageError(f"--where, in {record.id}: {' '.join(wording.lines(error.problems))}") from None
+    cases = record.results(picked)
+    if arguments.json:
+        data = [whole_cases.as_data(case, record.steps_of) for case in cases]
+        print(json.as_json({"id": record.id, "where": arguments.where, "cases": data}))
+        return PASSED
+    of_all = counted(len(set(record.table.ids)), "case")
+    title = f"{record.dataset} {record.id}: {len(picked):,} of {of_all}, where {arguments.where}"
+    display([(escape_for_terminal(title), "bold")])
+    display(whole_cases.render(cases, record.steps_of))
+    return PASSED
+
+
+def _conditions(arguments: Namespace) -> list[Condition]:
+    for option in arguments.options:
+        if option.group != "store" and getattr(arguments, option.field):
+            raise UsageError(f"--where only prints cases, so it can't go with --{option.name}. Run `show` for each.")
+    try:
+        conditions, source = parse_where(arguments.where or " ")  # an empty one is refused as a blank one is
+    except UsageError as error:
+        raise UsageError(f"--where={arguments.where!r}: {error}") from None
+    if source:
+        raise UsageError(f"--where looks at the run that `show` is given. Leave out `in {source}`.")
+    return conditions
 
 
 def compare(arguments: Namespace, given: Json) -> int:

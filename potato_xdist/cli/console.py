@@ -17,10 +17,8 @@ _QUIET_SECONDS = 2
 def display(lines: Iterable[Line], to_stderr: bool = False) -> None:
     file = sys.stderr if to_stderr else sys.stdout
     has_colour = file.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    file.write(
-        "".join(
-            f"\x1b[{_STYLES[style]}m{text}\x1b[0m\n" if has_colour and style else f"{text}\n" for text, style in lines
-        )
+    file.writelines(
+        f"\x1b[{_STYLES[style]}m{text}\x1b[0m\n" if has_colour and style else f"{text}\n" for text, style in lines
     )
 
 

@@ -1,20 +1,16 @@
 """For --potato-where: finds the earlier run and picks its tests."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from potato_xdist.config.gate import Gate
 from potato_xdist.config.settings import Settings
-from potato_xdist.config.thresholds import parse_threshold
-from potato_xdist.config.where import Condition, parse_where
+from potato_xdist.config.where import parse_where
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import without_trial
 from potato_xdist.model.table import RunData
 from potato_xdist.reports.wording import lines
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
-from potato_xdist.scoring.checks.subject import Subject
-from potato_xdist.scoring.evidence import Evidence
+from potato_xdist.scoring.picking import pick
 from potato_xdist.scoring.problems import NoValueError
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
@@ -32,9 +28,8 @@ class EarlierRun:
         conditions, source = parse_where(settings.where)
         name, run = _named(source, settings) if source else _newest(settings, unrecorded)
         self._baseline = Baseline(name, run, gate=run.gate, picked_the_cases=True)
-        evidence = Evidence(run, Gate([f"count({each.subject})>=0" for each in conditions if each.subject]), None)
         try:
-            self.tests = sorted({without_trial(test) for each in conditions for test in _matching(each, evidence)})
+            self.tests = sorted(set(map(without_trial, pick(run, conditions, "--potato-where").tests)))
         except NoValueError as error:
             raise UsageError(f"--potato-where, in {name}: {' '.join(lines(error.problems))}") from None
         if not self.tests:
@@ -64,21 +59,3 @@ def _newest(settings: Settings, unrecorded: Path | None) -> tuple[str, Record | 
         _, run = _named(str(max(shards, key=os.path.getmtime).parent), settings)
         return "the last run", run
     raise UsageError("--potato-where found no earlier run. Run the suite once without it.")
-
-
-def _matching(condition: Condition, evidence: Evidence) -> Iterator[str]:
-    """The tests with such a score in any trial, and those that should have had a score."""
-    table = evidence.table
-    if condition.subject is None:
-        yield from map(table.tests.__getitem__, table.errors)
-        return
-    named = evidence.scores.resolve(condition.subject)
-    subject = Subject(parse_threshold(f"mean({condition.subject})<=0"), named, evidence)
-    if not subject.missing.is_unexcused:
-        subject.require_scores()
-    if subject.metric:
-        raise UsageError(f"--potato-where: {condition.subject} is one figure for the whole run. Use {subject.key}<1.")
-    cases = {case for case, scores in subject.sample.trials.items() if any(map(condition.admits, scores))}
-    cases.update(subject.missing.cases)
-    yield from subject.missing.tests
-    yield from (test for case, test in zip(table.ids, table.tests, strict=True) if case in cases)
