@@ -30,7 +30,7 @@ def test_calls(potato_eval, first):
     for each in TEXTS[first::10]:
         ask([{"role": "user", "content": f"wait 0 {each}"}])
     seconds.append(time.perf_counter() - start)
-    if first == 9:
+    if len(seconds) == 10:
         print("ms", 1_000 * sum(seconds) / len(TEXTS))
 """
 CONVERSATION = """def test_conversation(potato_eval):
