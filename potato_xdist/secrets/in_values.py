@@ -113,8 +113,7 @@ def _is_a_whole_key(text: str) -> bool:
 
 def _secrets_now() -> Mapping[str, bytes]:
     """The secret variables' values now, also as a text may quote them, each with its bytes in JSON."""
-    # Going through os.environ decodes each name, which costs as much as recording a case. So read the dict behind it.
-    variables = getattr(os.environ, "_data", os.environ)  # a test may have put a plain dict in its place
+    variables = known.raw_environment()
     names = _secret_names(tuple(variables))
     return _secrets(tuple(map(variables.get, names)), known.settings())
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from potato_xdist.secrets.env_files import env_files, read_env_file
@@ -39,9 +40,28 @@ def note_secrets(root: Path, folders: Iterable[Path], options: Iterable[tuple[st
 
 def known_secrets() -> set[str]:
     """Those of the `settings`, and of the environment as it is now."""
-    # By name, as another thread may remove a variable meanwhile.
-    variables = _settings.union((name, os.environ.get(name, "")) for name in os.environ)
-    return {secret for pair in variables for secret in (*secrets_in(*pair), *_secrets_in_file(*pair))}
+    # A copy, as another thread may remove a variable meanwhile.
+    secrets, files = _secrets_and_files(_settings, tuple(raw_environment().copy().items()))
+    return secrets.union(*(_secrets_in_file(name, path) for name, path in files))
+
+
+def raw_environment() -> Any:
+    """Return the dict behind os.environ, whose names and values may be bytes.
+
+    Going through os.environ decodes each of them, which costs as much as recording a case.
+    """
+    return getattr(os.environ, "_data", os.environ)  # a test may have put a plain dict in its place
+
+
+@lru_cache(maxsize=16)
+def _secrets_and_files(
+    settings: NamedValues, exported: tuple[tuple[str | bytes, str | bytes], ...]
+) -> tuple[set[str], NamedValues]:
+    """Return the secrets in these values, and those of them that may be the path of a secret, as API_KEY_FILE is."""
+    variables = settings.union((os.fsdecode(name), os.fsdecode(value)) for name, value in exported)
+    stems = ((name.removesuffix("_FILE").removesuffix("_PATH"), value) for name, value in variables)
+    files = frozenset((name, value) for name, value in stems if is_secret_name(name))
+    return {secret for pair in variables for secret in secrets_in(*pair)}, files
 
 
 def own_keys() -> tuple[str, ...]:
@@ -78,9 +98,7 @@ def secrets_in(name: str, value: str) -> tuple[str, ...]:
 
 def _secrets_in_file(name: str, value: str) -> tuple[str, ...]:
     """For variables such as API_KEY_FILE and GOOGLE_APPLICATION_CREDENTIALS."""
-    name = name.removesuffix("_FILE").removesuffix("_PATH")
-    if is_secret_name(name):
-        with suppress(OSError, ValueError):  # then the test could hardly read it either
-            if os.path.isfile(value) and os.path.getsize(value) < LONGEST:
-                return secrets_in(name, Path(value).read_text("utf-8-sig"))
+    with suppress(OSError, ValueError):  # then the test could hardly read it either
+        if os.path.isfile(value) and os.path.getsize(value) < LONGEST:
+            return secrets_in(name, Path(value).read_text("utf-8-sig"))
     return ()
