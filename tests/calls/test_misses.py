@@ -50,7 +50,8 @@ def test_answers_survive_a_moved_file(project, server):
 
 def test_a_copy_of_a_file_gets_answers_of_its_own(project, server):
     project.suite(with_rows("abc")).pytest(REUSE).expect(0)
-    project.suite(with_rows("abc"), "test_copy.py").pytest(f"{REUSE} test_copy.py").expect(0, "3 made")
+    done = project.suite(with_rows("abc"), "test_copy.py").pytest(f"{REUSE} test_copy.py")
+    done.expect(0, "3 made", "In 3 tests, it had no answer for the test")
 
 
 @pytest.mark.parametrize("selection", ["-k row1", "'test_suite.py::test_case[row1]'"])

@@ -18,7 +18,7 @@ from potato_xdist.util.text import counted, shorten
 _LONG_WAIT = 10  # seconds, of all of a job's replays
 _WHAT_TO_DO = {
     MissCause.NO_ANSWER: "it had no answer for the test. A test that is new or renamed pays once; "
-    "potato_eval(id=...) on its marker keeps the answers through a rename.",
+    "@pytest.mark.potato_eval(id=...) keeps its answers through a rename.",
     MissCause.CODE: "the project's files had changed, and {name} may be running them. If it only serves models, add "
     "--potato-model-host={name}. If a run writes files into the project, put them in .gitignore.",
     MissCause.ADDRESS: "the address differed. If a model server's port changes, name it as in "
