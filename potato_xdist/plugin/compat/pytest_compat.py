@@ -174,5 +174,5 @@ def hear_comparisons_between_tests(config: pytest.Config, hear: Callable[[str, o
     """pytest calls `pytest_assertrepr_compare` only in a test's protocol, and a thread's case may fail outside."""
     from _pytest.assertion import util
 
-    before, util._reprcompare = util._reprcompare, hear
+    before, util._reprcompare = vars(util).get("_reprcompare"), hear
     config.add_cleanup(lambda: setattr(util, "_reprcompare", before))

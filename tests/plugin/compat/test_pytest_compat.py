@@ -55,3 +55,15 @@ def test_private_names_of_the_standard_library(monkeypatch, n):
 def test_every_private_name_is_where_we_expect_it(project):
     project.write("conftest.py", CONFTEST)
     project.suite(SUITE).pytest("-n 1 --log-level INFO").expect(0, "2 passed")
+
+
+def test_a_comparison_outside_any_test_is_heard(project):
+    conftest = """
+    from potato_xdist.plugin.compat import pytest_compat
+    def pytest_sessionfinish(session):
+        pytest_compat.hear_comparisons_between_tests(session.config, lambda *heard: print("heard", heard))
+        try: assert 1 + 1 == 3
+        except AssertionError: pass
+    """
+    project.write("conftest.py", conftest)
+    project.suite("def test_it(): pass").pytest().expect(0, "heard ('==', 2, 3)")
