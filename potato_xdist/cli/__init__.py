@@ -18,7 +18,7 @@ from potato_xdist.util.text import escape_lines_for_terminal
 
 _INTERRUPTED = 130
 _EXIT_CODES = "exit codes: 0 pass, 1 a gate or a test failed, 2 usage, 3 incomplete or inconsistent input"
-_REF = "an experiment's id, a record's path, or 'latest'"
+_REF = "a run's id, a record's path, or 'latest'"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -79,8 +79,10 @@ def _parser() -> argparse.ArgumentParser:
     merge.add_argument("--run-id", metavar="ID", help="which run to merge, where the input holds several")
     merge.add_argument("--allow-partial", action="store_true", help="record an incomplete run too; it still exits 3")
 
-    listing = command("list", commands.list_runs, ("store",), "List the recorded runs, newest first.", "--dataset=qa")
-    listing.add_argument("--dataset", help="list only this dataset's runs")
+    listing = command(
+        "list", commands.list_runs, ("store",), "List the recorded runs, newest first.", "--experiment=qa"
+    )
+    listing.add_argument("--experiment", metavar="NAME", help="list only this experiment's runs")
 
     history = command(
         "history",
@@ -88,9 +90,9 @@ def _parser() -> argparse.ArgumentParser:
         ("store",),
         "Show each key's trend, and the cases that are flaky, always fail or newly fail. "
         "It looks at the last 100 comparable runs of each experiment and suite.",
-        "--dataset=qa",
+        "--experiment=qa",
     )
-    history.add_argument("--dataset", help="show only this experiment's history")
+    history.add_argument("--experiment", metavar="NAME", help="show only this experiment's history")
 
     show = command(
         "show",
@@ -114,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
         "Only the gate options given here can make it fail.",
         "ci-0007 latest --no-regression=correct",
     )
-    compare.add_argument("base", metavar="BASE", help=f"{_REF}: the newest green run of NEW's dataset")
+    compare.add_argument("base", metavar="BASE", help=f"{_REF}: the newest green run of NEW's experiment")
     compare.add_argument("new", metavar="NEW", help=f"{_REF}: the newest run")
     compare.add_argument("more", nargs="*", metavar="MORE", help="further runs")
 

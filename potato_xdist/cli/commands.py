@@ -72,7 +72,7 @@ def list_runs(arguments: Namespace, given: Json) -> int:
     settings = Settings.of(given)
     store = open_store(settings.store, settings.storage)
     with Progress("reading records"):
-        heads = [each.head for each in store.records() if arguments.dataset in (None, each.head["dataset_name"])]
+        heads = [each.head for each in store.records() if arguments.experiment in (None, each.dataset)]
     if arguments.json:
         print(json.as_json(list(map(json.public_head, heads))))
     else:
@@ -87,7 +87,7 @@ def show_history(arguments: Namespace, given: Json) -> int:
     settings = Settings.of(given)
     store = open_store(settings.store, settings.storage)
     with Progress("reading the history"):
-        every = [each for each in Series.all_in(store) if arguments.dataset in (None, each.dataset)]
+        every = [each for each in Series.all_in(store) if arguments.experiment in (None, each.dataset)]
         found = [(each, past) for each in every if (past := each.current())]
     if arguments.json:
         print(json.as_json([history.as_data(each.dataset, each.suite, past) for each, past in found]))

@@ -62,7 +62,7 @@ class Gate:
         if self.needs_a_baseline and not self.baseline:
             raise UsageError(
                 "no-regression and delta() compare with a baseline, and none is given. "
-                "Add --potato-baseline=latest (--baseline for the command), or an experiment's id or path."
+                "Add --potato-baseline=latest (--baseline for the command), or a run's id or path."
             )
 
 

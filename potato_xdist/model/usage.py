@@ -88,7 +88,7 @@ class Spending:
     """Every call of a run, with those of fixtures and of attempts that were retried."""
 
     is_watched: bool = False
-    is_replayed: bool = False  # answers may have come from the cache
+    is_replayed: bool = False  # replays were instant, and didn't take as long as their calls did
     has_dollar_budget: bool = False
     has_shared_answers: bool = False  # a wider fixture, or code outside any test, called a model
     made: Tally = field(default_factory=Tally)

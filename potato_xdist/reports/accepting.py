@@ -18,7 +18,7 @@ _KEYS = 5
 
 
 def render(record: Record, accepted: Accepted, is_in_store: bool) -> list[terminal.Line]:
-    about = f"dataset {record.dataset}, {view.description(record.head)}, {counted(accepted.cases, 'case')}"
+    about = f"experiment {record.dataset}, {view.description(record.head)}, {counted(accepted.cases, 'case')}"
     title = f"accepted {record.id} ({about})"
     lines = [*_changes(accepted), *_sensitivity(accepted)]
     if is_in_store:

@@ -162,6 +162,8 @@ _TEMPLATES = {
     Kind.LOG_USAGE: "Call potato_eval.log_usage in each, or potato_eval.not_applicable({key!r}).",
     Kind.SHOW_THE_AGENTS_CALLS: "Call the agent outside evaluate and judging(). If its calls can't be seen, "
     "report each with potato_eval.log_usage.",
+    Kind.INSTANT_REPLAYS: "a check wants {key!r} low, and this run's replays took no time. "
+    "If it is a time that a test measures, run without --potato-instant-replay.",
     Kind.REFRESH: "if a stored answer causes an error, --potato-calls=refresh asks for it again",
     Kind.ACCEPT_THE_DROP: "If the drop is intended, {accept}",
     Kind.ACCEPT_THE_CHANGE: "If the change is intended, {accept}",

@@ -6,6 +6,7 @@ from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
 from potato_xdist.model.results import is_named_like_a_measure, looks_like_a_score
 from potato_xdist.model.summary import Better
+from potato_xdist.model.table import Table
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.problems import Kind, Problem
 
@@ -37,6 +38,17 @@ def question_about(rule: Direction, evidence: Evidence) -> Problem | None:
         if values and not 0 <= min(values) <= max(values) <= 1:
             return Problem(Kind.DOUBT_FROM_SCORES, key)
     return Problem(Kind.DOUBT_FROM_NAME, key) if is_named_like_a_measure(key) else None
+
+
+def keys_wanted_low(gate: Gate, table: Table) -> list[str]:
+    """Return the keys that an instant replay may flatter. It leaves `usage.*` as it was, so those are left out."""
+    keys = set()
+    for rule in gate.rules:
+        key = rule.subject.partition("[")[0]
+        is_logged_as_lower = True in table.directions.get(key, ())
+        if rule.wants_it_low or (isinstance(rule, Direction) and rule.is_assumed and is_logged_as_lower):
+            keys.add(key)
+    return sorted(keys.difference(USAGE_KEYS))
 
 
 def _bounded_keys(gate: Gate, evidence: Evidence, from_above: bool) -> set[str]:

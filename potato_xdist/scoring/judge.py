@@ -13,7 +13,7 @@ from potato_xdist.scoring.checks import checks_of, excuses
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.checks.usage import MOST_REASONS
-from potato_xdist.scoring.directions import contradictions
+from potato_xdist.scoring.directions import contradictions, keys_wanted_low
 from potato_xdist.scoring.evidence import Evidence, add_passed
 from potato_xdist.scoring.explain import causes
 from potato_xdist.scoring.figures.describe import describe
@@ -146,6 +146,9 @@ def _other_findings(evidence: Evidence, judgement: Judgement, scope: Scope) -> I
         yield Problem(Kind.WHY_USAGE_IS_UNKNOWN, name=why), False
     if spending.reused.calls and "errored" in outcomes:
         yield Problem(Kind.REFRESH), False
+    if spending.is_replayed and spending.reused.calls:
+        for key in keys_wanted_low(gate, evidence.table):
+            yield Problem(Kind.INSTANT_REPLAYS, key), False
     if spending.is_watched and spending.is_empty and outcomes.keys() & {"passed", "failed"} and scope != "part":
         needs_the_calls = spending.has_dollar_budget and scope != "checks"
         yield Problem(Kind.BUDGET_UNENFORCEABLE if needs_the_calls else Kind.NO_CALL_SEEN), needs_the_calls

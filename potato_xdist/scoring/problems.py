@@ -89,6 +89,7 @@ class Kind(Enum):
     JUDGES_IN_BASELINE = auto()
     MAY_HIDE_A_JUDGE = auto()
     ROWS_SHARE_CALLS = auto()
+    INSTANT_REPLAYS = auto()
 
     # Of the figures
     NO_TABLE_OF_CLASSES = auto()

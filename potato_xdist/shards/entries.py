@@ -76,7 +76,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     evals: str | None = None
     repeat: int | None = None
     watches_calls: bool = False
-    replays_calls: bool = False
+    instant_replay: bool = False
     has_dollar_budget: bool = False
     labels: dict[str, str] = {}
     arguments: list[str] = []  # for pytest to collect the same tests

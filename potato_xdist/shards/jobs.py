@@ -188,7 +188,7 @@ def _describe_run(jobs: Sequence[StoredJob]) -> str:
     run = jobs[0].head.run
     parts = listing([str(part) for part in sorted({job.head.part for job in jobs})])
     return (
-        f"  {run.key}  run {run.id}, commit {run.commit}, dataset {run.dataset}, suite {run.suite}, "
+        f"  {run.key}  run {run.id}, commit {run.commit}, experiment {run.dataset}, suite {run.suite}, "
         f"parts {parts} of {run.parts}"
     )
 

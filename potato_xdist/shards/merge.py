@@ -72,7 +72,7 @@ class Run:
         self.has_uncommitted_changes = any(each.is_edited for each in self.conditions.values())
         self.findings.spending = spending = self._index.spending
         spending.is_watched = any(job.head.watches_calls for job in planned)
-        spending.is_replayed = bool(spending.reused.calls) or any(job.head.replays_calls for job in planned)
+        spending.is_replayed = any(_replays_instantly(job) for chain in selected.parts.values() for job in chain)
         spending.has_dollar_budget = any(job.head.has_dollar_budget for job in planned)
         self.findings.usage_may_include_judges = any(job.files[CONTROLLER].format < 4 for job in planned)
         self._datasets = sorted({each for job in planned for each in job.plan.datasets.values()})
@@ -258,6 +258,11 @@ def _read_collection(controller: Shard, findings: Findings) -> None:
     for chosen in controller.read(Chosen):
         deselected = sorted({*findings.selection.deselected, *chosen.selection.deselected})
         findings.selection = replace(chosen.selection, deselected=deselected)
+
+
+def _replays_instantly(job: StoredJob) -> bool:
+    """Before format 4, every replay was instant."""
+    return job.head.instant_replay or any(shard.format < 4 for shard in job.files.values())
 
 
 def _labels(jobs: Sequence[StoredJob]) -> dict[str, str]:

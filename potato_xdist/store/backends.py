@@ -56,7 +56,7 @@ class Store(ABC):
                 head = {**head, "id": id, "created_at": datetime.now(UTC).isoformat()}
                 return self._write(head, encode(head)), True
         except (OSError, sqlite3.Error, InputError, OverflowError) as error:
-            raise WriteError(f"can't record the experiment in {self.folder}: {error}.") from None
+            raise WriteError(f"can't record the run in {self.folder}: {error}.") from None
 
     @abstractmethod
     def _ids(self) -> list[str]:

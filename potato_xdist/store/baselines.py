@@ -74,7 +74,7 @@ class Baselines:
     def _latest(self, jobs: Collection[str]) -> list[Record]:
         store, dataset, suite = self._store, self._settings.experiment, self._settings.suite
         if not dataset:
-            raise UsageError("the baseline 'latest' is looked up by dataset: add --potato-experiment=DATASET.")
+            raise UsageError("the baseline 'latest' is looked up by experiment: add --potato-experiment=NAME.")
         self._accepted, records = latest.history(store, dataset, suite)
         self._notes += [f"passed over: {error}" for error in store.damaged.values()][:1]
         records = [each for each in records if set(jobs).isdisjoint(each.jobs)]
@@ -85,7 +85,7 @@ class Baselines:
             found = records  # Potato's
         if not found:
             raise UsageError(
-                f"no baseline: {store.folder} has no complete, green record of the dataset {dataset!r} "
+                f"no baseline: {store.folder} has no complete, green record of the experiment {dataset!r} "
                 f"in the suite {suite!r}. To make one, {self.way_to_start()}"
             )
         return found[::-1]

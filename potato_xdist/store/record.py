@@ -66,7 +66,7 @@ def reading(name: object) -> Iterator[None]:
         raise InputError(f"can't read {name}: {error.strerror}. Check the path and its permissions.") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"{name} is damaged or not an experiment record ({problem}). Restore or remove it.") from None
+        raise InputError(f"{name} is damaged or not a run's record ({problem}). Restore or remove it.") from None
 
 
 def read_head(file: Readable) -> Json:

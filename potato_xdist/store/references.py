@@ -21,6 +21,5 @@ def find(store: Store, reference: str) -> Record:
         raise store.damaged[reference]
     known = f"Its newest are {listing([record.id for record in records], 5)}" if records else "It has no records"
     raise UsageError(
-        f"{reference!r} is no file, and no experiment in {store.folder}. {known}. "
-        "Give an experiment's id, a record's path, or latest."
+        f"{reference!r} is no file, and no run in {store.folder}. {known}. Give a run's id, a record's path, or latest."
     )

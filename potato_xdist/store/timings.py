@@ -1,4 +1,4 @@
-"""Reads --potato-durations: seconds by test, from an experiment record or from pytest-split's file."""
+"""Reads --potato-durations: seconds by test, from a run's record or from pytest-split's file."""
 
 import json
 from collections import defaultdict
@@ -38,7 +38,7 @@ def _of_pytest_split(path: Path) -> dict[str, float]:
             raise ValueError("a time is negative or not finite")
     except (OSError, ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise UsageError(
-            f"--potato-durations: can't read {path} ({error}). Give an experiment record, or a JSON object of "
+            f"--potato-durations: can't read {path} ({error}). Give a run's record, or a JSON object of "
             "seconds by test id, as pytest-split's --store-durations writes."
         ) from None
     return timings

@@ -142,6 +142,14 @@ def test_the_note_heeds_the_direction_that_a_key_was_logged_with(project, server
     assert "a check wants 'agent_steps'" not in done.out
 
 
+@pytest.mark.parametrize("is_instant", [True, False])
+def test_a_gate_that_only_the_merge_has_gets_the_note_by_the_logged_direction(project, server, is_instant):
+    project.suite(TIMED).pytest(f"{REUSE} --potato-repeat 5").expect(0)
+    project.parts(2, f"{REUSE} --potato-repeat 5 {'--potato-instant-replay' * is_instant}")
+    done = project.command("merge --baseline latest --no-regression latency --no-gate").expect(0)
+    assert done.out.count("note: a check wants 'latency' low") == is_instant
+
+
 @pytest.mark.parametrize(("rule", "is_offered"), [("usage.calls<=99", True), ("steps<=5", False)])
 def test_instant_replays_are_offered_after_long_waits_unless_a_check_wants_a_key_low(project, server, rule, is_offered):
     server.delay = 0.3

@@ -24,7 +24,7 @@ def test_list_shows_the_newest_first(command):
     listed = json.loads(command("list --json").expect(0).out)
     assert [(run["id"], run["verdict"]) for run in listed] == [("ci-0002", "failed"), ("ci-0001", "passed")]
     command("list").expect(0, "correct 0.200")
-    command("list --dataset other").expect(0, "no runs")
+    command("list --experiment other").expect(0, "no runs")
 
 
 def test_show_judges_only_when_asked(command):

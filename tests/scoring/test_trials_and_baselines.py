@@ -80,7 +80,7 @@ def test_a_baseline_that_cannot_serve_is_refused_before_any_test(project):
     project.command("merge --baseline ci-0007").expect(2, "ci-0007")
     calls = project.calls()
     project.pytest("--potato-baseline ci-0002").expect(4, "incomplete")
-    project.pytest("--potato-baseline=pytest.ini -n 2").expect(4, "not an experiment record")
+    project.pytest("--potato-baseline=pytest.ini -n 2").expect(4, "not a run's record")
     project.suite(TEN.replace("test_case", "test_renamed"))
     project.pytest("--potato-baseline=eval_store/experiments/ci-0001.json").expect(4, "shares no cases")
     assert project.calls() == calls

@@ -2,16 +2,15 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection
 from pathlib import Path
 
 import pytest
 
 from potato_xdist.calls.cache import Miss, MissCause
 from potato_xdist.config.settings import Settings
-from potato_xdist.config.thresholds import USAGE_KEYS, Direction
-from potato_xdist.model.usage import Spending
+from potato_xdist.model.table import RunData
 from potato_xdist.plugin.messages import CACHE_USE, CacheUse
+from potato_xdist.scoring.directions import keys_wanted_low
 from potato_xdist.secrets.in_errors import redact
 from potato_xdist.util.text import counted, shorten
 
@@ -49,36 +48,18 @@ class CacheAdvice:
             cause, name = use["miss"]
             self._misses[Miss(MissCause(cause), name)] += 1
 
-    def notes(self, lower_keys: Collection[str] = ()) -> list[str]:
-        """For the reports. `lower_keys` were logged with lower_is_better=True."""
-        return [
-            f"a check wants {key!r} low, and replays take no time under --potato-instant-replay. "
-            "If it is a time that a test measures, drop that option."
-            for key in self._keys_wanted_low(lower_keys)
-            if self._settings.instant_replay
-        ]
-
-    def remarks(self, spending: Spending, lower_keys: Collection[str]) -> list[str]:
+    def remarks(self, run: RunData) -> list[str]:
         """For the terminal alone, as they name parts of requests."""
-        lines = []
+        lines, spending = [], run.findings.spending
         made, reused = spending.made.calls, spending.reused.calls
         if self._was_warm and self._misses and made > reused:
             miss, tests = min(self._misses.items(), key=lambda each: (-each[1], each[0]))
             advice = _WHAT_TO_DO[miss.cause].format(name=shorten(redact(miss.name), 80))
             calls = counted(made + reused, "call")
             lines.append(f"the cache missed {made:,} of {calls}. In {counted(tests, 'test')}, {advice}")
-        if self._waited >= _LONG_WAIT and not self._keys_wanted_low(lower_keys):
+        if self._waited >= _LONG_WAIT and not keys_wanted_low(self._settings.gate, run.table):
             lines.append(
                 f"replays took as long as their calls did, {self._waited:,.0f} s in all. "
                 "If no test measures time itself, add --potato-instant-replay."
             )
         return lines
-
-    def _keys_wanted_low(self, lower_keys: Collection[str]) -> list[str]:
-        """Apart from usage.*, which a replay leaves as it was."""
-        keys = set()
-        for rule in self._settings.gate.rules:
-            key = rule.subject.partition("[")[0]
-            if rule.wants_it_low or (isinstance(rule, Direction) and rule.is_assumed and key in lower_keys):
-                keys.add(key)
-        return sorted(keys.difference(USAGE_KEYS))

@@ -45,11 +45,10 @@ def end_session(
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
         timings.remember(session.config, monitor.seconds, job.name)
-        job.notes += advice.notes() if advice else []  # in the shards, so that a merge shows them too
         seal = _seal(session, job, monitor, collection_errors)
         with without_cycle_collection():
             run = _merged(job, job.seal(seal))
-            remarks = _advise(advice, run) if advice else []
+            remarks = advice.remarks(run) if advice else []
             experiment = _finalize(job, run, settings)
         experiment.remarks += remarks
         lines = terminal.render(experiment, "part {}/{}".format(*settings.shard) if settings.shard else "verdict")
@@ -112,13 +111,6 @@ def _merged(job: Job, scan: ShardScan) -> Run:
     run = Run(SelectedJobs(job.head.run, {job.head.part: chain}, gaps), whole=False)
     run.findings.gaps += [gap for gap in job.gaps if not any(gap in known for known in run.findings.gaps)]
     return run
-
-
-def _advise(advice: "CacheAdvice", run: Run) -> list[str]:
-    """Adds the notes that depend on what the tests logged, and returns the lines for the terminal."""
-    lower_keys = [key for key, ways in run.table.directions.items() if True in ways]
-    run.findings.notes += [note for note in advice.notes(lower_keys) if note not in run.findings.notes]
-    return advice.remarks(run.findings.spending, lower_keys)
 
 
 def _finalize(job: Job, run: Run, settings: Settings) -> Experiment:

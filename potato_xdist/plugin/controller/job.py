@@ -106,7 +106,7 @@ class Job:
             repeat=settings.repeat,
             labels=settings.labels,
             watches_calls=bool(settings.calls),
-            replays_calls=settings.calls in ("reuse", "offline"),
+            instant_replay=settings.instant_replay,
             has_dollar_budget=bool(settings.budget and not parse_budget(settings.budget).is_in_tokens),
             arguments=collecting_arguments(config),
         )

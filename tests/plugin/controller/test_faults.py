@@ -165,7 +165,7 @@ def test_a_failed_write_leaves_the_run_incomplete_though_the_test_swallows_it(pr
 def test_an_unwritable_store_fails_the_run_and_keeps_its_shards(project):
     blocker = project.suite(TEN).write("eval_store", "a file in the way")
     project.pytest("--potato-shard 1/2").expect(4, "can't write the shard")
-    done = project.pytest(f"{RECORD} {GATE}").expect(1, "can't record the experiment", "verdict: FAILED")
+    done = project.pytest(f"{RECORD} {GATE}").expect(1, "can't record the run", "verdict: FAILED")
     blocker.unlink()
     remedy = done.out.split("then run: potato-xdist ")[1].splitlines()[0]
     project.command(remedy).expect(0, "recorded experiment: ci-0001")
