@@ -22,6 +22,7 @@ from potato_xdist.util.portable import escape_as_in_ids
 from potato_xdist.util.text import escape_surrogates
 
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}")
+_ONE_TOKEN = re.compile(r"[\w-]+")
 _FIELD_NAMES = frozenset({*SECRET_FIELDS, *SECRET_HEADERS})
 _FIELD_IN_A_REPR = re.compile(rf"""\b((?:{"|".join(SECRET_FIELDS)})['"]?(?:=|: )b?(['"]))(?:\\.|(?!\2)[^\\])+""", re.I)
 _FIELDS_IN_JSON = [f'{name}":'.encode() for name in (*SECRET_FIELDS, "api-key")]  # each header ends so
@@ -127,8 +128,9 @@ def _secret_names(names: tuple[str | bytes, ...]) -> list[Any]:
 def _secrets(exported: tuple[str | bytes | None, ...], settings: known.NamedValues) -> Mapping[str, bytes]:
     values = [os.fsdecode(value) for value in exported if value]
     values += (value for name, value in settings if is_secret_variable(name))
-    # GEMINI_KEY may hold a secret or a model's nickname, and only its value tells.
-    values += (value for name, value in settings if is_secret_name(name) and shapes.looks_random(value))
+    # A name such as GEMINI_KEY may hold a secret, a model's nickname or a path in a bucket. Only its value tells.
+    tokens = (value for name, value in settings if is_secret_name(name) and _ONE_TOKEN.fullmatch(value))
+    values += filter(shapes.looks_random, tokens)
     values += (url["secret"] for _, value in settings for url in shapes.URL_PASSWORD.finditer(value))
     secrets = {}
     for value in values:

@@ -176,7 +176,7 @@ def test_an_edit_stops_a_resume_and_a_merge(project, git):
     project.pytest("--potato-shard=1/2 --potato-min-pass-rate=0.5", **env).expect(0)
     project.command("merge").expect(3, "parts 1 and 2", *edited, "--may-differ=lazy.py")
     project.command("merge --may-differ=prompts --may-differ='*.py'").expect(0, "allowed to differ")
-    project.pytest(f"--potato-shard=2/2 {RESUME}", **env).expect(4, *edited)
+    project.pytest(f"--potato-shard=2/2 {RESUME}", **env).expect(4, "the file lazy.py, the folder prompts")
 
 
 READERS = {
