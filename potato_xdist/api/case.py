@@ -67,8 +67,8 @@ class EvalCase:
         self,
         key: str,
         score: Any,
-        *,
         comment: object = None,
+        *,
         replace: bool = False,
         lower_is_better: bool | None = None,
         range: tuple[float, float] | None = None,
@@ -83,7 +83,7 @@ class EvalCase:
         self._log_score(key, number, bounds, comment, replace, lower_is_better=_direction(lower_is_better))
 
     def log_prediction(
-        self, key: str, predicted: object, expected: object, *, comment: object = None, replace: bool = False
+        self, key: str, predicted: object, expected: object, comment: object = None, *, replace: bool = False
     ) -> None:
         """Score 1 if the classes are equal, and keep both for precision, recall and F1. None predicts nothing."""
         key = _name(key, "key")
@@ -187,7 +187,7 @@ class EvalCase:
             evaluation = await evaluators.call_async(evaluator, logged, options)
         return self._log_judgements(evaluation)
 
-    def subcase(self, id: object, *, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
+    def subcase(self, id: object, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
         """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
         name = _name(str(id), "subcase id")
         attempt, own = self._attempt, self._log.case

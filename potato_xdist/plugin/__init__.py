@@ -73,7 +73,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     exit_guard = ExitGuard.of(config)
     try:
         status = yield
-        return pytest.ExitCode.TESTS_FAILED if exit_guard.refuses(status, "pytest.exit() or a plugin") else status
+        if exit_guard.refuses(status, "pytest.exit() or a plugin"):
+            return pytest.ExitCode.TESTS_FAILED
+        exit_guard.has_returned_zero = status == pytest.ExitCode.OK
+        return status
     except SystemExit as stop:
         if exit_guard.refuses(stop.code, "sys.exit()"):
             return pytest.ExitCode.TESTS_FAILED
@@ -98,7 +101,12 @@ def pytest_configure(config: pytest.Config) -> None:
         channel: Channel = WorkerChannel(workerinput)
     else:
         exit_guard = ExitGuard.of(config).begin(options.peek(config, is_early=False))
-        controller = ControllerPlugin(config, options.load(config, exit_guard.removed_reports), exit_guard)
+        try:
+            settings = options.load(config, exit_guard.removed_reports)
+        except pytest.UsageError:
+            exit_guard.is_wanted = True  # the bad value may be our only setting
+            raise
+        controller = ControllerPlugin(config, settings, exit_guard)
         config.pluginmanager.register(controller, "potato_xdist.controller")
         channel = LocalChannel(controller.settings, controller.answer)
     config.stash[_WORKER] = worker = WorkerPlugin(config, channel, config.stash.get(_FORK, None))

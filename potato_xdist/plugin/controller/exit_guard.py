@@ -5,8 +5,10 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from inspect import currentframe
 from pathlib import Path
-from typing import NoReturn
+from traceback import walk_stack
+from typing import Any, NoReturn
 
 import pytest
 
@@ -18,6 +20,14 @@ _NO_VERDICT = (
     "potato-xdist: FAILED: {} would have ended pytest with status 0, but the run has not passed. "
     "Remove that call, or give it another status.\n"
 )
+_PYTEST_AND_WE = {"potato_xdist", "_pytest", "pluggy"}
+
+
+def _is_run_by_deepeval() -> bool:
+    """Whether `deepeval test run` is what called `pytest.main`."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(currentframe()))
+    caller = next((name for name in modules if name.partition(".")[0] not in _PYTEST_AND_WE), "")
+    return caller.startswith("deepeval.cli.")
 
 
 class ExitGuard:
@@ -27,11 +37,16 @@ class ExitGuard:
         self.removed_reports: list[str] = []
         self.start_marks: list[Path] = []
         self.has_passed = False
+        self.has_returned_zero = False  # pytest has, also from a session without a run, such as --help
+        # A mistyped option counts too, which pytest refuses before we have any settings.
+        self.is_wanted = any(str(each).startswith("--potato-") for each in config.invocation_params.args)
         self._root = config.rootpath
         self._is_whole_program = list(config.invocation_params.args) == sys.argv[1:]
         self._settings: Settings | None = None
         self._guarded_pid: int | None = None
         atexit.register(self._unguard)  # before a conftest.py adds its handlers, so that this one runs after them
+        if _is_run_by_deepeval():
+            config.add_cleanup(self._keep_deepeval_from_passing)
 
     @classmethod
     def of(cls, config: pytest.Config) -> "ExitGuard":
@@ -64,6 +79,7 @@ class ExitGuard:
         """From now on, this process exits with 0 only if the run has passed."""
         if self._guarded_pid:
             return
+        self.is_wanted = True
         self._guarded_pid = os.getpid()
         self._real_exit, os._exit = os._exit, self._exit
         self._stderr = 2
@@ -88,6 +104,21 @@ class ExitGuard:
                 os._exit = self._real_exit
             if self._stderr != 2:
                 os.close(self._stderr)
+
+    def _keep_deepeval_from_passing(self) -> None:
+        """Up to 4.0.5, `deepeval test run` exits with 0 unless pytest returned exactly 1.
+
+        pytest has many ways to another status, and some pass no hook. So it is deepeval's own exit that is changed,
+        from 0 to 1. This is called as pytest ends, so no test meets the changed `sys.exit`.
+        """
+        if not self.is_wanted:
+            return
+        usual = sys.exit
+
+        def exit_as_pytest_did(status: Any = None) -> NoReturn:
+            usual(status or (0 if self.has_returned_zero else FAILED))
+
+        sys.exit = exit_as_pytest_did
 
     def refuses(self, status: object, cause: str) -> bool:
         """Whether this exit status would be a false green. If so, says why."""

@@ -33,6 +33,7 @@ class WorkerPlugin:
         self._fork = fork
         self._threads: Threads | None = None
         self._skipped_modules: list[str] = []
+        self._has_collected_all = True
         self._deselected: list[pytest.Item] = []
         if config.getoption("lf", False):
             from potato_xdist.plugin.collection.last_failed import LastFailedWatcher
@@ -52,6 +53,7 @@ class WorkerPlugin:
         return CallsPlugin(self.config, self._channel)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._has_collected_all &= report.passed
         if report.skipped:  # noted here, as xdist passes on only one of the modules that a shared helper skips
             self._skipped_modules.append(escape_surrogates(report.nodeid))
 
@@ -67,16 +69,16 @@ class WorkerPlugin:
         done = yield  # every other plugin has now had its say
         if self.adoption:
             self.adoption.adopt([*items, *self._deselected])
-        if self.settings.wants_cases:
-            self._hint_if_none_is_a_case(self.before_splitting or items)
         if not self.recorder and (self.settings.wants_a_run or markers.has_evals(items)):
             self._start(session, items)
         elif not self.recorder:
             startup.stop_watching(self.config)
+        if self.settings.wants_cases and items:  # a refusal leaves none, and has said why
+            self._hint_if_none_is_a_case(self.before_splitting or items)
         return done
 
     def _hint_if_none_is_a_case(self, items: list[pytest.Item]) -> None:
-        if items and not markers.has_evals(items):
+        if not markers.has_evals(items):
             from potato_xdist.plugin.messages import Hint
 
             self._channel.tell(Hint(adoption.hint(items, self.settings.evals)))
@@ -101,6 +103,8 @@ class WorkerPlugin:
 
         channel, register = self._channel, self.config.pluginmanager.register
         try:
+            if self.adoption and self._has_collected_all:
+                adoption.refuse_if_it_picks_nothing(self.config, self.settings, [*items, *self._deselected])
             selection, details = self._join_job(items)
         except PotatoError as error:
             channel.tell(Refusal(str(error)))

@@ -272,7 +272,7 @@ def test_adopted_tests_are_cases_in_every_way(project):
     project.command("merge").expect(3, "different --potato-evals")
 
 
-@pytest.mark.parametrize("option", ["--potato-concurrency=2", "--potato-repeat=2", "--potato-evals=lmm"])
+@pytest.mark.parametrize("option", ["--potato-concurrency=2", "--potato-repeat=2"])
 def test_an_option_that_finds_no_case_says_so(project, option):
     existing_suite(project, "record_property")
     done = project.pytest(option).expect(0, "--potato-evals=llm (the markers are: llm), or --potato-evals=all")
