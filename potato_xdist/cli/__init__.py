@@ -133,4 +133,5 @@ def _parser() -> argparse.ArgumentParser:
     accept.add_argument("--reason", metavar="TEXT", help="why, kept with the baseline")
     accept.add_argument("--only-new", action="store_true", help="add new cases, remove gone ones, and change no other")
     accept.add_argument("--allow-partial", action="store_true", help="accept it although cases errored or lack scores")
+    accept.add_argument("--force", action="store_true", help="accept it although it is older than the baseline")
     return parser

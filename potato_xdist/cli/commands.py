@@ -194,11 +194,11 @@ def accept(arguments: Namespace, given: Json) -> int:
         record = find(store, arguments.reference)
         reason = arguments.reason and escape_surrogates(arguments.reason)
         request = acceptance.Request(
-            arguments.to, reason, arguments.only_new, arguments.allow_partial, given.get("unscored")
+            arguments.to, reason, arguments.only_new, arguments.allow_partial, given.get("unscored"), arguments.force
         )
-        accepted = acceptance.accept(record, store, request)
+        accepted = acceptance.accept_record(record, store, request)
     if arguments.json:
-        print(json.as_json(accepting.as_data(record.id, accepted)))
+        print(json.as_json(accepting.as_data(record, accepted)))
     else:
         display(accepting.render(record, accepted, is_in_store=not arguments.to))
     return PASSED

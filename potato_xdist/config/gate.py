@@ -28,6 +28,13 @@ class Gate:
     unscored: str = "fail"
     baseline: str | None = None
     no_gate: bool = False
+    accept: bool = False
+    accept_new: bool = False
+
+    @property
+    def makes_a_baseline(self) -> bool:
+        """Whether the run is to be written to the baseline file, and not compared with it."""
+        return self.accept or self.accept_new
 
     @property
     def has_checks(self) -> bool:
@@ -45,7 +52,9 @@ class Gate:
 
     def extended(self, given: Mapping[str, Any]) -> "Gate":
         """This gate with more checks added and its other settings replaced."""
-        changes = {each.name: given[each.name] for each in fields(self) if each.name in given}
+        # Accepting is what one pytest command does. Whatever judges its run again must make the comparisons.
+        changes: dict[str, Any] = {"accept": False, "accept_new": False}
+        changes |= {each.name: given[each.name] for each in fields(self) if each.name in given}
         own = {"threshold": self.threshold, "no_regression": self.no_regression}
         if given.get("baseline") == NO_BASELINE:
             changes["baseline"] = None

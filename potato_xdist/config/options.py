@@ -105,7 +105,7 @@ OPTIONS = (
            "fail on a significant drop from the baseline; KEY:lower or KEY:higher says which is better; repeatable",
            "gate", repeatable=True),
     Option("baseline", "REF", str, "latest",
-           "compare with a file from `potato-xdist accept`, an experiment's id, a record's path, or 'latest'; "
+           "compare with a file from --potato-accept, an experiment's id, a record's path, or 'latest'; "
            "'none' switches the ini file's comparisons off", "gate"),
     Option("min-pass-rate", "R", _kept(parse_rate), "0.9",
            "eval cases that don't pass fail the run only if under R of them pass", "gate"),
@@ -129,6 +129,10 @@ OPTIONS = (
     Option("step-summary", "scores|full|off", _one_of("scores", "full", "off"), "off",
            "what goes to a GitHub Actions job summary; only 'full' quotes inputs and outputs (default: scores)",
            "report"),
+    Option("accept", "", _switch, "true",
+           "run the eval cases, and write their scores to the file that --potato-baseline names", "job"),
+    Option("accept-new", "", _switch, "true",
+           "run only the eval cases that the baseline file lacks, add them, and remove those that are gone", "job"),
     Option("evals", "EXPRESSION", escape_surrogates, "langsmith or llm",
            "make eval cases of the tests with these markers, written as for -m; 'all' takes every test", "job"),
     Option("shard", "I/N", _shard, "1/3", "run the I-th of N parts; `potato-xdist merge` gates and records", "job"),

@@ -26,6 +26,7 @@ class Settings:
     resume: bool = False
     may_differ: Sequence[str] = ()
     repeat: int | None = None
+    usual_repeat: int = 1  # of the gated runs, when this one makes their baseline
     by: str | None = None
     concurrency: int | None = None
     threads: bool = False
@@ -47,6 +48,10 @@ class Settings:
         if own.get("calls", "off") == "off":
             own["calls"] = "watch" if "budget" in own or "rate" in own else None
             own["no_steps"] = True  # a user who only sets a limit hasn't asked us to keep any prompt
+        if own["calls"] == "reuse" and (given.get("accept") or given.get("accept_new")):
+            own["calls"] = "refresh"  # a replay is no new trial
+        if given.get("accept_new"):  # a few new cases say nothing of the suite
+            given = {**given, "no_gate": True}
         if "where" in own:  # a few cases, picked for their scores, say nothing of the suite
             return replace(cls(**own), gate=Gate(no_gate=True), no_sync=True, early_stop=False)
         return cls(gate=(gate or Gate()).extended(given), **own)

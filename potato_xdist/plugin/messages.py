@@ -92,6 +92,7 @@ class SelectionInputs(_Message):
     variables: dict[str, str]  # the digests of those that pytest was started with
     seed: str | None = None  # of the order, if the run may stop early
     wanted: list[str] | None = None  # the tests of --potato-where, without their trials
+    accepted: list[str] | None = None  # the cases that --potato-accept-new need not run
 
 
 class Selected(_Message):

@@ -106,7 +106,9 @@ def _failed_cases(evidence: Evidence, checks: Sequence[CheckResult], scope: Scop
         rows -= evidence.losses.covered_rows
     failed = set() if gate.min_pass_rate else {table.ids[row] for row in rows}
     if failed:
-        failed -= excuses.cases_left_to_merge(evidence) if scope == "part" else excuses.judged_cases(checks)
+        # The rules that excuse a failure are judged later: by `merge`, or by the runs that use the new baseline.
+        is_judged_later = scope == "part" or gate.makes_a_baseline
+        failed -= excuses.cases_left_to_merge(evidence) if is_judged_later else excuses.judged_cases(checks)
     if cases := distinct(failed):
         yield Problem(Kind.FAILED_CASES, cases=cases, number=len(cases))
     is_relied_on = scope == "recorded run" or (scope == "run" and gate.has_checks)

@@ -1,8 +1,11 @@
 """The small file that `accept` writes: ids and scores, a sorted line for each case, so that its diff reads well."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import IO
 
@@ -26,6 +29,10 @@ FORMAT = 3
 MARK = "potato_xdist_baseline"  # the field that holds the format's version
 
 _CONFLICT = re.compile(rb"^(<<<<<<<|>>>>>>>) ", re.MULTILINE)
+_HUNK = re.compile(
+    rb"^<{7} [^\n]*\n(?P<ours>.*?)(?:^\|{7}[^\n]*\n.*?)?^={7}\r?\n(?P<theirs>.*?)^>{7} [^\n]*\n?",
+    re.MULTILINE | re.DOTALL,
+)
 _Score = float | None  # None where the case should have had one
 
 
@@ -40,6 +47,10 @@ class Line(Struct, omit_defaults=True):
     parameters: str | None = None
     test: str | None = None  # where the id doesn't tell it
     file: str | None = None  # what format 1 has in place of `test`
+
+    @property
+    def trial_count(self) -> int:
+        return max((len(self.trials(key)) for key in self.scores), default=1)
 
     @property
     def has_a_score(self) -> bool:
@@ -82,7 +93,7 @@ def lines_in(document: Json) -> list[Line]:
     if redact_name(names) != names:  # one search is far quicker than one for each line
         lines = list(map(_without_secrets, lines))
     if doubled := [case for case, times in Counter(line.id for line in lines).items() if times > 1]:
-        raise ValueError(f"it has several lines for {listing(doubled, 3)}: keep one of each")
+        raise ValueError(f"it has several lines for {listing(doubled, 3)}: --potato-accept-new keeps one of each")
     return lines
 
 
@@ -116,9 +127,37 @@ def refuse_a_conflict(path: Path, file: IO[bytes]) -> None:
     if is_conflicted:
         name = relative_path(path)
         raise InputError(
-            f"{name} has a merge conflict. Where both sides added cases, keep the lines of both. Or take one side, as "
-            f"with {command_line(['git', 'checkout', '--theirs', name])}, then run the evals and accept --only-new."
+            f"{name} has a merge conflict. Run pytest with --potato-accept-new, which keeps the cases of both sides. "
+            f"Then: {command_line(['git', 'add', name])}"
         )
+
+
+def mended(content: bytes) -> bytes:
+    """Return the file with the cases of both sides of a merge. Where they disagree, the side accepted last wins.
+
+    Without a conflict, git may still have put two lines for one case in different places. The first is kept.
+    """
+    if not _CONFLICT.search(content):
+        with suppress(ValueError):  # a merge can also leave a comma too many or too few
+            ids = [case["id"] for case in json.loads(content)["cases"]]
+            if len(set(ids)) == len(ids):
+                return content
+    # On a tie, as when both sides only added cases, ours comes last and so wins.
+    sides = [_read_line_by_line(_HUNK.sub(side, content)) for side in (rb"\g<theirs>", rb"\g<ours>")]
+    older, newer = sorted(sides, key=lambda side: datetime.fromisoformat(side["created_at"]).timestamp())
+    cases = {case["id"]: case for side in (older, newer) for case in reversed(side["cases"])}
+    directions = older.get("lower_is_better", {}) | newer.get("lower_is_better", {})
+    whole = newer | ({"lower_is_better": directions} if directions else {})
+    return msgspec.json.encode(whole | {"cases": [cases[case] for case in sorted(cases)]})
+
+
+def _read_line_by_line(content: bytes) -> Json:
+    head, start, cases = content.partition(b'"cases": [')
+    if not start or not cases.rstrip().endswith(b"}") or not cases.rstrip()[:-1].rstrip().endswith(b"]"):
+        raise ValueError("it is cut short")
+    lines = (line.strip().rstrip(b",") for line in cases.rpartition(b"]")[0].splitlines())
+    document: Json = json.loads(head + start + b",".join(filter(None, lines)) + b"]}")
+    return document
 
 
 def _result(case: Line, keys: set[str], directions: dict[str, bool]) -> Result:

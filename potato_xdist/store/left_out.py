@@ -28,7 +28,7 @@ def left_out(run: RunData, baseline: Table, if_unseen: bool) -> set[str]:
 
 def find_root(run: RunData) -> Path | None:
     """The run's rootdir, at or around the current folder. It is known by the run's own test files."""
-    files = sorted(set(map(_file_of, set(run.table.tests))))
+    files = sorted(set(map(_file_of, {*run.table.tests, *run.findings.selection.deselected})))
     folders: Iterable[Path] = (Path.cwd(), *Path.cwd().parents)
     candidates = (root for folder in folders for root in (folder / run.findings.selection.root, folder))
     return next((root for root in candidates if any((root / file).is_file() for file in files)), None)

@@ -51,6 +51,7 @@ class Selection:
         unsplit: Sequence[pytest.Item],
         timings: dict[str, float],
         wanted: Collection[str] | None = None,
+        accepted: Collection[str] | None = None,
     ) -> None:
         self.config = config
         self.settings = settings
@@ -80,6 +81,9 @@ class Selection:
             self.cases.update({item: self.cases[item]._replace(variant=variant) for item, variant in found.items()})
         if wanted is not None:
             items = self._narrow(set(wanted))
+        self._accepted = {case.id for case in self.cases.values()}.intersection(accepted) if accepted else set()
+        if accepted is not None:
+            items = self._keep_only({item: case for item, case in self.cases.items() if case.id not in self._accepted})
         self.seconds = self._estimate(timings)
         self.own = self._part() if settings.shard and not settings.presplit else list(items)
         # These are set if the run may stop early.
@@ -88,14 +92,18 @@ class Selection:
 
     def _narrow(self, wanted: set[str]) -> list[pytest.Item]:
         """Make the eval cases of these tests the whole selection."""
-        self.cases = {
+        cases = {
             item: case for item, case in self.cases.items() if case.id in wanted or without_trial(case.test) in wanted
         }
-        if not self.cases:
+        if not cases:
             raise UsageError(
                 f"--potato-where picks {listing(sorted(wanted), 3)}, but pytest collected none of them. "
                 "Give it the paths and options of the earlier run."
             )
+        return self._keep_only(cases)
+
+    def _keep_only(self, cases: dict[pytest.Item, CaseKey]) -> list[pytest.Item]:
+        self.cases = cases
         self.whole = list(self.cases)
         self.names = {item: self.names[item] for item in self.whole}
         self.rows = {item: row for item, row in self.rows.items() if item in self.cases}
@@ -117,7 +125,9 @@ class Selection:
         timed = {self.names[item]: seconds for item, seconds in self.seconds.items()}
         one_of_each = {function_of(self.names[item]): item for item in self.rows}
         datasets = {name: self.arguments[item]["cases"].dataset(item.path) for name, item in one_of_each.items()}
-        left_out = sorted(set(self._ids_of(deselected))) if lists_others or not self.settings.shard else []
+        left_out = (
+            sorted({*self._ids_of(deselected), *self._accepted}) if lists_others or not self.settings.shard else []
+        )
         return Plan(
             notes=[note for dataset in datasets.values() for note in dataset.notes],
             tests=tests,

@@ -9,7 +9,7 @@ from potato_xdist import finalize
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError, PotatoError
 from potato_xdist.model.summary import is_red
-from potato_xdist.plugin.controller import calls
+from potato_xdist.plugin.controller import calls, new_baseline
 from potato_xdist.plugin.controller.job import Job
 from potato_xdist.plugin.controller.monitor import Monitor
 from potato_xdist.plugin.messages import Plan
@@ -74,7 +74,9 @@ def end_session(
 
 
 def _may_be_empty(plan: Plan, settings: Settings) -> bool:
-    """A part, or what is left to resume, may have no tests. A whole selection may not."""
+    """A part, what is left to resume, or what a baseline lacks, may have no tests. A whole selection may not."""
+    if settings.gate.accept_new and plan.chosen.selection.deselected:
+        return True
     return bool((settings.shard or settings.resume) and (plan.digests.selected or settings.presplit))
 
 
@@ -117,9 +119,11 @@ def _finalize(job: Job, run: Run, settings: Settings) -> Experiment:
     if job.head.watches_calls:
         calls.tidy_up(settings, run.findings.spending, job.paid_answers, is_complete=not run.findings.gaps)
     if not settings.shard:
+        of_the_baseline = new_baseline.write(run, settings, job.plan) if settings.gate.makes_a_baseline else []
         baselines = job.earlier_run or job.baselines
         pairing = baselines.pair(run) if baselines else None
         experiment = finalize.finalize(run, settings, pairing, [job.folder], keeps_shards=bool(job.workspace.root))
+        experiment.remarks += of_the_baseline
         if experiment.way_to_a_page and not experiment.head["id"]:
             experiment.way_to_a_page = "add --potato-report=report.html"
         return experiment

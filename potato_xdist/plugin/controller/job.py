@@ -15,7 +15,7 @@ from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines, require_shared_cases
 from potato_xdist.plugin.channel import Peer
-from potato_xdist.plugin.controller import conditions
+from potato_xdist.plugin.controller import conditions, new_baseline
 from potato_xdist.plugin.controller.earlier_run import EarlierRun
 from potato_xdist.plugin.controller.early_stop import EarlyStop
 from potato_xdist.plugin.controller.job_ends import JobEnds
@@ -87,6 +87,8 @@ class Job:
             self._ends.begin(self.id, self.folder)
         if plan:
             self._write_plan(plan)
+        if plan and settings.gate.makes_a_baseline:
+            plan.warnings.append(new_baseline.announcement(plan, settings))
 
     def _describe(self) -> Head:
         config, settings = self._config, self._settings
@@ -130,8 +132,8 @@ class Job:
         return resumed
 
     def _find_baselines(self) -> Baselines | None:
-        """A part has none: `merge` finds them."""
-        if not self.plan or self._settings.shard:
+        """A part has none, as `merge` finds them. Nor has a run that makes one."""
+        if not self.plan or self._settings.shard or self._settings.gate.makes_a_baseline:
             return None
         baselines = find_baselines(self._settings, self.head.resumes, self.notes)
         if baselines and self.plan.cases and not self._settings.gate.no_gate:

@@ -1,13 +1,14 @@
 """A run as it is planned, before any test has run, so that a gate which can't work costs no model call."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.errors import UsageError
-from potato_xdist.model.results import NOT_RUN, Ending, Result
+from potato_xdist.model.results import NOT_RUN, CaseKey, Ending, Result
 from potato_xdist.model.table import Findings, Table
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.reports.wording import lines
+from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.checks import checks_on_keys
 from potato_xdist.scoring.checks.regression import rules_that_cannot_fail
 from potato_xdist.scoring.evidence import Evidence
@@ -17,8 +18,8 @@ from potato_xdist.store.baselines import Baselines
 class PlannedRun:
     """Scoring sees it as a run in which no case has run yet."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.table = Table.of(Result.of(case, Ending(NOT_RUN)) for case in plan.cases)
+    def __init__(self, plan: Plan, cases: Iterable[CaseKey]) -> None:
+        self.table = Table.of(Result.of(case, Ending(NOT_RUN)) for case in cases)
         self.findings = Findings(
             marked_keys=plan.functions.marked_keys,
             proved_keys=plan.functions.proved_keys,
@@ -36,9 +37,14 @@ def require_rules_that_can_fail(plan: Plan, gate: Gate, baselines: Baselines) ->
     """Raise `UsageError` if the run has too few cases and trials for one of its no-regression rules."""
     if not gate.no_regression:
         return
-    run = PlannedRun(plan)
+    run = PlannedRun(plan, plan.cases)
     pairing = baselines.pair(run)
     if baselines.is_chosen_by_scores and not pairing.scores.table.all_ids().issuperset(run.table.ids):
         return  # another record, which has more of these cases, may yet be chosen
-    if problems := rules_that_cannot_fail(checks_on_keys(gate, Evidence(run, gate, pairing))):
-        raise UsageError("\n".join(lines(problems)))
+    if message := rules_out_of_reach(run, gate, pairing):
+        raise UsageError("\n".join(message))
+
+
+def rules_out_of_reach(run: PlannedRun, gate: Gate, pairing: Pairing) -> list[str]:
+    """Return the lines that say which no-regression rule could never fail, and what would help."""
+    return list(lines(rules_that_cannot_fail(checks_on_keys(gate, Evidence(run, gate, pairing)))))

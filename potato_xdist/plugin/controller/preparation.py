@@ -1,8 +1,11 @@
 """What the controller works out once, before any process can pick its tests."""
 
+from pathlib import Path
+
 import pytest
 
 from potato_xdist.config.settings import Settings
+from potato_xdist.model.results import owner_of
 from potato_xdist.plugin.controller import early_stop
 from potato_xdist.plugin.controller.earlier_run import EarlierRun
 from potato_xdist.plugin.controller.start_mark import identify_run
@@ -20,6 +23,7 @@ class Preparation:
         self.earlier_run = EarlierRun(settings, cache_folder(config)) if settings.where else None
         self._timings = timings.load(config, settings)
         self._variables = _digest_variables(config, settings)
+        self._accepted = _accepted_cases(settings) if settings.gate.accept_new else None
         self._seed = None
         if settings.early_stop:
             if why := early_stop.obstacle(config, settings.gate, has_custom_scheduler):
@@ -29,7 +33,18 @@ class Preparation:
 
     def selection_inputs(self, wants_plan: bool) -> SelectionInputs:
         wanted = self.earlier_run.tests if self.earlier_run else None
-        return SelectionInputs(self._timings, wants_plan, self._variables, self._seed, wanted)
+        return SelectionInputs(self._timings, wants_plan, self._variables, self._seed, wanted, self._accepted)
+
+
+def _accepted_cases(settings: Settings) -> list[str]:
+    """Return the cases that the baseline file has scores for. A loop isn't one, as only running it shows its rows."""
+    from potato_xdist.store.old_baseline import OldBaseline
+
+    assert settings.gate.baseline
+    old = OldBaseline.in_file(Path(settings.gate.baseline), mends_conflicts=True)
+    lines = old.lines if old else []
+    scored = {line.id for line in lines if line.has_a_score}
+    return sorted(scored - {owner_of(line.id.rpartition("::")[0], scored) for line in lines})
 
 
 def _digest_variables(config: pytest.Config, settings: Settings) -> dict[str, str]:

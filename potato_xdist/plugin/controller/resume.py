@@ -53,7 +53,11 @@ def find_resumed(root: Path, head: Head, watcher: InputWatcher, ends: JobEnds, n
     chain = resumed_chain(last, scan, damage)
     damage += [str(error) for path, error in scan.unreadable.items() if job_in_name(path) in {job.id for job in chain}]
     run = Run(SelectedJobs(head.run, {head.part: chain}), whole=False)
-    if not damage and _is_complete_and_green(run, is_part=head.run.parts > 1):
+    if head.gate.makes_a_baseline:
+        if _has_written_its_baseline(last.head, head.gate):
+            notes.append("the baseline has been written since the last run began, so this one starts afresh")
+            return None
+    elif not damage and _is_complete_and_green(run, is_part=head.run.parts > 1):
         notes.append("the last run was complete and missed no threshold, so this one starts afresh")
         return None
     if reason := _difference(last.head, head):
@@ -75,6 +79,12 @@ def find_resumed(root: Path, head: Head, watcher: InputWatcher, ends: JobEnds, n
     kept = _finished_tests(run, head.gate)
     notes.append(f"resumed: kept {counted(len(kept), 'finished test')}")
     return Resumed(chain, kept, run)
+
+
+def _has_written_its_baseline(job: Head, gate: Gate) -> bool:
+    """A run that was to be accepted is not done until then, even if it has all of its scores."""
+    path = Path(gate.baseline or "")
+    return path.is_file() and path.stat().st_mtime > job.started
 
 
 def _is_complete_and_green(run: Run, is_part: bool) -> bool:
@@ -106,7 +116,10 @@ def _other_identity(earlier: Head, now: Head) -> list[str]:
     def identity(head: Head) -> dict[str, object]:
         run = head.run
         # A run id that was only the commit changes with it, and that must be refused, not taken for a new run.
-        return {"run id": run.given_id, "experiment": run.dataset, "suite": run.suite, "number of parts": run.parts}
+        known = {"run id": run.given_id, "experiment": run.dataset, "suite": run.suite, "number of parts": run.parts}
+        # Another run's trials may be replays, which a baseline must not take for trials of its own.
+        purpose = "--potato-accept" if head.gate.accept else "--potato-accept-new" if head.gate.accept_new else None
+        return known | {"option": purpose}
 
     then = identity(earlier)
     return [

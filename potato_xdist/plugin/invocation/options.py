@@ -2,23 +2,27 @@
 
 import copy
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import pytest
 
+from potato_xdist.config.gate import is_path
 from potato_xdist.config.options import OPTIONS, Option
 from potato_xdist.config.origins import Origin, environment, resolve
 from potato_xdist.config.settings import Settings
-from potato_xdist.errors import UsageError
+from potato_xdist.errors import PotatoError, UsageError
 from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.util.portable import relative_path
 from potato_xdist.util.text import escape_surrogates
 
 _MOST_PATHS = 3  # in the command that reruns cases
+_FIRST_TRIALS = 5  # of each case, in a new baseline file
 
 
 def is_dry(config: pytest.Config) -> bool:
@@ -75,7 +79,11 @@ def peek(config: pytest.Config, is_early: bool) -> Settings | None:
 def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings:
     try:
         _refuse_a_moved_rootdir(config, removed_files)
-        settings = Settings.of(resolve(OPTIONS, _origins(config)))
+        given = resolve(OPTIONS, _origins(config))
+        settings = Settings.of(given)
+        if given.get("accept") or given.get("accept_new"):
+            _refuse_what_cannot_be_accepted(config, given)
+            settings = _with_trials_for_a_baseline(config, settings)
         if not settings.shard:  # a part's baseline may be given to `merge`
             settings.gate.validate()
         if settings.presplit and not settings.shard:
@@ -94,9 +102,51 @@ def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings
             raise UsageError(
                 'watching model calls needs an extra. In a clone of potato-xdist, run: pip install ".[calls]"'
             )
-    except UsageError as error:
+    except PotatoError as error:
         raise pytest.UsageError(str(error)) from None
     return settings
+
+
+def _refuse_what_cannot_be_accepted(config: pytest.Config, given: Mapping[str, Any]) -> None:
+    flag = "--potato-accept" if given.get("accept") else "--potato-accept-new"
+    if given.get("accept") and given.get("accept_new"):
+        raise UsageError("--potato-accept writes every case, and --potato-accept-new only the new ones. Give one.")
+    if not config.getoption(flag):
+        raise UsageError(f"{flag} changes the baseline, so it can't be a default. Give it on the command line.")
+    if given.get("shard"):
+        raise UsageError(
+            f"{flag} needs the whole run in one job. Drop --potato-shard, "
+            "or merge the parts and give their record to `potato-xdist accept`."
+        )
+    obstacles = {
+        "needs live answers. Add --potato-calls=refresh, in place of offline.": given.get("calls") == "offline",
+        "needs more than a sample. Drop --potato-early-stop.": given.get("early_stop"),
+        "can't take cases that were picked for their scores. Drop --potato-where.": given.get("where"),
+        "can't take cases that were picked for failing. Drop --lf.": config.getoption("lf", False),
+        "writes a baseline file. Name it, as in --potato-baseline=baseline.json": not is_path(
+            given.get("baseline", "")
+        ),
+    }
+    for obstacle, is_there in obstacles.items():
+        if is_there:
+            raise UsageError(f"{flag} {obstacle}")
+
+
+def _with_trials_for_a_baseline(config: pytest.Config, settings: Settings) -> Settings:
+    """Only the command line can ask for fewer trials than the file has, as that weakens the gate."""
+    from potato_xdist.store.old_baseline import OldBaseline
+
+    assert settings.gate.baseline
+    old = OldBaseline.in_file(Path(settings.gate.baseline), mends_conflicts=True)
+    if old:
+        old.require_same_series(
+            settings.experiment, settings.suite, "this run", "Check --potato-experiment and --potato-suite"
+        )
+    repeat = settings.repeat or _FIRST_TRIALS
+    if old and old.lines and not config.getoption("--potato-repeat"):
+        repeat = max(old.trials, settings.repeat or 1)
+    defaults = resolve([option for option in OPTIONS if option.name == "repeat"], _origins(config)[1:])
+    return replace(settings, repeat=repeat, usual_repeat=defaults.get("repeat", 1))
 
 
 def collecting_arguments(config: pytest.Config) -> list[str]:

@@ -142,7 +142,9 @@ class WorkerPlugin:
         from potato_xdist.plugin.parallel.hints import scheduling_hints
 
         inputs = self._channel.ask(Collected(self._fork.differing_variables() if self._fork else []), SelectionInputs)
-        selection = Selection(self.config, self.settings, items, self.before_splitting, inputs.timings, inputs.wanted)
+        selection = Selection(
+            self.config, self.settings, items, self.before_splitting, inputs.timings, inputs.wanted, inputs.accepted
+        )
         if inputs.seed:
             from potato_xdist.plugin.collection.shuffling import shuffle
 

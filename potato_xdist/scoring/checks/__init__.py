@@ -1,6 +1,6 @@
 """Turns a gate's rules into checks: one for each rule and variant."""
 
-from potato_xdist.config.gate import Gate
+from potato_xdist.config.gate import NO_BASELINE, Gate
 from potato_xdist.config.thresholds import Direction, Threshold
 from potato_xdist.scoring.checks.bound import BoundCheck
 from potato_xdist.scoring.checks.check import Check
@@ -14,6 +14,10 @@ from potato_xdist.scoring.scores.subjects import Named
 
 
 def checks_of(gate: Gate, evidence: Evidence) -> list[Check]:
+    if gate.accept_new:
+        return []
+    if gate.accept:
+        gate = gate.extended({"baseline": NO_BASELINE})
     pass_rates = pass_rate_checks(gate.min_pass_rate, evidence) if gate.min_pass_rate else []
     return [*map(GuardedCheck.on_a_key, checks_on_keys(gate, evidence)), *map(GuardedCheck.on_a_pass_rate, pass_rates)]
 
