@@ -38,7 +38,7 @@ def is_adopted(item: pytest.Item) -> bool:
     return _ADOPTED in item.stash
 
 
-def refuse_if_it_picks_nothing(config: pytest.Config, settings: Settings, items: Sequence[pytest.Item]) -> None:
+def refuse_if_it_picks_nothing(config: pytest.Config, settings: Settings, items: list[pytest.Item]) -> None:
     """Stop a mistyped marker before the suite runs and pays. `items` includes the tests that -k and -m left out.
 
     A default in the ini file must still let `pytest tests/unit` run. So it is refused only if the gate would fail
