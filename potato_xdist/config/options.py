@@ -105,7 +105,7 @@ OPTIONS = (
            "fail on a significant drop from the baseline; KEY:lower or KEY:higher says which is better; repeatable",
            "gate", repeatable=True),
     Option("baseline", "REF", str, "latest",
-           "compare with a file from --potato-accept, an experiment's id, a record's path, or 'latest'; "
+           "compare with a file from --potato-accept, a run's id, a record's path, or 'latest'; "
            "'none' switches the ini file's comparisons off", "gate"),
     Option("min-pass-rate", "R", _kept(parse_rate), "0.9",
            "eval cases that don't pass fail the run only if under R of them pass", "gate"),
@@ -113,9 +113,9 @@ OPTIONS = (
            "what a check does with cases that have no score (default: fail); "
            "a percentage lets that share of trials raise an error or lack one", "gate"),
     Option("no-gate", "", _switch, "true", "show thresholds without enforcing them", "gate"),
-    Option("experiment", "DATASET", escape_surrogates, "support-agent",
-           "record the run as one experiment of DATASET", "record"),
-    Option("no-sync", "", _switch, "true", "record no experiment; the gate still holds", "record"),
+    Option("experiment", "NAME", escape_surrogates, "support-agent",
+           "record the run in this experiment, which is a series of runs", "record"),
+    Option("no-sync", "", _switch, "true", "record nothing; the gate still holds", "record"),
     Option("suite", "NAME", escape_surrogates, "nightly", "the record's name (default: ci)", "record"),
     Option("label", "NAME=VALUE", _kept(_label), "prompt=v2", "describe the run in its record; repeatable",
            "record", repeatable=True),
@@ -154,7 +154,7 @@ OPTIONS = (
     Option("where", "CONDITION", _kept(parse_where), "correct<1",
            "run only the cases with such a score, or none, in the last run; neither gated nor recorded", "job"),
     Option("durations", "PATH", str, ".test_durations",
-           "timings to balance by: an experiment record or pytest-split's file", "job", is_path=True),
+           "timings to balance by: a run's record or pytest-split's file", "job", is_path=True),
     Option("calls", "watch|reuse|refresh|offline|off", _one_of("watch", "reuse", "refresh", "offline", "off"), "reuse",
            "count model calls; reuse also answers from the cache, refresh only stores, offline never calls", "job"),
     Option("no-steps", "", _switch, "true",
