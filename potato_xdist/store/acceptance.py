@@ -129,7 +129,7 @@ def _accept(
         if case not in new or not new[case].has_a_score:  # one unlucky trial must not cost a case its score
             new[case] = before[case]
     kept = _left_out(evidence, old, new) if old else set()
-    still_there = _skipped_lines(run, before.keys() - new.keys() - kept, skipped) if request.is_from_pytest else set()
+    still_there = _skipped_lines(run, old, new, skipped) - kept if old and request.is_from_pytest else set()
     difference = _compare(before, new, kept, still_there)
 
     adds_to_old = bool(old and request.only_new)
@@ -205,21 +205,27 @@ def _left_out(evidence: Evidence, old: OldBaseline, new: Collection[str]) -> set
     """Return the old cases that the user chose not to run, and those that an unfinished loop didn't reach."""
     unfinished = {evidence.table.ids[row] for row in evidence.finder.unfinished_loops()}
     unreached = (line.id for line in old.lines if line.id not in new and owner_of(line.id, unfinished))
-    return left_out(evidence.run, old.run.table, if_unseen=True).union(unreached)
+    moved = _in_moved_files(old, new, evidence.run.findings.selection.deselected)
+    return left_out(evidence.run, old.run.table, if_unseen=True).union(unreached, moved)
 
 
-def _skipped_lines(run: RunData, absent: Collection[str], skipped: set[str]) -> set[str]:
-    """Return those of the absent old cases that were only skipped, as for a missing key, even in a moved file."""
-    names, modules = set(map(name_in_file, skipped)), set(run.findings.skipped_modules)
-    folders = tuple(f"{module}/" for module in modules)
-    return {
-        case
-        for case in absent
-        if owner_of(case, skipped)
-        or owner_of(name_in_file(case), names)
-        or owner_of(case, modules)
-        or case.startswith(folders)
-    }
+def _in_moved_files(old: OldBaseline, new: Collection[str], unrun: Collection[str]) -> set[str]:
+    """Return the old cases that may be among the `unrun` ones under another file's name. Only a run can tell."""
+    cases = set(unrun)
+    names = set(map(name_in_file, cases - {owner_of(line.id, cases) for line in old.lines}))
+    return {line.id for line in old.lines if line.id not in new and owner_of(name_in_file(line.id), names)}
+
+
+def _skipped_lines(run: RunData, old: OldBaseline, new: Collection[str], skipped: set[str]) -> set[str]:
+    """Return the old cases that were only skipped, as for a missing key, by themselves or with their file or folder."""
+    owners = skipped.union(run.findings.skipped_modules)
+    folders = tuple(f"{module}/" for module in run.findings.skipped_modules)
+    absent = (line for line in old.lines if line.id not in new)
+    return _in_moved_files(old, new, skipped).union(
+        line.id
+        for line in absent
+        if any(owner_of(name, owners) or name.startswith(folders) for name in (line.id, line.test or line.id))
+    )
 
 
 def _compare(before: dict[str, Line], new: dict[str, Line], kept: set[str], skipped: set[str]) -> Difference:
@@ -311,7 +317,9 @@ def _describe_lines(
         "derives_passed": True in is_derived,
         "has_shared_answers": any(each.spending.has_shared_answers for each, _ in findings),
         # The file is written in the newest format, but a line from an older file or record keeps its meaning.
-        "usage_may_include_judges": any(each.usage_may_include_judges and own & USAGE_KEYS for each, own in findings),
+        "usage_may_include_judges": any(
+            each.usage_may_include_judges and own.intersection(USAGE_KEYS) for each, own in findings
+        ),
     }
     head["metadata"] = {name: value for name, value in (head["metadata"] | facts).items() if facts.get(name, True)}
     logged, present = directions | run.table.directions, set().union(*keys)

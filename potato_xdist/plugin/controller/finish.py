@@ -75,7 +75,7 @@ def end_session(
 
 def _may_be_empty(plan: Plan, settings: Settings) -> bool:
     """A part, what is left to resume, or what a baseline lacks, may have no tests. A whole selection may not."""
-    if settings.gate.accept_new and plan.chosen.selection.deselected:
+    if settings.gate.accept_new and (plan.chosen.selection.deselected or plan.skipped_modules):
         return True
     return bool((settings.shard or settings.resume) and (plan.digests.selected or settings.presplit))
 
