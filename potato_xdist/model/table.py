@@ -216,7 +216,7 @@ class Findings:
     selection: UserSelection = field(default_factory=UserSelection)
     variants: list[str] = field(default_factory=list)  # in the order of their parameter's values
     spending: Spending = field(default_factory=Spending)
-    usage_may_include_judges: bool = False  # as it did before records had format 4, and baseline files format 3
+    usage_may_include_judges: bool = False  # no call was marked as a judge's, so any judge counted as the agent
     sampling: Sampling | None = None  # if it stopped early, and left cases unrun
     is_adopted: bool = False  # it ran with --potato-evals
     has_outcomes: bool = True  # a baseline file and Potato's records don't say which tests passed

@@ -190,7 +190,7 @@ class Record:
             return msgspec.convert(stored | {"usage_may_include_judges": self._may_include_judges(stored)}, Findings)
 
     def _may_include_judges(self, findings: Json) -> bool:
-        """Whether its `usage.*` scores are older than the rule that they are the agent's alone."""
+        """Whether its `usage.*` scores may hold a judge's calls. In older formats they always may."""
         if self.is_baseline_file:
             return bool(self.head[baseline_file.MARK] < 3 or self.metadata.get("usage_may_include_judges"))
         return bool(self.head.get("format", 0) < 4 or findings.get("usage_may_include_judges"))

@@ -203,6 +203,13 @@ def test_an_older_baseline_stays_older_while_it_keeps_its_lines(older, how, code
     assert ("may include them" in older.pytest(DELTA, CASES=3).expect(code).out) == bool(code)
 
 
+def test_a_baseline_from_before_the_judge_was_marked_hides_no_dearer_agent(project, server):
+    project.suite(JUDGED).pytest(WATCH, UNMARKED=1).expect(0)
+    project.command("accept latest --to base.json").expect(0)
+    for baseline in ("latest", "base.json"):
+        project.pytest(DELTA.replace("base.json", baseline), AGENT=4).expect(1, "may include them")
+
+
 def test_an_older_records_usage_is_not_compared_even_once_accepted(project, server):
     project.suite(JUDGED).pytest(WATCH).expect(0)
     [path] = project.path.rglob("experiments/*.json")

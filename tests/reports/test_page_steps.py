@@ -37,7 +37,7 @@ def words(locator):
 
 def test_the_first_screen_has_the_question_the_answer_and_the_values(page):
     example = words(page.locator("#worst article").first)
-    assert "Input Where is order 1? It is late. Answer I sent your money back." in example
+    assert "Input Where is order 1? It is late. Last model answer I sent your money back." in example
     assert 'Values "Oslo" in "I sent your money back."' in example
 
 

@@ -148,3 +148,10 @@ def test_a_case_that_broke_is_named_though_a_flaky_one_hides_it_in_the_mean(repe
     assert summary["verdict"] == "passed"
     doubt = summary["checks"][0]["unproved_drop"] or ""
     assert (said in doubt, "t.py::f[0]" in doubt) == (True, bool(said))
+
+
+@pytest.mark.parametrize(("cost", "doubt"), [(50, "k went from 2 to 26, which may be chance."), (3, "")])
+def test_a_large_rise_in_a_few_cases_is_mentioned_though_the_key_has_no_range(cost, doubt):
+    summary = compared([[2]] * 8, [[cost]] * 4 + [[2]] * 4, "k:lower")
+    assert summary["verdict"] == "passed"
+    assert (summary["checks"][0]["unproved_drop"] or "").removesuffix(" More cases would tell.") == doubt

@@ -96,6 +96,12 @@ class Pairs:
         drop = self.delta if lower_is_better else -self.delta
         return self.width is not None and drop >= LARGE_DROP * exact.exact(self.width)
 
+    def is_worth_a_word(self, lower_is_better: bool) -> bool:
+        """Return whether the mean moved so far that a pass must mention it. Without a range, that is by half."""
+        if self.width is not None:
+            return self.is_large_drop(lower_is_better)
+        return (self.delta if lower_is_better else -self.delta) > abs(self.means[0]) / 2
+
     def gains(self, lower_is_better: bool) -> Sequence[float]:
         return array("d", map(neg, self.differences)) if lower_is_better else self.differences
 

@@ -116,7 +116,7 @@ class RegressionCheck:
             pairs = self.subject.paired_with(test.pairing)
             if broken := pairs.broken_cases(is_lower):
                 return Problem(Kind.BROKEN_CASES, self.rule.subject, tuple(broken))
-            if pairs.is_large_drop(is_lower):
+            if pairs.is_worth_a_word(is_lower):
                 repeats = pairs.repeats_to_settle(is_lower, len(self._family.tests))
                 means, would_trials_help = tuple(map(float, pairs.means)), pairs.can_trials_decide
                 return Problem(

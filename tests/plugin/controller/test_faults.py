@@ -48,7 +48,7 @@ def test_skipped_cases_show_in_the_count_and_all_skipped_is_not_green(project):
     skips = "[pytest.param(n, marks=pytest.mark.skipif(n >= int(os.environ['RUN']), reason='')) for n in range(10)]"
     project.suite(TEN.replace("range(10)", skips))
     project.pytest(GATE, RUN=5).expect(0, "5 of 10", "correct: 5 cases excused by a mark")
-    project.pytest(GATE, RUN=0).expect(1, "correct = n/a")
+    project.pytest(GATE, RUN=0).expect(1, "correct is not judged")
     project.pytest(RECORD, RUN=0).expect(1, "every eval case was skipped")
     project.pytest(RUN=0).expect(0)
 

@@ -15,7 +15,7 @@ function quoteExamples() {
     // The summary holds no text of a step, so what stands in for the input and the output is added here.
     const quoted = (label, value) => [element("dt", "", label), element("dd", { className: "clamped", dir: "auto" }, value)];
     const asked = questionOf(trial) ?? (item.parameters && outline(item.parameters));
-    const standIns = [asked && quoted("Input", asked), answerOf(trial) && quoted("Answer", answerOf(trial))];
+    const standIns = [asked && quoted("Input", asked), answerOf(trial) && quoted("Last model answer", answerOf(trial))];
     example.querySelector("dl").prepend(...present(standIns));
     const compared = trial.compared?.map((part, place) => (place === 1 ? part : JSON.stringify(part)));
     if (compared) example.querySelector("dl").append(...quoted("Values", compared.join(" ")));
