@@ -147,3 +147,43 @@ def test_it_says_the_smallest_drop_and_repeats_make_that_smaller(project):
         drops.append(json.loads(project.command(f"{ACCEPT} --json").out)["smallest_drops"]["correct"])
     # 2.49 standard errors of the change, where each trial's variance is 0.21.
     assert drops == pytest.approx([2.49 * (0.21 * trials / 100) ** 0.5 for trials in (2, 1.2)], rel=0.1)
+
+
+def test_it_says_when_the_run_was_made_and_from_which_commit(project):
+    project.suite(SUITE).commit()
+    project.pytest(RECORD).expect(0)
+    made = project.record()["created_at"][:19].replace("T", " ")
+    project.command(ACCEPT).expect(0, f"made at {made} UTC, from commit {project.git('rev-parse HEAD')[:8]}")
+
+
+def test_a_run_that_is_older_than_the_baseline_must_be_forced(project):
+    project.suite(SUITE).pytest(RECORD, BROKEN="test_suite").expect(0)
+    project.pytest(f"{GATE} --potato-accept --potato-repeat=1").expect(0)  # as a teammate would, in another store
+    accepted = (project.path / "base.json").read_text()
+    project.command(ACCEPT).expect(3, "older than the baseline", "--force")
+    assert (project.path / "base.json").read_text() == accepted
+    project.command(f"{ACCEPT} --force").expect(0, "correct went from 1 to 0")
+
+
+@pytest.mark.parametrize(("trials", "has_grown"), [(1, True), (5, False)])
+def test_it_says_if_the_smallest_visible_drop_grew(project, trials, has_grown):
+    project.suite(SUITE).pytest(f"{GATE} --potato-accept").expect(0)
+    project.pytest(f"{RECORD} --potato-repeat={trials}").expect(0)
+    assert ("the smallest visible drop in correct grew" in project.command(ACCEPT).expect(0).out) == has_grown
+
+
+def test_only_new_gives_a_moved_file_its_old_scores(project):
+    project.suite(SUITE).pytest(f"{GATE} --potato-accept --potato-repeat=1").expect(0)
+    (project.path / "test_suite.py").rename(project.path / "test_moved.py")
+    project.pytest(RECORD, BROKEN="test_moved").expect(0)
+    project.command(f"{ACCEPT} --only-new").expect(0, "renamed 10 cases, with the old scores")
+    project.pytest(GATE, BROKEN="test_moved").expect(1, "10 regressed")
+
+
+@pytest.mark.parametrize(("names", "code"), [("a", 0), ("a b", 3)])
+def test_only_new_does_not_call_a_logged_key_passed_an_outcome(project, names, code):
+    logging = SUITE.replace('"correct"', '"passed"')
+    project.suite(logging).pytest("--potato-baseline=base.json --potato-accept", NAMES="a").expect(0)
+    project.suite(SUITE).pytest(f"{RECORD} --potato-evals=all", NAMES=names).expect(0)
+    project.command(f"{ACCEPT} --only-new").expect(code)
+    assert "derives_passed" not in json.loads((project.path / "base.json").read_text())["metadata"]
