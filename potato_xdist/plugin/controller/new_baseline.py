@@ -42,7 +42,7 @@ def write(run: Run, settings: Settings, plan: Plan | None) -> list[str]:
     judgement = judge(run, gate)
     if is_red(judgement.verdict) or not plan:
         if run.findings.gaps or {"errored", "crashed"}.intersection(run.table.outcomes):
-            return [f"{unchanged} To keep the finished trials and run the rest, add --potato-resume to this command."]
+            return [f"{unchanged} If the code needs no change, add --potato-resume to this command to finish it."]
         return [f"{unchanged} It is written only if the run passes."]
 
     head = head_of(run, settings, judgement) | {"id": f"run-{run.jobs[-1]}"}

@@ -18,7 +18,9 @@ from potato_xdist.store.baselines import Baselines
 class PlannedRun:
     """Scoring sees it as a run in which no case has run yet."""
 
-    def __init__(self, plan: Plan, cases: Iterable[CaseKey]) -> None:
+    def __init__(self, plan: Plan, cases: Iterable[CaseKey] | None = None) -> None:
+        """`cases` take the place of the plan's own."""
+        cases = plan.cases if cases is None else cases
         self.table = Table.of(Result.of(case, Ending(NOT_RUN)) for case in cases)
         self.findings = Findings(
             marked_keys=plan.functions.marked_keys,
@@ -37,7 +39,7 @@ def require_rules_that_can_fail(plan: Plan, gate: Gate, baselines: Baselines) ->
     """Raise `UsageError` if the run has too few cases and trials for one of its no-regression rules."""
     if not gate.no_regression:
         return
-    run = PlannedRun(plan, plan.cases)
+    run = PlannedRun(plan)
     pairing = baselines.pair(run)
     if baselines.is_chosen_by_scores and not pairing.scores.table.all_ids().issuperset(run.table.ids):
         return  # another record, which has more of these cases, may yet be chosen

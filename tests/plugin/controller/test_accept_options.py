@@ -153,8 +153,7 @@ def test_a_loop_is_run_to_find_its_new_rows(project):
     project.suite("""
     def test_loop(potato_eval):
         for name in os.environ["NAMES"].split():
-            with potato_eval.subcase(name) as row:
-                row.log_feedback("correct", not os.environ.get("BROKEN"))
+            potato_eval.subcase(name).log_feedback("correct", not os.environ.get("BROKEN"))
     """)
     project.pytest(f"{ACCEPT} --potato-repeat=1", NAMES="a b").expect(0)
     project.pytest(NEW, NAMES="b c", BROKEN="1").expect(0)
