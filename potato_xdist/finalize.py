@@ -9,16 +9,17 @@ from pathlib import Path
 
 from potato_xdist import errors
 from potato_xdist.config import commands
+from potato_xdist.config.origins import in_ci
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, UsageError, WriteError
 from potato_xdist.model.codec import digest
 from potato_xdist.model.history import History
 from potato_xdist.model.results import FAULTY, Json, Result
 from potato_xdist.model.summary import Changes, Summary, is_red
-from potato_xdist.model.table import Findings, RunData
-from potato_xdist.reports.advice import way_to_accept
+from potato_xdist.model.table import Findings, RunData, trials_of
+from potato_xdist.reports.advice import Advisor
 from potato_xdist.reports.publish import ReportError, announce, write_reports
-from potato_xdist.reports.summarize import summarize
+from potato_xdist.reports.summarize import Replaceable, summarize
 from potato_xdist.reports.view import Experiment
 from potato_xdist.reports.wording import words
 from potato_xdist.scoring.baseline.comparison import Pairing
@@ -36,9 +37,11 @@ from potato_xdist.store.changes import changes_between
 from potato_xdist.store.head import head_of
 from potato_xdist.store.history import Series, past_run
 from potato_xdist.store.record import Record
-from potato_xdist.util.portable import command_line, relative_path
+from potato_xdist.util.portable import relative_path
 
 Tracker = Callable[[Iterator[Result], int], Iterator[Result]]
+
+_SHARDS_ARE_KEPT = "The shards are kept. Fix the store, then run"
 
 
 @dataclass
@@ -51,7 +54,7 @@ class JudgedRun:
 
     def find_changes(self, head: Json, files_read: Collection[str] = ()) -> None:
         """Since the baseline, if the run has something to explain."""
-        baseline = self.pairing.baseline.run if self.pairing else None
+        baseline = self.baseline
         if isinstance(baseline, Record) and self.judgement.verdict == "failed":
             self.changes = changes_between(baseline.metadata, head["metadata"], self.run, self.settings, files_read)
 
@@ -60,28 +63,32 @@ class JudgedRun:
         results = results_with_passed(self.run)
         return self.pairing.annotate(results) if self.pairing else results
 
-    def summary(self, name: str | None, shards: str | None = None) -> Summary:
-        """Its advice calls the run by `name`, a record's id or path, or else finds it in the folder of its `shards`."""
-        findings, condition, source = self.run.findings, self.judgement.figures["where"], name or shards
-        rerun = commands.rerun(condition, source, findings.arguments, self.settings) if condition and source else None
-        baseline = self.pairing.baseline.run if self.pairing else None
-        if not isinstance(baseline, Record):
-            return summarize(self.judgement, rerun=rerun)
-        accept, accept_new = (
-            way_to_accept(name or "latest", baseline, self.settings, bool(findings.sampling), only_new)
-            for only_new in (False, True)
-        )
-        return summarize(self.judgement, accept, accept_new, rerun, self.changes)
+    @property
+    def baseline(self) -> RunData | None:
+        return self.pairing.baseline.run if self.pairing else None
 
-    def experiment(self, head: Json, summary: Summary) -> Experiment:
-        baseline = self.pairing.baseline.run if self.pairing else None
+    def summary(self) -> Summary:
+        """Return it without its commands."""
+        if not isinstance(self.baseline, Record):
+            return summarize(self.judgement)
+        is_record = self.settings.gate.baseline != "latest" and not self.baseline.is_baseline_file
+        assert self.pairing
+        # `latest` is compared with the accepted run too, and that may have more trials than the newest.
+        accepted = self.pairing.accepted.baseline.run if self.pairing.accepted else self.baseline
+        trials = max(trials_of(self.baseline), trials_of(accepted))
+        return summarize(self.judgement, Replaceable(trials, is_record), self.changes)
+
+    def experiment(self, head: Json, summary: Summary, advisor: Advisor) -> Experiment:
+        download = commands.download_artifact() if isinstance(self.run, Run) else None
         return Experiment(
             head,
-            summary,
+            advisor.for_sharing.complete(summary),
             self.results,
             lambda: history_of(head, summary, self.run, self.settings),
-            baseline,
+            self.baseline,
             self.run.steps_of,
+            for_terminal=advisor.complete(summary),
+            way_to_download=str(download) if download else None,
         )
 
 
@@ -100,7 +107,7 @@ def require_shared_cases(baselines: Baselines, planned: Collection[str]) -> None
     """Refuse a baseline that is of another suite, before any model call is paid for."""
     if name := baselines.unrelated_to(planned):
         problem = words(Problem(Kind.NO_SHARED_CASES, baseline=name))
-        raise UsageError(f"{problem} If the suite has changed, {baselines.way_to_start()}")
+        raise UsageError(f"{problem}\nIf the suite has changed, {baselines.way_to_follow_the_suite()}")
 
 
 def finalize_part(run: Run, settings: Settings) -> Experiment:
@@ -128,10 +135,10 @@ def finalize(
     judged = JudgedRun(run, settings, pairing, judgement)
     files_read = {name for seen in run.conditions.values() for name in seen.files}
     judged.find_changes(head_of(run, settings, judgement), files_read)
-    merge = command_line(["potato-xdist", "merge", *map(str, shards)])
     remarks = []
     if settings.dataset and judgement.verdict == "incomplete" and not allow_partial:
-        remarks = [f"not recorded, as the run is incomplete. To record it anyway: {merge} --allow-partial"]
+        anyway = commands.record_shards(shards, settings, allow_partial=True).after(". To record it anyway")
+        remarks = [f"not recorded, as the run is incomplete{'' if in_ci() else anyway}"]
     elif settings.dataset and not run.table.ids:
         remarks = ["not recorded, as the run has no eval case"]
     wants_a_record, reports = bool(settings.dataset) and not remarks, list(settings.report)
@@ -148,9 +155,8 @@ def finalize(
             if wants_a_record:
                 experiment = _record_and_report(judged, head, reports, track, _step_lines(run) if records_steps else ())
             else:
-                experiment = judged.experiment(
-                    head, judged.summary(None, _common_folder(shards) if keeps_shards else None)
-                )
+                advisor = Advisor(run, settings, shards=_common_folder(shards) if keeps_shards else None)
+                experiment = judged.experiment(head, judged.summary(), advisor)
                 write_reports(experiment, reports)
             break
         except ReportError as error:
@@ -161,7 +167,9 @@ def finalize(
                 records_steps = False
                 continue
             wants_a_record = False
-            judgement.problems += reported([f"{error} The shards are kept. Fix the store, then run: {merge}"])
+            merge = commands.record_shards(shards, settings, allow_partial)
+            remedy = "Fix the store, and run the job again." if in_ci() else merge.after(_SHARDS_ARE_KEPT)
+            judgement.problems += reported([f"{error} {remedy}"])
 
     if wants_a_record and run.has_steps and not records_steps:
         remarks.append("the record has no steps, as it could not be written with them")
@@ -184,27 +192,31 @@ def _record_and_report(
     judged: JudgedRun, head: Json, reports: Sequence[str], track: Tracker, step_lines: Iterable[bytes]
 ) -> Experiment:
     """Write the record, the reports and the history. If this raises a WriteError, the store is as it was."""
-    settings, run = judged.settings, judged.run
+    settings, run, summary = judged.settings, judged.run, judged.summary()
 
     def experiment_of(head: Json) -> Experiment:
-        return judged.experiment(head, judged.summary(head["id"]))
+        return judged.experiment(head, summary, Advisor(run, settings, head["id"]))
 
     def encode(head: Json) -> Iterator[bytes]:
-        experiment = experiment_of(head)
-        results = track(judged.results(), experiment.summary["cases"])
-        yield from record.encode(head, experiment.summary, settings.gate, run.findings, results, step_lines)
+        results = track(judged.results(), summary["cases"])
+        to_store = Advisor(run, settings, head["id"]).for_sharing.with_rerun(summary)
+        yield from record.encode(head, to_store, settings.gate, run.findings, results, step_lines)
         # The reports need the record's id, and a record is never changed. So they are written just before it appears.
-        write_reports(experiment, reports)
+        write_reports(experiment_of(head), reports)
 
     stored, is_new = open_store(settings.store, settings.storage).add(head, encode)
     experiment = experiment_of(head | {"id": stored.id, "created_at": stored.head["created_at"]})
-    experiment.way_to_a_page = commands.show_page(stored.id, settings)
-    experiment.remarks.append(f"recorded experiment: {stored.id} ({relative_path(stored.location)})")
+    if in_ci():  # where every run gets the same id
+        experiment.way_to_a_page = "add --potato-report=report.html, or --report=report.html to `merge`"
+        experiment.remarks.append(f"recorded in {relative_path(settings.store)}")
+    else:
+        experiment.way_to_a_page = str(commands.show_page(stored.id, settings))
+        experiment.remarks.append(f"recorded experiment: {stored.id} ({relative_path(stored.location)})")
     if is_new:
         experiment.remarks += _add_to_history(experiment.head, experiment.summary, run, settings)
     else:
         write_reports(experiment, reports)
-        experiment.remarks.append(f"  (by an earlier merge of these results, whose verdict was {stored.verdict})")
+        experiment.remarks.append(f"  (these results were recorded before, and the verdict then was {stored.verdict})")
     return experiment
 
 

@@ -16,6 +16,7 @@ from potato_xdist.model.results import Json
 from potato_xdist.model.summary import Summary
 from potato_xdist.model.table import Findings
 from potato_xdist.reports import accepting, history, json, terminal, view, whole_cases, wording
+from potato_xdist.reports.advice import Advisor
 from potato_xdist.reports.publish import publish
 from potato_xdist.reports.summarize import summarize
 from potato_xdist.scoring.judge import Scope, judge
@@ -30,7 +31,6 @@ from potato_xdist.store.history import Series
 from potato_xdist.store.record import Record
 from potato_xdist.store.references import find
 from potato_xdist.store.side_by_side import SideBySide
-from potato_xdist.util.portable import command_line
 from potato_xdist.util.text import counted, escape_for_terminal, escape_surrogates
 
 _GATE_OPTIONS = {each.name for each in fields(Gate)}
@@ -63,7 +63,8 @@ def _settings_of(run: Run, given: Json) -> Settings:
     of_jobs: Json = {"suite": run.about.suite}
     if "experiment" not in given:
         of_jobs |= {"experiment": run.about.dataset, "no_sync": run.no_sync}
-    settings = Settings.of(of_jobs | given, run.gate)
+    arguments = [*run.findings.arguments, *commands.as_arguments(given)]
+    settings = replace(Settings.of(of_jobs | given, run.gate), arguments=arguments)
     settings.gate.validate()
     return settings
 
@@ -117,7 +118,7 @@ def show(arguments: Namespace, given: Json) -> int:
             if "threshold" in given or "no_regression" in given:
                 gate = replace(gate, threshold=[], no_regression=[])
             # Unasked, this is Potato's record or a baseline file, which has no verdict.
-            experiment = _judge_again(record, arguments.reference, Settings.of(given, gate), "run", is_judging)
+            experiment = _judge_again(record, arguments.reference, given, gate, "run", is_judging)
         else:
             experiment = _as_recorded(record, record.summary, _lasting_name(record, arguments.reference), settings)
         publish(experiment, settings, gives_verdict=is_judging)
@@ -159,7 +160,8 @@ def _conditions(arguments: Namespace) -> list[Condition]:
 
 
 def compare(arguments: Namespace, given: Json) -> int:
-    settings = Settings.of(given if arguments.more else given | {"baseline": arguments.base})
+    given = given if arguments.more else given | {"baseline": arguments.base}
+    settings = Settings.of(given)
     gate, store = settings.gate, open_store(settings.store, settings.storage)
     with Progress("comparing"):
         if arguments.more:
@@ -167,7 +169,7 @@ def compare(arguments: Namespace, given: Json) -> int:
         else:
             record = find(store, arguments.new)
             experiment, findings = (
-                _judge_again(record, arguments.new, settings, "checks", gate.has_checks),
+                _judge_again(record, arguments.new, given, Gate(), "checks", gate.has_checks),
                 record.findings,
             )
             records = [each for each in (experiment.baseline, record) if isinstance(each, Record)]
@@ -204,29 +206,31 @@ def accept(arguments: Namespace, given: Json) -> int:
     return PASSED
 
 
-def _judge_again(record: Record, reference: str, settings: Settings, scope: Scope, is_gated: bool) -> view.Experiment:
+def _settings_of_record(record: Record, settings: Settings, given: Json) -> Settings:
+    arguments = [*record.findings.arguments, *commands.as_arguments(given)]
+    return replace(settings, experiment=record.dataset, suite=record.suite, arguments=arguments)
+
+
+def _judge_again(
+    record: Record, reference: str, given: Json, gate: Gate, scope: Scope, is_gated: bool
+) -> view.Experiment:
+    """Judge it by `gate`, with what was `given` on top."""
+    settings = _settings_of_record(record, Settings.of(given, gate), given)
     settings.gate.validate()
-    settings = replace(settings, experiment=record.dataset, suite=record.suite)
     baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes)
     pairing = baselines.pair(record) if baselines else None
     gate = settings.gate if is_gated else replace(settings.gate, no_gate=True)
     judged = finalize.JudgedRun(record, settings, pairing, judge(record, gate, pairing, scope, [record.gate]))
     judged.find_changes(record.head)
-    return judged.experiment(record.head, judged.summary(_lasting_name(record, reference)))
+    return judged.experiment(record.head, judged.summary(), Advisor(record, settings, _lasting_name(record, reference)))
 
 
 def _as_recorded(record: Record, summary: Summary, name: str, settings: Settings) -> view.Experiment:
     """The commands in its advice call the run by `name`, as in this store its id may be another run's."""
-    if summary["where"]:  # an older record has a command of its own
-        summary["rerun"] = commands.rerun(summary["where"], name, record.findings.arguments, settings)
-    by_id, by_name = (command_line(["potato-xdist", "accept", each]) for each in (record.id, name))
-    for check in summary["checks"]:
-        check["message"] = [line.replace(by_id, by_name) for line in check["message"]]
-    for cause in summary["causes"]:
-        cause["details"] = [line.replace(by_id, by_name) for line in cause["details"]]
+    settings = replace(_settings_of_record(record, settings, {}), gate=record.gate)
     return view.Experiment(
         record.head,
-        summary,
+        Advisor(record, settings, name).complete(summary),
         record.results,
         lambda: finalize.history_of(record.head, summary, record, settings),
         steps_of=record.steps_of,

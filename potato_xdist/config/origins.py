@@ -14,6 +14,17 @@ from potato_xdist.errors import UsageError
 from potato_xdist.util.portable import command_line, relative_path
 from potato_xdist.util.text import escape_surrogates
 
+# The variables in which CI systems name a run. Each stays the same when one of its jobs is retried.
+CI_RUN_IDS = (
+    "GITHUB_RUN_ID",
+    "CI_PIPELINE_ID",
+    "CIRCLE_WORKFLOW_WORKSPACE_ID",
+    "CIRCLE_WORKFLOW_ID",
+    "BUILDKITE_BUILD_ID",
+    "BUILD_BUILDID",
+    "BUILD_TAG",
+)
+
 
 class Origin(NamedTuple):
     """One place where options are given."""
@@ -25,6 +36,11 @@ class Origin(NamedTuple):
 
 def environment() -> Origin:
     return Origin(lambda option: os.environ.get(option.variable) or None, lambda option: option.variable, Path.cwd())
+
+
+def in_ci() -> bool:
+    """Return whether what we print will be read on another machine."""
+    return os.environ.get("CI", "").lower() not in ("", "0", "false") or any(map(os.environ.get, CI_RUN_IDS))
 
 
 def resolve(options: Sequence[Option], origins: Sequence[Origin]) -> dict[str, Any]:

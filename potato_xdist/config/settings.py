@@ -40,6 +40,8 @@ class Settings:
     rate: str | None = None
     price: Sequence[str] = ()
     model_host: Sequence[str] = ()
+    # What pytest needs to run the same tests again, for `commands.py`. They may hold secrets.
+    arguments: Sequence[str] = field(default=(), repr=False)
 
     @classmethod
     def of(cls, given: Mapping[str, Any], gate: Gate | None = None) -> "Settings":

@@ -55,6 +55,15 @@ class Scored(TypedDict):
     unit: Literal["case", "trial"]
 
 
+class Offer(TypedDict):
+    """The advice to move the baseline. The command for it is made when it is shown."""
+
+    occasion: str  # as in "If the drop is intended"
+    only_new: bool  # just for the new and gone cases
+    trials: int  # of each case, in the baseline
+    is_record: bool  # the baseline is one run that the user named, which nothing can move
+
+
 class Check(TypedDict):
     name: str  # the left side, as typed, with any variant
     rule: str  # without it
@@ -74,6 +83,7 @@ class Check(TypedDict):
     is_open: bool  # the run stopped early, before this one was settled
     status: Status
     message: list[str]  # why it didn't pass
+    offers: list[Offer]
     unproved_drop: str | None  # a large one, with which it passed all the same
 
 
@@ -217,6 +227,7 @@ class Cause(TypedDict):
     headlines: list[str]
     quotes: list[str]  # from the user's program, so they may be private
     details: list[str]  # and remedies
+    offers: list[Offer]
     key: str | None  # whose scores missed a check
     is_searched: bool  # for a slice that holds the loss
     where: Where | None
@@ -269,6 +280,7 @@ class Summary(Figures):
     problems: list[str]  # why else it is red, beyond its checks; likewise
     notes: list[str]
     rerun: str | None  # a command that runs the worst cases
+    rerun_needs: list[str]  # the flags that it leaves out, as their values may be secrets
 
 
 def plain_cause(text: str) -> Cause:
@@ -278,6 +290,7 @@ def plain_cause(text: str) -> Cause:
         headlines=[headline],
         quotes=quotes,
         details=[],
+        offers=[],
         key=None,
         is_searched=False,
         where=None,

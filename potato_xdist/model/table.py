@@ -222,7 +222,7 @@ class Findings:
     has_outcomes: bool = True  # a baseline file and Potato's records don't say which tests passed
     derives_passed: bool = False  # its key `passed` was worked out from the outcomes, and not logged
     retries: int = 0
-    arguments: list[str] = field(default_factory=list)  # for pytest to collect the same tests
+    arguments: list[str] = field(default_factory=list)  # for pytest to run the same tests; see config/commands.py
 
 
 class RunData(Protocol):
@@ -236,3 +236,8 @@ class RunData(Protocol):
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         """A result for each case, or for these ids alone, sorted by id."""
+
+
+def trials_of(run: RunData) -> int:
+    """Return the most trials that one of its cases has."""
+    return max(run.table.trials, default=0) + 1

@@ -4,19 +4,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from potato_xdist.config.origins import CI_RUN_IDS
 from potato_xdist.provenance import git
 from potato_xdist.util.text import escape_surrogates
 
-# Each stays the same when one job of a run is retried.
-_RUN_IDS = (
-    "GITHUB_RUN_ID",
-    "CI_PIPELINE_ID",
-    "CIRCLE_WORKFLOW_WORKSPACE_ID",
-    "CIRCLE_WORKFLOW_ID",
-    "BUILDKITE_BUILD_ID",
-    "BUILD_BUILDID",
-    "BUILD_TAG",
-)
 _COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA", "CIRCLE_SHA1", "BUILDKITE_COMMIT", "BUILD_SOURCEVERSION", "GIT_COMMIT")
 _ATTEMPTS = {"GITHUB_RUN_ATTEMPT": 0, "SYSTEM_JOBATTEMPT": 0, "BUILDKITE_RETRY_COUNT": 1}  # and what to add
 
@@ -34,7 +25,7 @@ def commit(folder: Path) -> str:
 
 
 def ci_run_id() -> str:
-    return _first_set(_RUN_IDS)
+    return _first_set(CI_RUN_IDS)
 
 
 def ci_attempt() -> int:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
+from potato_xdist.config.commands import reminder
+from potato_xdist.config.origins import in_ci
 from potato_xdist.model.summary import ErrorGroup, Summary, WorstCase
 from potato_xdist.reports import explanation, tables, variants, view
 from potato_xdist.secrets.in_names import redact_name
@@ -13,6 +15,7 @@ _ICONS = {"passed": "✅", "not gated": "⚪"}
 _MAX_ROWS = 200
 _MAX_ERRORS = 10
 _FILES = 20
+_LONGEST_COMMAND = 20_000  # characters; one that is cut can't be pasted
 _MAX_BYTES = 65_000  # a pull request's comment holds 65,536 characters
 _CLASSES, _CLASSES_ACROSS = 30, 12
 _CUT = "\n\n*Cut here, to fit the size limit.*\n"
@@ -60,10 +63,14 @@ def _named_table(rows: list[list[str]]) -> Iterator[str]:
 
 def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     summary = explanation.with_typed_ids(experiment)
-    yield f"## {_ICONS.get(summary['verdict'], '❌')} {view.verdict(summary)}: {_code(experiment.title)}\n"
+    # In CI every run has the same id, which is that of another run in the reader's store.
+    title = experiment.head["dataset_name"] if in_ci() and experiment.head["id"] else experiment.title
+    yield f"## {_ICONS.get(summary['verdict'], '❌')} {view.verdict(summary)}: {_code(title)}\n"
     if reservation := view.reservation(summary):
         yield _code(reservation)
     yield from _explanation(summary, quotes)
+    if experiment.way_to_download:
+        yield f"\nGet the page and the record: {_code(experiment.way_to_download)}"
     yield f"\n{view.tally(summary)}"
     if calls := view.model_calls(summary):
         yield "\n" + _without_formulas(calls)
@@ -76,7 +83,8 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
         yield f"\n### {'More of the worst' if shown else 'Worst'} cases\n"
         yield from (line for case in others for line in _case(case, quotes, ""))
     if summary["rerun"]:
-        yield f"\nRerun the worst cases: {_code(summary['rerun'], 20_000)}"
+        needs = reminder([_code(flag) for flag in summary["rerun_needs"]])
+        yield f"\nRerun the worst cases{needs}: {_code(summary['rerun'], _LONGEST_COMMAND)}"
     if notes := view.notes(summary):
         yield "\n### Notes\n"
         yield from (f"- {_code(note)}" for note in notes)
@@ -96,7 +104,8 @@ def _explanation(summary: Summary, quotes: bool) -> Iterator[str]:
             yield from _case(case, quotes, "  ")
         if cause["has_errors"]:
             yield from _errors(summary["errors"], quotes, "  ")
-        yield from (f"  - {_code(line)}" for line in (*(cause["quotes"] if quotes else ()), *cause["details"]))
+        yield from (f"  - {_code(line)}" for line in cause["quotes"] if quotes)
+        yield from (f"  - {_code(line, _LONGEST_COMMAND)}" for line in cause["details"])
     if changed := explanation.what_changed(summary["changes"], _FILES):
         yield f"- **Changed since the baseline:** {_code(changed, 5_000)}"
 

@@ -1,16 +1,17 @@
 """Puts a judgement in words. Records store the result, and every report is made from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from itertools import count
+from typing import NamedTuple
 
-from potato_xdist.config.thresholds import Direction, Threshold
-from potato_xdist.model.summary import Cause, Change, Changes, Check, Comparison, Summary, plain_cause
-from potato_xdist.reports.wording import Context, Narrator, lines, words
+from potato_xdist.config.thresholds import Direction, Threshold, needs_a_baseline
+from potato_xdist.model.summary import Cause, Change, Changes, Check, Comparison, Offer, Summary, plain_cause
+from potato_xdist.reports.wording import ACCEPT_ALL, ACCEPT_NEW, Context, Narrator, lines, words
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.explain import causes
 from potato_xdist.scoring.maths.statistics import ALPHA
-from potato_xdist.scoring.problems import Kind
+from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.verdict import Judgement
 from potato_xdist.util.exact import exact
 from potato_xdist.util.text import apart, counted, decimals, number, probability, shorten
@@ -19,53 +20,81 @@ _EXAMPLES = 3  # of each cause
 _SKIP_REASONS = 3
 
 
-def summarize(
-    judgement: Judgement,
-    accept: str = "",
-    accept_new: str = "",
-    rerun: str | None = None,
-    changes: Changes | None = None,
-) -> Summary:
-    """The other arguments depend on where the run and its baseline are kept."""
-    context = Context(judgement.is_repeated, accept, accept_new, judgement.percentage_that_passes)
+class Replaceable(NamedTuple):
+    """The baseline that a remedy may offer to move. The fields are those of an `Offer`."""
+
+    trials: int
+    is_record: bool
+
+
+def summarize(judgement: Judgement, baseline: Replaceable | None = None, changes: Changes | None = None) -> Summary:
+    """The summary has no commands yet, as they depend on where it is read. `advice.py` adds them."""
+    context = Context(judgement.is_repeated, judgement.percentage_that_passes)
     narrator = Narrator(context)
     summary = Summary(
         **judgement.figures,
         verdict=judgement.verdict,
-        causes=[_cause(each, judgement, context, narrator) for each in judgement.causes],
+        causes=[_cause(each, judgement, context, narrator, baseline) for each in judgement.causes],
         changes=changes,
-        checks=[_check(each, judgement, context) for each in judgement.checks],
+        checks=[_check(each, judgement, context, baseline) for each in judgement.checks],
         enforced=judgement.is_enforced,
         gaps=[words(each, context) for each in judgement.gaps],
         problems=[words(each, context) for each in judgement.problems],
         notes=[words(each, context) for each in judgement.notes],
-        rerun=rerun,
+        rerun=None,
+        rerun_needs=[],
     )
     if summary["comparison"]:
         summary["comparison"] = _with_notes(summary["comparison"], judgement)
     return summary
 
 
-def _cause(cause: causes.Cause, judgement: Judgement, context: Context, narrator: Narrator) -> Cause:
+def _cause(
+    cause: causes.Cause, judgement: Judgement, context: Context, narrator: Narrator, baseline: Replaceable | None
+) -> Cause:
     if cause.finding:
         label = "INCOMPLETE" if cause.finding in judgement.gaps else "FAILED"
         worded = plain_cause(f"{label}: {words(cause.finding, context)}")
         worded["has_errors"] = cause.finding.kind is Kind.FAILED_CASES
     else:
-        first, *others = (_check(each, judgement, context)["message"][0] for each in cause.checks)
+        first, *others = (_check(each, judgement, context, None)["message"][0] for each in cause.checks)
         worded = plain_cause("")
         if cause.checks[0].has_missed_by_value:
             worded["headlines"] = [first, *others]
         else:
             worded["headlines"] = [f"{first}; and {counted(len(others), 'more check')}" if others else first]
-    reasons = list(dict.fromkeys(reason for problem in cause.problems for reason in problem.skip_reasons))
+    problems = filter(None, (cause.finding, *cause.problems))
+    reasons = list(dict.fromkeys(reason for problem in problems for reason in problem.skip_reasons))
     worded["quotes"] += [f"skip reason: {shorten(reason, 200)}" for reason in reasons[:_SKIP_REASONS]]
-    worded["details"] = list(narrator.new_lines(cause.problems))
+    worded["details"] = list(narrator.new_lines(_without_offers(cause.problems)))
+    worded["offers"] = _offers(narrator.new_offers(cause.problems), judgement, baseline)
     worded["is_searched"], worded["where"] = cause.is_searched, cause.where
     if cause.is_searched and cause.checks[0].subject:
         worded["key"] = cause.checks[0].subject.key
     worded["cases"] = [each.id for each in cause.examples[:_EXAMPLES]]
     return worded
+
+
+def _without_offers(problems: Iterable[Problem]) -> list[Problem]:
+    return [each for each in problems if each.kind not in ACCEPT_ALL | ACCEPT_NEW]
+
+
+def _offers(problems: Iterable[Problem], judgement: Judgement, baseline: Replaceable | None) -> list[Offer]:
+    offers = []
+    for problem in problems:
+        if baseline and problem.kind in ACCEPT_ALL | ACCEPT_NEW:
+            occasion, only_new = words(problem), problem.kind in ACCEPT_NEW
+            if not only_new and _misses_a_threshold(judgement):  # no baseline would make that run green
+                occasion += ", first meet or lower the threshold. After that"
+            offers.append(
+                Offer(occasion=occasion, only_new=only_new, trials=baseline.trials, is_record=baseline.is_record)
+            )
+    return offers
+
+
+def _misses_a_threshold(judgement: Judgement) -> bool:
+    missed = (check.rule for check in judgement.checks if check.has_missed_by_value)
+    return judgement.is_enforced and not all(map(needs_a_baseline, missed))
 
 
 def _with_notes(comparison: Comparison, judgement: Judgement) -> Comparison:
@@ -77,7 +106,7 @@ def _with_notes(comparison: Comparison, judgement: Judgement) -> Comparison:
     }
 
 
-def _check(result: CheckResult, judgement: Judgement, context: Context) -> Check:
+def _check(result: CheckResult, judgement: Judgement, context: Context, baseline: Replaceable | None) -> Check:
     rule, subject = result.rule, result.subject
     name, is_mean = rule.name, False
     if isinstance(rule, Direction):
@@ -118,7 +147,8 @@ def _check(result: CheckResult, judgement: Judgement, context: Context) -> Check
         passed=result.passed,
         is_open=result.is_open,
         status=judgement.status_of(result),
-        message=[] if result.passed else [headline, *lines(problems, context)],
+        message=[] if result.passed else [headline, *lines(_without_offers(problems), context)],
+        offers=[] if result.passed else _offers(problems, judgement, baseline),
         unproved_drop=words(result.unproved_drop) if result.unproved_drop and result.passed else None,
     )
 

@@ -1,8 +1,10 @@
 """The summary that pytest and the command print."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
+from potato_xdist.config.commands import reminder
 from potato_xdist.model.results import FAULTY, Json
 from potato_xdist.model.summary import Cause, ErrorGroup, Summary, WorstCase, is_red
 from potato_xdist.reports import explanation, tables, variants, view
@@ -40,6 +42,7 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def render(experiment: view.Experiment, subject: str = "verdict", has_every_key: bool = False) -> list[Line]:
     """Lines that are safe to print, each with a style. Of a run with checks, it shows only those unless asked."""
+    experiment = replace(experiment, summary=experiment.for_terminal or experiment.summary)
     return [(escape_for_terminal(text), style) for text, style in _lines(experiment, subject, has_every_key)]
 
 
@@ -85,9 +88,11 @@ def _lines(experiment: view.Experiment, subject: str, has_every_key: bool) -> It
     yield from _more(len(notes) - _NOTES, "note")
     yield from ((remark, "") for remark in experiment.remarks)
     if summary["rerun"]:
-        yield f"rerun: {summary['rerun']}", ""
+        yield f"rerun{reminder(summary['rerun_needs'])}: {summary['rerun']}", ""
     is_cut = (summary["culprits"] and is_failing) or len(notes) > _NOTES or len(summary["keys"]) > _KEYS
-    if is_cut and subject == "verdict" and experiment.way_to_a_page:
+    if is_failing and experiment.way_to_download:
+        yield f"get the page and the record: {experiment.way_to_download}", ""
+    elif is_cut and subject == "verdict" and experiment.way_to_a_page:
         yield f"see it all: {experiment.way_to_a_page}", ""
     if reservation := view.reservation(summary):
         yield f"{subject}: {view.verdict(summary)}, {reservation}", "yellow"

@@ -27,6 +27,8 @@ class Experiment:
     baseline: RunData | None = None
     steps_of: Callable[[Result], list[Step]] = lambda trial: []  # reads one trial's from disk
     remarks: list[str] = field(default_factory=list)  # about this command, such as where the record went
+    for_terminal: Summary | None = None  # the summary again, if its commands may repeat more of the user's arguments
+    way_to_download: str | None = None  # the page and the record, from CI
     way_to_a_page: str | None = "add --report=report.html"  # None once it is written
 
     @property

@@ -15,8 +15,6 @@ class Context(NamedTuple):
     """What the words need to know beyond the problem itself."""
 
     is_repeated: bool = False
-    accept: str = ""  # how to make this run the baseline
-    accept_new: str = ""  # and how to do so for its new and gone cases alone
     percentage: str | None = None  # of --potato-unscored, with which the run would be green
 
 
@@ -25,9 +23,7 @@ _NO_CALL = (
     "If another program or gRPC makes them, report each with potato_eval.log_usage."
 )
 _UNSCORED = "{cases_have} no score for {key!r}{in_some_trials}"
-_RESUME = "After an outage, --potato-resume runs just those."
 _SCORE_THEM = "Score them, or call potato_eval.not_applicable({key!r})"
-_AFTER_AN_OUTAGE = _RESUME + "{for_a_flaky_provider}"
 _TRYING_OUT = "To try out a few tests without the gate, add --potato-no-gate."
 _NO_DIRECTION = "Nobody said which way is better for {key!r}, and "
 _GIVE_A_DIRECTION = ".\nWrite {lower_rule} or {higher_rule}"
@@ -37,7 +33,7 @@ _GIVE_A_DIRECTION = ".\nWrite {lower_rule} or {higher_rule}"
 _TEMPLATES = {
     Kind.REPORTED: "{name}",
     Kind.FAILED_CASES: "{number:eval case} did not pass: {cases}",
-    Kind.ALL_SKIPPED: "every eval case was skipped, so nothing was evaluated. Run pytest with -rs to see why.",
+    Kind.ALL_SKIPPED: "every eval case was skipped, so nothing was evaluated. Make them run.",
     Kind.NO_CASES: "there is a gate, but no eval case ran. If the ini file's gate isn't meant for these tests, "
     "keep it beside the evals, in evals/pytest.ini. For one run, add --potato-no-gate.",
     Kind.NO_SHARED_CASES: "the baseline {baseline} shares no cases with this run. Cases pair by id: check that it is "
@@ -96,11 +92,13 @@ _TEMPLATES = {
     "For one, {cases[0]:id} was {name:id}.\n"
     "Give each case an id that stays with its inputs, not a position: use ids= or an id column. "
     "Then make a new baseline from the code as it was before this change.",
+    Kind.INPUTS_UNDER_A_NEW_ID: "{cases[0]:id} is new, and has the inputs that {name:id} had in {baseline}. "
+    "If a row was put in above it, give the cases ids that aren't positions.",
+    Kind.NEW_FAILURES: "{name} compares with {baseline}, so it can't excuse {number:failed case} that it lacks: "
+    "{cases}",
     Kind.GONE_CASES: "{cases:count} that {baseline} scored, now gone: {cases}",
-    Kind.LIKELY_RENAME: "Was {names[0]} renamed to {names[1]}? Then rename it in the baseline file too, "
-    "and its cases are compared as before.",
-    Kind.SKIPPED_BY_MARK: "{cases:count} that {baseline} scored, now skipped by a mark: {cases}\n"
-    "pytest -rsx shows why. To leave them out of one run, deselect them, as in -m 'not slow'.",
+    Kind.LIKELY_RENAME: "Was {names[0]} renamed to {names[1]}? A renamed case keeps its scores when you accept it.",
+    Kind.SKIPPED_BY_MARK: "{cases:count} that {baseline} scored, now skipped by a mark: {cases}",
     Kind.CHANGED_INPUTS: "the inputs of {number:paired case} have changed: {cases}",
     Kind.NO_DIGESTS: "{baseline} has no digests for {number:case}, so it can't show that an id now stands for other "
     "inputs. A newer baseline will.",
@@ -135,19 +133,21 @@ _TEMPLATES = {
     "Bound the mean or the sum, or make each row a test with parametrize.",
     Kind.NO_TABLE_OF_CLASSES: "{name} has over {limit} classes, so it has no table of them",
     Kind.FEW_SHARED_INPUTS: "{key}: {name} is compared with the first on only {number:shared case}",
-    Kind.SCORE_THEM: f"{_SCORE_THEM}. {_AFTER_AN_OUTAGE}",
-    Kind.SCORE_THEM_ZERO_HELPS: f"{_SCORE_THEM} (a 0 would help here). {_AFTER_AN_OUTAGE}",
-    Kind.SCORE_THEM_ZERO_HAS_NO_CLASS: f"{_SCORE_THEM} (a 0 has no class). {_AFTER_AN_OUTAGE}",
+    Kind.SCORE_THEM: f"{_SCORE_THEM}.",
+    Kind.SCORE_THEM_ZERO_HELPS: f"{_SCORE_THEM} (a 0 would help here).",
+    Kind.SCORE_THEM_ZERO_HAS_NO_CLASS: f"{_SCORE_THEM} (a 0 has no class).",
     Kind.NOT_COVERED: "--potato-unscored={name} covers no failed assertion, and no function of several trials "
-    "that scored none. " + _RESUME,
-    Kind.RESUME: _RESUME,
-    Kind.AFTER_AN_OUTAGE: _AFTER_AN_OUTAGE,
+    "that scored none.",
+    Kind.AFTER_AN_OUTAGE: "After an outage, --potato-resume runs just those.{for_a_flaky_provider}",
+    Kind.MEND_FIRST: "First mend the {number:trial} with an error or no score.",
+    Kind.MAKE_THEM_RUN: "Make them run. To leave them out of one run instead, deselect them with -k or -m.",
     Kind.RERUN_FIRST: "First rerun the {number:trial} with an error or no score: add --potato-resume.",
     Kind.GIVE_ONE_SCORE: "A test gives one score for a key. Make each row a case with @pytest.mark.parametrize, "
     "or gate on which tests pass, with the key 'passed' in place of this one.",
     Kind.RENAME_PASSED: "Give their key another name.",
     Kind.SELECT_FEWER: "To edit no test, leave those out of this run with -k or -m.",
-    Kind.RUN_OR_DESELECT: "At least half must run. If these aren't meant to, deselect them with -k or -m: {cases}",
+    Kind.RUN_OR_DESELECT: "Make at least half of them run. If these aren't meant to, "
+    "deselect them with -k or -m: {cases}",
     Kind.GIVE_A_SIDE: "For a maximum, replace it with {as_a_maximum}. If you do mean a minimum, with {as_a_minimum}.",
     Kind.ADD_TRIALS: "Run {limit} trials of each case: --potato-repeat={limit}. " + _TRYING_OUT,
     Kind.ADD_A_RANGE: "Log {key!r} with its range, as in range=(0, 1), so that its trials count too. "
@@ -165,21 +165,36 @@ _TEMPLATES = {
     Kind.INSTANT_REPLAYS: "a check wants {key!r} low, and this run's replays took no time. "
     "If it is a time that a test measures, run without --potato-instant-replay.",
     Kind.REFRESH: "if a stored answer causes an error, --potato-calls=refresh asks for it again",
-    Kind.ACCEPT_THE_DROP: "If the drop is intended, {accept}",
-    Kind.ACCEPT_THE_CHANGE: "If the change is intended, {accept}",
-    Kind.ACCEPT_AGAIN: "That baseline is from an older potato-xdist. To compare from now on, {accept}",
-    Kind.ACCEPT_THE_REMOVED_KEY: "If you took it out on purpose, {accept}",
-    Kind.ACCEPT_THE_SUITE: "If the suite has changed, {accept}",
-    Kind.ACCEPT_NEW_CASES: "If the suite has changed, {accept_new}",
-    Kind.ACCEPT_GONE_CASES: "If they are gone for good, {accept_new}",
-    Kind.ACCEPT_GONE_SUBCASES: "If you removed them, {accept_new}",
+    # These are only the occasions. `advice.py` adds the command, which depends on where it is read.
+    Kind.ACCEPT_THE_DROP: "If the drop is intended",
+    Kind.ACCEPT_THE_CHANGE: "If the change is intended",
+    Kind.ACCEPT_AGAIN: "That baseline is from an older potato-xdist. To compare from now on",
+    Kind.ACCEPT_THE_REMOVED_KEY: "If you took it out on purpose",
+    Kind.ACCEPT_THE_SUITE: "If the suite has changed",
+    Kind.ACCEPT_NEW_CASES: "If the suite has changed",
+    Kind.ACCEPT_GONE_CASES: "If they are gone for good",
+    Kind.ACCEPT_GONE_SUBCASES: "If you removed them",
+    Kind.ACCEPT_NEW_FAILURES: "If they may fail for now",
+    Kind.ACCEPT_THE_NEW_ID: "If you reworded a case and kept its old inputs as a new one",
 }
+# The remedies that move the baseline: all of it, or only its new and gone cases.
+ACCEPT_ALL = {
+    Kind.ACCEPT_THE_DROP,
+    Kind.ACCEPT_THE_CHANGE,
+    Kind.ACCEPT_AGAIN,
+    Kind.ACCEPT_THE_REMOVED_KEY,
+    Kind.ACCEPT_THE_SUITE,
+}
+ACCEPT_NEW = {
+    Kind.ACCEPT_NEW_CASES,
+    Kind.ACCEPT_GONE_CASES,
+    Kind.ACCEPT_GONE_SUBCASES,
+    Kind.ACCEPT_NEW_FAILURES,
+    Kind.ACCEPT_THE_NEW_ID,
+}
+_SCORE_THEM_KINDS = {Kind.SCORE_THEM, Kind.SCORE_THEM_ZERO_HELPS, Kind.SCORE_THEM_ZERO_HAS_NO_CLASS}
 # Within each of these, the advice differs only in its occasion, so a reader needs it once.
-_SAME_ADVICE = (
-    {Kind.SCORE_THEM, Kind.SCORE_THEM_ZERO_HELPS, Kind.SCORE_THEM_ZERO_HAS_NO_CLASS},
-    {Kind.ACCEPT_THE_DROP, Kind.ACCEPT_THE_CHANGE, Kind.ACCEPT_THE_REMOVED_KEY, Kind.ACCEPT_THE_SUITE},
-    {Kind.ACCEPT_NEW_CASES, Kind.ACCEPT_GONE_CASES, Kind.ACCEPT_GONE_SUBCASES},
-)
+_SAME_ADVICE = (_SCORE_THEM_KINDS, ACCEPT_ALL, ACCEPT_NEW)
 
 
 def words(problem: Problem, context: Context = Context()) -> str:  # noqa: B008
@@ -207,7 +222,17 @@ class Narrator:
                 own = lines([problem], self._context)
                 yield from (line for line in own if line not in self._said)
                 self._said.update(own)
-            self._advised.update(*(kinds for kinds in _SAME_ADVICE if problem.kind in kinds))
+            self._note(problem)
+
+    def new_offers(self, problems: Iterable[Problem]) -> Iterator[Problem]:
+        """Yield the remedies that move the baseline."""
+        for problem in problems:
+            if problem.kind in (ACCEPT_ALL | ACCEPT_NEW) - self._advised:
+                self._note(problem)
+                yield problem
+
+    def _note(self, problem: Problem) -> None:
+        self._advised.update(*(kinds for kinds in _SAME_ADVICE if problem.kind in kinds))
 
 
 class _Fields(Formatter):

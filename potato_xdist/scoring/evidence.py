@@ -1,10 +1,12 @@
 """All that is known of a run as it is judged: its scores, those that it lacks, and its baseline."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.config.thresholds import PASSED, USAGE_KEYS
+from potato_xdist.model.results import owner_of
 from potato_xdist.model.table import ALL_CASES, RunData, Slice
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.scores import passed
@@ -71,6 +73,13 @@ class Evidence:
         """The same, for a subject as the user typed it."""
         named = self.scores.resolve(subject)
         return self.missing(named.key, named.slice)
+
+    def skip_reasons(self, cases: Collection[str]) -> tuple[str, ...]:
+        """Return why these cases, or the tests that hold them, were skipped. The commonest reason comes first."""
+        here = set(self.table.ids)
+        owners = {owner for case in cases if (owner := owner_of(case, here))}
+        times = Counter(result.reason for result in self.run.results(owners) if result.reason)
+        return tuple(sorted(times, key=lambda reason: (-times[reason], reason)))
 
     def logged_as_lower(self, key: str) -> bool | None:
         """The key's direction as this run logged it, or else the baseline. None if its cases disagree."""

@@ -113,7 +113,7 @@ def _failed_cases(evidence: Evidence, checks: Sequence[CheckResult], scope: Scop
         yield Problem(Kind.FAILED_CASES, cases=cases, number=len(cases))
     is_relied_on = scope == "recorded run" or (scope == "run" and gate.has_checks)
     if is_relied_on and not gate.no_gate and set(evidence.scores.case_outcomes) == {"skipped"}:
-        yield Problem(Kind.ALL_SKIPPED)
+        yield Problem(Kind.ALL_SKIPPED, skip_reasons=evidence.skip_reasons(table.ids))
 
 
 def _notes_on_losses(evidence: Evidence) -> Iterator[Problem]:

@@ -58,6 +58,8 @@ class Kind(Enum):
     CANNOT_FAIL = auto()
     BASELINE_MEAN_IS_ZERO = auto()
     MOVED_IDS = auto()
+    INPUTS_UNDER_A_NEW_ID = auto()
+    NEW_FAILURES = auto()
     GONE_CASES = auto()
     LIKELY_RENAME = auto()
     SKIPPED_BY_MARK = auto()
@@ -95,14 +97,15 @@ class Kind(Enum):
     NO_TABLE_OF_CLASSES = auto()
     FEW_SHARED_INPUTS = auto()
 
-    # Remedies
+    # Remedies. They come last, and tests/reports/test_remedies.py wants a test that follows each.
     SCORE_THEM = auto()
     SCORE_THEM_ZERO_HELPS = auto()
     SCORE_THEM_ZERO_HAS_NO_CLASS = auto()
     NOT_COVERED = auto()
-    RESUME = auto()
     AFTER_AN_OUTAGE = auto()
     RERUN_FIRST = auto()
+    MEND_FIRST = auto()
+    MAKE_THEM_RUN = auto()
     ADD_TRIALS = auto()
     ADD_A_RANGE = auto()
     TRIALS_NEED_A_RANGE = auto()
@@ -126,6 +129,8 @@ class Kind(Enum):
     ACCEPT_NEW_CASES = auto()
     ACCEPT_GONE_CASES = auto()
     ACCEPT_GONE_SUBCASES = auto()
+    ACCEPT_NEW_FAILURES = auto()
+    ACCEPT_THE_NEW_ID = auto()
 
 
 class Problem(NamedTuple):

@@ -35,7 +35,7 @@ class Judgement:
     def causes(self) -> list[Cause]:
         """Why the run is red."""
         failed = [check for check in self.checks if self.status_of(check) == "FAILED"]
-        return causes.complete(self.of_scores, failed, [*self.gaps, *self.problems])
+        return causes.complete(self.of_scores, self.checks, failed, [*self.gaps, *self.problems])
 
     def status_of(self, check: CheckResult) -> Status:
         if check.is_open:

@@ -11,6 +11,7 @@ from operator import eq
 
 from msgspec import to_builtins
 
+from potato_xdist.config.commands import arguments_of_all
 from potato_xdist.config.gate import Gate
 from potato_xdist.errors import InputError
 from potato_xdist.model.codec import digest
@@ -36,6 +37,7 @@ from potato_xdist.shards.jobs import SelectedJobs, StoredJob
 from potato_xdist.shards.journal import End, Spans
 from potato_xdist.util.text import counted, listing
 
+_CANNOT_RUN = (3, 4)  # pytest's exit statuses for an internal error and a usage error
 _NO_TESTS = 5  # pytest's exit status
 _NOT_COLLECTED = "pytest stopped before it had collected the tests. See the job's output for the cause, and rerun it."
 
@@ -65,7 +67,7 @@ class Run:
         self.gate = planned[0].head.gate if planned else Gate()
         self.no_sync = bool(planned) and all(job.head.no_sync for job in planned)
         if planned:
-            self.findings.arguments = planned[0].head.arguments
+            self.findings.arguments = arguments_of_all([job.head.arguments for job in planned])
         self.findings.is_adopted = any(job.head.evals for job in planned)
         self.findings.variants = list(dict.fromkeys(name for job in planned for name in job.plan.variants))
         self.labels = _labels([job for chain in selected.parts.values() for job in chain])
@@ -211,9 +213,12 @@ class Run:
         stopped = f"\nStopped: {seal.stopped}" if seal.stopped else ""
         if NOT_RUN in seen and not errors:
             unrun = [test for test in tests if outcomes[test] == NOT_RUN]
+            # A job that was stopped for a reason has its own remedy, and to resume it as it is would only stop again.
+            is_refused = seal.gaps or seal.status in _CANNOT_RUN
+            remedy = "" if is_refused else " Rerun with --potato-resume to finish."
             findings.gaps.append(
                 f"{job.label}only {len(tests) - len(unrun)} of {counted(len(tests), 'test')} ran. "
-                f"Not run: {listing(unrun, 5)}. Rerun with --potato-resume to finish.{stopped}"
+                f"Not run: {listing(unrun, 5)}.{remedy}{stopped}"
             )
         failed = {test for test, outcome in outcomes.items() if outcome in FAULTY} if seen & FAULTY else set()
         others = sorted(failed.difference(self.table.tests[first_row:]).union(seal.unexcused))

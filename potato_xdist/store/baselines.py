@@ -8,7 +8,7 @@ from potato_xdist.config.gate import is_path
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import owner_of
-from potato_xdist.model.table import RunData
+from potato_xdist.model.table import RunData, trials_of
 from potato_xdist.scoring.baseline.accounting import Standard
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 from potato_xdist.scoring.evidence import add_passed
@@ -95,4 +95,11 @@ class Baselines:
 
     def way_to_start(self) -> str:
         """How to make a first baseline."""
-        return commands.way_to_a_baseline(self._settings.experiment, self._settings.suite, self._settings)
+        return "\n".join(commands.way_to_accept(self._settings))
+
+    def way_to_follow_the_suite(self) -> str:
+        """How to move a baseline that shares no case with the run. In a file, renamed cases keep their scores."""
+        baseline = self._newest_first[0]
+        if self._reference != "latest" and not baseline.is_baseline_file:
+            return commands.way_past_a_named_run(self._settings)
+        return "\n".join(commands.way_to_accept(self._settings, is_path(self._reference), trials_of(baseline)))

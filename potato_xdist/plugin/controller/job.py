@@ -11,6 +11,7 @@ import pytest
 
 from potato_xdist import provenance
 from potato_xdist.config.allowances import parse_budget
+from potato_xdist.config.commands import shareable
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines, require_shared_cases
@@ -24,7 +25,6 @@ from potato_xdist.plugin.controller.resume import Resumed, find_resumed
 from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.controller.workspace import Workspace
 from potato_xdist.plugin.invocation import startup
-from potato_xdist.plugin.invocation.options import collecting_arguments
 from potato_xdist.plugin.messages import JobDetails, Plan
 from potato_xdist.provenance import git
 from potato_xdist.shards.builds import current_build
@@ -110,7 +110,7 @@ class Job:
             watches_calls=bool(settings.calls),
             instant_replay=settings.instant_replay,
             has_dollar_budget=bool(settings.budget and not parse_budget(settings.budget).is_in_tokens),
-            arguments=collecting_arguments(config),
+            arguments=shareable(settings.arguments),
         )
 
     def _note_provenance(self) -> None:

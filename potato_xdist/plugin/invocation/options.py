@@ -12,16 +12,15 @@ from typing import Any
 
 import pytest
 
+from potato_xdist.config.commands import as_arguments
 from potato_xdist.config.gate import is_path
 from potato_xdist.config.options import OPTIONS, Option
 from potato_xdist.config.origins import Origin, environment, resolve
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, UsageError
 from potato_xdist.plugin.compat import pytest_compat
-from potato_xdist.util.portable import relative_path
-from potato_xdist.util.text import escape_surrogates
+from potato_xdist.plugin.invocation import arguments
 
-_MOST_PATHS = 3  # in the command that reruns cases
 _FIRST_TRIALS = 5  # of each case, in a new baseline file
 
 
@@ -104,7 +103,14 @@ def load(config: pytest.Config, removed_files: Collection[str] = ()) -> Settings
             )
     except PotatoError as error:
         raise pytest.UsageError(str(error)) from None
-    return settings
+    return replace(settings, arguments=[*arguments.of_pytest(config), *_own_arguments(config, settings)])
+
+
+def _own_arguments(config: pytest.Config, settings: Settings) -> list[str]:
+    """Spell out what came from the command line and from variables. Every clone has the ini file."""
+    command_line, variables, _ = _origins(config)
+    given = resolve(OPTIONS, [command_line, variables])
+    return as_arguments(given | {"repeat": settings.repeat} if settings.gate.makes_a_baseline else given)
 
 
 def _refuse_what_cannot_be_accepted(config: pytest.Config, given: Mapping[str, Any]) -> None:
@@ -147,27 +153,6 @@ def _with_trials_for_a_baseline(config: pytest.Config, settings: Settings) -> Se
         repeat = max(old.trials, settings.repeat or 1)
     defaults = resolve([option for option in OPTIONS if option.name == "repeat"], _origins(config)[1:])
     return replace(settings, repeat=repeat, usual_repeat=defaults.get("repeat", 1))
-
-
-def collecting_arguments(config: pytest.Config) -> list[str]:
-    """Those that make pytest collect these tests again, under the same ids. Any other may hold a secret."""
-    named = {
-        "--config-file": config.getoption("inifilename"),
-        "--rootdir": config.getoption("rootdir"),
-        "--potato-repeat": config.getoption("--potato-repeat"),
-        "--potato-evals": config.getoption("--potato-evals"),
-        "--potato-by": config.getoption("--potato-by"),
-    }
-    is_given = config.args_source == pytest.Config.ArgsSource.ARGS
-    paths = list(dict.fromkeys(str(each).partition("::")[0] for each in config.args)) if is_given else []
-    if config.getoption("pyargs"):
-        paths.insert(0, "--pyargs")
-    elif len(paths) > _MOST_PATHS and config.inipath:  # without an ini file, the paths decide the rootdir
-        full = [Path(os.path.abspath(config.invocation_params.dir / each)) for each in paths]
-        if all(each.is_relative_to(config.rootpath) for each in full):
-            paths = [relative_path(os.path.commonpath(full), config.invocation_params.dir)]
-    flags = [f"{flag}={value}" for flag, value in named.items() if value]
-    return [escape_surrogates(argument) for argument in paths + flags]
 
 
 def _from_ini(config: pytest.Config, option: Option) -> str | list[str] | None:

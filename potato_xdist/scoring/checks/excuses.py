@@ -6,7 +6,7 @@ from potato_xdist.config.thresholds import PASSED, USAGE_KEYS, Direction, Thresh
 from potato_xdist.model.results import FAULTY
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.problems import Kind, Problem
+from potato_xdist.scoring.problems import Kind, Problem, distinct
 
 
 def judges_failures(rule: Threshold | Direction, key: str, evidence: Evidence) -> bool:
@@ -25,6 +25,22 @@ def judged_cases(checks: Sequence[CheckResult]) -> set[str]:
             judged = subject.paired_with(pairing).ids if pairing else subject.sample.ids
             cases |= _excused_by(check.rule, judged, subject.evidence)
     return cases
+
+
+def new_failures(failed: Sequence[str], checks: Sequence[CheckResult]) -> list[Problem]:
+    """Say which of these cases a comparison on `passed` would have excused, were they in its baseline."""
+    for check in checks:
+        if not (subject := check.subject) or not needs_a_baseline(check.rule):
+            continue
+        evidence, table = subject.evidence, subject.evidence.table
+        if evidence.pairing and judges_failures(check.rule, subject.key, evidence):
+            asserted = {table.ids[row] for row in table.stopped if table.outcomes[row] == "failed"}
+            new = asserted.intersection(failed, subject.sample.ids).difference(evidence.pairing.scored_ids(PASSED))
+            if new:
+                cause = Problem(Kind.NEW_FAILURES, cases=distinct(new), number=len(new), name=check.rule.name)
+                cause = cause._replace(baseline=evidence.pairing.baseline.name)
+                return [cause, subject.way_out(Kind.ACCEPT_NEW_FAILURES)]
+    return []
 
 
 def cases_left_to_merge(evidence: Evidence) -> set[str]:

@@ -1,6 +1,5 @@
 """What must hold before a check means anything: its key is clear, most cases ran, it looks the right way."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
@@ -85,13 +84,7 @@ def _too_many_skips(counts: Collection[Headcount], evidence: Evidence) -> Obstac
         return None
     skipped = distinct(case for count in counts for case in count.skipped)
     reason = Problem(Kind.MOSTLY_SKIPPED, number=len(skipped), limit=sum(count.cases for count in counts))
-    return Obstacle(reason, Problem(Kind.RUN_OR_DESELECT, cases=skipped, skip_reasons=_reasons_for(skipped, evidence)))
-
-
-def _reasons_for(skipped: Collection[str], evidence: Evidence) -> tuple[str, ...]:
-    """Return the marks' own reasons, the commonest first."""
-    times = Counter(result.reason for result in evidence.run.results(set(skipped)) if result.reason)
-    return tuple(sorted(times, key=lambda reason: (-times[reason], reason)))
+    return Obstacle(reason, Problem(Kind.RUN_OR_DESELECT, cases=skipped, skip_reasons=evidence.skip_reasons(skipped)))
 
 
 def _ambiguous_key(check: BoundCheck | RegressionCheck) -> Obstacle | None:

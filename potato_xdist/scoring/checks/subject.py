@@ -86,10 +86,12 @@ class Subject:
         return pairs
 
     def way_out(self, acceptance: Kind) -> Problem:
-        """The advice to accept this run. A run that an outage has spoiled must first be completed."""
+        """The advice to accept this run. A run that has lost scores can't be accepted, so those come first."""
         losses = self.evidence.losses
         spoiled = losses.uncovered - losses.failed
-        return Problem(Kind.RERUN_FIRST, number=len(spoiled)) if spoiled else Problem(acceptance)
+        if not spoiled:
+            return Problem(acceptance)
+        return Problem(Kind.RERUN_FIRST if losses.may_be_bad_luck(spoiled) else Kind.MEND_FIRST, number=len(spoiled))
 
     def _account_for_missing_scores(self, rule: Threshold | Direction) -> None:
         evidence, missing, key = self.evidence, self.missing, self.key
@@ -106,7 +108,7 @@ class Subject:
             self.notes += [Problem(Kind.LEFT_OUT_OF_COUNT, key, distinct(unscored)), *self._requests_for_keys()]
         elif unscored:
             self.objections.append(Problem(Kind.UNSCORED, key, distinct(unscored), names=(key,)))
-            self.objections += [*self._requests_for_keys(), self._advice_on_missing_scores()]
+            self.objections += [*self._requests_for_keys(), *self._advice_on_missing_scores()]
         if missing.loops:
             requests = [] if self.objections else self._requests_for_keys()
             self.objections += [unfinished_loops(missing.loops), *requests]
@@ -117,13 +119,17 @@ class Subject:
             self.objections.append(_vanished_subcases(missing, evidence.pairing))
             self.objections.append(self.way_out(Kind.ACCEPT_GONE_SUBCASES))
 
-    def _advice_on_missing_scores(self) -> Problem:
-        gate = self.evidence.gate
+    def _advice_on_missing_scores(self) -> Iterator[Problem]:
+        gate, losses = self.evidence.gate, self.evidence.losses
         if gate.allowed_loss is not None:
-            return Problem(Kind.RESUME if self.evidence.losses.overruns else Kind.NOT_COVERED, name=gate.unscored)
-        if gate.unscored == "zero":
-            return Problem(Kind.SCORE_THEM_ZERO_HAS_NO_CLASS if self.metric else Kind.SCORE_THEM_ZERO_HELPS, self.key)
-        return Problem(Kind.SCORE_THEM, self.key)
+            if not losses.overruns:
+                yield Problem(Kind.NOT_COVERED, name=gate.unscored)
+        elif gate.unscored == "zero":
+            yield Problem(Kind.SCORE_THEM_ZERO_HAS_NO_CLASS if self.metric else Kind.SCORE_THEM_ZERO_HELPS, self.key)
+        elif self.key in self.evidence.table.scores:  # else it may be mistyped, and the nearest keys are offered
+            yield Problem(Kind.SCORE_THEM, self.key)
+        if losses.may_be_bad_luck(trial for trial in self.missing.trials if trial not in losses.covered):
+            yield Problem(Kind.AFTER_AN_OUTAGE)
 
     def _requests_for_keys(self) -> list[Problem]:
         """The marker to paste, for each function that may never give this key."""
@@ -139,13 +145,23 @@ class Subject:
 
     def _objections_to_comparing(self) -> Iterator[Problem]:
         pairing = self.evidence.pairing
-        if pairing and (lost := pairing.lost_cases(self.key)):
-            yield from lost
-            yield self.way_out(Kind.ACCEPT_GONE_CASES)
+        for lost in pairing.lost_cases(self.key) if pairing else ():
+            if lost.kind is Kind.SKIPPED_BY_MARK:
+                # To accept the run would be no remedy: a missing API key must not take cases out of the baseline.
+                yield lost._replace(skip_reasons=self.evidence.skip_reasons(lost.cases))
+                yield Problem(Kind.MAKE_THEM_RUN)
+            else:
+                yield lost
+                yield self.way_out(Kind.ACCEPT_GONE_CASES)
         for pairing in self.evidence.pairings:
             moved = pairing.inputs.moved
             if moved and (cases := distinct(moved.keys() & self.evidence.scores.sample(self.key).ids)):
-                yield Problem(Kind.MOVED_IDS, cases=cases, baseline=pairing.baseline.name, name=moved[cases[0]])
+                problem = Problem(Kind.MOVED_IDS, cases=cases, baseline=pairing.baseline.name, name=moved[cases[0]])
+                if pairing.scores.table.all_ids().isdisjoint(cases):  # so no old id has taken another's inputs
+                    yield problem._replace(kind=Kind.INPUTS_UNDER_A_NEW_ID)
+                    yield self.way_out(Kind.ACCEPT_THE_NEW_ID)
+                else:
+                    yield problem
                 return
 
     def _require_predictions(self, metric: Metric) -> None:

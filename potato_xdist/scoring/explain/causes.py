@@ -8,6 +8,7 @@ from potato_xdist.config.thresholds import Direction, Threshold, needs_a_baselin
 from potato_xdist.model.summary import Where
 from potato_xdist.model.table import Slice
 from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.checks import excuses
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.checks.subject import Subject
 from potato_xdist.scoring.explain import slices, worst_cases
@@ -23,9 +24,11 @@ _OF_MISSING_SCORES = {
     Kind.SCORE_THEM_ZERO_HELPS,
     Kind.SCORE_THEM_ZERO_HAS_NO_CLASS,
     Kind.NOT_COVERED,
-    Kind.RESUME,
+    Kind.AFTER_AN_OUTAGE,
     Kind.RERUN_FIRST,
+    Kind.MEND_FIRST,
 }
+_FIRST_STEPS = {Kind.RERUN_FIRST, Kind.MEND_FIRST}  # that stand in for the advice to accept
 _CONSEQUENCES = _OF_MISSING_SCORES | {Kind.UNKNOWN_KEY, Kind.UNSCORED_VARIANT}  # the last two, if no case has one
 
 
@@ -58,7 +61,9 @@ def of_scores(results: Sequence[CheckResult]) -> list[Cause]:
     return list(causes.values())
 
 
-def complete(by_score: list[Cause], failed: Sequence[CheckResult], findings: Sequence[Problem]) -> list[Cause]:
+def complete(
+    by_score: list[Cause], checks: Sequence[CheckResult], failed: Sequence[CheckResult], findings: Sequence[Problem]
+) -> list[Cause]:
     """All the causes of a red run: its scores', then its `findings`, then what keeps checks from being judged."""
     of_findings = [Cause(finding=each) for each in findings]
     problems = {id(check): list(check.problems) for check in failed}
@@ -66,6 +71,7 @@ def complete(by_score: list[Cause], failed: Sequence[CheckResult], findings: Seq
     for cause in of_findings:
         if cause.finding and cause.finding.kind is Kind.FAILED_CASES:
             cause.problems = list(_take_consequences(set(cause.finding.cases), failed, problems))
+            cause.problems += excuses.new_failures(cause.finding.cases, checks)
     enforced = (replace(cause, checks=[each for each in cause.checks if id(each) in problems]) for cause in by_score)
     causes = [cause for cause in enforced if cause.checks]
     alike: dict[Kind, Cause] = {}
@@ -93,10 +99,11 @@ def _take_consequences(
             unjudged += not check.has_missed_by_value
     if taken:
         for own in problems.values():
-            own[:] = [each for each in own if each.kind is not Kind.RERUN_FIRST]
-        unscored_once, advice, *_ = _with_missing_scores_once(taken)
+            own[:] = [each for each in own if each.kind not in _FIRST_STEPS]
+        unscored_once, *rest = _with_missing_scores_once(taken)
         yield unscored_once._replace(kind=Kind.UNSCORED_BY_FAULTS, number=unjudged)
-        yield Problem(Kind.AFTER_AN_OUTAGE) if advice.kind is Kind.SCORE_THEM else advice
+        # A case that raised an error wasn't left unscored on purpose, so SCORE_THEM doesn't fit.
+        yield from (each for each in rest if each.kind not in {Kind.UNSCORED, Kind.SCORE_THEM, *_FIRST_STEPS})
 
 
 def _with_missing_scores_once(problems: list[Problem]) -> list[Problem]:

@@ -24,6 +24,13 @@ from potato_xdist.scoring.scores.subjects import Named, resolve
 
 _SHARE_OF_A_CHECK = Fraction(1, 10)
 
+# What Python raises for a mistake in code. A provider's outage has classes of its own, or is an OSError.
+_MISTAKES = {
+    *("AssertionError", "AttributeError", "FileNotFoundError", "FixtureLookupError", "ImportError", "IndexError"),
+    *("KeyError", "ModuleNotFoundError", "NameError", "NotImplementedError", "RecursionError", "SyntaxError"),
+    *("TypeError", "UnboundLocalError", "ValueError", "ZeroDivisionError"),
+}
+
 _Group = tuple[str, str | None]  # a function, in one variant
 
 
@@ -82,6 +89,22 @@ class Losses:
     @property
     def covered_rows(self) -> set[int | None]:
         return {trial.row for trial in self.covered}
+
+    def may_be_bad_luck(self, trials: Iterable[Trial]) -> bool:
+        """Return whether the same code might give one of these lost trials its score. It only chooses the advice.
+
+        A TimeoutError may pass. So may a TypeError in one case of fifty, which a garbled answer can cause. But if no
+        trial of a function went well, a TypeError is a mistake in the code, and a missing key was never logged.
+        """
+        table = self._table
+        went_well = (row for row in self._ran() if row not in table.stopped)
+        lost_rows = {trial.row for trial in self.lost}
+        sound = {self._group_of(row) for row in went_well if row not in lost_rows}
+        for trial in set(trials) - self.failed:
+            error = None if trial.row is None else table.errors.get(trial.row)
+            if (trial.kind.function, trial.variant) in sound or (error and error[0] not in _MISTAKES):
+                return True
+        return False
 
     def _add_unscored(self, key: str, missing: Missing) -> None:
         without_the_key = missing.unknown_functions | missing.changed_functions
