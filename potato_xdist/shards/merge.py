@@ -76,7 +76,7 @@ class Run:
         spending.is_watched = any(job.head.watches_calls for job in planned)
         spending.is_replayed = any(_replays_instantly(job) for chain in selected.parts.values() for job in chain)
         spending.has_dollar_budget = any(job.head.has_dollar_budget for job in planned)
-        self.findings.usage_may_include_judges = any(job.files[CONTROLLER].format < 4 for job in planned)
+        self.findings.usage_may_include_judges = not spending.judge.calls
         self._datasets = sorted({each for job in planned for each in job.plan.datasets.values()})
         if whole and planned:
             self._check_parts(planned)
