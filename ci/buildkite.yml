@@ -1,24 +1,21 @@
-# Copy to .buildkite/pipeline.yml, and set the values under `env`. The agents need Python 3.11 or later.
+# Copy to .buildkite/pipeline.yml, and set POTATO_XDIST. The agents need Python 3.11 or later.
 # Add OPENAI_API_KEY to the cluster's secrets. For another provider, rename it. Don't turn on builds of forks, as
 # their code could read it.
-# It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
-# It fails without a committed baseline file. To make one, or to accept a drop:
-#   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
-#   potato-xdist accept latest --to=evals/baseline.json
+# It expects tests in evals/, their dependencies in requirements.txt, and the gate in their pytest ini file.
+# To make the baseline that it names, or to accept a drop, run this and commit the file:
+#   pytest evals --potato-accept
 # The run id is BUILDKITE_BUILD_ID, the commit BUILDKITE_COMMIT and the attempt BUILDKITE_RETRY_COUNT;
 # potato-xdist reads them by itself. $$ leaves a variable for the job's shell.
-env:
-  POTATO_XDIST: ./vendor/potato-xdist[calls] # a path in your repository, or "potato-xdist[calls] @ git+https://..."
-  POTATO_EVAL_EXPERIMENT: evals
-  POTATO_EVAL_BASELINE: evals/baseline.json
-  POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
-  POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
-
 steps:
   - label: part
     key: part
     parallelism: 3
     secrets: [OPENAI_API_KEY]
+    # As the pipeline's `env`, these would make your unit tests' step look for evals.
+    env: &evals
+      POTATO_XDIST: potato-xdist[calls] @ git+https://HOST/OWNER/potato-xdist@REF # where you get it, and its commit
+      POTATO_EVAL_EXPERIMENT: evals
+      POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
     # BUILDKITE_PARALLEL_JOB counts from 0.
     command: |
       if [ -z "$$OPENAI_API_KEY" ]; then
@@ -37,6 +34,7 @@ steps:
   - label: verdict
     depends_on: part
     allow_dependency_failure: true
+    env: *evals
     # GITHUB_STEP_SUMMARY works on any system: it gets the scores, and no inputs or outputs.
     # Don't make the clone shallow: a red run needs the baseline's commit to name the files changed since.
     # The history holds only ids and scores, and changes no verdict. A branch starts from the default branch's.

@@ -1,26 +1,24 @@
-# Copy to .circleci/config.yml, and set the values under `environment`.
+# Copy to .circleci/config.yml, and set POTATO_XDIST.
 # Add OPENAI_API_KEY to the project's environment variables. For another provider, rename it.
-# It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
-# It fails without a committed baseline file. To make one, or to accept a drop:
-#   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
-#   potato-xdist accept latest --to=evals/baseline.json
+# It expects tests in evals/, their dependencies in requirements.txt, and the gate in their pytest ini file.
+# To make the baseline that it names, or to accept a drop, run this and commit the file:
+#   pytest evals --potato-accept
 # The run id is CIRCLE_WORKFLOW_WORKSPACE_ID and the commit CIRCLE_SHA1; potato-xdist reads both by itself.
 version: 2.1
 
+# Don't give this executor to other jobs: its variables would make your unit tests' job look for evals.
 executors:
-  python:
+  evals:
     docker:
       - image: cimg/python:3.13
     environment:
-      POTATO_XDIST: ./vendor/potato-xdist[calls] # a path in your repository, or "potato-xdist[calls] @ git+https://..."
+      POTATO_XDIST: potato-xdist[calls] @ git+https://HOST/OWNER/potato-xdist@REF # where you get it, and its commit
       POTATO_EVAL_EXPERIMENT: evals
-      POTATO_EVAL_BASELINE: evals/baseline.json
-      POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
       POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
 
 jobs:
   part:
-    executor: python
+    executor: evals
     parallelism: 3
     steps:
       - checkout
@@ -38,7 +36,7 @@ jobs:
           paths: [eval_store/shards]
 
   verdict:
-    executor: python
+    executor: evals
     steps:
       - checkout # it has every commit, so a red run can name the files changed since the baseline
       - attach_workspace:

@@ -1,28 +1,14 @@
-# Evals split over jobs. Copy to .github/workflows/split-evals.yml, and set the values under `env`.
-# Make `verdict` the required check.
-# Add OPENAI_API_KEY to the repository's secrets, for Actions and for Dependabot. For another provider, rename it.
-# It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
-# It fails without a committed baseline file. To make one, or to accept a drop:
-#   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
-#   potato-xdist accept latest --to=evals/baseline.json
+# Evals split over jobs. Copy to .github/workflows/split-evals.yml, and make `verdict` the required check.
+# OWNER/potato-xdist@REF is where you get potato-xdist, and its commit.
+# The parts upload every input and output, and whoever can read the repository can download them.
+# So don't split a run of private cases in a public repository.
 name: split evals
-
 on:
   pull_request:
   merge_group: # or a merge queue would wait for this check for ever
-  push:
-    branches: [main]
-
+  push: {branches: [main]}
 permissions:
   contents: read
-
-env:
-  POTATO_XDIST: ./vendor/potato-xdist[calls] # a path in your repository, or "potato-xdist[calls] @ git+https://..."
-  POTATO_EVAL_EXPERIMENT: evals
-  POTATO_EVAL_BASELINE: evals/baseline.json
-  POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
-  POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
-
 jobs:
   part:
     runs-on: ubuntu-latest
@@ -32,34 +18,17 @@ jobs:
         part: [1, 2, 3]
     steps:
       - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
+        with: {persist-credentials: false}
       - uses: actions/setup-python@v6
+        with: {python-version: "3.13"}
+      - run: pip install -r requirements.txt
+      - uses: OWNER/potato-xdist@REF
         with:
-          python-version: "3.13"
-      - name: Install
-        run: pip install -r requirements.txt "$POTATO_XDIST"
-      # Without the key this fails, since a skipped check would count as passed.
-      - name: Run this part
+          args: evals --potato-concurrency=16
+          part: ${{ matrix.part }}/${{ strategy.job-total }}
+          secrets: OPENAI_API_KEY
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-        run: |
-          if [ -z "$OPENAI_API_KEY" ]; then
-            echo "::error::No evals ran: the secret OPENAI_API_KEY is not set. A pull request from a fork gets no" \
-              "secrets, so review it and push its commits to a branch of this repository."
-            exit 1
-          fi
-          pytest evals --potato-concurrency=16 --potato-shard=${{ matrix.part }}/${{ strategy.job-total }}
-      # Shards hold every input and output, and whoever can read the repository can download them.
-      # `verdict` needs them, so don't split a run of private cases in a public repository.
-      - uses: actions/upload-artifact@v7
-        if: always()
-        with:
-          # "Re-run failed jobs" adds an artifact, and merge takes each part's latest attempt.
-          name: shards-${{ matrix.part }}-attempt-${{ github.run_attempt }}
-          path: eval_store/shards
-          retention-days: 3 # after that, use "Re-run all jobs"
-
   verdict:
     needs: part
     if: always() # a skipped required check would count as passed
@@ -68,70 +37,10 @@ jobs:
       contents: read
       pull-requests: write # for the comment
     steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-          # Every commit, without old contents, so that a red run can name the files changed since the baseline.
-          fetch-depth: 0
-          filter: blob:none
+      - uses: actions/checkout@v6 # with every commit, so that a red run can name the changed files
+        with: {persist-credentials: false, fetch-depth: 0, filter: "blob:none"}
       - uses: actions/setup-python@v6
+        with: {python-version: "3.13"}
+      - uses: OWNER/potato-xdist@REF
         with:
-          python-version: "3.13"
-      - name: Install
-        run: pip install "$POTATO_XDIST"
-      - uses: actions/download-artifact@v8
-        with:
-          pattern: shards-*
-          path: shards
-      # The history holds only ids and scores, and changes no verdict. A pull request starts from main's.
-      - uses: actions/cache/restore@v5
-        continue-on-error: true
-        with:
-          path: eval_store/history
-          key: split-eval-history-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: split-eval-history-
-      - name: Merge and gate
-        run: |
-          trap 'cp "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/evals.md"' EXIT
-          potato-xdist merge shards --report=report.html
-      # It holds what the job summary does: no inputs or outputs. If it may not comment, that changes no verdict.
-      - name: Comment on the pull request
-        if: always() && github.event_name == 'pull_request'
-        continue-on-error: true
-        env:
-          GH_TOKEN: ${{ github.token }}
-          PULL_REQUEST: ${{ github.event.pull_request.number }}
-          PARTS: ${{ needs.part.result }}
-        run: |
-          export MARK="<!-- potato-xdist: $GITHUB_WORKFLOW -->"
-          summary="$RUNNER_TEMP/evals.md" issues="repos/$GITHUB_REPOSITORY/issues"
-          test -s "$summary" || echo "## The evals have no summary. See the job's log." > "$summary"
-          test "$PARTS" = success || printf '\n**The job of a part failed, so the check is red.**\n' >> "$summary"
-          body=$(echo "$MARK"; cat "$summary")
-          ours='.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARK))) | .id'
-          ids=$(gh api --paginate "$issues/$PULL_REQUEST/comments" --jq "$ours")
-          if [ -n "$ids" ]; then
-            gh api --silent --method PATCH "$issues/comments/${ids%%[!0-9]*}" --raw-field body="$body"
-          else
-            gh api --silent --method POST "$issues/$PULL_REQUEST/comments" --raw-field body="$body"
-          fi
-      - uses: actions/cache/save@v5
-        if: always()
-        continue-on-error: true
-        with:
-          path: eval_store/history
-          key: split-eval-history-${{ github.run_id }}-${{ github.run_attempt }}
-      # Unlike the job summary, these hold every input and output, and whoever can read the repository can
-      # download them. The log quotes the worst cases too. If your cases are public, shorten `if` to always().
-      - uses: actions/upload-artifact@v7
-        if: always() && github.event.repository.private
-        with:
-          name: report-attempt-${{ github.run_attempt }}
-          path: |
-            report.html
-            eval_store/experiments
-      - name: Require every part's job
-        # A re-run that died before its upload would otherwise be stood in for by its earlier attempt.
-        env:
-          PARTS: ${{ needs.part.result }}
-        run: test "$PARTS" = success
+          merge: ${{ needs.part.result }}

@@ -1,21 +1,31 @@
-# Copy to .gitlab-ci.yml, and set the variables.
+# Add this to .gitlab-ci.yml, and set POTATO_XDIST. For a red gate to block a merge, turn on "Pipelines must succeed".
 # Add OPENAI_API_KEY to the project's CI/CD variables, masked. For another provider, rename it.
-# It expects tests in evals/, their dependencies in requirements.txt, and thresholds in your pytest ini file.
-# It fails without a committed baseline file. To make one, or to accept a drop:
-#   pytest evals --potato-no-gate --potato-experiment=evals --potato-repeat=5
-#   potato-xdist accept latest --to=evals/baseline.json
+# It expects tests in evals/, their dependencies in requirements.txt, and the gate in their pytest ini file.
+# To make the baseline that it names, or to accept a drop, run this and commit the file:
+#   pytest evals --potato-accept
 # The run id is CI_PIPELINE_ID and the commit CI_COMMIT_SHA; potato-xdist reads both by itself.
-variables:
-  POTATO_XDIST: ./vendor/potato-xdist[calls] # a path in your repository, or "potato-xdist[calls] @ git+https://..."
-  POTATO_EVAL_EXPERIMENT: evals
-  POTATO_EVAL_BASELINE: evals/baseline.json
-  POTATO_EVAL_NO_REGRESSION: correct # the key that must not drop
-  POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
 
-default:
+# If your file has a `workflow` already, keep yours. Without any, a merge request's pipeline would hold only these
+# jobs, and your others would no longer block it.
+workflow:
+  rules:
+    - if: $CI_COMMIT_BRANCH && $CI_OPEN_MERGE_REQUESTS && $CI_PIPELINE_SOURCE == "push"
+      when: never # the merge request has its own pipeline
+    - when: always
+
+# Only the jobs below get these. As global variables, they would make your unit tests' job look for evals.
+.evals:
   image: python:3.13
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH
+  variables:
+    POTATO_XDIST: potato-xdist[calls] @ git+https://HOST/OWNER/potato-xdist@REF # where you get it, and its commit
+    POTATO_EVAL_EXPERIMENT: evals
+    POTATO_EVAL_CALLS: watch # counts the model calls, and waits when they meet a rate limit
 
 part:
+  extends: .evals
   parallel: 3
   script:
     - |
@@ -36,6 +46,7 @@ part:
 # A failed part fails the pipeline and skips this job. Don't add `when: always`: once a retried part passes,
 # GitLab starts the jobs that were skipped, but not those that ran. If this job did run, retry it after the part.
 verdict:
+  extends: .evals
   needs: [part]
   variables:
     GIT_DEPTH: "0" # so that a red run can name the files changed since the baseline
@@ -66,6 +77,7 @@ verdict:
 
 # The report of a run in which a part failed. It decides nothing.
 report:
+  extends: .evals
   needs: [part]
   when: on_failure
   allow_failure: true

@@ -1,4 +1,4 @@
-"""What each CI system does with its recipe, as far as the tests need it."""
+"""What each CI system does with its recipe, as far as the tests need it. GitHub is in github_runner.py."""
 
 import os
 import re
@@ -13,9 +13,12 @@ from model_server import KEY
 
 CI = REPOSITORY / "ci"
 BASELINE = "evals/baseline.json"
+INI = f"[pytest]\npotato_baseline = {BASELINE}\npotato_no_regression = correct\n"
 NEEDS_THE_KEY = """\
     assert os.environ["OPENAI_API_KEY"]
     assert n != int(os.getenv("BREAKS", -1))
+    if n == int(os.getenv("OUTAGE", -1)):
+        raise ConnectionError
 """
 BUILDKITE_AGENT = """#!/bin/sh
 case "$1" in
@@ -38,24 +41,6 @@ elif entries.exists():
     shutil.rmtree(target, ignore_errors=True)
     shutil.copytree(max(entries.iterdir()), target)
 """
-# Keeps a pull request's comments in a file. On a fork's, it may read but not write.
-GH = """#!/usr/bin/env python
-import json, os, subprocess, sys
-path, arguments = os.environ["COMMENTS"], sys.argv
-comments = json.load(open(path))
-if "--jq" in arguments:
-    assert arguments[3] == "repos/o/r/issues/7/comments"
-    sys.exit(subprocess.run(["jq", arguments[-1], path]).returncode)
-if os.path.exists(path + ".fork"):
-    sys.exit("gh: Resource not accessible by integration (HTTP 403)")
-method, address, _, body = arguments[-4:]
-if method == "POST":
-    assert address == "repos/o/r/issues/7/comments"
-    comments.append({"id": len(comments), "user": {"login": "github-actions[bot]"}})
-comment = comments[-1 if method == "POST" else int(address.removeprefix("repos/o/r/issues/comments/"))]
-comment["body"] = body.removeprefix("body=")
-json.dump(comments, open(path, "w"))
-"""
 
 
 def load(recipe):
@@ -64,10 +49,9 @@ def load(recipe):
 
 def checkout(folder):
     project = Project(folder).suite(TEN + NEEDS_THE_KEY, "evals/test_suite.py")
-    project.write("pytest.ini", "[pytest]\npotato_threshold = correct=0.3\n")
+    project.write("pytest.ini", INI)
     project.write("bin/buildkite-agent", BUILDKITE_AGENT).chmod(0o755)
     project.write("bin/buildkite-cache", BUILDKITE_CACHE).chmod(0o755)
-    project.write("bin/gh", GH).chmod(0o755)
     return project
 
 
@@ -86,8 +70,7 @@ class Pipeline:
         self.artifacts = folder / "artifacts"
         self.artifacts.mkdir(parents=True)
         self.summary = folder / "summary.md"
-        self.comments = folder / "comments.json"
-        self.comments.write_text("[]")
+        self.files = {}  # that each checkout has too
         self.key = KEY  # the secret
         self.cache = folder / "cache"  # None if it is out of order
         self.branch, self.build = "main", 0
@@ -111,6 +94,8 @@ class Pipeline:
         if self.origin:
             self.origin.git(f"clone -q {clone_options} {self.origin.path.as_uri()} {folder}")
         self.project = checkout(folder)
+        for name, content in self.files.items():
+            self.project.write(name, content)
         if self.baseline:
             self.project.write(BASELINE, self.baseline)
         return self.project
@@ -138,63 +123,6 @@ class Pipeline:
                 return
 
 
-class GitHubMatrix(Pipeline):
-    def run_part(self, part, **env):
-        return self.job("part", {"matrix.part": part, "strategy.job-total": 2}, **env)
-
-    def after_parts(self, passed):
-        return self.job("verdict", {"needs.part.result": "success" if passed else "failure"})
-
-    def job(self, name, context, **env):
-        def expand(text):
-            values = context | {
-                "github.run_id": self.build,
-                "github.run_attempt": self.attempt,
-                "github.token": "t",
-                "secrets.OPENAI_API_KEY": self.key,
-                "github.event.pull_request.number": 7,
-            }
-            return re.sub(r"\$\{\{ (\S+) }}", lambda match: str(values[match[1]]), text)
-
-        steps = self.recipe["jobs"][name]["steps"]
-        clone = steps[0]["with"]
-        options = f"--filter={clone['filter']}" if clone.get("fetch-depth") == 0 else "--depth=1"
-        project, job = self.checkout(f"{name}-{context.get('matrix.part')}", options), Done(0, "")
-        self.summary.write_text("")
-        # Of `push && a || b`, a pull request gets b.
-        env |= {name: re.sub(r"\$\{\{ .* \|\| '(\w+)' }}", r"\1", each) for name, each in self.recipe["env"].items()}
-        env |= {"GITHUB_RUN_ID": "run-7", "GITHUB_SHA": self.commit}
-        env |= {"GITHUB_RUN_ATTEMPT": self.attempt, "GITHUB_STEP_SUMMARY": self.summary}
-        env |= {"GITHUB_REPOSITORY": "o/r", "GITHUB_WORKFLOW": self.recipe["name"], "COMMENTS": self.comments}
-        env |= {"RUNNER_TEMP": project.path / "bin"}
-        for step in steps:
-            uses, settings, condition = step.get("uses", ""), step.get("with", {}), step.get("if", "")
-            if (job.code and not condition.startswith("always()")) or "repository.private" in condition:
-                continue
-            if "actions/cache" in uses and not self.cache:
-                job.code = job.code or (0 if step.get("continue-on-error") else 1)
-            elif "cache/restore" in uses:
-                self.restore([f"{branch}/{settings['restore-keys']}*" for branch in (self.branch, "main")])
-            elif "cache/save" in uses:
-                self.save(f"{self.branch}/{expand(settings['key'])}", settings["path"])
-            elif "upload-artifact" in uses and (source := project.path / settings["path"]).exists():
-                shutil.copytree(source, self.artifacts / expand(settings["name"]))  # fails if the name is taken
-            elif "download-artifact" in uses:
-                for artifact in self.artifacts.glob(settings["pattern"]):
-                    shutil.copytree(artifact, project.path / settings["path"] / artifact.name)
-            elif "run" in step and step["name"] != "Install":
-                own = {name: expand(value) for name, value in step.get("env", {}).items()}
-                done = shell(project, expand(step["run"]), **env, **own)
-                job = Done(job.code or (0 if step.get("continue-on-error") else done.code), job.out + done.out)
-        return job
-
-
-class GitHubSingle(GitHubMatrix):
-    def run(self):
-        done = self.job("evals", {}, GOOD=self.good)
-        return Done(min(done.code, 1), done.out)
-
-
 class GitLab(Pipeline):
     def run_part(self, part, **env):
         self.checkout(part)
@@ -212,7 +140,7 @@ class GitLab(Pipeline):
             return self.job("verdict")
 
     def job(self, name, **env):
-        env |= self.recipe["variables"] | {
+        env |= self.recipe[self.recipe[name]["extends"]]["variables"] | {
             "CI_PIPELINE_ID": "run-7",
             "CI_COMMIT_SHA": self.commit,
             "OPENAI_API_KEY": self.key,
@@ -245,7 +173,7 @@ class CircleCI(Pipeline):
 
     def job(self, name, folder, **env):
         self.checkout(folder)
-        env |= self.recipe["executors"]["python"]["environment"]
+        env |= self.recipe["executors"]["evals"]["environment"]
         env |= {"CIRCLE_WORKFLOW_WORKSPACE_ID": "run-7", "CIRCLE_SHA1": self.commit, "OPENAI_API_KEY": self.key}
         done = Done(0, "")
         for step in self.recipe["jobs"][name]["steps"]:
@@ -278,7 +206,7 @@ class Buildkite(Pipeline):
         return self.job(self.recipe["steps"][1], "verdict", ARTIFACTS=self.artifacts, CACHE=self.cache or "")
 
     def job(self, step, folder, **env):
-        env |= self.recipe["env"] | {"BUILDKITE_BUILD_ID": "run-7", "BUILDKITE_COMMIT": self.commit}
+        env |= step["env"] | {"BUILDKITE_BUILD_ID": "run-7", "BUILDKITE_COMMIT": self.commit}
         env |= {"BUILDKITE_BRANCH": self.branch, "BUILDKITE_PIPELINE_DEFAULT_BRANCH": "main"}
         env |= {"BUILDKITE_JOB_ID": self.build}
         env |= dict.fromkeys(step.get("secrets", []), self.key)

@@ -4,12 +4,12 @@ import json
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
+from github_runner import ACTION, GitHubMatrix, GitHubSingle
 from harness import slow_after
 from model_server import KEY, ModelServer
-from platforms import BASELINE, CI, Buildkite, CircleCI, GitHubMatrix, GitHubSingle, GitLab, checkout, load, shell
+from platforms import BASELINE, CI, Buildkite, CircleCI, GitLab, checkout, load, shell
 
 SCHEMAS = {
     "github-single": "github-workflows",
@@ -43,10 +43,10 @@ def test_the_workflows_run_in_a_merge_queue(recipe):
     assert "merge_group" in load(recipe)[True]  # as YAML reads `on`
 
 
-@pytest.mark.parametrize("recipe", SCHEMAS)
+@pytest.mark.parametrize("recipe", ["gitlab", "circleci", "buildkite"])
 def test_each_recipe_overlaps_its_cases_and_installs_what_watching_needs(recipe):
     text = (CI / f"{recipe}.yml").read_text()
-    for needed in ("pytest evals --potato-concurrency=16", "POTATO_EVAL_CALLS:", "./vendor/potato-xdist[calls]"):
+    for needed in ("pytest evals --potato-concurrency=16", "POTATO_EVAL_CALLS:", "potato-xdist[calls] @ git+"):
         assert needed in text
 
 
@@ -54,7 +54,7 @@ def uploads(node):
     """The paths of every artifact in a recipe."""
     if isinstance(node, list):
         return [path for each in node for path in uploads(each)]
-    if not isinstance(node, dict) or "actions/cache" in node.get("uses", ""):
+    if not isinstance(node, dict):
         return []
     found = [node[key] for key in ("path", "paths", "artifact_paths") if key in node]
     paths = [path for each in found for path in (each.split() if isinstance(each, str) else each)]
@@ -76,16 +76,18 @@ def test_no_artifact_holds_an_answer_that_was_stored(project):
         for mode in ("reuse", "watch"):
             project.pytest(f"{options} --potato-calls={mode}", **server.env)
     holders = [next(project.store.rglob(name)) for name in ("cache", "answers-*")]
-    for recipe in SCHEMAS:
-        uploaded = [path for pattern in uploads(load(recipe)) for path in project.path.glob(pattern)]
-        assert uploaded or recipe == "github-single"
+    action = json.dumps([step for step in ACTION["runs"]["steps"] if "upload-artifact" in step.get("uses", "")])
+    action = json.loads(action.replace("${{ steps.plan.outputs.store }}", "eval_store"))
+    for recipe in (action, load("gitlab"), load("circleci"), load("buildkite")):
+        uploaded = [path for pattern in uploads(recipe) for path in project.path.glob(pattern)]
+        assert uploaded
         assert not [holder for holder in holders for path in uploaded if holder.is_relative_to(path)]
 
 
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
-    """Made with the commands that every recipe starts with."""
-    [commands] = {"".join(re.findall(r"(?m)^#   (.*\n)", path.read_text())) for path in CI.glob("*.yml")}
+    """Made with the command that the recipes' comments give."""
+    [commands] = {"".join(re.findall(r"(?m)^#   (.*\n)", path.read_text())) for path in CI.glob("*.yml")} - {""}
     project = checkout(tmp_path_factory.mktemp("laptop"))
     project.new_interpreter = True  # so the installed commands are tried too
     shell(project, commands, GOOD=10, OPENAI_API_KEY=KEY).expect(0)
@@ -114,7 +116,7 @@ def test_each_recipe_fails_a_regression_and_quotes_no_output_in_its_summary(tmp_
 
 @pytest.mark.parametrize("recipe", ["github-single", "gitlab"])  # in one job, and split
 def test_a_recipe_fails_without_its_baseline_and_says_how_to_make_one(tmp_path, recipe):
-    SYSTEMS[recipe](tmp_path, recipe, None).run().expect(1, f"potato-xdist accept latest --to={BASELINE}")
+    SYSTEMS[recipe](tmp_path, recipe, None).run().expect(1, "--potato-accept")
 
 
 @pytest.mark.parametrize("recipe", slow_after(2, SYSTEMS))
@@ -129,10 +131,10 @@ def test_each_recipe_fails_without_its_key_as_on_a_fork_and_says_why(tmp_path, r
 @pytest.mark.parametrize("recipe", slow_after(1, ["github-matrix", "gitlab", "circleci"]))
 def test_rerunning_the_failed_part_turns_the_run_green(tmp_path, recipe, baseline):
     pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
-    # BREAKS stands for bad luck, which is no setting.
-    pipeline.run(BREAKS=1, POTATO_EVAL_MAY_DIFFER="BREAKS").expect(1, "test_case[1]")
+    # OUTAGE stands for bad luck, which is no setting.
+    pipeline.run(OUTAGE=1, POTATO_EVAL_MAY_DIFFER="OUTAGE").expect(1, "test_case[1]")
     [failed] = [part for part, done in pipeline.parts.items() if done.code]
-    pipeline.run([failed]).expect(0)
+    pipeline.run([failed], POTATO_EVAL_MAY_DIFFER="OUTAGE").expect(0)
     pipeline.verdict.expect(0, "10 of 10")
 
 
@@ -142,26 +144,17 @@ def test_a_failed_case_that_the_pass_rate_allows_does_not_block_the_verdict(tmp_
     pipeline.verdict.expect(0, "1 failed")
 
 
-@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
-@pytest.mark.parametrize("recipe", slow_after(1, ["github-single", "github-matrix"]))
-def test_one_comment_is_kept_up_to_date_and_a_job_that_may_not_comment_keeps_its_verdict(tmp_path, recipe, baseline):
-    pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline, good=4)
-    quote = {"id": 0, "user": {"login": "someone"}, "body": f"<!-- potato-xdist: {pipeline.recipe['name']} -->"}
-    pipeline.comments.write_text(json.dumps([quote]))
-    pipeline.run().expect(1)
-    _, red = json.loads(pipeline.comments.read_text())
-    assert "6 regressed" in red["body"]
-    assert "answer " not in red["body"]
+def test_gitlab_gates_merge_requests():
+    recipe = load("gitlab")
+    for job in ("part", "verdict", "report"):
+        assert "rules" not in recipe[job]
+        assert {"if": '$CI_PIPELINE_SOURCE == "merge_request_event"'} in recipe[recipe[job]["extends"]]["rules"]
+    assert recipe["workflow"]["rules"][-1] == {"when": "always"}  # so the user's jobs are in that pipeline too
 
-    again = SYSTEMS[recipe](tmp_path / "again", recipe, baseline)
-    again.comments = pipeline.comments
-    again.run().expect(0)
-    untouched, green = json.loads(pipeline.comments.read_text())
-    assert (untouched, "PASSED" in green["body"]) == (quote, True)
 
-    fork = SYSTEMS[recipe](tmp_path / "fork", recipe, baseline)
-    Path(f"{fork.comments}.fork").touch()
-    fork.run().expect(0, "HTTP 403")
+@pytest.mark.parametrize("recipe", SCHEMAS)
+def test_a_recipe_sets_nothing_for_the_users_other_jobs(recipe):
+    assert not load(recipe).keys() & {"variables", "env", "default", "image"}
 
 
 def test_gitlab_reports_on_a_run_with_a_failed_part(tmp_path, baseline):
