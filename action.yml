@@ -90,6 +90,7 @@ runs:
         path: ${{ steps.plan.outputs.store }}/shards
 
     - name: Run the evals
+      id: evals
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       run: |
@@ -114,7 +115,7 @@ runs:
         retention-days: 3 # after that, use "Re-run all jobs"
 
     - name: Save the results for a retry
-      if: always() && steps.plan.outputs.results-key
+      if: always() && steps.plan.outputs.results-key && steps.evals.outcome != 'success'
       continue-on-error: true
       uses: actions/cache/save@v5
       with:

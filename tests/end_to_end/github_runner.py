@@ -127,6 +127,7 @@ class GitHubMatrix(Pipeline):
             if (job.code and "always()" not in condition) or (condition and not evaluate(condition, context)):
                 continue
             done = self.script(step, context, env) if "run" in step else self.use(step, context)
+            context[f"steps.{step.get('id')}.outcome"] = "failure" if done.code else "success"
             job = Done(job.code or (0 if step.get("continue-on-error") else done.code), job.out + done.out)
         return job
 

@@ -124,7 +124,7 @@ def kept(pipeline):
     ("is_private", "public_cases", "keeps"), [(True, "false", True), (False, "true", True), (False, "false", False)]
 )
 def test_a_public_repository_keeps_no_case_unless_they_are_public(tmp_path, is_private, public_cases, keeps):
-    pipeline = workflow(tmp_path, **{"public-cases": public_cases})
+    pipeline = workflow(tmp_path, good=4, **{"public-cases": public_cases})
     pipeline.is_private = is_private
     pipeline.files["evals/conftest.py"] = """
         import os
@@ -132,7 +132,7 @@ def test_a_public_repository_keeps_no_case_unless_they_are_public(tmp_path, is_p
             print("the artifact is", os.getenv("POTATO_EVAL_ARTIFACT"))
     """
     name = "evals-report-attempt-1" if keeps else None
-    pipeline.run(POTATO_EVAL_ARTIFACT="inherited").expect(0, f"the artifact is {name}")
+    pipeline.run(POTATO_EVAL_ARTIFACT="inherited").expect(1, f"the artifact is {name}")
     assert kept(pipeline) == (({"history", "results"}, {name}) if keeps else ({"history"}, set()))
     if keeps:
         files = {str(path.relative_to(pipeline.artifacts / name)) for path in pipeline.artifacts.rglob("*.*")}

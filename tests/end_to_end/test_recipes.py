@@ -177,7 +177,7 @@ def test_a_branch_starts_from_mains_history_and_keeps_its_own(tmp_path, recipe, 
     runs = [
         ("main", 4, [0.4]),  # a red run is kept too
         ("main-fix", 9, [0.4, 0.9]),
-        ("main-fix", 8, [0.4, 0.9, 0.8]),
+        ("main-fix", 10, [0.4, 0.9, 1.0]),
         ("main", 10, [0.4, 1.0]),
     ]
     for build, (branch, good, means) in enumerate(runs):
