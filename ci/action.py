@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 STORE, REPORT = "eval_store", "report.html"
+DEFAULTED = ("experiment", "calls")  # the settings that the action gives, unless the user has
 LONGEST_COMMENT = 65_000  # bytes; GitHub refuses one of over 65,536 characters
 COMMENTS_A_PAGE = 100
 
@@ -115,7 +116,7 @@ class Project:
 
     @classmethod
     def read(cls, inputs: Inputs) -> Project:
-        """Start pytest just far enough to find the ini file. No conftest.py or test is imported."""
+        """Start pytest just far enough to find the ini file. No installed plugin, conftest.py or test is loaded."""
         import pytest
 
         from potato_xdist.plugin.invocation.startup import cache_dir
@@ -123,16 +124,19 @@ class Project:
         project = cls(set(), None)
 
         class Reader:
+            def pytest_addoption(self, parser: pytest.Parser) -> None:
+                for name in DEFAULTED:
+                    parser.addini(f"potato_{name}", "")
+
             @pytest.hookimpl(tryfirst=True)
             def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
-                project.own_settings = {
-                    name for name in ("experiment", "calls") if early_config.getini(f"potato_{name}")
-                }
+                project.own_settings = {name for name in DEFAULTED if early_config.getini(f"potato_{name}")}
                 project.results = (cache := cache_dir(early_config)) and cache / "d" / "potato-xdist"
-                sys.exit()
+                raise InterruptedError
 
-        # If the configuration is wrong, the real run is the one to say so.
-        with contextlib.chdir(inputs.folder), contextlib.suppress(SystemExit, Exception):
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        # Besides the reader's own exception, this hides a wrong configuration. The real run is the one to report that.
+        with contextlib.chdir(inputs.folder), contextlib.suppress(Exception):
             pytest.main(list(inputs.args), plugins=[Reader()])
         return project
 
@@ -182,7 +186,7 @@ def default_settings(inputs: Inputs, project: Project) -> dict[str, str]:
         calls = "refresh"  # this notices a change at the provider, and fills the cache
     return {
         name.upper(): value
-        for name, value in {"experiment": inputs.name, "calls": calls}.items()
+        for name, value in zip(DEFAULTED, (inputs.name, calls), strict=True)
         if name not in project.own_settings and not os.environ.get(f"POTATO_EVAL_{name.upper()}")
     }
 

@@ -100,7 +100,7 @@ SYSTEMS = dict(zip(SCHEMAS, [GitHubSingle, GitHubMatrix, GitLab, CircleCI, Build
 @pytest.mark.parametrize("recipe", slow_after(2, SYSTEMS))
 def test_each_recipe_passes_a_run_as_good_as_the_baseline(tmp_path, recipe, baseline):
     pipeline = SYSTEMS[recipe](tmp_path, recipe, baseline)
-    pipeline.run().expect(0, "10 of 10")
+    assert "FAILED" not in pipeline.run().expect(0, "10 of 10").out
     metadata = pipeline.project.record()["metadata"]
     assert (metadata["run_id"], metadata["git_sha"]) == ("run-7", "abc")
 
@@ -116,7 +116,7 @@ def test_each_recipe_fails_a_regression_and_quotes_no_output_in_its_summary(tmp_
 
 @pytest.mark.parametrize("recipe", ["github-single", "gitlab"])  # in one job, and split
 def test_a_recipe_fails_without_its_baseline_and_says_how_to_make_one(tmp_path, recipe):
-    SYSTEMS[recipe](tmp_path, recipe, None).run().expect(1, "--potato-accept")
+    SYSTEMS[recipe](tmp_path, recipe, None).run().expect(1, f"{BASELINE} does not exist", "accept")
 
 
 @pytest.mark.parametrize("recipe", slow_after(2, SYSTEMS))
