@@ -117,15 +117,20 @@ def test_an_edited_row_is_compared_with_its_old_scores(team):
 
 
 def test_the_new_lines_of_two_branches_combine(team):
-    original = (team.path / BASELINE).read_text()
-    team.write("base.json", original)
-    for branch, new in (("theirs.json", 50), ("ours.json", 51)):
-        team.write(BASELINE, original)
+    team.git("init -q")
+    team.git(f"add {BASELINE}")
+    team.git("commit -qm baseline")
+    start = team.git("rev-parse HEAD")
+    for branch, new in (("theirs", 50), ("ours", 51)):
+        team.git(f"checkout -qb {branch} {start}")
         write_questions(team, [*NUMBERS, new])
         follow(team, "Edit the dataset").expect(0)
-        shutil.copy(team.path / BASELINE, team.path / branch)
-    team.write(BASELINE, team.git("merge-file --union --stdout ours.json base.json theirs.json"))
+        team.git("commit -qam row")
+    with pytest.raises(AssertionError, match="CONFLICT"):
+        team.git("merge theirs")
     write_questions(team, [*NUMBERS, 50, 51])
+    follow(team, "Merge two branches").expect(0)
+    team.git("commit -qm merged")
     gate(team).expect(0)
     assert team.record()["details"]["summary"]["comparison"]["keys"][0]["paired"] == 52
 
