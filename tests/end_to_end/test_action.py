@@ -148,6 +148,8 @@ def test_one_comment_is_kept_up_to_date(tmp_path, recipe, api):
     red.run().expect(1)
     ours = api.comments[-1]["body"]
     assert ("FAILED" in ours, "answer " in ours) == (True, False)
+    [artifact] = red.artifacts.glob("*-report-*")
+    assert f"gh run download run-7 --repo=o/r --name={artifact.name} " in ours
 
     api.comments[0]["body"] = ours  # a person's copy
     green = workflow(tmp_path / "green", recipe)

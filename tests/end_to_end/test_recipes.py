@@ -116,7 +116,7 @@ def test_each_recipe_fails_a_regression_and_quotes_no_output_in_its_summary(tmp_
 
 @pytest.mark.parametrize("recipe", ["github-single", "gitlab"])  # in one job, and split
 def test_a_recipe_fails_without_its_baseline_and_says_how_to_make_one(tmp_path, recipe):
-    SYSTEMS[recipe](tmp_path, recipe, None).run().expect(1, f"{BASELINE} does not exist", "accept")
+    SYSTEMS[recipe](tmp_path, recipe, None).run().expect(1, f"{BASELINE} does not exist", "--potato-accept")
 
 
 @pytest.mark.parametrize("recipe", slow_after(2, SYSTEMS))
