@@ -106,7 +106,7 @@ def test_a_function_may_drop_its_key_on_purpose(project):
     other = "@pytest.mark.potato_eval(keys=['{0}'])\ndef test_other(potato_eval): potato_eval.log_feedback('{0}', 1)"
     project.suite(SUITE + other.format("correct")).pytest(RECORD).expect(0)
     project.command(ACCEPT).expect(0)
-    project.suite(SUITE + other.format("tone")).pytest(f"{RECORD} {GATE}").expect(1, "on purpose, accept this run")
+    project.suite(SUITE + other.format("tone")).pytest(f"{RECORD} {GATE}").expect(1, "on purpose", "--potato-accept\n")
     project.command(ACCEPT).expect(0)
     project.pytest(GATE).expect(0)
 

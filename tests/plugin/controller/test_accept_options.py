@@ -305,3 +305,10 @@ def test_two_branches_that_both_accept_need_no_hand_edit(accepted, option, expec
     merge_two_branches(accepted, ACCEPT, {"BROKEN": "b"}, {"BROKEN": "d"})
     accepted.pytest(option).expect(0, "with 8 cases")
     assert scores(accepted)["test_case[b]"] == expected
+
+
+def test_a_function_that_gave_up_its_key_on_purpose_can_be_accepted(accepted):
+    other = "def test_other(potato_eval): potato_eval.log_feedback('{}', 1)"
+    accepted.suite(other.format("correct"), "test_b.py").pytest(NEW).expect(0)
+    accepted.suite(other.format("tone"), "test_b.py").pytest(ACCEPT).expect(0)
+    accepted.pytest(GATE).expect(0)
