@@ -63,7 +63,7 @@ def test_each_merge_of_the_same_shards_names_a_record_with_its_own_verdict(proje
 def test_a_stricter_merge_of_recorded_shards_leaves_their_history_as_their_record(project):
     project.suite(TEN).parts(1, GATE)
     project.command("merge").expect(0)
-    project.command("merge --threshold=correct=0.9").expect(1, "an earlier merge of these results, whose verdict was")
+    project.command("merge --threshold=correct=0.9").expect(1, "recorded before, and the verdict then was")
     assert [run.verdict for run in Series(FileStore(project.store), "d", "ci").current().runs] == ["passed"]
 
 

@@ -132,9 +132,9 @@ def test_numbers_have_the_digits_that_tell_them_apart():
 
 def test_the_errored_case_is_among_the_worst_and_is_not_gone():
     before = [case(n, {"k": 1}) for n in range(31)]
-    now = [case(0, {}, "errored", error="KeyError: 1"), *(case(n, {"k": 0}) for n in range(1, 30))]
+    now = [case(0, {}, "errored", error="TimeoutError: 1"), *(case(n, {"k": 0}) for n in range(1, 30))]
     summary = judged(now, before, no_regression=["k"], threshold=["k=1", "delta(k)>=0"])
-    assert explanation.reason(summary["culprits"][0]) == "errored with KeyError"
+    assert explanation.reason(summary["culprits"][0]) == "errored with TimeoutError"
     [change] = summary["comparison"]["keys"]
     assert (change["gone"], change["unscored"]) == (1, 1)
     assert sum("--potato-resume" in line for cause in summary["causes"] for line in cause["details"]) == 1

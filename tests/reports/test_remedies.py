@@ -88,6 +88,11 @@ def replace_the_bound(project, done):
     edit(ini=f"potato_threshold = {option.partition('=')[2]}")(project, done)
 
 
+def give_a_range_and_trials(project, done):
+    project.suite(suite(STARS.format(", range=(1, 5)"), size=2))
+    return add(r"--potato-repeat=\d+")(project, done)
+
+
 def give_the_key(project, done):
     assert "skip reason: needs a key" in done.out
     assert "accept" not in done.out
@@ -162,8 +167,13 @@ REDS = {
     ),
     "some cases need a key": Red([Kind.MAKE_THEM_RUN], RULE, suite() + SKIPS + OTHER, give_the_key, suite() + OTHER),
     "all cases need a key": Red([Kind.RUN_OR_DESELECT], RULE, suite(decorator=SKIPS), give_the_key, suite()),
-    "too few trials": Red(
-        [Kind.ADD_TRIALS, Kind.TRIALS_NEED_A_RANGE], RULE, suite(size=2), add(r"--potato-repeat=\d+"), suite(size=2)
+    "too few trials": Red([Kind.ADD_TRIALS], RULE, suite(size=2), add(r"--potato-repeat=\d+"), suite(size=2)),
+    "too few trials and no range": Red(
+        [Kind.TRIALS_NEED_A_RANGE],
+        f"{RULE}:higher",
+        suite(STARS.format(""), size=2),
+        give_a_range_and_trials,
+        before=suite(STARS.format(""), size=2),
     ),
     "too few cases and no range": Red(
         [Kind.ADD_A_RANGE],
@@ -203,8 +213,7 @@ REDS = {
     "a test gives several scores": Red(
         [Kind.GIVE_ONE_SCORE],
         f"{BOUND}\npotato_evals = all",
-        "def test_loop():\n    from langsmith import testing\n"
-        "    for n in range(2): testing.log_feedback(key='correct', score=1)",
+        "def test_loop(record_property):\n    for n in range(2): record_property('correct', n)",
         edit(suite()),
     ),
     "a test logs passed": Red(
@@ -306,7 +315,9 @@ def set_up(red, project, baseline_of, request):
         run(project, "--potato-accept --potato-repeat=1").expect(0)
 
 
-@pytest.mark.parametrize("name", REDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * red.calls_a_model) for name, red in REDS.items()]
+)
 def test_a_remedy_makes_the_run_green_and_leaves_the_gate_on(name, project, baseline_of, request):
     red = REDS[name]
     set_up(red, project, baseline_of, request)
@@ -511,7 +522,7 @@ def test_what_ci_prints_works_in_another_clone(evals, parts):
     assert not re.search("ci-0001|latest", log.out + comment.out)
     assert command_after(comment, "If the drop") == command_after(log, "If the drop")
 
-    assert calls_of(clone, command_after(comment, "Rerun the worst")) == [f"{n} None" for n in range(6)]
+    assert calls_of(clone, command_after(comment, "Rerun the worst")) == [f"{n} None" for n in range(5)]
     clone.shell(command_after(comment, "If the drop is intended")).expect(0)
     assert trials_in(clone) == {2}
     run(clone, GATE).expect(0)

@@ -128,11 +128,10 @@ def test_a_missing_baseline_file_is_made_as_the_message_says(project):
     )
     done = project.pytest().expect(4, "evals/base.json does not exist")
     project.parts(2)
-    project.command("merge").expect(2, "accept latest --to=evals/base.json")
-    project.pytest(done.out.split("run pytest with ")[1].split(",")[0], GOOD=10).expect(0)
-    follow(project, done, "then")
+    project.command("merge").expect(2, "--potato-accept")
+    project.shell(done.out.split("To make it, run: ")[1].splitlines()[0], GOOD=10).expect(0)
     project.pytest(GOOD=10).expect(0, "against evals/base.json")
-    project.pytest(GOOD=2).expect(1, "8 regressed", "accept latest --to=evals/base.json")
+    project.pytest(GOOD=2).expect(1, "8 regressed", "--potato-accept")
 
 
 def test_a_baseline_file_has_a_line_for_each_case_and_nothing_private(project):

@@ -111,7 +111,7 @@ def test_merging_twice_makes_one_experiment_and_keeps_the_inputs(split):
     before = {path: path.read_bytes() for path in split.shards()}
     split.write("eval_store/shards/notes.jsonl", '{"not": "ours"}')
     split.command("merge").expect(0, "recorded experiment: ci-0001")
-    split.command("merge --threshold correct=0.7").expect(1, "< 0.7", ">= 0.5", "ci-0001", "an earlier merge")
+    split.command("merge --threshold correct=0.7").expect(1, "< 0.7", ">= 0.5", "ci-0001", "recorded before")
     split.command("merge --no-sync --experiment other").expect(0)
     assert len(split.records()) == 1
     assert all(path.read_bytes() == content for path, content in before.items())
@@ -119,7 +119,7 @@ def test_merging_twice_makes_one_experiment_and_keeps_the_inputs(split):
 
 def test_old_shards_merged_again_make_no_second_record(project):
     shutil.copytree(Path(__file__).parents[1] / "store/format-1", project.store)
-    project.command("merge --run-id a763d35b").expect(0, "an earlier merge")
+    project.command("merge --run-id a763d35b").expect(0, "recorded before")
     assert len(project.records()) == 1
 
 

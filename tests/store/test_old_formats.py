@@ -55,7 +55,7 @@ def test_what_a_release_wrote_merges_and_serves_as_a_baseline(project, released,
     project.command("merge", PYTHONPATH=code).expect(0, "ci-0001")
     project.command("show ci-0001 --json --report=r.html --report=r.csv").expect(0, f'"format": {version}')
     project.command("show ci-0001 --threshold=correct=1").expect(0)
-    project.command("merge").expect(0, "10 of 10", "ci-0001", "an earlier merge")
+    project.command("merge").expect(0, "10 of 10", "ci-0001", "recorded before")
     project.command("accept ci-0001 --to=base.json").expect(0, "11 cases")
     for baseline in ("latest", "base.json"):
         gate = f"--potato-baseline={baseline} --potato-no-regression=correct"

@@ -33,25 +33,26 @@ def of_pytest(config: pytest.Config) -> list[str]:
     """
     typed = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *map(str, config.invocation_params.args)]
     options = []
-    for flag, *values in _options(typed, config.getoption("file_or_dir") or ()):
+    for flag, *values in _options(typed, config):
         if not _OF_ONE_RUN.fullmatch(flag):
             # Several values can't be one word, so the reader is asked to add that option.
             options.append("=".join([flag, *map(from_here, values)]) if len(values) < 2 else f"{flag}={WITHHELD}")
     return [escape_surrogates(each) for each in (*_paths(config), *options)]
 
 
-def _options(typed: Sequence[str], paths: Sequence[str]) -> Iterator[list[str]]:
-    """Yield each flag with its values. pytest has told us the `paths`, so any other word is a value.
+def _options(typed: Sequence[str], config: pytest.Config) -> Iterator[list[str]]:
+    """Yield each flag with its values. pytest has told us the paths, so any other word is a value.
 
-    A word may be both, as in `--suite evals evals`. After a flag it is a value, if a later one can be the path.
+    A word may be both, as in `--suite evals evals`. It is then the value, unless the flag is a switch.
     """
-    left = Counter(paths)
+    left = Counter(config.getoption("file_or_dir") or ())
     option: list[str] = []
     for place, word in enumerate(typed[: typed.index("--")] if "--" in typed else typed):
+        wants_a_value = len(option) == 1 and not isinstance(config.getoption(option[0], None), bool)
         if _FLAG.match(word):
             yield from filter(None, [option])
             option = _split(word)
-        elif left[word] and not (len(option) == 1 and typed[place:].count(word) > left[word]):
+        elif left[word] and not (wants_a_value and typed[place:].count(word) > left[word]):
             left[word] -= 1
         elif option:
             option.append(word)

@@ -99,6 +99,7 @@ def test_asyncio_concurrent_blames_the_plain_test_that_failed(interleaved):
 def test_asyncio_concurrent_is_refused_before_it_overlaps_eval_cases(interleaved):
     done = interleaved.pytest(f"{CONCURRENT} --potato-evals=all")
     done.expect(1, "INCOMPLETE: a plugin (pytest_asyncio_concurrent) began test_suite.py::test_overlapping[1]")
+    assert "--potato-resume" not in done.out
     assert not interleaved.calls()
 
 
