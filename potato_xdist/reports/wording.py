@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from string import Formatter
 from typing import Any, NamedTuple
 
+from potato_xdist.config.origins import in_ci
 from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.util.portable import command_line
 from potato_xdist.util.text import apart, as_typed, counted, listing, number
@@ -138,10 +139,10 @@ _TEMPLATES = {
     Kind.SCORE_THEM_ZERO_HAS_NO_CLASS: f"{_SCORE_THEM} (a 0 has no class).",
     Kind.NOT_COVERED: "--potato-unscored={name} covers no failed assertion, and no function of several trials "
     "that scored none.",
-    Kind.AFTER_AN_OUTAGE: "After an outage, --potato-resume runs just those.{for_a_flaky_provider}",
+    Kind.AFTER_AN_OUTAGE: "After an outage, {how_to_resume}.{for_a_flaky_provider}",
     Kind.MEND_FIRST: "First mend the {number:trial} with an error or no score.",
     Kind.MAKE_THEM_RUN: "Make them run. To leave them out of one run instead, deselect them with -k or -m.",
-    Kind.RERUN_FIRST: "First rerun the {number:trial} with an error or no score: add --potato-resume.",
+    Kind.RERUN_FIRST: "First rerun the {number:trial} with an error or no score: {how_to_resume}.",
     Kind.GIVE_ONE_SCORE: "A test gives one score for a key. Make each row a case with @pytest.mark.parametrize, "
     "or gate on which tests pass, with the key 'passed' in place of this one.",
     Kind.RENAME_PASSED: "Give their key another name.",
@@ -287,6 +288,11 @@ def _what_would_settle_it(problem: Problem, _: Context) -> str:
     return "It takes more cases, or more trials in both runs, to tell." if problem.number else "More cases would tell."
 
 
+def _how_to_resume(*_: object) -> str:
+    """The reader of CI's log has no run to resume on their own machine."""
+    return "retry the job, which with --potato-resume runs just those" if in_ci() else "--potato-resume runs just those"
+
+
 def _for_a_flaky_provider(_: Problem, context: Context) -> str:
     return f" For a flaky provider, set --potato-unscored={context.percentage}." if context.percentage else ""
 
@@ -296,6 +302,7 @@ _PHRASES: dict[str, Callable[[Problem, Context], str]] = {
     "number_and_unit": lambda problem, _: counted(int(problem.number), problem.unit),
     "limit_and_unit": lambda problem, _: counted(int(problem.limit), problem.unit),
     "before_and_after": lambda problem, _: " to ".join(apart(problem.means[0], problem.means[1])),
+    "how_to_resume": _how_to_resume,
     "what_would_settle_it": _what_would_settle_it,
     "keys": lambda problem, _: listing([repr(key) for key in problem.names], 5),
     "so_not_judged": _so_not_judged,

@@ -529,6 +529,10 @@ def test_what_ci_prints_works_in_another_clone(evals, parts):
     run(clone, GATE, DROP=1).expect(1, "8 regressed")
 
 
+def test_after_an_outage_in_ci_the_job_is_to_be_retried(project):
+    run(project.suite(suite(TIMES_OUT, LOG)), "--potato-threshold=correct=0.9", CI="true").expect(1, "retry the job")
+
+
 def test_a_baseline_in_cis_own_store_is_to_become_a_file(evals):
     run(evals, "evals", **CI | {"POTATO_EVAL_NO_REGRESSION": "", "GITHUB_STEP_SUMMARY": ""}).expect(0)
     evals.write("evals/cheaper", "")

@@ -38,8 +38,8 @@ def test_the_same_direction_is_green(accepted, rule):
 
 def test_the_printed_command_accepts_the_new_direction(accepted):
     gate = f"--potato-experiment=d --potato-baseline=base.json {COMPARISONS[0]}"
-    [command] = re.findall(r"potato-xdist (accept .*)", accepted.pytest(gate, BETTER="higher").out)
-    accepted.command(command).expect(0)
+    [command] = re.findall(r"If the change is intended, run: (.*)", accepted.pytest(gate, BETTER="higher").out)
+    accepted.shell(command, BETTER="higher").expect(0)
     accepted.pytest(gate, BETTER="higher").expect(0)
 
 

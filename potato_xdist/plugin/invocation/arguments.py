@@ -31,6 +31,8 @@ def of_pytest(config: pytest.Config) -> list[str]:
 
     PYTEST_ADDOPTS is spelled out. The ini file's `addopts` isn't, as every clone has it.
     """
+    if config.getoption("file_or_dir", None) is None:  # as for --help, where pytest stops reading its arguments
+        return []
     typed = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *map(str, config.invocation_params.args)]
     options = []
     for flag, *values in _options(typed, config):
@@ -45,7 +47,7 @@ def _options(typed: Sequence[str], config: pytest.Config) -> Iterator[list[str]]
 
     A word may be both, as in `--suite evals evals`. It is then the value, unless the flag is a switch.
     """
-    left = Counter(config.getoption("file_or_dir") or ())
+    left = Counter(config.getoption("file_or_dir"))
     option: list[str] = []
     for place, word in enumerate(typed[: typed.index("--")] if "--" in typed else typed):
         wants_a_value = len(option) == 1 and not isinstance(config.getoption(option[0], None), bool)

@@ -29,6 +29,7 @@ _MISTAKES = {
     *("AssertionError", "AttributeError", "FileNotFoundError", "FixtureLookupError", "ImportError", "IndexError"),
     *("KeyError", "ModuleNotFoundError", "NameError", "NotImplementedError", "RecursionError", "SyntaxError"),
     *("TypeError", "UnboundLocalError", "ValueError", "ZeroDivisionError"),
+    *("DumpError", "PicklingError"),  # of a value that can't be sent from one process to another
 }
 
 _Group = tuple[str, str | None]  # a function, in one variant
