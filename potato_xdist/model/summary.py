@@ -245,6 +245,13 @@ class Changes(TypedDict):
     models: list[str]
 
 
+class Clue(TypedDict):
+    """One thing that was observed about whose change it was. It changes no verdict."""
+
+    about: Literal["this change", "what was sent", "the judge"]  # reports show them in this order
+    text: str  # one line of counts and names, with nothing private in it
+
+
 class Scope(TypedDict):
     """What a name such as f1(label)[model=large] stands for."""
 
@@ -274,6 +281,7 @@ class Summary(Figures):
     verdict: Verdict
     causes: list[Cause]
     changes: Changes | None
+    clues: list[Clue]
     checks: list[Check]
     enforced: bool
     gaps: list[str]  # why the run is incomplete; any quote from the user's program follows the first line

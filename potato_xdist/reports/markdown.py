@@ -106,6 +106,7 @@ def _explanation(summary: Summary, quotes: bool) -> Iterator[str]:
             yield from _errors(summary["errors"], quotes, "  ")
         yield from (f"  - {_code(line)}" for line in cause["quotes"] if quotes)
         yield from (f"  - {_code(line, _LONGEST_COMMAND)}" for line in cause["details"])
+    yield from (f"- {_code(clue['text'])}" for clue in summary["clues"])
     if changed := explanation.what_changed(summary["changes"], _FILES):
         yield f"- **Changed since the baseline:** {_code(changed, 5_000)}"
 

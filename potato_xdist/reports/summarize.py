@@ -36,6 +36,7 @@ def summarize(judgement: Judgement, baseline: Replaceable | None = None, changes
         verdict=judgement.verdict,
         causes=[_cause(each, judgement, context, narrator, baseline) for each in judgement.causes],
         changes=changes,
+        clues=[],
         checks=[_check(each, judgement, context, baseline) for each in judgement.checks],
         enforced=judgement.is_enforced,
         gaps=[words(each, context) for each in judgement.gaps],

@@ -47,7 +47,7 @@ def render(experiment: view.Experiment, subject: str = "verdict", has_every_key:
 
 
 def render_list(heads: Sequence[Json]) -> list[Line]:
-    header = ["id", "created", "dataset", "suite", "verdict", "cases", "commit", "means", "labels"]
+    header = ["id", "created", "experiment", "suite", "verdict", "cases", "commit", "means", "labels"]
     first, *lines = map(escape_for_terminal, columns([header, *map(_listed, heads)]))
     body: list[Line] = [(line, "red" if is_red(head.get("verdict")) else "") for line, head in zip(lines, heads)]  # noqa: B905
     return [(first, "bold"), *body]
@@ -111,6 +111,7 @@ def _explanation(summary: Summary) -> Iterator[Line]:
                 has_shown_cases = True
                 yield from _case(case)
         yield from ((f"  {line}", "") for line in (*cause["quotes"], *cause["details"]))
+    yield from ((clue["text"], "") for clue in summary["clues"])
     if summary["comparison"] and (changed := explanation.what_changed(summary["changes"], _FILES)):
         yield f"changed since {summary['comparison']['baseline']}: {changed}", ""
 

@@ -48,7 +48,7 @@ def from_format_1(result: Result) -> Result:
 def complete_summary(stored: Json) -> Summary:
     """Give a stored summary the fields that were added since it was written."""
     _fill(stored, sample=None, model_calls=None, variants=None, predictions=[], errors=[], where=None, changes=None)
-    _fill(stored, causes=None, disagreement=None, scopes={}, rerun_needs=[])
+    _fill(stored, causes=None, clues=[], disagreement=None, scopes={}, rerun_needs=[])
     if missing := Summary.__required_keys__ - stored.keys():
         raise KeyError(min(missing))
     for key in stored["keys"]:
