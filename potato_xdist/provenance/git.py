@@ -9,6 +9,7 @@ from pathlib import Path
 from potato_xdist.util.portable import command_line
 
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}  # in `git status --porcelain=v2`
+_COMMIT = re.compile(r"[0-9a-f]{7,64}")  # a record's may be any text, and must not reach git as an option
 
 
 @dataclass
@@ -77,9 +78,27 @@ def ignored(folder: Path) -> list[Path]:
     return [Path(os.path.normpath(folder / name)) for name in names.split("\0") if name]
 
 
+def is_ancestor(folder: Path, old: str, new: str) -> bool | None:
+    """Return whether `old` is `new` or one of its ancestors, or None if git can't prove either.
+
+    It can't in a clone that lacks one of them. A shallow clone can prove a yes, but never a no.
+    """
+    if not (_COMMIT.fullmatch(old) and _COMMIT.fullmatch(new)):
+        return None
+    if old == new:
+        return True
+    # This counts the commits that lead to `old` and not to `new`, and stops at one.
+    beyond, error = _run(folder, "rev-list", "--count", "--max-count=1", old, f"^{new}", "--")
+    if error or not beyond:
+        return None
+    if beyond == "0":
+        return True
+    return False if _run(folder, "rev-parse", "--is-shallow-repository")[0] == "false" else None
+
+
 def changed_files(folder: Path, old: str, new: str) -> list[Path] | None:
     """Between two commits. None if git can't tell, as in a clone that lacks one."""
-    if not all(re.fullmatch(r"[0-9a-f]{7,64}", commit) for commit in (old, new)):
+    if not all(_COMMIT.fullmatch(commit) for commit in (old, new)):
         return None
     top, _ = _run(folder, "rev-parse", "--show-cdup")
     names, error = _run(folder, "diff-tree", "-r", "--name-only", "--no-renames", "-z", old, new)
