@@ -64,6 +64,16 @@ class Offer(TypedDict):
     is_record: bool  # the baseline is one run that the user named, which nothing can move
 
 
+class Fall(TypedDict):
+    """The change for the worse that made a no-regression check fail."""
+
+    before: float | None
+    after: float | None
+    regressed: int  # cases, like the next
+    improved: int
+    accepted_run: str | None  # that it is measured from, if that is not the baseline
+
+
 class Check(TypedDict):
     name: str  # the left side, as typed, with any variant
     rule: str  # without it
@@ -85,6 +95,8 @@ class Check(TypedDict):
     message: list[str]  # why it didn't pass
     offers: list[Offer]
     unproved_drop: str | None  # a large one, with which it passed all the same
+    fall: Fall | None  # None in a record from before format 4, like the next
+    why_not_judged: str | None  # as in "marks skipped most of its cases"
 
 
 class Change(TypedDict):
@@ -225,6 +237,7 @@ class Cause(TypedDict):
     """One reason why the run is red."""
 
     headlines: list[str]
+    checks: list[str]  # the names of those that the headlines are about
     quotes: list[str]  # from the user's program, so they may be private
     details: list[str]  # and remedies
     offers: list[Offer]
@@ -296,6 +309,7 @@ def plain_cause(text: str) -> Cause:
     headline, *quotes = text.split("\n")
     return Cause(
         headlines=[headline],
+        checks=[],
         quotes=quotes,
         details=[],
         offers=[],

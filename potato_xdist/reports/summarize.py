@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from potato_xdist.config.thresholds import Direction, Threshold, needs_a_baseline
-from potato_xdist.model.summary import Cause, Change, Changes, Check, Comparison, Offer, Summary, plain_cause
+from potato_xdist.model.summary import Cause, Change, Changes, Check, Comparison, Fall, Offer, Summary, plain_cause
 from potato_xdist.reports.wording import ACCEPT_ALL, ACCEPT_NEW, Context, Narrator, lines, words
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.explain import causes
@@ -58,8 +58,10 @@ def _cause(
         worded = plain_cause(f"{label}: {words(cause.finding, context)}")
         worded["has_errors"] = cause.finding.kind is Kind.FAILED_CASES
     else:
-        first, *others = (_check(each, judgement, context, None)["message"][0] for each in cause.checks)
+        checks = [_check(each, judgement, context, None) for each in cause.checks]
+        first, *others = (check["message"][0] for check in checks)
         worded = plain_cause("")
+        worded["checks"] = [check["name"] for check in checks]
         if cause.checks[0].has_missed_by_value:
             worded["headlines"] = [first, *others]
         else:
@@ -151,6 +153,21 @@ def _check(result: CheckResult, judgement: Judgement, context: Context, baseline
         message=[] if result.passed else [headline, *lines(_without_offers(problems), context)],
         offers=[] if result.passed else _offers(problems, judgement, baseline),
         unproved_drop=words(result.unproved_drop) if result.unproved_drop and result.passed else None,
+        fall=_fall(result),
+        why_not_judged=words(result.why_not_judged) if result.why_not_judged else None,
+    )
+
+
+def _fall(result: CheckResult) -> Fall | None:
+    if not result.drop:
+        return None
+    pairing, change, is_since_accepted, _ = result.drop
+    return Fall(
+        before=change["before"],
+        after=change["after"],
+        regressed=change["regressed"],
+        improved=change["improved"],
+        accepted_run=pairing.baseline.name if is_since_accepted else None,
     )
 
 

@@ -79,6 +79,10 @@ def complete_summary(stored: Json) -> Summary:
         stored["causes"] = _causes(stored)
     for each in (*stored["causes"], *stored["checks"]):
         _fill(each, offers=[])
+    missed = [check for check in stored["checks"] if check["message"]]
+    for cause in stored["causes"]:
+        headlines = "\n".join(cause["headlines"])
+        _fill(cause, checks=[check["name"] for check in missed if check["message"][0] in headlines])
     return cast(Summary, stored)
 
 
@@ -103,6 +107,7 @@ def _complete_check(check: Json, is_enforced: bool) -> None:
     has_zeros = name == check["key"] and not check["is_mean"] and has_a_value
     _fill(check, rule=name, kind=kind, has_zeros=has_zeros, is_open=False, status=status)
     _fill(check, tag=None, variant=None, is_met=check["passed"], unproved_drop=None, scored=None, is_judged=True)
+    _fill(check, fall=None, why_not_judged=None)
 
 
 def _direction(key: Json) -> Better:
