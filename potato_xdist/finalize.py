@@ -33,6 +33,7 @@ from potato_xdist.shards.merge import Run
 from potato_xdist.store import record, record_steps
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.baselines import Baselines
+from potato_xdist.store.before import ThisRun, show_before
 from potato_xdist.store.changes import changes_between
 from potato_xdist.store.head import head_of
 from potato_xdist.store.history import Series, past_run
@@ -85,8 +86,9 @@ class JudgedRun:
             advisor.for_sharing.complete(summary),
             self.results,
             lambda: history_of(head, summary, self.run, self.settings),
-            self.baseline,
+            self.pairing.before if self.pairing else None,
             self.run.steps_of,
+            compared_with=self.baseline,
             for_terminal=advisor.complete(summary),
             way_to_download=str(download) if download else None,
         )
@@ -131,6 +133,9 @@ def finalize(
     `shards` are the files or folders that it was read from, and `keeps_shards` says that they will still be there.
     `allow_partial` records an incomplete run too. `track` sees the results, with their number, as they are stored.
     """
+    if pairing:
+        this_run = ThisRun(settings.experiment, settings.suite, run.about.commit, run.jobs)
+        show_before(pairing, run, this_run, settings)
     judgement = judge(run, settings.gate, pairing, "recorded run" if settings.dataset else "run")
     judged = JudgedRun(run, settings, pairing, judgement)
     files_read = {name for seen in run.conditions.values() for name in seen.files}

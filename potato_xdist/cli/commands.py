@@ -25,7 +25,7 @@ from potato_xdist.scoring.problems import NoValueError
 from potato_xdist.shards.builds import CurrentRun
 from potato_xdist.shards.jobs import find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
-from potato_xdist.store import acceptance
+from potato_xdist.store import acceptance, before
 from potato_xdist.store.backends import Store, open_store
 from potato_xdist.store.history import Series
 from potato_xdist.store.record import Record
@@ -172,7 +172,7 @@ def compare(arguments: Namespace, given: Json) -> int:
                 _judge_again(record, arguments.new, given, Gate(), "checks", gate.has_checks),
                 record.findings,
             )
-            records = [each for each in (experiment.baseline, record) if isinstance(each, Record)]
+            records = [each for each in (experiment.compared_with, record) if isinstance(each, Record)]
         publish(experiment, settings, gives_verdict=gate.has_checks)
     code = _conclude(arguments, experiment, findings, records)
     return code if gate.has_checks else PASSED
@@ -219,6 +219,9 @@ def _judge_again(
     settings.gate.validate()
     baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes)
     pairing = baselines.pair(record) if baselines else None
+    if pairing:
+        this_run = before.ThisRun(record.dataset, record.suite, str(record.metadata.get("git_sha")), record.jobs)
+        before.show_before(pairing, record, this_run, settings)
     gate = settings.gate if is_gated else replace(settings.gate, no_gate=True)
     judged = finalize.JudgedRun(record, settings, pairing, judge(record, gate, pairing, scope, [record.gate]))
     judged.find_changes(record.head)
@@ -228,11 +231,13 @@ def _judge_again(
 def _as_recorded(record: Record, summary: Summary, name: str, settings: Settings) -> view.Experiment:
     """The commands in its advice call the run by `name`, as in this store its id may be another run's."""
     settings = replace(_settings_of_record(record, settings, {}), gate=record.gate)
+    reference = summary["comparison"]["before"] if summary["comparison"] else None
     return view.Experiment(
         record.head,
         Advisor(record, settings, name).complete(summary),
         record.results,
         lambda: finalize.history_of(record.head, summary, record, settings),
+        before.find_again(open_store(settings.store, settings.storage), reference) if reference else None,
         steps_of=record.steps_of,
     )
 

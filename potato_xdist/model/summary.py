@@ -118,8 +118,17 @@ class Change(TypedDict):
     caution: str | None
 
 
+class BeforeRecord(TypedDict):
+    """The record that earlier outputs and steps are from."""
+
+    name: str | None  # for people; None if it is the baseline's own run
+    id: str
+    created_at: str  # which tells it from another store's record with that id
+
+
 class Comparison(TypedDict):
     baseline: str
+    before: BeforeRecord | None
     keys: list[Change]
     shifted: int  # paired cases whose inputs have changed
     notes: list[str]

@@ -24,10 +24,11 @@ class Experiment:
     summary: Summary
     results: Callable[[], Iterator[Result]]
     history: Callable[[], History | None] = lambda: None  # up to this run
-    baseline: RunData | None = None
+    baseline: RunData | None = None  # has the earlier outputs and steps, so it may stand in for a baseline file
     steps_of: Callable[[Result], list[Step]] = lambda trial: []  # reads one trial's from disk
     remarks: list[str] = field(default_factory=list)  # about this command, such as where the record went
     for_terminal: Summary | None = None  # the summary again, if its commands may repeat more of the user's arguments
+    compared_with: RunData | None = None  # the baseline itself
     way_to_download: str | None = None  # the page and the record, from CI
     way_to_a_page: str | None = "add --report=report.html"  # None once it is written
 
@@ -35,9 +36,19 @@ class Experiment:
     def title(self) -> str:
         return " ".join(filter(None, (self.head["dataset_name"], self.head["id"]))) or "Evals"
 
+    @property
+    def before_name(self) -> str | None:
+        """The run that the earlier outputs and steps are from, if that isn't the baseline's own."""
+        return before_name(self.summary)
+
     @cached_property
     def gated_keys(self) -> set[str | None]:
         return {check["key"] for check in self.summary["checks"]}
+
+
+def before_name(summary: Summary) -> str | None:
+    before = summary["comparison"]["before"] if summary["comparison"] else None
+    return before["name"] if before else None
 
 
 def description(head: Json) -> str:
@@ -128,6 +139,8 @@ def notes(summary: Summary, with_cautions: bool = True) -> list[str]:
             found.append(f"{key['key']}: {', '.join(excused)}")
     if comparison := summary["comparison"]:
         found += comparison["notes"]
+        if (name := before_name(summary)) and any(case["baseline_outputs"] for case in summary["culprits"]):
+            found.append(f"the earlier outputs are from {name}, and the earlier scores from {comparison['baseline']}")
         found += (change["caution"] for change in comparison["keys"] if change["caution"] and with_cautions)
     if not summary["enforced"] and summary["checks"]:
         found.append("thresholds are not enforced (--potato-no-gate)")

@@ -65,6 +65,8 @@ def complete_summary(stored: Json) -> Summary:
             _fill(tag, change=None)
     for check in stored["checks"]:
         _complete_check(check, stored["enforced"])
+    if stored["comparison"]:
+        _fill(stored["comparison"], before=None)
     for change in stored["comparison"]["keys"] if stored["comparison"] else ():
         _fill(change, mean_drop=None, mean_gain=None, unscored=0, direction="higher")
     for case in stored["culprits"]:

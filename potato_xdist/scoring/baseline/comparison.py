@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import tee
 from typing import NamedTuple
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import NOT_RUN, NULL, BaselineResult, Result, is_named_like_a_measure
+from potato_xdist.model.summary import BeforeRecord
 from potato_xdist.model.table import ALL_CASES, RunData, Slice, Table
 from potato_xdist.scoring.baseline.accounting import Standard, unaccounted
-from potato_xdist.scoring.baseline.identity import InputChanges, compare_inputs, side_by_side
+from potato_xdist.scoring.baseline.identity import InputChanges, compare_inputs, digests_of, side_by_side
 from potato_xdist.scoring.baseline.pairs import Pairs, pair
 from potato_xdist.scoring.baseline.sensitivity import are_trials_independent
 from potato_xdist.scoring.maths.confusion import Metric
@@ -34,6 +36,9 @@ class Pairing:
         self.baseline = baseline
         self.accepted = Pairing(run, baseline.accepted) if baseline.accepted else None
         self.scores = Scores(baseline.run.table)
+        # Where the earlier outputs and steps are. No verdict depends on it.
+        self.before = baseline.run
+        self.before_record: BeforeRecord | None = None
         self._run = run
         self.shares_cases = _share_ids(run.table, self.scores.table)
         self._pairs: dict[tuple[Sample, bool, Metric | None], Pairs] = {}
@@ -90,18 +95,41 @@ class Pairing:
 
     def annotate(self, results: Iterator[Result]) -> Iterator[Result]:
         """Add the baseline's scores and outputs to each result whose scores changed. A new case had none."""
-        for result, old in side_by_side(results, self.baseline.run.results()):
+        for result, old, shown in self._with_earlier_results(results):
             if not old:
                 result.baseline = BaselineResult({}, NULL)
             elif old.scores != result.scores:
-                result.baseline = BaselineResult(old.scores, _contrasting_trial(old, result).outputs)
+                outputs = _contrasting_trial(shown, result).outputs if shown and _is_same_case(shown, old) else NULL
+                result.baseline = BaselineResult(old.scores, outputs)
             else:
                 result.baseline = None
             yield result
 
+    def _with_earlier_results(self, results: Iterator[Result]) -> Iterator[tuple[Result, Result | None, Result | None]]:
+        """Yield each result with the baseline's, and with the one that has the earlier outputs."""
+        if self.before is self.baseline.run:
+            return ((result, old, old) for result, old in side_by_side(results, self.before.results()))
+        first, second = tee(results)
+        both = zip(
+            side_by_side(first, self.baseline.run.results()), side_by_side(second, self.before.results()), strict=True
+        )
+        return ((result, old, shown) for (result, old), (_, shown) in both)
+
     def results_for(self, cases: Collection[str]) -> dict[str, Result]:
-        """The baseline's results for these cases."""
-        return {each.id: each for each in self.baseline.run.results(cases)} if cases else {}
+        """Return the earlier results of these cases, to quote."""
+        if not cases:
+            return {}
+        old = {each.id: each for each in self.baseline.run.results(cases)}
+        if self.before is self.baseline.run:
+            return old
+        return {each.id: each for each in self.before.results(old) if _is_same_case(each, old[each.id])}
+
+
+def _is_same_case(shown: Result, old: Result) -> bool:
+    """In an ancestor's run, the id may have stood for other inputs than in the baseline."""
+    if shown is old:
+        return True
+    return all(not (a and b) or a == b for a, b in zip(digests_of(shown), digests_of(old), strict=True))
 
 
 def _share_ids(table: Table, baseline: Table) -> bool:

@@ -95,6 +95,7 @@ def _compare(
             changes[key].update({"gone": 0, "p_value": None, "interval": None})
     return Comparison(
         baseline=pairing.baseline.name,
+        before=pairing.before_record,
         keys=[changes[subject] for subject in sorted(changes)],
         shifted=len(pairing.inputs.changed),
         notes=[],
