@@ -75,6 +75,8 @@ def _changes(accepted: Accepted) -> Iterator[str]:
         if lines:
             means = listing([f"{key} {number(mean)}" for key, mean in _means(lines).items()], _KEYS)
             yield f"{what} {counted(len(lines), 'case')}: {means or 'no scores'}"
+    if difference.added and difference.removed:
+        yield "  If the added cases replace the removed ones, compare those means: a drop between them is now accepted."
     if difference.kept:
         yield f"kept {counted(len(difference.kept), 'case')} that the run left out"
     if difference.skipped:

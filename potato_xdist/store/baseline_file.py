@@ -127,28 +127,31 @@ def refuse_a_conflict(path: Path, file: IO[bytes]) -> None:
     if is_conflicted:
         name = relative_path(path)
         raise InputError(
-            f"{name} has a merge conflict. Run pytest with --potato-accept-new, which keeps the cases of both sides. "
+            f"{name} has a merge conflict. Add --potato-accept-new to your pytest command. That keeps the cases of "
+            "both sides, and runs those on which they disagree. "
             f"Then: {command_line(['git', 'add', name])}"
         )
 
 
 def mended(content: bytes) -> bytes:
-    """Return the file with the cases of both sides of a merge. Where they disagree, the side accepted last wins.
+    """Return the file with the cases of both sides of a merge, less those on which the sides disagree.
 
-    Without a conflict, git may still have put two lines for one case in different places. The first is kept.
+    Nothing tells which of two lines for a case is true of the merged code, so that case must be measured again. Even
+    without a conflict, git may have put two such lines in different places.
     """
     if not _CONFLICT.search(content):
         with suppress(ValueError):  # a merge can also leave a comma too many or too few
             ids = [case["id"] for case in json.loads(content)["cases"]]
             if len(set(ids)) == len(ids):
                 return content
-    # On a tie, as when both sides only added cases, ours comes last and so wins.
     sides = [_read_line_by_line(_HUNK.sub(side, content)) for side in (rb"\g<theirs>", rb"\g<ours>")]
     older, newer = sorted(sides, key=lambda side: datetime.fromisoformat(side["created_at"]).timestamp())
-    cases = {case["id"]: case for side in (older, newer) for case in reversed(side["cases"])}
+    both = [*older["cases"], *newer["cases"]]
+    cases = {case["id"]: case for case in both}
+    disputed = {case["id"] for case in both if case != cases[case["id"]]}
     directions = older.get("lower_is_better", {}) | newer.get("lower_is_better", {})
     whole = newer | ({"lower_is_better": directions} if directions else {})
-    return msgspec.json.encode(whole | {"cases": [cases[case] for case in sorted(cases)]})
+    return msgspec.json.encode(whole | {"cases": [cases[case] for case in sorted(cases.keys() - disputed)]})
 
 
 def _read_line_by_line(content: bytes) -> Json:

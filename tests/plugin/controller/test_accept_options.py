@@ -300,11 +300,22 @@ def test_two_branches_that_add_neighbouring_cases_need_no_hand_edit(accepted, st
     accepted.pytest(GATE).expect(0, "10 of 10")
 
 
-@pytest.mark.parametrize(("option", "expected"), [(NEW, [0, 0]), (ACCEPT, [1, 1])])
-def test_two_branches_that_both_accept_need_no_hand_edit(accepted, option, expected):
+@pytest.mark.parametrize("option", [NEW, ACCEPT])
+def test_two_branches_that_both_accept_need_no_hand_edit(accepted, option):
     merge_two_branches(accepted, ACCEPT, {"BROKEN": "b"}, {"BROKEN": "d"})
-    accepted.pytest(option).expect(0, "with 8 cases")
-    assert scores(accepted)["test_case[b]"] == expected
+    accepted.pytest(option, BROKEN="b d").expect(0, "with 8 cases")
+    assert [scores(accepted)[f"test_case[{name}]"] for name in "bdf"] == [[0, 0], [0, 0], [1, 1]]
+
+
+def test_a_conflict_on_every_case_measures_them_all_with_as_many_trials(accepted):
+    merge_two_branches(accepted, ACCEPT, {"BROKEN": NAMES}, {})
+    accepted.pytest(NEW).expect(0, "running 8 new cases", "with 8 cases")
+    assert list(scores(accepted).values()) == [[1, 1]] * 8
+
+
+def test_cases_that_both_go_and_come_are_said_to_be_uncompared(accepted):
+    done = accepted.pytest(NEW, NAMES="x1 x2 x3", BROKEN="x1")
+    done.expect(0, "added 3 cases", "removed 8 cases", "a drop between them is now accepted")
 
 
 def test_a_function_that_gave_up_its_key_on_purpose_can_be_accepted(accepted):
