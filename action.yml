@@ -55,6 +55,15 @@ runs:
         key: ${{ steps.plan.outputs.history-key }}
         restore-keys: ${{ steps.plan.outputs.history-from }}
 
+    - name: Restore the main branch's last green record
+      if: steps.plan.outputs.before-from
+      continue-on-error: true
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ steps.plan.outputs.store }}/before
+        key: ${{ steps.plan.outputs.before-from }}
+        restore-keys: ${{ steps.plan.outputs.before-from }}
+
     - name: Restore the model's answers
       if: steps.plan.outputs.answers-key
       continue-on-error: true
@@ -137,6 +146,23 @@ runs:
       with:
         path: ${{ steps.plan.outputs.store }}/history
         key: ${{ steps.plan.outputs.history-key }}
+
+    - name: Set the green record aside
+      id: green
+      if: steps.plan.outputs.before-key
+      continue-on-error: true
+      shell: bash
+      env:
+        ACTION_INPUTS: ${{ toJSON(inputs) }}
+      run: python "$GITHUB_ACTION_PATH/ci/action.py" keep
+
+    - name: Save the green record
+      if: steps.green.outputs.is-kept
+      continue-on-error: true
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ steps.plan.outputs.store }}/before
+        key: ${{ steps.plan.outputs.before-key }}
 
     - name: Upload the report and the record
       if: always() && steps.plan.outputs.report-artifact

@@ -1,6 +1,6 @@
-"""The steps of the GitHub Action that are not other actions: `install`, `plan` and `comment`.
+"""The steps of the GitHub Action that are not other actions: `install`, `plan`, `keep` and `comment`.
 
-Only `plan` may import more than the standard library, since the others also run where nothing is installed.
+Only `plan` and `keep` may import more than the standard library, since the others also run where nothing is installed.
 """
 
 from __future__ import annotations
@@ -212,8 +212,14 @@ def what_to_keep(inputs: Inputs, project: Project) -> dict[str, str]:
 
     # All the rest holds inputs and outputs. Whoever can read a repository can download its artifacts, and a fork's
     # pull request can read its caches.
-    if not (inputs.public_cases or event().get("repository", {}).get("private") is True):
+    repository = event().get("repository", {})
+    is_private = repository.get("private") is True
+    if not (inputs.public_cases or is_private):
         return outputs
+    if is_private:
+        outputs["before-from"] = f"{gate}-before-"
+        if os.environ.get("GITHUB_REF") == f"refs/heads/{repository.get('default_branch')}":
+            outputs["before-key"] = f"{gate}-before-{run}-{attempt}"
     outputs["report-artifact"] = f"{inputs.name}-report-attempt-{attempt}"
     if inputs.merge:
         return outputs
@@ -228,6 +234,25 @@ def what_to_keep(inputs: Inputs, project: Project) -> dict[str, str]:
         if is_retry:
             outputs["results-from"] = f"{gate}-results-{run}-"
     return outputs
+
+
+def keep() -> None:
+    """Put this run's record, if it is green, where later runs look for the earlier outputs and steps.
+
+    That is apart from the store's own records, so that it can't become `latest` and change a verdict.
+    """
+    from potato_xdist.store.backends import FileStore
+    from potato_xdist.store.before import KEPT
+
+    store = Inputs.checked().folder / STORE
+    records = FileStore(store).records()
+    if not records or records[0].verdict != "passed" or records[0].is_sample:
+        return
+    shutil.rmtree(store / KEPT, ignore_errors=True)
+    (store / KEPT).mkdir()
+    shutil.copy(records[0].location, store / KEPT)
+    with open(os.environ["GITHUB_OUTPUT"], "a", encoding="utf-8") as file:
+        file.write("is-kept=true\n")
 
 
 def gate_id(name: str) -> str:
@@ -292,7 +317,7 @@ def one_line(text: str) -> str:
 
 if __name__ == "__main__":
     try:
-        {"install": install, "plan": plan, "comment": comment}[sys.argv[1]]()
+        {"install": install, "plan": plan, "keep": keep, "comment": comment}[sys.argv[1]]()
     except StepError as error:
         shared_file("summary.md").write_text(f"## The evals failed\n\n{error}\n", encoding="utf-8")
         print(f"::error::{error}")

@@ -133,7 +133,7 @@ class GitHubMatrix(Pipeline):
 
     def variables(self, temp):
         temp.mkdir()
-        event = {"repository": {"private": self.is_private}, "pull_request": {"number": 7}}
+        event = {"repository": {"private": self.is_private, "default_branch": "main"}, "pull_request": {"number": 7}}
         (temp / "event.json").write_text(json.dumps(event))
         self.summary.write_text("")
         return {
@@ -142,6 +142,7 @@ class GitHubMatrix(Pipeline):
             "GITHUB_EVENT_NAME": self.event,
             "GITHUB_EVENT_PATH": temp / "event.json",
             "GITHUB_OUTPUT": temp / "output",
+            "GITHUB_REF": "refs/pull/7/merge" if self.event == "pull_request" else f"refs/heads/{self.branch}",
             "GITHUB_REPOSITORY": "o/r",
             "GITHUB_RUN_ATTEMPT": self.attempt,
             "GITHUB_RUN_ID": f"run-{7 + self.build}",

@@ -10,7 +10,7 @@ import yaml
 from github_runner import ACTION, US, Api, GitHubMatrix, GitHubSingle
 from harness import PRELUDE, REPOSITORY, TEN, slow_after
 from model_server import KEY, ModelServer
-from platforms import CI, INI, load
+from platforms import CI, INI, checkout, load
 
 SYSTEMS = {"github-single": GitHubSingle, "github-matrix": GitHubMatrix}
 THRESHOLD = "[pytest]\npotato_threshold = correct=0.9\n"
@@ -137,6 +137,38 @@ def test_a_public_repository_keeps_no_case_unless_they_are_public(tmp_path, is_p
     if keeps:
         files = {str(path.relative_to(pipeline.artifacts / name)) for path in pipeline.artifacts.rglob("*.*")}
         assert files >= {"report.html", "eval_store/experiments/ci-0001.json"}
+
+
+@pytest.mark.parametrize(
+    ("event", "good", "is_private", "keeps"),
+    [("push", 10, True, True), ("push", 10, False, False), ("push", 4, True, False), ("pull_request", 10, True, False)],
+)
+def test_only_a_green_record_of_a_private_main_branch_is_kept(tmp_path, event, good, is_private, keeps):
+    pipeline = workflow(tmp_path, good=good, **{"public-cases": "true"})
+    pipeline.event, pipeline.is_private = event, is_private
+    pipeline.run().expect(good != 10)
+    assert ("before" in kept(pipeline)[0]) == keeps
+
+
+@pytest.mark.parametrize("recipe", slow_after(1, SYSTEMS))
+def test_a_red_pull_request_quotes_the_main_branchs_green_record(tmp_path, recipe):
+    origin = checkout(tmp_path / "origin")
+    origin.write("pytest.ini", "[pytest]\npotato_baseline = base.json\npotato_no_regression = correct\n")
+    origin.pytest("evals --potato-accept --potato-repeat=1", GOOD=10, OPENAI_API_KEY=KEY).expect(0)
+    origin.write(".gitignore", "*.log\n")
+    origin.commit()
+    origin.git("add base.json evals .gitignore")
+    origin.git("config uploadpack.allowFilter true")
+    pipeline = SYSTEMS[recipe](tmp_path, recipe, None, 10)
+    pipeline.files["pytest.ini"] = (origin.path / "pytest.ini").read_text()
+    pipeline.origin, pipeline.commit, pipeline.event = origin, origin.commit(), "push"
+    pipeline.run().expect(0)
+    on_main = pipeline.commit
+    shutil.rmtree(pipeline.artifacts)
+    pipeline.artifacts.mkdir()
+    pipeline.commit, pipeline.event, pipeline.branch = origin.commit(), "pull_request", "feature"
+    pipeline.good, pipeline.build = 4, 1
+    pipeline.run().expect(1, f"the earlier outputs are from the green run of commit {on_main[:8]}")
 
 
 @pytest.mark.parametrize("recipe", slow_after(1, SYSTEMS))
