@@ -190,7 +190,7 @@ class Trial:
             done = self.merge()
             self.check(done)
         assert done.code == (0 if self.should_pass else 1), done.out
-        assert f"{CASES} eval cases: {CASES} passed" in done.out, done.out
+        assert f"{CASES} eval cases ran" in done.out, done.out
         assert re.search(rf"second +{self.mean:.3f} ", done.out), done.out
 
 

@@ -7,7 +7,7 @@ from typing import IO
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.codec import as_text
 from potato_xdist.model.results import LOGGED
-from potato_xdist.reports.view import Experiment
+from potato_xdist.reports.view import Experiment, shown_outcome
 from potato_xdist.util.text import as_typed, printable, shorten
 
 _CELL_LIMIT = 16_000  # characters; Excel holds 32,767 UTF-16 units
@@ -25,7 +25,12 @@ def write(experiment: Experiment, file: IO[bytes]) -> None:
     writer.writerow(map(_cell, [*before, *(f"score:{key}" if key in before + after else key for key in keys), *after]))
     for result in experiment.results():
         case_id = as_typed(result.id, result.respelling)
-        row: list[str | float | None] = [case_id, result.outcome, ", ".join(result.tags), result.duration]
+        row: list[str | float | None] = [
+            case_id,
+            shown_outcome(result.outcome),
+            ", ".join(result.tags),
+            result.duration,
+        ]
         if summary["variants"]:
             row += result.variant or "", as_typed(result.input_id or "", result.respelling)
         row += map(result.scores.get, keys)

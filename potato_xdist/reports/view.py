@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from potato_xdist.model.history import History
-from potato_xdist.model.results import Json, Result
+from potato_xdist.model.results import NOT_RUN, Json, Result
 from potato_xdist.model.steps import Step
 from potato_xdist.model.summary import (
     CallTotals,
@@ -14,6 +14,13 @@ from potato_xdist.model.summary import (
 )
 from potato_xdist.model.table import RunData
 from potato_xdist.util.text import counted, number, shorten
+
+_ENDINGS = {
+    "failed": "failed an assertion",
+    "errored": "raised an error",
+    "crashed": "crashed",
+    "xfailed": "failed as expected",
+}
 
 
 @dataclass
@@ -68,10 +75,23 @@ def labels(head: Json) -> str:
 
 
 def tally(summary: Summary) -> str:
-    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in summary["outcomes"].items())
-    retries = summary["retries"]
-    retried = f"; {retries} {'retry' if retries == 1 else 'retries'}" if retries else ""
-    return f"{counted(summary['cases'], 'eval case')}{': ' if outcomes else ''}{outcomes}{retried}"
+    """Return a line such as "120 eval cases ran, and 1 raised an error"."""
+    outcomes, retries = summary["outcomes"], summary["retries"]
+    left_out = {outcome: outcomes[outcome] for outcome in ("skipped", NOT_RUN) if outcome in outcomes}
+    ran = counted(summary["cases"], "eval case") + " ran"
+    if left_out:
+        ran = f"{summary['cases'] - sum(left_out.values()):,} of {ran}"
+    if endings := [f"{outcomes[outcome]:,} {words}" for outcome, words in _ENDINGS.items() if outcome in outcomes]:
+        ran = ", ".join([ran, *endings[:-1], f"and {endings[-1]}"])
+    parts = [ran, *(f"{count:,} {outcome}" for outcome, count in left_out.items())]
+    if retries:
+        parts.append(f"{retries} {'retry' if retries == 1 else 'retries'}")
+    return "; ".join(parts)
+
+
+def shown_outcome(stored: str) -> str:
+    """Return an outcome as people read it. A test that pytest calls "passed" may have scored a wrong answer."""
+    return "ran" if stored == "passed" else stored
 
 
 def verdict(summary: Summary) -> str:

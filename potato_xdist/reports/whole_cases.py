@@ -8,6 +8,7 @@ from msgspec import to_builtins
 from potato_xdist.model.results import FAULTY, LOGGED, Json, Result, parsed
 from potato_xdist.model.steps import Message, Setup, Step, ToolCall
 from potato_xdist.reports.terminal import Line
+from potato_xdist.reports.view import shown_outcome
 from potato_xdist.util.text import as_typed, counted, escape_for_terminal, number
 
 StepsOf = Callable[[Result], Sequence[Step]]
@@ -55,7 +56,8 @@ def render(cases: Iterable[Result], steps_of: StepsOf) -> Iterator[Line]:
     for case in cases:
         name = as_typed(case.id, case.respelling)
         yield "", ""
-        yield escape_for_terminal(f"== {name}: test {case.outcome}"), "red" if case.outcome in FAULTY else "bold"
+        heading = f"== {name}: test {shown_outcome(case.outcome)}"
+        yield escape_for_terminal(heading), "red" if case.outcome in FAULTY else "bold"
         yield from ((escape_for_terminal(line), "") for line in _indented(printer.case(case, name)))
 
 
@@ -73,7 +75,7 @@ class _Printer:
         if not case.trials:
             yield from self._trial(case, name)
         for trial in case.trials:
-            yield f"trial {trial.trial}: {trial.outcome}"
+            yield f"trial {trial.trial}: {shown_outcome(trial.outcome)}"
             yield from _indented(self._trial(trial, f"{name}, trial {trial.trial}"))
 
     def _trial(self, trial: Result, name: str) -> Iterator[str]:

@@ -188,7 +188,7 @@ def test_a_nested_run_is_a_run_of_its_own(project):
         assert pytest.main(arguments) == 1
         potato_eval.log_feedback("k", 1)
     """)
-    project.pytest("-n 1 --potato-threshold k=1").expect(0, "1 eval case: 1 passed")
+    project.pytest("-n 1 --potato-threshold k=1").expect(0, "1 eval case ran")
 
 
 def test_a_suite_may_wrap_the_fixture(project):

@@ -93,7 +93,7 @@ def test_case(potato_eval):
     project.pytest(OFFLINE, TOPIC="cats").expect(1, "holds no answer for this case")
     project.pytest(REUSE, TOPIC="cats").expect(0)
     done = project.pytest(f"{OFFLINE} --potato-report=r.html", TOPIC="dogs").expect(
-        1, "1 errored", 'word cats"', "dogs"
+        1, "1 raised an error", 'word cats"', "dogs"
     )
     assert ("Be brief" in done.out, len(server.seen)) == (False, 1)
     assert not [

@@ -25,7 +25,7 @@ def test_a_budget_is_overspent_by_at_most_the_calls_in_flight_and_a_resume_pays_
     assert "failed" not in done.out
     assert allowed <= len(server.seen) < allowed + in_flight
     server.delay = 0
-    project.pytest("--potato-resume").expect(0, "60 eval cases: 60 passed", "120 made")
+    project.pytest("--potato-resume").expect(0, "60 eval cases ran", "120 made")
     assert (len(server.seen), {each["usage.calls"] for each in usage(project).values()}) == (120, {2})
     assert not [*project.path.rglob("answers-*")]
 

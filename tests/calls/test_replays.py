@@ -234,7 +234,7 @@ def test_case(potato_eval):
     ask("question")
     if ask("judge").endswith(" 2"): raise ValueError("no JSON")
 """)
-    project.pytest(again.removesuffix("--potato-resume")).expect(1, "1 errored")
+    project.pytest(again.removesuffix("--potato-resume")).expect(1, "1 raised an error")
     project.pytest(again).expect(0)
     assert ["judge" in each for each in server.seen] == [False, True, *[False] * ("budget" in again), True]
 

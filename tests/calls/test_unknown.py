@@ -40,7 +40,7 @@ def test_case(potato_eval, n):
     assert costs(project) == [COST, None, None]
     project.pytest("--potato-budget 9").expect(1, "the budget can't be kept", "1 not run")
     sent = len(server.seen)
-    project.pytest("--potato-calls offline").expect(1, "2 errored", "can't run with --potato-calls=offline")
+    project.pytest("--potato-calls offline").expect(1, "2 raised an error", "can't run with --potato-calls=offline")
     assert len(server.seen) == sent
 
 
@@ -80,7 +80,7 @@ def test_case(potato_eval):
         try: pool.map_async(ask, ["a", "b"]).get(timeout=20)
         except multiprocessing.TimeoutError: note("it hung")
 """)
-    project.pytest("--potato-calls offline --tb=no").expect(1, "1 errored", "cache")
+    project.pytest("--potato-calls offline --tb=no").expect(1, "1 raised an error", "cache")
     assert not (project.path / "calls.log").exists()
     assert not server.seen
 

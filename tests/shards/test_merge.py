@@ -155,7 +155,7 @@ def test_a_torn_last_line_costs_that_line_alone(project):
     )
     (shard,) = project.shards("*-main")
     shard.write_bytes(shard.read_bytes()[:-9])
-    project.command("merge --allow-partial").expect(3, "3 passed, 1 crashed, 6 not run")
+    project.command("merge --allow-partial").expect(3, "4 of 10 eval cases ran, and 1 crashed; 6 not run")
     assert project.results()["test_case[3]"]["scores"] == {"correct": 1}
 
 

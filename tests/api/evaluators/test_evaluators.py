@@ -134,7 +134,7 @@ def test_a_broken_evaluator_errors_its_case(project):
     def test_forgot(potato_eval): potato_eval.evaluate(judge)
     """)
     project.pytest("--potato-threshold judge=0").expect(
-        1, "2 errored", "the evaluator judge raised", "log_outputs(...) first"
+        1, "2 raised an error", "the evaluator judge raised", "log_outputs(...) first"
     )
 
 

@@ -17,7 +17,7 @@ def test_flaky(potato_eval, request):
         {fault}
     potato_eval.log_feedback("correct", 1)
 """)
-    project.pytest(f"-p rerunfailures --reruns 1 {how} {RECORD}").expect(0, "11 eval cases: 11 passed; 1 retry")
+    project.pytest(f"-p rerunfailures --reruns 1 {how} {RECORD}").expect(0, "11 eval cases ran; 1 retry")
     assert project.record()["aggregate_scores"] == {"correct": 7 / 11}
 
 

@@ -40,7 +40,7 @@ def test_every_case_has_exactly_one_outcome(project, how):
     def test_xpassed(): pass
     """)
     project.suite("pytest.importorskip('absent')", "test_optional.py")
-    tally = "9 eval cases: 1 passed, 2 failed, 3 errored, 2 skipped, 1 xfailed"
+    tally = "7 of 9 eval cases ran, 2 failed an assertion, 3 raised an error, and 1 failed as expected; 2 skipped"
     project.pytest(how).expect(1, tally, "1 module skipped whole, so not counted: test_optional.py")
 
 
@@ -70,7 +70,9 @@ def test_xfail_excuses_only_the_exception_that_it_names(project, mark, code):
 
 @pytest.mark.parametrize("mode", ["load", "worksteal"])
 def test_a_killed_worker_loses_no_score(project, mode):
-    project.suite(ten_where_the_fourth("die()")).pytest(f"-n 2 --dist {mode} {RECORD}").expect(1, "9 passed, 1 crashed")
+    project.suite(ten_where_the_fourth("die()")).pytest(f"-n 2 --dist {mode} {RECORD}").expect(
+        1, "10 eval cases ran, and 1 crashed"
+    )
     result = project.results()["test_case[3]"]
     assert (result["outcome"], result["scores"], result["outputs"]) == ("crashed", {"correct": 1}, "answer 3")
     assert project.record()["aggregate_scores"] == {"correct": 0.6}
@@ -194,7 +196,7 @@ def test_a_worker_that_cannot_see_the_controllers_disk_loses_nothing(project):
         for name in ("pytest.ini", "test_suite.py"):
             (remote / name).write_bytes((project.path / name).read_bytes())
         arguments = f"--dist load --tx socket={address}//chdir=. --max-worker-restart 0 --potato-shard 1/1 {RECORD}"
-        project.pytest(arguments).expect(1, "3 passed, 1 crashed, 6 not run")
+        project.pytest(arguments).expect(1, "4 of 10 eval cases ran, and 1 crashed; 6 not run")
     finally:
         kill_group(server)
         server.communicate()

@@ -11,7 +11,9 @@ def test_resume_keeps_passes_and_failures_and_runs_the_rest(project, how):
     project.suite(DIES_ONCE + "    assert n != 1\n    if n == 2 and first_time('limit'): raise TimeoutError")
     project.pytest(RECORD).expect(-9)
     project.pytest("-k case[0]").expect(0)
-    project.pytest(f"{RESUME} {how}").expect(1, "kept 4 finished tests", "9 passed, 1 failed; 2 retries")
+    project.pytest(f"{RESUME} {how}").expect(
+        1, "kept 4 finished tests", "10 eval cases ran, and 1 failed an assertion; 2 retries"
+    )
     assert sorted(project.calls()) == sorted("0123456789" + "025")
     assert project.record()["aggregate_scores"] == {"correct": 0.6}
 
@@ -39,8 +41,10 @@ def test_a_complete_red_run_stays_red_and_runs_nothing(project):
 
 def test_a_part_whose_errors_were_left_to_merge_is_resumed(project):
     options = "--potato-shard=2/2 --potato-resume --potato-unscored=1%"
-    project.suite(TEN + "    if n == 5 and first_time(): raise TimeoutError").pytest(options).expect(0, "1 errored")
-    project.pytest(options).expect(0, "kept 4", "5 passed")
+    project.suite(TEN + "    if n == 5 and first_time(): raise TimeoutError").pytest(options).expect(
+        0, "1 raised an error"
+    )
+    project.pytest(options).expect(0, "kept 4", "\n5 eval cases ran")
 
 
 def test_a_part_resumes_in_a_later_ci_attempt(project):

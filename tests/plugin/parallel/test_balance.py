@@ -46,12 +46,12 @@ def test_workers_run_the_longest_first_and_build_each_fixture_once(project):
 @pytest.mark.parametrize("mode", ["load", "loadscope"])
 def test_a_crash_under_a_plan_is_blamed_and_the_rest_run(project, mode):
     option = timings(project.suite(TIMED), {"a-0": 1})
-    project.pytest(f"{option} -n 2 --dist {mode}", DIE=1).expect(1, "15 passed, 1 crashed")
+    project.pytest(f"{option} -n 2 --dist {mode}", DIE=1).expect(1, "16 eval cases ran, and 1 crashed")
 
 
 def test_a_crashed_case_is_retried_under_a_plan(project):
     option = timings(project.suite(TIMED), {"a-0": 1})
-    project.pytest(f"{option} -n 2 -p rerunfailures --reruns 1", DIE=1).expect(0, "16 passed; 1 retry")
+    project.pytest(f"{option} -n 2 -p rerunfailures --reruns 1", DIE=1).expect(0, "16 eval cases ran; 1 retry")
 
 
 def test_a_group_stays_on_one_worker_under_a_plan(project):

@@ -155,7 +155,7 @@ def test_event_loops(project):
         await asyncio.gather(tool(), asyncio.sleep(0))
     """
     options = "-p asyncio -p anyio --asyncio-debug --tb=no"
-    run_both_ways(project, source, options, "11 passed, 1 errored", code=1)
+    run_both_ways(project, source, options, "12 eval cases ran, and 1 raised an error", code=1)
     assert project.record()["aggregate_scores"] == {"correct": 1}
 
 
@@ -191,7 +191,7 @@ def test_retries_overlap_and_no_other_case_runs_twice(project, options):
         meet()
         potato_eval.log_feedback("correct", calls().count(f"steady {n}") == 1)
     """
-    run_both_ways(project, source, options, "6 passed; 3 retries")
+    run_both_ways(project, source, options, "6 eval cases ran; 3 retries")
     assert project.record()["aggregate_scores"] == {"correct": 1}
 
 
@@ -278,7 +278,9 @@ def test_cassettes_blocked_sockets_and_time_outs(project, server):
     (project.path / "cassettes/test_suite").mkdir(parents=True)  # vcrpy fails if two processes make it at once
     options = "-p recording -p socket -p timeout --record-mode=once --disable-warnings"
     # A time-out prints every thread's stack, so a second -q turns the live line's thread off.
-    run_both_ways(project, source, f"{options} -q", "8 passed, 1 errored", code=1, no_proxy="127.0.0.1")
+    run_both_ways(
+        project, source, f"{options} -q", "9 eval cases ran, and 1 raised an error", code=1, no_proxy="127.0.0.1"
+    )
     assert project.record()["aggregate_scores"] == {"correct": 1}
     assert sorted(server.paths) == ["/0", "/1", "/2"]  # the serial run played back what the workers had recorded
 

@@ -221,7 +221,7 @@ def test_fatal(potato_eval):
     potato_eval.log_feedback("correct", 1)
     {death}
 {CASES.replace("test_case", "test_later")}"""
-    run(write(project, CASES + source)).expect(1, "18 passed, 1 crashed")
+    run(write(project, CASES + source)).expect(1, "19 eval cases ran, and 1 crashed")
     fatal = project.results()["test_fatal"]
     assert (fatal["outcome"], fatal["scores"]) == ("crashed", {"correct": 1})
     assert len(begun(project)) == 19

@@ -72,7 +72,7 @@ def far_side(tmp_path_factory):
 @pytest.mark.slow
 def test_workers_over_ssh_give_the_same_result_as_local_ones(project, far_side, workers, limit):
     project.suite(MEETING + SUITE)
-    expected = "6 passed, 1 failed, 1 crashed"
+    expected = "8 eval cases ran, 1 failed an assertion, and 1 crashed"
     project.pytest(f"--potato-experiment=d -n 2 {limit}").expect(1, expected)
     (project.path / "calls.log").unlink()
     remote = f"--dist=load --tx {workers}*{far_side}//chdir={project.path}"

@@ -18,12 +18,14 @@ RERUNS = "-p rerunfailures --reruns 1"
 @pytest.mark.parametrize("how", ["", "-n 2"])
 @pytest.mark.parametrize(("rate", "code"), [(0.9, 0), (0.95, 1)])
 def test_the_pass_rate_decides(project, how, rate, code):
-    project.suite(SUITE).pytest(f"{RERUNS} {how} --potato-min-pass-rate {rate}").expect(code, "9 passed, 1 failed")
+    project.suite(SUITE).pytest(f"{RERUNS} {how} --potato-min-pass-rate {rate}").expect(
+        code, "10 eval cases ran, and 1 failed an assertion"
+    )
 
 
 def test_the_pass_rate_decides_in_parts(project):
     assert [part.code for part in project.suite(SUITE).parts(2, f"{RERUNS} --potato-min-pass-rate 0.9")] == [0, 0]
-    project.command("merge").expect(0, "9 passed, 1 failed")
+    project.command("merge").expect(0, "10 eval cases ran, and 1 failed an assertion")
     project.command("merge --min-pass-rate 0.95").expect(1)
 
 

@@ -231,14 +231,14 @@ if n == 7 and (first_time() or os.environ.get('ALWAYS')): die()"""
 def test_a_kill_blames_no_case_in_flight_and_resume_reruns_none_that_ended(project):
     options = f"{RECORD} --potato-shard 1/1 --potato-threads --potato-concurrency 3"
     project.suite(cases(KILLS)).pytest(options).expect(-9)
-    project.command("merge").expect(3, "12 eval cases: 5 passed, 7 not run", "8 of 12")
-    project.pytest(f"{options} --potato-resume").expect(0, "12 passed")
+    project.command("merge").expect(3, "5 of 12 eval cases ran; 7 not run", "8 of 12")
+    project.pytest(f"{options} --potato-resume").expect(0, "\n12 eval cases ran")
     assert starts(project) == sorted([*range(12), 0, 1, 7])
 
 
 def test_a_case_that_kills_its_worker_is_found_by_running_alone(project):
     project.suite(cases(KILLS)).pytest(f"{RECORD} -n 1 --potato-threads --potato-concurrency 3", ALWAYS=1).expect(
-        1, "11 passed, 1 crashed"
+        1, "12 eval cases ran, and 1 crashed"
     )
     assert project.outcomes()["test_case[7]"] == "crashed"
     assert starts(project) == sorted([*range(12), 0, 1, 7])
