@@ -42,7 +42,7 @@ def test_a_part_that_died_before_it_collected_is_refused_until_it_is_rerun(split
     assert split.pytest(GATE, POTATO_EVAL_SHARD="2/2").code != 0
     split.command("merge").expect(3, "part 2/2: pytest stopped before it had collected", "not recorded")
     (split.path / "conftest.py").unlink()
-    split.pytest(f"{GATE} --potato-shard=2/2 --potato-resume -n 1").expect(0, "5 passed")
+    split.pytest(f"{GATE} --potato-shard=2/2 --potato-resume -n 1").expect(0, "\n5 eval cases ran")
     split.command("merge").expect(0, "10 of 10")
     assert not split.shards("*-start")
 

@@ -34,7 +34,7 @@ def test_a_run_stops_once_it_is_settled_and_a_resume_completes_it(project, how):
     ran, sample = project.calls(), project.record()["metadata"]["sample"]
     assert ("plain" in ran, sample) == (True, {"ran": len(ran) - 1, "of": 300})
     assert sample["ran"] <= 160
-    project.pytest(f"{gate(0.5)} --potato-resume").expect(0, "300 passed")
+    project.pytest(f"{gate(0.5)} --potato-resume").expect(0, "\n300 eval cases ran")
     assert (len(project.calls()), project.record()["aggregate_scores"]["correct"]) == (301, 0.9)
 
 

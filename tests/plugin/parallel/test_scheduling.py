@@ -210,7 +210,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(project, sign, whom):
     (project.path / "go.log").touch()
     (project.path / "calls.log").unlink()
     width = 3 if whom < 0 else 1  # workers take time, and how a run resumes doesn't depend on how it ended
-    run(project, f"--potato-resume --potato-concurrency={width}").expect(0, "9 passed", "0.444")
+    run(project, f"--potato-resume --potato-concurrency={width}").expect(0, "\n9 eval cases ran", "0.444")
     assert not {name for name, _ in begun(project)} & {f"test_case[{n}]" for n in range(3)}
 
 

@@ -43,7 +43,7 @@ def test_resume_repeats_a_case_whose_change_was_refused(project):
     body = f"if n < 2:\n    with contextlib.suppress(Exception): random.seed(n)\n{SCORE}"
     project.suite(IMPORTS + cases(body, 4)).pytest(THREADS).expect(1, "random.seed")
     project.pytest(f"{THREADS} --potato-resume").expect(1, "random.seed")
-    project.pytest("--potato-experiment=d --potato-resume").expect(0, "4 passed")
+    project.pytest("--potato-experiment=d --potato-resume").expect(0, "\n4 eval cases ran")
     assert starts(project) == [0, 0, 0, 1, 1, 1, 2, 3]
 
 
