@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from potato_xdist.errors import PotatoError, UsageError, WriteError
 from potato_xdist.model.codec import digest
 from potato_xdist.model.history import History
 from potato_xdist.model.results import FAULTY, Json, Result
-from potato_xdist.model.summary import Changes, Summary, is_red
+from potato_xdist.model.summary import Changes, Clue, Summary, is_red
 from potato_xdist.model.table import Findings, RunData, trials_of
+from potato_xdist.reports import earlier_runs
 from potato_xdist.reports.advice import Advisor
 from potato_xdist.reports.publish import ReportError, announce, write_reports
 from potato_xdist.reports.summarize import Replaceable, summarize
@@ -36,7 +37,8 @@ from potato_xdist.store.baselines import Baselines
 from potato_xdist.store.before import ThisRun, show_before
 from potato_xdist.store.changes import changes_between
 from potato_xdist.store.head import head_of
-from potato_xdist.store.history import Series, past_run
+from potato_xdist.store.history import Series
+from potato_xdist.store.past_runs import past_run
 from potato_xdist.store.record import Record
 from potato_xdist.util.portable import relative_path
 
@@ -52,12 +54,15 @@ class JudgedRun:
     pairing: Pairing | None
     judgement: Judgement
     changes: Changes | None = None
+    clues: list[Clue] = field(default_factory=list)
 
     def find_changes(self, head: Json, files_read: Collection[str] = ()) -> None:
         """Since the baseline, if the run has something to explain."""
         baseline = self.baseline
         if isinstance(baseline, Record) and self.judgement.verdict == "failed":
             self.changes = changes_between(baseline.metadata, head["metadata"], self.run, self.settings, files_read)
+        if self.judgement.verdict == "failed" and head["dataset_name"]:
+            self.clues[:0] = _clues_from_history(head, summarize(self.judgement), self.run, self.settings)
 
     def results(self) -> Iterator[Result]:
         """With the baseline's scores where they differ."""
@@ -70,14 +75,16 @@ class JudgedRun:
 
     def summary(self) -> Summary:
         """Return it without its commands."""
-        if not isinstance(self.baseline, Record):
-            return summarize(self.judgement)
+        # Where it was not this change, no file is blamed, and the author isn't asked to accept the drop.
+        is_not_this_change = any(clue["about"] == "this change" for clue in self.clues)
+        if is_not_this_change or not isinstance(self.baseline, Record):
+            return {**summarize(self.judgement), "clues": self.clues}
         is_record = self.settings.gate.baseline != "latest" and not self.baseline.is_baseline_file
         assert self.pairing
         # `latest` is compared with the accepted run too, and that may have more trials than the newest.
         accepted = self.pairing.accepted.baseline.run if self.pairing.accepted else self.baseline
         trials = max(trials_of(self.baseline), trials_of(accepted))
-        return summarize(self.judgement, Replaceable(trials, is_record), self.changes)
+        return {**summarize(self.judgement, Replaceable(trials, is_record), self.changes), "clues": self.clues}
 
     def experiment(self, head: Json, summary: Summary, advisor: Advisor) -> Experiment:
         download = commands.download_artifact() if isinstance(self.run, Run) else None
@@ -254,16 +261,24 @@ def _series(head: Json, settings: Settings) -> Series:
 def _add_to_history(head: Json, summary: Summary, run: RunData, settings: Settings) -> list[str]:
     """Returns a remark if that fails, as history changes no verdict."""
     try:
-        if past := past_run(head, summary, run.table):
+        if past := past_run(head, summary, run):
             _series(head, settings).add(past)
     except OSError as error:
         return [f"not added to the history: {error}"]
     return []
 
 
+def _clues_from_history(head: Json, summary: Summary, run: RunData, settings: Settings) -> list[Clue]:
+    """A store that can't be read gives none, as history changes no verdict."""
+    with suppress(OSError, PotatoError):
+        if past := past_run(head, summary, run):
+            return earlier_runs.clues(past, summary, _series(head, settings))
+    return []
+
+
 def history_of(head: Json, summary: Summary, run: RunData, settings: Settings) -> History | None:
     """Up to this run, if it is of an experiment."""
-    past = past_run(head, summary, run.table) if head["dataset_name"] else None
+    past = past_run(head, summary, run) if head["dataset_name"] else None
     return _series(head, settings).up_to(past) if past else None
 
 

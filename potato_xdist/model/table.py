@@ -59,6 +59,7 @@ class Table:
         # These hold only the rows that they apply to.
         self.stopped: set[int] = set()  # did not pass, and no mark excuses it
         self.stopped_after_loop: set[int] = set()  # of those, the tests that had been through all their subcases
+        self.replayed: set[int] = set()  # made calls, and every one was answered from the cache
         self.errors: dict[int, tuple[str, str | None]] = {}  # the type and the place
         self.parents: dict[int, str] = {}
         self.not_applicable: dict[int, tuple[str, ...]] = {}
@@ -72,6 +73,7 @@ class Table:
         self.no_variant: str | None = None  # where there are variants, the name for the tests without the parameter
         self.ranges: dict[str, set[Range | None]] = defaultdict(set)  # by key; None for a score without one
         self.directions: dict[str, dict[bool, str]] = {}  # by key and `lower_is_better`: a case that logged it so
+        self.retried: set[str] = set()  # the tests that needed another attempt; only shards know them
         self._shared: dict[Any, Any] = {}
 
     @classmethod
@@ -108,6 +110,8 @@ class Table:
         for key, is_lower in result.lower_is_better.items() if result.lower_is_better else ():
             cases = self.directions.setdefault(key, {})
             cases[is_lower] = min(case, cases.get(is_lower, case))
+        if result.calls and all(call.is_reused for call in result.calls):
+            self.replayed.add(row)
         if result.not_applicable:
             keys = tuple(result.not_applicable)
             self.not_applicable[row] = share(keys, keys)
@@ -175,6 +179,7 @@ class Table:
 
         self.stopped = {moved[row] for row in self.stopped} - {-1}
         self.stopped_after_loop = {moved[row] for row in self.stopped_after_loop} - {-1}
+        self.replayed = {moved[row] for row in self.replayed} - {-1}
         self.parents, self.ambiguous = renumbered(self.parents), renumbered(self.ambiguous)
         self.not_applicable, self.groups = renumbered(self.not_applicable), renumbered(self.groups)
         self.errors, self.shared_usage = renumbered(self.errors), renumbered(self.shared_usage)

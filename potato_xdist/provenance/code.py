@@ -14,6 +14,7 @@ from potato_xdist.util.portable import relative_path
 
 _NOT_THE_PROJECTS = ("__pycache__", "node_modules", "site-packages")
 _MOST_FILES = 5_000
+_MOST_LOOSE_FILES = 200  # as every job reads them, and lists them in its shard
 
 
 def code_digest(root: Path, skipped: Collection[str]) -> str:
@@ -30,6 +31,13 @@ def code_digest(root: Path, skipped: Collection[str]) -> str:
         return secrets.token_hex(8)
     contents = {ascii(relative_path(file, root)): file_digest(file) for file in files if file not in skipped}
     return digest([status.tree, sorted(status.submodules.values()), contents])
+
+
+def loose_files(status: git.Status, skipped: Collection[str]) -> list[str] | None:
+    """Return the files that git neither knows nor ignores. None outside git, or if there are too many."""
+    found = (file for start in sorted(status.untracked) for file in _files(start, skipped))
+    files = list(islice(found, _MOST_LOOSE_FILES + 1))
+    return files if status.tree and len(files) <= _MOST_LOOSE_FILES else None
 
 
 def _files(path: Path, skipped: Collection[str]) -> Iterator[str]:

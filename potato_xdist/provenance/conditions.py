@@ -23,6 +23,8 @@ class Conditions(Struct, omit_defaults=True):
     files: dict[str, str] = {}
     edited: set[str] = set()  # of `files`, those that differ from the commit
     untracked: set[str] = field(default_factory=set, name="essential")  # those that git doesn't know
+    # Every file that git neither knew nor ignored, read or not. None if that isn't known. Parts may differ in these.
+    loose_files: dict[str, str] | None = None
     mentioned: set[str] = set()  # those that a module names
     written: set[str] = set()
     folders: set[str] = set()  # those that a setting names
@@ -75,6 +77,28 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         what = "list of files in" if self.what == "file" and self.name.endswith("/") else self.what
         return f"the {what} {self.name}"
+
+
+def settings_digest(jobs: Collection[Conditions]) -> str:
+    """Return one digest of the variables, options and ini keys of a run's jobs, however the run was split."""
+    kinds = ([job.variables for job in jobs], [job.options for job in jobs], [job.ini for job in jobs])
+    return digest([_in_any(each) for each in kinds])
+
+
+def inputs_digest(jobs: Collection[Conditions]) -> str:
+    """Return one digest of the jobs' commit, files, packages and settings."""
+    written = {name for job in jobs for name in job.written}
+    # The list of a folder changes as the run writes to it, and the other fields have what git sees there.
+    outputs = {"./", *(name.rpartition("/")[0] + "/" for name in written)}
+    read = [each for each in _in_any([job.files for job in jobs]) if each[0] not in outputs]
+    loose = [each for each in _in_any([job.loose_files or {} for job in jobs]) if each[0] not in written]
+    packages = _in_any([job.packages for job in jobs])
+    return digest([sorted({job.tree for job in jobs}), read, loose, packages, settings_digest(jobs)])
+
+
+def _in_any(digests: Sequence[dict[str, str]]) -> list[tuple[str, str]]:
+    """A variable that is not set has an empty digest, and is left out."""
+    return sorted({(name, value) for each in digests for name, value in each.items() if value})
 
 
 def configures_a_model(name: str) -> bool:

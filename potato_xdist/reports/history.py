@@ -57,9 +57,11 @@ def drop(step: Step, runs: Sequence[PastRun]) -> str:
 def _lines(title: str, history: History) -> Iterator[Line]:
     runs = history.runs
     yield f"{title}: {counted(len(runs), 'comparable run')}, up to {run_name(runs[-1])}", "bold"
-    gated = {key for key, past in runs[-1].keys.items() if past.is_gated}
+    keys = next((run.keys for run in reversed(runs) if run.keys), {})
+    gated = {key for key, past in keys.items() if past.is_gated}
     for key in sorted(history.keys, key=lambda key: key.key not in gated):
-        yield f"{key.key}: {'... ' if len(runs) > _TREND else ''}{'  '.join(map(number, key.means[-_TREND:]))}", "bold"
+        trend = ("gap" if mean is None else number(mean) for mean in key.means[-_TREND:])
+        yield f"{key.key}: {'... ' if len(runs) > _TREND else ''}{'  '.join(trend)}", "bold"
         yield from ((f"  {drop(step, runs)}", "red") for step in key.drops)
         if key.key in gated or not gated:
             yield from _cases(key, runs)
@@ -72,7 +74,10 @@ def _cases(key: KeyHistory, runs: Sequence[PastRun]) -> Iterator[Line]:
         return f"in the last {len(runs) - case.since} runs, since {run_name(runs[case.since])}"
 
     def share(case: CaseHistory) -> str:
-        return f"failed {case.failures} of {counted(case.runs, 'run')}"
+        unit = "run" if case.trials == case.runs else "trial"
+        failed = f"failed {case.failed_trials} of {counted(case.trials, unit)}"
+        retried = f"needed a retry in {case.retries} of {counted(case.runs, 'run')}"
+        return ", and ".join([failed] * bool(case.failures) + [retried] * bool(case.retries))
 
     kinds = (
         ("newly fail", key.newly_fail, since),

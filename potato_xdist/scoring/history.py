@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from functools import cache
+from itertools import accumulate, pairwise, takewhile
 from statistics import fmean
+from typing import NamedTuple
 
-from potato_xdist.model.history import CaseHistory, History, KeyHistory, PastRun, Step
+from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.model.history import CaseHistory, History, KeyHistory, PastKey, PastRun, Step
 from potato_xdist.scoring.maths import statistics
 
 MAX_RUNS = 100
@@ -13,71 +16,174 @@ _MAX_SCORES = 2_000_000  # of one key, over all runs
 _FEWEST_RUNS = 10  # that are looked at, however large
 _SHARED_CASES = 0.8
 _CHANCE = 0.01  # that a step, or a case's run of failures, is only noise
+_CHANCE_WITH_A_DROP = 0.2  # the same for a case, if its failures began in the very run in which the key dropped
+_CHANCE_OF_WORSE = 0.05  # it is lax, as "worse" only ever withholds an answer
 
 _Series = Sequence[float | None]  # one case's scores, run by run
 
 
-def comparable(newest: PastRun, earlier: Iterable[PastRun]) -> list[PastRun]:
-    """Oldest first. `earlier` is newest first. Each run is compared with the next, so a dataset may grow."""
+class _Showing(NamedTuple):
+    """How one case did in one run."""
+
+    failed: int  # trials
+    trials: int
+    was_retried: bool
+
+
+def comparable(newest: PastRun, earlier: Iterable[PastRun], any_gate: bool = False) -> list[PastRun]:
+    """Return the runs that lead up to `newest`, oldest first. `earlier` is newest first.
+
+    A run counts if the next one still has most of its cases, so a dataset may grow by any amount.
+    Gated runs are kept apart from the others, which are mostly for debugging, unless `any_gate` is set.
+    """
     runs = [newest]
     most = min(MAX_RUNS, max(_FEWEST_RUNS, _MAX_SCORES // max(1, len(newest.cases))))
     jobs = set(newest.jobs)
     for run in earlier:
         is_replaced = not jobs.isdisjoint(run.jobs)  # by a later run that kept its results
         jobs.update(run.jobs)
-        if not is_replaced and run.is_gated == newest.is_gated and _share_cases(run.cases, runs[-1].cases):
-            runs.append(run)
+        if is_replaced or not (any_gate or run.is_gated == newest.is_gated):
+            continue
+        # With 40, 3 and 52 cases, the run of 3 looks like the start of a dataset until we reach the run of 40.
+        # That shows it to be a selection, as with -k, and takes its place.
+        kept = len(runs)
+        while kept > 1 and len(runs[kept - 1].cases) < _SHARED_CASES * len(run.cases):
+            kept -= 1
+        if _mostly_kept(run.cases, runs[kept - 1].cases):
+            runs[kept:] = [run]
         if len(runs) == most:
             break
     return runs[::-1]
 
 
-def _share_cases(one: list[str], other: list[str]) -> bool:
-    return one is other or len(set(one).intersection(other)) >= _SHARED_CASES * max(len(one), len(other))
+def _mostly_kept(earlier: list[str], later: list[str]) -> bool:
+    return earlier is later or len(set(earlier).intersection(later)) >= _SHARED_CASES * len(earlier)
+
+
+def without_repeats(runs: list[PastRun]) -> list[PastRun]:
+    """Leave out each run that only replayed answers, and came to the scores of the run before it."""
+    return [runs[0], *(run for before, run in pairwise(runs) if not _repeats(run, before))]
+
+
+def _repeats(run: PastRun, before: PastRun) -> bool:
+    return len(run.replayed) == len(run.cases) and all(
+        list(run.scores_of(key, run.cases)) == list(before.scores_of(key, run.cases))
+        for key in run.keys
+        if key not in USAGE_KEYS
+    )
+
+
+def is_worse(run: PastRun, than: PastRun, key: str) -> bool:
+    """Return whether the cases of both runs give a hint that the key got worse, or nothing can be told."""
+    pairs = zip(run.scores_of(key, run.cases), than.scores_of(key, run.cases), strict=True)
+    changes = [now - before for now, before in pairs if now is not None and before is not None]
+    if not changes:
+        return True
+    total = sum(changes)
+    loss = {"higher": -total, "lower": total, None: abs(total)}[run.keys[key].direction]
+    return loss > statistics.critical_z(_CHANCE_OF_WORSE) * math.hypot(*changes)
 
 
 def analyse(runs: list[PastRun]) -> History:
-    """Of the newest run's keys and cases."""
-    return History(runs, [_of_key(key, runs) for key in runs[-1].keys])
+    """Analyse the newest run's cases and keys. After an outage, which leaves no keys, those of the run before it."""
+    keys = next((run.keys for run in reversed(runs) if run.keys), {})
+    return History(runs, [_of_key(key, newest, runs) for key, newest in keys.items()])
 
 
-def _of_key(key: str, runs: list[PastRun]) -> KeyHistory:
-    newest = runs[-1].keys[key]
-    by_case: list[_Series] = list(zip(*(run.scores_of(key, runs[-1].cases) for run in runs), strict=True))
-    means = [run.keys[key].mean if key in run.keys else None for run in runs]
-    history = KeyHistory(key, newest.direction, means, dict(zip(runs[-1].cases, by_case, strict=True)))
-    if newest.direction:
-        sign = 1 if newest.direction == "higher" else -1
-        steps = _steps(by_case, means)
-        for step in steps:
-            has_lasted = sign * (steps[-1].after - (step.before + step.after) / 2) < 0
-            if sign * (step.after - step.before) < 0 and has_lasted:
-                history.drops.append(step)
-    if newest.direction and newest.range:
-        middle = sum(newest.range) / 2
-        for case, scores in history.scores.items():
-            failures = [(run, sign * (score - middle) <= 0) for run, score in enumerate(scores) if score is not None]
-            _classify(case, failures, history)
+def _of_key(key: str, newest: PastKey, runs: list[PastRun]) -> KeyHistory:
+    cases = runs[-1].cases
+    by_case: list[_Series] = list(zip(*(run.scores_of(key, cases) for run in runs), strict=True))
+    means = [run.keys[key].mean if key in run.keys and run.keys[key].is_judged else None for run in runs]
+    history = KeyHistory(key, newest.direction, means, dict(zip(cases, by_case, strict=True)))
+    if not newest.direction:
+        return history
+
+    replayed = [{run.cases[place] for place in run.replayed} for run in runs]
+    if any(replayed):
+        by_case = [_without_replays(case, scores, replayed) for case, scores in history.scores.items()]
+    sign = 1 if newest.direction == "higher" else -1
+    steps = _steps(by_case, means)
+    for step in steps:
+        has_lasted = sign * (steps[-1].after - (step.before + step.after) / 2) < 0
+        if sign * (step.after - step.before) < 0 and has_lasted:
+            history.drops.append(step)
+
+    if newest.range:
+        showings = zip(*(run.in_order_of(cases, _showings(run, key, newest)) for run in runs), strict=True)
+        for case, scores, own in zip(cases, by_case, showings, strict=True):
+            counted = {run: each for run, each in enumerate(own) if each and scores[run] is not None}
+            _label(case, counted, runs, history)
         history.newly_fail.sort(key=lambda case: case.since)
-        history.flaky.sort(key=lambda case: -min(case.failures, case.runs - case.failures))
+        history.flaky.sort(key=lambda case: -min(case.failed_trials, case.trials - case.failed_trials))
     return history
 
 
-def _classify(case: str, failures: list[tuple[int, bool]], history: KeyHistory) -> None:
-    """`failures` has each run that scored the case, and whether it failed there."""
-    fails = [has_failed for _, has_failed in failures]
-    total = sum(fails)
-    if not total or len(fails) < 2:
+def _without_replays(case: str, scores: _Series, replayed: list[set[str]]) -> _Series:
+    """A replay is no new trial. If it came to another score, though, then the code around the call has changed."""
+    kept, last = list(scores), None
+    for run, score in enumerate(scores):
+        if score == last and case in replayed[run]:
+            kept[run] = None
+        elif score is not None:
+            last = score
+    return kept
+
+
+def _showings(run: PastRun, key: str, newest: PastKey) -> Sequence[_Showing | None]:
+    """Return one for each of the run's cases. Without counts of its trials, a case's score stands for one trial."""
+    past = run.keys.get(key)
+    if not past:
+        return [None] * len(run.cases)
+    counts: Iterable[tuple[int, int]] = zip(past.failed_trials, past.trials, strict=True)
+    if not past.trials:
+        counts = ((0, 0) if score is None else (int(newest.fails(score)), 1) for score in past.scores)
+    retried, shared = set(run.retried), cache(_Showing)  # a million cases have only a few different ones
+    return [shared(*each, place in retried) if each[1] else None for place, each in enumerate(counts)]
+
+
+def _label(case: str, showings: dict[int, _Showing], runs: list[PastRun], history: KeyHistory) -> None:
+    """Add the case to the list that fits it, if any. `showings` is by run, oldest first."""
+    troubled = [run for run, each in showings.items() if each.failed or each.was_retried]
+    if not troubled:
         return
-    if total == len(fails):
-        history.always_fail.append(CaseHistory(case, total, len(fails), failures[0][0]))
-        return
-    streak = fails[::-1].index(False)
-    earlier_rate = (total - streak + 0.5) / (len(fails) - streak + 1)
-    if streak and (streak == total or earlier_rate**streak < _CHANCE / len(fails)):
-        history.newly_fail.append(CaseHistory(case, total, len(fails), failures[-streak][0]))
-    elif sum(one != other for one, other in pairwise(fails)) > 1:  # one change, for the better, is a fix
-        history.flaky.append(CaseHistory(case, total, len(fails), failures[fails.index(True)][0]))
+    failed, trials, retries = map(sum, zip(*showings.values(), strict=True))
+    failures = sum(each.failed > 0 for each in showings.values())
+    found = CaseHistory(case, failures, len(showings), troubled[0], failed, trials, retries)
+    if failed == trials:
+        if trials > 1:
+            history.always_fail.append(found)
+    elif (since := _broken_since(showings, history.drops)) is not None:
+        history.newly_fail.append(found._replace(since=since))
+    elif retries or _disagree_on_the_same_code(showings, runs):
+        history.flaky.append(found)
+
+
+def _broken_since(showings: dict[int, _Showing], drops: list[Step]) -> int | None:
+    """Return the run from which every trial has failed, unless the case's earlier failures make that likely anyway.
+
+    Say that it failed 1 of 9 trials, and then 2 in a row. By chance that happens one time in 44, which is too often to
+    say that it broke. But if the whole key dropped in the first of those two runs, then it broke with the others.
+    """
+    broken = list(takewhile(lambda run: showings[run].failed == showings[run].trials, reversed(showings)))
+    if not broken:
+        return None
+    since = broken[-1]
+    earlier = [each for run, each in showings.items() if run < since]
+    failed_earlier = sum(each.failed for each in earlier)
+    rate = (failed_earlier + 0.5) / (sum(each.trials for each in earlier) + 1)
+    chance = rate ** sum(showings[run].trials for run in broken)
+    limit = _CHANCE_WITH_A_DROP if any(step.run == since for step in drops) else _CHANCE / len(showings)
+    return since if not failed_earlier or chance < limit else None
+
+
+def _disagree_on_the_same_code(showings: dict[int, _Showing], runs: list[PastRun]) -> bool:
+    """Of a run from before the code was digested, only the commit is known. So there one change may be a fix."""
+    if sum(bool(one.failed) != bool(other.failed) for one, other in pairwise(showings.values())) > 1:
+        codes = {place: runs[place].code or runs[place].commit for place in showings}
+    else:
+        codes = {place: runs[place].code or str(place) for place in showings}
+    failed_on = {codes[place] for place, each in showings.items() if each.failed}
+    return any(codes[place] in failed_on for place, each in showings.items() if each.failed < each.trials)
 
 
 def _steps(by_case: list[_Series], means: list[float | None]) -> list[Step]:

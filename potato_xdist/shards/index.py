@@ -67,6 +67,7 @@ class ResultIndex:
                     self._replace(entry.test)
                     if not entry.has_ended_before:
                         self.retries += 1
+                        self.table.retried.add(entry.test)
                 self._first_rows[entry.test] = first = len(self.table.ids)
                 for subcase in entry.subcases:
                     self.add(*subcase)

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from potato_xdist.config.settings import Settings
 from potato_xdist.model.results import Json
+from potato_xdist.provenance.conditions import inputs_digest, settings_digest
 from potato_xdist.scoring.verdict import Judgement
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import record
@@ -17,6 +18,7 @@ def head_of(run: Run, settings: Settings, judgement: Judgement) -> Json:
         against_latest[check.typed_name] = against_latest.get(check.typed_name, True) and (
             check.passed or check.is_open
         )
+    jobs = list(run.conditions.values())
     return {
         "id": None,
         "dataset_name": settings.experiment,
@@ -30,6 +32,9 @@ def head_of(run: Run, settings: Settings, judgement: Judgement) -> Json:
             "git_sha": run.about.commit,
             "has_uncommitted_changes": run.has_uncommitted_changes,
             "edits": run.edits,
+            "code_digest": inputs_digest(jobs) if jobs else "",
+            "settings_digest": settings_digest(jobs),
+            "knows_checkout": bool(jobs) and all(job.loose_files is not None for job in jobs),
             "models": sorted(run.findings.spending.by_model),
             "labels": run.labels | settings.labels,
             "run_id": run.about.id or None,

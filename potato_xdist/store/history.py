@@ -1,28 +1,25 @@
 """Keeps each run's ids and scores in a small file of its own, so that histories combine by copying."""
 
-from bisect import bisect_left
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
-from itertools import groupby, islice
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.errors import InputError
 from potato_xdist.model.codec import digest
-from potato_xdist.model.history import History, PastKey, PastRun
-from potato_xdist.model.ranges import Range
-from potato_xdist.model.results import Json
-from potato_xdist.model.summary import KeySummary, Summary
-from potato_xdist.model.table import Table
-from potato_xdist.scoring.history import analyse, comparable
-from potato_xdist.scoring.scores.samples import Scores
+from potato_xdist.model.history import History, PastRun
+from potato_xdist.provenance import git
+from potato_xdist.scoring.history import analyse, comparable, without_repeats
 from potato_xdist.store.backends import Store
+from potato_xdist.store.past_runs import past_run
 from potato_xdist.store.record import Record
 from potato_xdist.util.whole_files import whole_file
 
@@ -30,38 +27,12 @@ _RECORDS_READ = 30  # the newest, of those that have no file of history
 _RECENT_RUNS = 10
 
 
-class _RunFile(Struct, tag="1", tag_field="potato_xdist_history"):
+class _RunFile(Struct):
+    version: Literal["1", "2"] = field(name="potato_xdist_history")
     dataset: str
     suite: str
     cases: str  # the name of the file that lists them
     run: PastRun
-
-
-def past_run(head: Json, summary: Summary, table: Table) -> PastRun | None:
-    """None for a run that is incomplete, or only a sample."""
-    if summary["verdict"] == "incomplete" or summary["sample"]:
-        return None
-    scores, cases = Scores(table), [case for case, _ in groupby(sorted(table.ids))]
-    gated = {check["key"] for check in summary["checks"]}
-    keys = {}
-    for key in summary["keys"]:
-        sample = scores.sample(key["key"])
-        own: list[float | None] = [None] * len(cases)
-        for case, score in zip(sample.ids, map(float, sample.values), strict=True):
-            own[bisect_left(cases, case)] = score  # a dict of a million cases would take 60 MB
-        keys[key["key"]] = PastKey(key["mean"], key["direction"], _range(key, table), key["key"] in gated, own)
-    commit = str(head["metadata"].get("git_sha") or "")
-    jobs = list(head["metadata"].get("jobs") or ())
-    return PastRun(head["id"], head["created_at"], commit, summary["verdict"], summary["enforced"], keys, jobs, cases)
-
-
-def _range(key: KeySummary, table: Table) -> Range | None:
-    """As it was logged, or else 0 to 1 if the scores look like marks on that scale."""
-    ends = [end for logged in table.ranges.get(key["key"], ()) if logged for end in logged]
-    if ends:
-        return min(ends), max(ends)
-    bars = key["histogram"]
-    return (0.0, 1.0) if (bars["low"], bars["high"]) == (0, 1) and key["key"] not in USAGE_KEYS else None
 
 
 class Series:
@@ -73,6 +44,7 @@ class Series:
         self._store = store
         self._folder = store.folder / "history" / digest([dataset, suite])
         self._cases = cache(self._read_cases)
+        self.is_ancestor = cache(partial(git.is_ancestor, Path.cwd()))
 
     @classmethod
     def all_in(cls, store: Store) -> list["Series"]:
@@ -83,48 +55,78 @@ class Series:
         return [cls(store, *each) for each in sorted(names)]
 
     def add(self, run: PastRun) -> None:
-        """Raises OSError."""
-        cases = self._folder / f"cases-{digest(run.cases)}.json"
-        if not cases.exists():
+        """Write the run's file, and its list of cases if that is absent or damaged. Raises OSError."""
+        cases, listed = self._folder / f"cases-{digest(run.cases)}.json", msgspec.json.encode(run.cases)
+        if not cases.exists() or cases.read_bytes() != listed:
             with whole_file(cases) as file:
-                file.write(msgspec.json.encode(run.cases))
+                file.write(listed)
+        stored = _RunFile("2", self.dataset, self.suite, cases.name, replace(run, cases=[]))
         with whole_file(self._folder / _file_name(run.created_at)) as file:
-            file.write(msgspec.json.encode(_RunFile(self.dataset, self.suite, cases.name, replace(run, cases=[]))))
+            file.write(msgspec.json.encode(stored))
+
+    def leading_to(self, run: PastRun, any_gate: bool = False) -> list[PastRun]:
+        """Return the runs that are comparable with this one, oldest first, and then itself."""
+        return comparable(run, self._runs(run.commit, before=_file_name(run.created_at)), any_gate)
 
     def up_to(self, run: PastRun) -> History:
-        return analyse(comparable(run, self._runs(before=_file_name(run.created_at))))
+        runs = without_repeats(self.leading_to(run))
+        return analyse(runs if runs[-1] is run else [*runs, run])
 
     def current(self) -> History | None:
-        """Up to the newest run that is no debug run: one that is gated if any is, and not small for its time."""
-        recent = list(islice(self._runs(), _RECENT_RUNS))
+        """Up to the newest run that is no debug run: one that is gated if any is, and not small for its time.
+
+        It is a run of the checked-out commit or of an ancestor, if there is one.
+        """
+        recent = list(islice(self._runs(git.head(Path.cwd())), _RECENT_RUNS)) or list(
+            islice(self._runs(), _RECENT_RUNS)
+        )
         recent = [run for run in recent if run.is_gated] or recent
         largest = max((len(run.cases) for run in recent), default=0)
-        return next((self.up_to(run) for run in recent if 2 * len(run.cases) > largest), None)
+        newest = next((run for run in recent if 2 * len(run.cases) > largest), None)
+        return analyse(without_repeats(self.leading_to(newest))) if newest else None
 
-    def _runs(self, before: str | None = None) -> Iterator[PastRun]:
-        """Newest first. Each is read only when it is reached."""
-        sources: dict[str, Path | Record] = {path.name: path for path in self._folder.glob("run-*.json")}
-        records = (each for each in self._store.records() if (each.dataset, each.suite) == (self.dataset, self.suite))
-        for record in islice(records, _RECORDS_READ):
-            sources.setdefault(_file_name(record.head["created_at"]), record)
-        for name in sorted(sources, reverse=True):
+    def _runs(self, commit: str = "", before: str | None = None) -> Iterator[PastRun]:
+        """Newest first, less those that git proves to be no ancestors of `commit`. Each is read when it is reached."""
+        files = {path.name: path for path in self._folder.glob("run-*.json")}
+        own = (each for each in self._store.records() if (each.dataset, each.suite) == (self.dataset, self.suite))
+        records = {_file_name(record.head["created_at"]): record for record in islice(own, _RECORDS_READ)}
+        for name in sorted({*files, *records}, reverse=True):
             if before is None or name < before:
-                source = sources[name]
-                if run := self._of_file(source) if isinstance(source, Path) else _of_record(source):
+                run = self._of_file(files[name]) if name in files else None
+                if not run and name in records:
+                    run = _of_record(records[name])
+                if run and self.is_ancestor(run.commit, commit) is not False:
                     yield run
 
     def _of_file(self, path: Path) -> PastRun | None:
-        with suppress(OSError, msgspec.DecodeError):
-            if stored := _read(path):
-                run = replace(stored.run, cases=self._cases(Path(stored.cases).name))
-                if all(len(key.scores) == len(run.cases) for key in run.keys.values()):
-                    return run
+        if stored := _read(path):
+            cases = self._cases(Path(stored.cases).name)
+            if cases is None:
+                return None
+            run = replace(stored.run, cases=cases)
+            if _fits_its_cases(run):
+                return run
         if path not in self.damaged:
             self.damaged.append(path)
         return None
 
-    def _read_cases(self, name: str) -> list[str]:
-        return msgspec.json.decode((self._folder / name).read_bytes(), type=list[str])
+    def _read_cases(self, name: str) -> list[str] | None:
+        """Return None if the list is damaged or absent. The next run of the same cases writes it again."""
+        path = self._folder / name
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            cases = msgspec.json.decode(path.read_bytes(), type=list[str])
+            if name == f"cases-{digest(cases)}.json":
+                return cases
+        if os.path.exists(path):
+            self.damaged.append(path)
+        return None
+
+
+def _fits_its_cases(run: PastRun) -> bool:
+    size = len(run.cases)
+    return all(0 <= place < size for place in (*run.replayed, *run.retried)) and all(
+        len(key.scores) == size and len(key.trials) == len(key.failed_trials) in (0, size) for key in run.keys.values()
+    )
 
 
 def _read(path: Path) -> _RunFile | None:
@@ -138,7 +140,7 @@ def _of_record(record: Record) -> PastRun | None:
     """Potato's records have no summary, and so no part in a history."""
     with suppress(InputError):
         if summary := record.summary:
-            return past_run(record.head, summary, record.table)
+            return past_run(record.head, summary, record)
     return None
 
 

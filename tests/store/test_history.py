@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from harness import TEN
+from msgspec.structs import replace
 
 from potato_xdist.model.history import PastKey, PastRun
 from potato_xdist.scoring.history import analyse, comparable
@@ -57,6 +58,115 @@ def test_hard_cases_that_are_added_are_no_drop():
     runs = [past(run, {f"{n:03}": float(n < 100) for n in range(100 + 20 * (run // 5))}) for run in range(20)]
     kept = comparable(runs[-1], runs[-2::-1])
     assert (len(kept), analyse(kept).keys[0].drops) == (20, [])
+
+
+def test_a_run_of_version_1_is_flaky_only_if_it_changed_twice():
+    runs = [past(run, {"mended": float(run > 1), "flaky": float(run % 2)}) for run in range(4)]
+    assert [case.id for case in analyse(runs).keys[0].flaky] == ["flaky"]
+
+
+@pytest.mark.parametrize(("codes", "flaky"), [("aab", ["case"]), ("abc", [])])
+def test_a_case_is_flaky_only_if_it_disagrees_on_the_same_code(codes, flaky):
+    runs = [replace(past(run, {"case": float(run != 1)}), code=code) for run, code in enumerate(codes)]
+    assert [case.id for case in analyse(runs).keys[0].flaky] == flaky
+
+
+@pytest.mark.parametrize(("broken", "label"), [(15, "newly_fail"), (1, "flaky")])
+def test_a_case_that_failed_once_before_newly_fails_if_it_broke_with_the_key(broken, label):
+    runs = [past(run, {f"{n:02}": float(run < 8 or n >= broken) for n in range(40)}) for run in range(10)]
+    runs[2].keys["k"].scores[0] = 0.0
+    assert "00" in [case.id for case in getattr(analyse(runs).keys[0], label)]
+
+
+def test_a_dataset_that_grows_keeps_its_history_and_a_selection_is_left_out():
+    runs = [past(run, {f"{n:02}": 1.0 for n in range(size)}) for run, size in enumerate([40, 40, 3, 52, 200])]
+    assert [len(run.cases) for run in comparable(runs[-1], runs[-2::-1])] == [40, 40, 52, 200]
+
+
+# Of forty cases, the last eight are wrong. Those from RAISE on raise an error.
+FORTY = """
+@pytest.mark.parametrize("n", range(40))
+def test_case(potato_eval, n):
+    if n >= int(os.environ.get("RAISE", 40)):
+        raise ConnectionError
+    potato_eval.log_feedback("correct", n < int(os.environ.get("GOOD", 32)))
+"""
+
+
+def first_key(project):
+    [found] = json.loads(project.command("history --json").expect(0).out)
+    return found["keys"][0]
+
+
+def labels(key):
+    kinds = ("newly_fail", "always_fail", "flaky")
+    return {case["id"].partition("::")[2]: kind for kind in kinds for case in key[kind]}
+
+
+@pytest.mark.parametrize("first_to_raise", [0, 5, 32], ids=["all", "most", "the bad cases"])
+def test_an_outage_is_a_gap(project, first_to_raise):
+    project.suite(FORTY).pytest(GATED).expect(0)
+    project.pytest(GATED, RAISE=first_to_raise).expect(1)
+    project.command("history").expect(0, "correct: 0.800  gap")
+    project.pytest(GATED).expect(0)
+    key = first_key(project)
+    assert (key["means"], key["drops"], set(labels(key).values())) == ([0.8, None, 0.8], [], {"always_fail"})
+
+
+def test_an_outage_is_a_gap_for_passed_too(project):
+    options = "--potato-experiment=qa --potato-evals=all --potato-threshold=passed=0.9"
+    project.suite("""
+        @pytest.mark.parametrize("n", range(10))
+        def test_case(n):
+            if "DOWN" in os.environ: raise ConnectionError
+    """).pytest(options).expect(0)
+    project.pytest(options, DOWN=1).expect(1)
+    assert first_key(project)["means"] == [1, None]
+
+
+def test_a_case_that_raises_has_failed(project):
+    project.suite(FORTY).pytest(GATED, GOOD=40).expect(0)
+    project.pytest(GATED, GOOD=40, RAISE=39).expect(1)
+    key = first_key(project)
+    assert (key["means"], labels(key)) == ([1, 0.975], {"test_case[39]": "newly_fail"})
+
+
+def test_labels_come_from_trials(project):
+    project.suite("""
+        def test_half(potato_eval): potato_eval.log_feedback("correct", first_time())
+        def test_never(potato_eval): potato_eval.log_feedback("correct", False)
+        def test_always(potato_eval): potato_eval.log_feedback("correct", True)
+        def test_retried(potato_eval):
+            assert not first_time("retry")
+            potato_eval.log_feedback("correct", True)
+    """).pytest(f"{GATED} --potato-repeat=2 -p rerunfailures --reruns=1").expect(0)
+    assert labels(first_key(project)) == {"test_half": "flaky", "test_never": "always_fail", "test_retried": "flaky"}
+    project.command("history").expect(
+        0, "test_half: failed 1 of 2 trials", "test_retried: needed a retry in 1 of 1 run"
+    )
+
+
+def test_a_branch_that_was_never_merged_is_left_out_unless_git_lacks_it(project):
+    project.suite(TEN).commit()
+    project.pytest(GATED, GOOD=10).expect(0)
+    project.git("checkout -q -b idea")
+    project.commit()
+    project.pytest(GATED, GOOD=0).expect(1)
+    assert ids_in_history(project) == ["ci-0001", "ci-0002"]
+    project.git("checkout -q -")
+    assert ids_in_history(project) == ["ci-0001"]
+    shutil.rmtree(project.path / ".git")
+    assert ids_in_history(project) == ["ci-0001", "ci-0002"]
+
+
+def test_a_damaged_list_of_cases_is_named_and_the_next_run_mends_it(project):
+    project.suite(TEN).pytest(GATED).expect(0)
+    shutil.rmtree(project.store / "experiments")
+    [cases] = project.store.glob("history/*/cases-*.json")
+    cases.write_text("[")
+    assert "run-" not in project.command("history").expect(0, f"{cases.name} is damaged").out
+    project.pytest(GATED).expect(0)
+    assert "damaged" not in project.command("history").expect(0, "2 comparable runs").out
 
 
 def ids_in_history(project, options=""):

@@ -14,11 +14,13 @@ from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.invocation.secrets import ini_values, note_secrets_of
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.provenance import git, packages
+from potato_xdist.provenance.code import loose_files
 from potato_xdist.provenance.conditions import Conditions, configures_a_model
-from potato_xdist.provenance.digests import setting_digests, variable_digest
+from potato_xdist.provenance.digests import file_digest, setting_digests, variable_digest
 from potato_xdist.provenance.imports import is_own
 from potato_xdist.provenance.modifications import of_databases
 from potato_xdist.provenance.watcher import InputWatcher
+from potato_xdist.secrets.env_files import is_env_file
 
 
 def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: InputWatcher) -> Conditions:
@@ -56,6 +58,10 @@ def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Inp
         edited -= opened
     conditions.edited = edited.intersection(conditions.files)
     conditions.untracked = {watcher.name(str(path)) for path in code if status.untracked & {path, *path.parents}}
+    if settings.dataset and (loose := loose_files(status, startup.our_files(config, settings))) is not None:
+        # Not even a digest is kept of a file that may hold a secret.
+        plain = (path for path in loose if watcher.is_wanted(path) and not is_env_file(path))
+        conditions.loose_files = {watcher.name(path): file_digest(path) for path in plain}
     return conditions
 
 
