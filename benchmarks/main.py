@@ -17,6 +17,7 @@ import steps
 import stopping
 import terminal
 import waiting
+import whose_change
 
 BENCHMARKS = {
     function.__name__: function
@@ -56,6 +57,7 @@ BENCHMARKS = {
         explaining.slices,
         explaining.history,
         explaining.explaining,
+        whose_change.whose_change,
         calibration.calibration,
         calibration_of_sizes.false_alarms,
         calibration_of_sizes.real_drops,

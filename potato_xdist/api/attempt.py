@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from potato_xdist.api import evaluators
 from potato_xdist.model.results import FAULTY, CaseKey, Ending
+from potato_xdist.model.step_digests import Digester
 from potato_xdist.model.step_texts import redacted
 from potato_xdist.model.steps import Step
 from potato_xdist.model.usage import Call
@@ -44,6 +45,7 @@ class Attempt:
         self.has_taken_error = False
         self.keeps_steps = True
         self._steps: StepWriter | None = None
+        self._digester: Digester | None = None
         self._is_written = False
 
     def use(self, log: CaseLog) -> None:
@@ -81,16 +83,20 @@ class Attempt:
     def add_step(self, step: Step) -> int | None:
         """Redact a step and write it. Return its place among the attempt's, which a later step's `continues` gives.
 
-        Return None if it is not kept, because the run keeps no steps or the test is over.
+        Return None if it is not kept, because the run keeps only the digests of steps or the test is over.
         """
-        if not self.keeps_steps or os.getpid() != self.process:
+        if os.getpid() != self.process:
             return None
-        step = redacted(step)
+        kept = redacted(step) if self.keeps_steps else None
         with self.lock:
             if self._is_written:
                 return None
+            self._digester = self._digester or Digester()
+            self.log.unclaimed_steps.append(self._digester.add(step))
+            if not kept:
+                return None
             self._steps = self._steps or StepWriter(self.journal, self.log)
-            return self._steps.write(step)
+            return self._steps.write(kept)
 
     def write_ending(self, ending: Ending, duration: float) -> None:
         """It may be written again, if pytest's verdict adds to that of the test's body."""

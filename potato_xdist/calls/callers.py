@@ -71,7 +71,7 @@ class Caller:
         self.model_hosts: set[Host] = set()  # that have answered one of its model calls
         self.given_up: list[tuple[object, Call]] = []  # each with its request, until that is sent again
         self.answers: list[list[Slot]] = []  # in order, each as its place in every cache that has it
-        self.conversations: Conversations | None = None  # if it is a case, and its steps are kept
+        self.conversations: Conversations | None = None  # if it is a case
         self._repeats: dict[str, set[int]] = earlier._repeats if earlier else defaultdict(set)
         self._lock = threading.Lock()
 

@@ -119,6 +119,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     predictions: dict[str, Prediction] | None = None
     calls: Sequence[Call] = ()
     step_count: int = 0  # the steps themselves stay on disk until `steps_of` is asked for them
+    step_digests: str = ""  # see model/step_digests.py
     has_shared_usage: bool = False  # its `usage.*` scores hold an equal share of its loop's calls
     parameters_digest: str | None = None
     parameters: Json | None = None  # only if it logged no inputs; they are for people, and nothing is judged by them

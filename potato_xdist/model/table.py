@@ -65,6 +65,7 @@ class Table:
         self.not_applicable: dict[int, tuple[str, ...]] = {}
         self.ambiguous: dict[int, tuple[str, ...]] = {}  # the keys that the test gave several scores for
         self.shared_usage: dict[int, str] = {}  # rows whose usage is only a share of this test's
+        self.step_digests: dict[int, str] = {}
         self.groups: dict[int, str] = {}
         self.variants: dict[int, str] = {}
         self.inputs: dict[int, str] = {}  # what a variant's case shares with the others'
@@ -117,6 +118,8 @@ class Table:
             self.not_applicable[row] = share(keys, keys)
         if result.ambiguous_keys:
             self.ambiguous[row] = share(result.ambiguous_keys, result.ambiguous_keys)
+        if result.step_digests:
+            self.step_digests[row] = result.step_digests
         if result.group:
             self.groups[row] = share(result.group, result.group)
         if result.variant and result.input_id:
@@ -183,6 +186,7 @@ class Table:
         self.parents, self.ambiguous = renumbered(self.parents), renumbered(self.ambiguous)
         self.not_applicable, self.groups = renumbered(self.not_applicable), renumbered(self.groups)
         self.errors, self.shared_usage = renumbered(self.errors), renumbered(self.shared_usage)
+        self.step_digests = renumbered(self.step_digests)
         self.variants, self.inputs = renumbered(self.variants), renumbered(self.inputs)
         self.predictions = {key: left for key, cells in self.predictions.items() if (left := renumbered(cells))}
         old_scores, self.scores = self.scores, {}

@@ -11,6 +11,7 @@ from potato_xdist.errors import WriteError
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.ranges import Range
 from potato_xdist.model.results import LOGGED, NOT_RUN, CaseKey, Ending, Feedback, Result
+from potato_xdist.model.step_digests import DigestedStep, digest_of_bytes, stored
 from potato_xdist.model.step_texts import packed, text_digest
 from potato_xdist.model.steps import Step
 from potato_xdist.model.usage import Call, Figures, scores_of
@@ -153,11 +154,13 @@ class CaseLog:
         "ambiguous_keys",
         "calls",
         "case",
+        "digested_steps",
         "ending",
         "feedback",
         "is_watched",
         "not_applicable",
         "number",
+        "outputs_digest",
         "parent",
         "spans",
         "steps",
@@ -178,8 +181,12 @@ class CaseLog:
         self.ending = _PASSED
         self.subcases: dict[str, CaseLog] = parent.subcases if parent else {}  # all of the attempt's, by id
         self.steps: tuple[Span, ...] = ()
-        self.unclaimed_steps: list[Span] = parent.unclaimed_steps if parent else []  # the attempt's
+        self.digested_steps: tuple[DigestedStep, ...] = ()
+        self.outputs_digest: str | None = None
+        # The attempt's. Each step is there as its digests and, if the run keeps steps, as the place of its line.
+        self.unclaimed_steps: list[Span | DigestedStep] = parent.unclaimed_steps if parent else []
         if parent:
+            self.is_watched = parent.is_watched
             self.subcases[case.id] = self
             self.claim_steps()
 
@@ -195,7 +202,8 @@ class CaseLog:
         That is right both for a loop that opens a row, asks the model and logs, and for one that asks first.
         """
         if self.unclaimed_steps:
-            self.steps += tuple(self.unclaimed_steps)
+            self.steps += tuple(each for each in self.unclaimed_steps if isinstance(each, Span))
+            self.digested_steps += tuple(each for each in self.unclaimed_steps if isinstance(each, DigestedStep))
             self.unclaimed_steps.clear()
 
     def add(self, line: Score | Ambiguous | NotApplicable | Called) -> None:
@@ -231,6 +239,7 @@ class CaseLog:
         else:  # the test has no result to hold steps, so its first row lists those that it claimed, as with its calls
             rows[-1].claim_steps()
             rows[0].steps, self.steps = tuple(sorted(self.steps + rows[0].steps)), ()
+            rows[0].digested_steps, self.digested_steps = self.digested_steps + rows[0].digested_steps, ()
         for row in rows:
             if is_a_case:
                 yield SubcaseEnd(self.number, *row._closed(share, {}, ()))
@@ -268,6 +277,8 @@ class CaseLog:
             result.not_applicable = {key: why for key, why in reasons.items() if key not in scores} or None
         if self.steps:
             spans, result.step_count = msgspec.structs.replace(spans, steps=self.steps), len(self.steps)
+        if self.digested_steps:
+            result.step_digests = stored(self.digested_steps, self.outputs_digest)
         return spans, result
 
 
@@ -312,6 +323,8 @@ class Journal:
         line = _encode(Value(log.number, name, Raw(value)))
         setattr(log.spans, name, Span(self._append(line) + len(line) - len(value) - 1, len(value)))
         log.claim_steps()
+        if log.is_watched and name == "outputs":
+            log.outputs_digest = digest_of_bytes(value)
 
     def step(self, log: CaseLog, step: Step, after: Span | None) -> Span:
         """Write a step of the attempt whose `log` is given, and return where its line is."""

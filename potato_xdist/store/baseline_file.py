@@ -16,6 +16,7 @@ from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.errors import InputError
 from potato_xdist.model.classes import Prediction
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Json, Result, combine_trials, without_trial
+from potato_xdist.model.step_digests import for_baseline, from_baseline
 from potato_xdist.model.table import RunData
 from potato_xdist.scoring.baseline.identity import digests_of
 from potato_xdist.scoring.maths.confusion import hidden
@@ -46,6 +47,7 @@ class Line(Struct, omit_defaults=True):
     inputs: str | None = None  # a digest, like the next
     parameters: str | None = None
     test: str | None = None  # where the id doesn't tell it
+    steps: str = ""  # digests of what it sent to models, and of its outputs
     file: str | None = None  # what format 1 has in place of `test`
 
     @property
@@ -81,6 +83,10 @@ def lines_of(run: RunData) -> Iterator[Line]:
                 line.predictions.setdefault(key, []).append(Prediction(shown, wanted))
         line.ambiguous = tuple(sorted({key for trial in result.each_trial for key in trial.ambiguous_keys}))
         line.inputs, line.parameters = digests_of(result)
+        if any(digests := [trial.step_digests for trial in result.each_trial]):
+            # A line's missing scores come last, and then its scores are no longer in the order of its outputs.
+            is_in_order = len({frozenset(trial.scores) for trial in result.each_trial}) == 1
+            line.steps = for_baseline(digests, with_outputs=is_in_order)
         if not result.id.startswith(test := without_trial(result.test)):
             line.test = test
         if line.scores:
@@ -179,4 +185,7 @@ def _result(case: Line, keys: set[str], directions: dict[str, bool]) -> Result:
         result.inputs_digest, result.parameters_digest = case.inputs, case.parameters
         result.load({})
         trials.append(result)
+    if case.steps:
+        for result, digests in zip(trials, from_baseline(case.steps, len(trials)), strict=True):
+            result.step_digests = digests
     return combine_trials(trials)

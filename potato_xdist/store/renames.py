@@ -22,7 +22,7 @@ class Rename(NamedTuple):
     def with_old_scores(self) -> Line:
         """The old line, under the new name."""
         old, new = self
-        return Line(new.id, old.scores, old.predictions, old.ambiguous, new.inputs, new.parameters, new.test)
+        return Line(new.id, old.scores, old.predictions, old.ambiguous, new.inputs, new.parameters, new.test, old.steps)
 
 
 def find_renames(gone: Sequence[Line], new: Sequence[Line], staying: Collection[str]) -> list[Rename]:

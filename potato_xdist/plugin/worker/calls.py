@@ -103,8 +103,7 @@ class CallsPlugin:
                 self._bill(name, call, call_name)
         self._last_calls = calls
         caller = self._begin(item, name, record)
-        if attempt.keeps_steps:
-            caller.conversations = Conversations(attempt.add_step)
+        caller.conversations = Conversations(attempt.add_step)
         attempt.calls = CaseCalls(self._watcher, caller)
 
     def _begin(self, item: pytest.Item, name: str, record: Callable[[Call, str], None]) -> Caller:
