@@ -20,6 +20,7 @@ from potato_xdist.model.table import Findings, RunData, trials_of
 from potato_xdist.reports import earlier_runs
 from potato_xdist.reports.advice import Advisor
 from potato_xdist.reports.publish import ReportError, announce, write_reports
+from potato_xdist.reports.step_clues import step_clues
 from potato_xdist.reports.summarize import Replaceable, summarize
 from potato_xdist.reports.view import Experiment
 from potato_xdist.reports.wording import words
@@ -59,8 +60,15 @@ class JudgedRun:
     def find_changes(self, head: Json, files_read: Collection[str] = ()) -> None:
         """Since the baseline, if the run has something to explain."""
         baseline = self.baseline
-        if isinstance(baseline, Record) and self.judgement.verdict == "failed":
-            self.changes = changes_between(baseline.metadata, head["metadata"], self.run, self.settings, files_read)
+        if self.pairing and isinstance(baseline, Record):
+            before, now = baseline.metadata, head["metadata"]
+            models = (each.get("models") or () for each in (before, now))
+            found = step_clues(summarize(self.judgement), self.run.table, self.pairing, *models)
+            self.clues += found.clues
+            if self.judgement.verdict == "failed" or found.clues:  # a green run too, if its judge has changed
+                self.changes = changes_between(before, now, self.run, self.settings, files_read)
+                if found.names_models:  # and says whose they are, so the line of changes leaves them out
+                    self.changes["models_before"] = []
         if self.judgement.verdict == "failed" and head["dataset_name"]:
             self.clues[:0] = _clues_from_history(head, summarize(self.judgement), self.run, self.settings)
 
