@@ -107,8 +107,12 @@ class Change(TypedDict):
     change: float | None
     interval: list[float] | None
     p_value: float | None  # one-sided, for a change for the worse
-    regressed: int
+    regressed: int  # like the next, without those that only varied
     improved: int
+    # Where the runs have unequal trials: the cases that moved, but stayed within the scores of the run with more.
+    varied_worse: int
+    varied_better: int
+    varied_by: float | None  # the mean change of those
     mean_drop: float | None  # of the cases that regressed; like the next, a size without a sign
     mean_gain: float | None
     new: int
@@ -262,6 +266,7 @@ class Changes(TypedDict):
 
     files: list[str] | None  # None if git can't tell
     more_files: int
+    untracked: list[str]  # that the run uses, and of which nobody knows whether they changed
     commit: str  # the baseline's, if both runs have one
     models_before: list[str]
     models: list[str]

@@ -86,9 +86,11 @@ def what_changed(changes: Changes | None, most_files: int) -> str | None:
         more = len(changes["files"]) - len(shown) + changes["more_files"]
         parts.insert(0, listing(shown, most_files) + (f" and {counted(more, 'more file')}" if more else ""))
     elif changes["files"] is not None:
-        parts.insert(0, "no file")
+        parts.insert(0, "nothing that git tracks (other files and variables aren't compared)")
     elif changes["commit"]:
         parts.append(f"git can't list the files, as it lacks a commit (the baseline's is {changes['commit'][:8]})")
+    if changes["untracked"]:
+        parts.append(f"perhaps {listing(changes['untracked'], most_files)}, which the run uses and git doesn't track")
     return "; ".join(parts) or None
 
 

@@ -133,7 +133,8 @@ def _case(case: WorstCase, quotes: bool, indent: str) -> Iterator[str]:
 
 
 def _figures(summary: Summary, quotes: bool) -> Iterator[str]:
-    header, *rows = tables.scores(summary)
+    unasked = tables.unasked_keys(summary)
+    header, *rows = (row for row in tables.scores(summary) if row[0] not in unasked)
     if rows:
         yield from _table(
             header,
@@ -152,5 +153,5 @@ def _figures(summary: Summary, quotes: bool) -> Iterator[str]:
         yield from _named_table(variants.confusion(predictions, _CLASSES_ACROSS, quotes))
     if comparison := summary["comparison"]:
         yield f"\n### Against {_code(comparison['baseline'])}"
-        header, *rows = tables.changes(comparison)
+        header, *rows = (row for row in tables.changes(comparison) if row[0] not in unasked)
         yield from _table(header, [[_code(key), *cells] for key, *cells in rows])

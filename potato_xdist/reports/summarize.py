@@ -191,9 +191,12 @@ def _how_it_regressed(result: CheckResult, p_value: str) -> str:
 def _moves(change: Change) -> str:
     """Where the counts alone would suggest no drop, with the sizes that make it one."""
     regressed, improved = f"{change['regressed']:,} regressed", f"{change['improved']:,} improved"
-    if 2 * change["improved"] > change["regressed"] and change["mean_drop"] != change["mean_gain"]:
-        return f"{regressed} by {number(change['mean_drop'])} on average, {improved} by {number(change['mean_gain'])}"
-    return f"{regressed}, {improved}"
+    moves = f"{regressed}, {improved}"
+    if 2 * change["improved"] > change["regressed"] > 0 and change["mean_drop"] != change["mean_gain"]:
+        moves = f"{regressed} by {number(change['mean_drop'])} on average, {improved} by {number(change['mean_gain'])}"
+    if varied := change["varied_worse"] + change["varied_better"]:  # no single one of them says anything
+        moves += f", {counted(varied, 'flaky case')} moved by {number(change['varied_by'], '+')} on average"
+    return moves
 
 
 def _shown_p_value(result: CheckResult) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.model.summary import Change, Check, Comparison, KeySummary, Summary
 from potato_xdist.util.text import apart, counted, number, probability
 
@@ -81,6 +82,11 @@ def checks_by_variant(summary: Summary) -> Rows:
     return [["check", "threshold", *(variant or "all" for variant in variants)], *rows]
 
 
+def unasked_keys(summary: Summary) -> set[str]:
+    """Return the keys that we added, and that no check is on. The line on model calls has their totals."""
+    return set(USAGE_KEYS) - {check["key"] for check in summary["checks"]}
+
+
 def changes(comparison: Comparison) -> Rows:
     """Its counts are of cases."""
     header = ["key", "baseline", "change", "95% interval", "p", "regressed", "improved", "new", "gone", "unscored"]
@@ -89,9 +95,12 @@ def changes(comparison: Comparison) -> Rows:
 
 def _change_row(change: Change) -> list[str]:
     down, up = change["regressed"], change["improved"]
-    test = [probability(change["p_value"]), f"{down:,}", f"{up:,}"]
+    varied = change["varied_worse"], change["varied_better"]
+    p_value, counts = probability(change["p_value"]), [f"{down:,}", f"{up:,}"]
     if not change["direction"]:
-        test = ["n/a", f"{down:,} down", f"{up:,} up"]
-    bounds = interval(change["interval"], "+") if down or up or not change["paired"] else "no case changed"
+        p_value, counts = "n/a", [f"{down:,} down", f"{up:,} up"]
+    test = [p_value, *(f"{own} (+{more:,} varied)" if more else own for own, more in zip(counts, varied, strict=True))]
+    has_moved = down or up or any(varied)
+    bounds = interval(change["interval"], "+") if has_moved or not change["paired"] else "no case changed"
     others = [f"{count:,}" for count in (change["new"], change["gone"], change["unscored"])]
     return [change["key"], number(change["before"]), number(change["change"], "+"), bounds, *test, *others]

@@ -108,6 +108,10 @@ _TEMPLATES = {
     Kind.UNPROVED_DROP: "{key} went from {before_and_after}, which may be chance. {what_would_settle_it}",
     Kind.BROKEN_CASES: "{key} was worse than in the baseline in every trial of {cases}. "
     "The mean moved too little to fail the rule.",
+    Kind.BAD_NEW_CASES: "all {number:new case} score badly: {key} is {second_mean} in them, and {first_mean} in the "
+    "others. The baseline lacks them, so no comparison counts them: {cases}",
+    Kind.FALLEN_TAG: "in the {number:case} of the tag {name}, {key} went from {before_and_after}, which is more than "
+    "chance explains. No check failed for it.",
     Kind.PICKED_BY_SCORE: "these cases were picked for their bad scores, so chance alone improves some of them. "
     "Only a full run shows whether a change helps.",
     Kind.DOUBT_FROM_UPPER_BOUND: _NO_DIRECTION + "it has an upper bound" + _GIVE_A_DIRECTION,
@@ -302,6 +306,8 @@ _PHRASES: dict[str, Callable[[Problem, Context], str]] = {
     "number_and_unit": lambda problem, _: counted(int(problem.number), problem.unit),
     "limit_and_unit": lambda problem, _: counted(int(problem.limit), problem.unit),
     "before_and_after": lambda problem, _: " to ".join(apart(problem.means[0], problem.means[1])),
+    "first_mean": lambda problem, _: number(problem.means[0]),
+    "second_mean": lambda problem, _: number(problem.means[1]),
     "how_to_resume": _how_to_resume,
     "what_would_settle_it": _what_would_settle_it,
     "keys": lambda problem, _: listing([repr(key) for key in problem.names], 5),

@@ -69,6 +69,8 @@ class Kind(Enum):
     LOST_IN_NOISE = auto()
     UNPROVED_DROP = auto()
     BROKEN_CASES = auto()
+    BAD_NEW_CASES = auto()
+    FALLEN_TAG = auto()
     PICKED_BY_SCORE = auto()
 
     # Which way is better

@@ -1,6 +1,6 @@
 """What changed between a baseline and a run: the files that git reports, and the models that were called."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from potato_xdist.config.settings import Settings
@@ -9,6 +9,7 @@ from potato_xdist.model.summary import Changes
 from potato_xdist.model.table import RunData
 from potato_xdist.provenance import git
 from potato_xdist.provenance.digests import file_digest
+from potato_xdist.shards.merge import Run
 from potato_xdist.store.left_out import find_root
 from potato_xdist.util.portable import relative_path
 
@@ -20,14 +21,32 @@ def changes_between(before: Json, now: Json, run: RunData, settings: Settings, r
     root = find_root(run) or Path.cwd()
     files = _changed_files(before, now, root)
     ours = [relative_path(path, root) for path in (settings.store, settings.gate.baseline, *settings.report) if path]
-    theirs = [name for name in files or () if not any(name == each or name.startswith(f"{each}/") for each in ours)]
+
+    def without_ours(names: Iterable[str]) -> list[str]:
+        return [name for name in names if not any(name == each or name.startswith(f"{each}/") for each in ours)]
+
+    theirs = without_ours(files or ())
+    compared = {*(before.get("edits") or ()), *(now.get("edits") or ()), *theirs}
+    untracked = without_ours(_untracked_inputs(set(read) - compared, run, root))
     theirs.sort(key=lambda name: (name not in read, name))
     return Changes(
         files=None if files is None else theirs[:_MOST_FILES],
         more_files=max(0, len(theirs) - _MOST_FILES),
+        untracked=untracked[:_MOST_FILES],
         commit=str(before.get("git_sha") or "") if now.get("git_sha") else "",
         models_before=list(before.get("models") or ()),
         models=list(now.get("models") or ()),
+    )
+
+
+def _untracked_inputs(read: set[str], run: RunData, root: Path) -> list[str]:
+    """Return those that git neither tracks nor ignores, but for the run's own outputs."""
+    if not read or not isinstance(run, Run):
+        return []
+    inputs = read.difference(*(seen.written for seen in run.conditions.values()))
+    unknown = git.status(root).untracked
+    return sorted(
+        name for name in inputs if (path := root / name).is_file() and not unknown.isdisjoint({path, *path.parents})
     )
 
 

@@ -65,10 +65,21 @@ def complete_summary(stored: Json) -> Summary:
             _fill(tag, change=None)
     for check in stored["checks"]:
         _complete_check(check, stored["enforced"])
+    if stored["changes"]:
+        _fill(stored["changes"], untracked=[])
     if stored["comparison"]:
         _fill(stored["comparison"], before=None)
     for change in stored["comparison"]["keys"] if stored["comparison"] else ():
-        _fill(change, mean_drop=None, mean_gain=None, unscored=0, direction="higher")
+        _fill(
+            change,
+            mean_drop=None,
+            mean_gain=None,
+            unscored=0,
+            direction="higher",
+            varied_worse=0,
+            varied_better=0,
+            varied_by=None,
+        )
     for case in stored["culprits"]:
         _fill(case, comment="", place=None, error_type=older_error_type(case["reason"], case["error"]))
     if stored["model_calls"]:

@@ -94,7 +94,7 @@ def test_the_quick_run_is_gated_and_runs_only_its_tag(team):
 def test_one_error_in_fifty_passes_and_an_outage_is_resumed(team):
     gate(team, DOWN=1).expect(0, "1 raised an error")
     gate(team, DOWN=3).expect(1, "TimeoutError in 3 cases")
-    follow(team, "After an outage").expect(0, "50 passed")
+    follow(team, "After an outage").expect(0, "\n50 eval cases ran; 3 retries")
     assert team.calls() == ["0", "1", "2"]
 
 

@@ -40,7 +40,7 @@ def test_the_tag_that_fell_is_the_first_thing_said_with_what_changed(project):
     assert "[refund-" in example
     assert example.endswith("correct went from 1 to 0: It does not state the policy.")
     assert quoted[0].endswith("about my refund")
-    assert quoted[1] == "    output: Please call us."
+    assert quoted[1] == "    output: Please call us. (was: Here is the refund policy.)"
     changed = "judge.py; the models called are tiny, and were small"
     assert f"changed since base.json: {changed}" in quoted
     for text, is_private in (((project.path / "r.md").read_text(), False), (job_summary.read_text(), True)):
@@ -57,7 +57,7 @@ def test_an_edit_that_the_baseline_had_too_is_no_change_and_a_missing_commit_is_
     project.write("judge.py", JUDGE + "# Be stricter.\n")
     project.pytest(RECORD).expect(0)
     project.command("accept latest --to=base.json").expect(0)
-    project.pytest(GUARD, BROKEN="refund").expect(1, "changed since base.json: no file\n")
+    project.pytest(GUARD, BROKEN="refund").expect(1, "changed since base.json: nothing that git tracks (")
     project.write("agent.py", "")
     project.commit()
     project.pytest(GUARD, BROKEN="refund").expect(1, "changed since base.json: agent.py\n")
@@ -173,6 +173,8 @@ def test_the_interval_reaches_past_0_only_if_the_rule_holds(lower_is_better):
 def test_a_drop_with_more_cases_up_than_down_gives_their_sizes():
     before = [case(n, {"k": trial > 0}, trial=trial) for n in range(72) for trial in range(5)]
     [message, *_] = judged(scored([0] * 34 + [1] * 38), before, no_regression=["k"])["checks"][0]["message"]
+    assert "0 improved, 72 flaky cases moved by -0.272 on average" in message
+    [message, *_] = judged(scored([0] * 34 + [1] * 38), scored([0.8] * 72), no_regression=["k"])["checks"][0]["message"]
     assert "34 regressed by 0.800 on average, 38 improved by 0.200" in message
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import compress
-from operator import neg, sub
+from operator import neg, not_, sub
 from statistics import fmean
 from typing import Any
 
@@ -176,6 +176,10 @@ class Pairs:
 
     def describe(self, key: str, lower_is_better: bool) -> Change:
         gains, p_value = self.gains(lower_is_better), self.p_value(lower_is_better)
+        varied: list[float] = []
+        if self._old.scores.is_repeated or self._new.scores.is_repeated:
+            only_varied = [gain != 0 and self._only_varied(case) for case, gain in zip(self.ids, gains, strict=True)]
+            varied, gains = list(compress(gains, only_varied)), list(compress(gains, map(not_, only_varied)))
         drops, rises = [-gain for gain in gains if gain < 0], [gain for gain in gains if gain > 0]
         change = Change(
             key=key,
@@ -187,6 +191,9 @@ class Pairs:
             p_value=p_value,
             regressed=len(drops),
             improved=len(rises),
+            varied_worse=sum(gain < 0 for gain in varied),
+            varied_better=sum(gain > 0 for gain in varied),
+            varied_by=(-1 if lower_is_better else 1) * fmean(varied) if varied else None,
             mean_drop=fmean(drops) if drops else None,
             mean_gain=fmean(rises) if rises else None,
             new=self.new,
@@ -199,6 +206,19 @@ class Pairs:
             change["before"], change["after"] = map(float, self.means)
             change["change"], change["interval"] = float(self.delta), self._interval_beside(p_value, lower_is_better)
         return change
+
+    def _only_varied(self, case: str) -> bool:
+        """Return whether the runs have unequal trials, and those of the one with fewer show nothing new.
+
+        Say a case passed 4 of the baseline's 5 trials. Its one trial now is 1 or 0, so its mean has to move from 0.8,
+        and mostly up. That is no improvement, as the baseline gave both scores too.
+        """
+        fewer, more = sorted((self._old.trials[case], self._new.trials[case]), key=len)
+        if len(fewer) == len(more):
+            return False
+        # Several trials that all lie at one end, as 0, 0, 0 against 1, 1, 1, 1, 0, are news all the same.
+        is_within = min(more) <= min(fewer) and max(fewer) <= max(more)
+        return is_within and abs(fmean(fewer) - fmean(more)) * len(fewer) <= max(more) - min(more)
 
     def _interval_beside(self, p_value: float, lower_is_better: bool) -> list[float] | None:
         """One that agrees with the test: it reaches past 0 only if the change for the worse may be chance."""

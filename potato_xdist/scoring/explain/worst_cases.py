@@ -10,7 +10,7 @@ from potato_xdist.config.thresholds import USAGE_KEYS, Threshold
 from potato_xdist.config.where import FAILED, UNSCORED
 from potato_xdist.model.codec import as_text
 from potato_xdist.model.results import FAULTY, OUTCOMES, Result
-from potato_xdist.model.summary import Comparison, WorstCase
+from potato_xdist.model.summary import Change, Comparison, WorstCase
 from potato_xdist.model.table import ALL_CASES, RunData, Slice
 from potato_xdist.scoring.baseline.comparison import Pairing
 from potato_xdist.scoring.checks.check import CheckResult
@@ -47,11 +47,27 @@ def find(
         if check.subject and not check.passed:
             candidates += unscored(evidence.missing(check.subject.key), check.subject.key)
     if evidence.pairing and comparison and not checks:
-        for change in comparison["keys"]:
-            if change["direction"] and change["key"] not in USAGE_KEYS:
-                sample = evidence.scores.sample(change["key"])
-                candidates += regressed(sample, ALL_CASES, None, evidence.pairing, change["direction"] == "lower")
+        for change in _that_lost_most(comparison["keys"], evidence.scores, evidence.pairing):
+            sample = evidence.scores.sample(change["key"])
+            candidates += regressed(sample, ALL_CASES, None, evidence.pairing, change["direction"] == "lower")
     return candidates
+
+
+def _that_lost_most(changes: Sequence[Change], scores: Scores, pairing: Pairing) -> list[Change]:
+    """Return the key that lost the largest share of its range, or else of its mean, and those that lost half as much.
+
+    So a cost that rose by 0.3% in every case doesn't crowd out a score that halved. If no key lost, all are returned.
+    """
+
+    def loss(change: Change) -> float:
+        before, after = change["before"] or 0.0, change["after"] or 0.0
+        scale = pairing.pairs(scores.sample(change["key"])).width or max(abs(before), abs(after)) or 1.0
+        return (after - before if change["direction"] == "lower" else before - after) / scale
+
+    directed = (each for each in changes if each["direction"] and each["paired"] and each["key"] not in USAGE_KEYS)
+    ranked = sorted(directed, key=loss, reverse=True)
+    largest = loss(ranked[0]) if ranked else 0.0
+    return [each for each in ranked if largest <= 0 or loss(each) >= largest / 2]
 
 
 def failed(scores: Scores) -> Iterator[Candidate]:

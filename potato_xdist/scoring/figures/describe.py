@@ -22,7 +22,7 @@ from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.checks.judges import counts_judges_differently
 from potato_xdist.scoring.directions import directions_of
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.explain import worst_cases
+from potato_xdist.scoring.explain import hidden_losses, worst_cases
 from potato_xdist.scoring.explain.worst_cases import Candidate
 from potato_xdist.scoring.figures.errors import group_errors
 from potato_xdist.scoring.figures.keys import describe_key, disagreements
@@ -42,6 +42,8 @@ def describe(
     cases = outcomes.total()
     comparison = _compare(evidence, evidence.pairing, checks, directions) if evidence.pairing else None
     candidates = worst_cases.find(evidence, checks, examples, comparison)
+    keys = [describe_key(evidence, key, directions[key]) for key in sorted(run.table.scores)]
+    notes += hidden_losses.find(evidence, checks, keys)
     predictions = describe_predictions(evidence, notes)
     variants = side_by_side(evidence, directions, notes)
     rows: list[Predictions | VariantRow | Change] = list(predictions)
@@ -54,7 +56,7 @@ def describe(
         retries=run.findings.retries,
         sample=Sampled(ran=cases - outcomes[NOT_RUN], of=cases) if run.findings.sampling else None,
         model_calls=_model_calls(evidence.spending),
-        keys=[describe_key(evidence, key, directions[key]) for key in sorted(run.table.scores)],
+        keys=keys,
         disagreement=disagreements(scores),
         variants=variants,
         predictions=predictions,
@@ -85,7 +87,12 @@ def _model_calls(spending: Spending) -> ModelCalls | None:
 def _compare(
     evidence: Evidence, pairing: Pairing, checks: Sequence[CheckResult], directions: dict[str, Better]
 ) -> Comparison:
-    changes = {check.change["key"]: check.change for check in checks if check.change}
+    changes = {}
+    for check in checks:
+        if check.change:
+            changes[check.change["key"]] = change = check.change.copy()
+            if check.value is not None:  # the p that decided, which allows for the other tests
+                change["p_value"] = float(check.value)
     for key in (evidence.table.scores.keys() | pairing.scores.table.scores.keys()) - changes.keys():
         if counts_judges_differently(key, evidence.spending, pairing):
             continue
