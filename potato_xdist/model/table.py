@@ -74,7 +74,7 @@ class Table:
         self.no_variant: str | None = None  # where there are variants, the name for the tests without the parameter
         self.ranges: dict[str, set[Range | None]] = defaultdict(set)  # by key; None for a score without one
         self.directions: dict[str, dict[bool, str]] = {}  # by key and `lower_is_better`: a case that logged it so
-        self.retried: set[str] = set()  # the tests that needed another attempt; only shards know them
+        self.retried: set[str] = set()  # the tests that one job tried again; only shards know them
         self._shared: dict[Any, Any] = {}
 
     @classmethod

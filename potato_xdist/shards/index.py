@@ -67,7 +67,9 @@ class ResultIndex:
                     self._replace(entry.test)
                     if not entry.has_ended_before:
                         self.retries += 1
-                        self.table.retried.add(entry.test)
+                        # What a resume runs again was mostly lost to an outage, which says nothing of the case.
+                        if self._job_of(self._first_rows[entry.test]) == shard.head.job:
+                            self.table.retried.add(entry.test)
                 self._first_rows[entry.test] = first = len(self.table.ids)
                 for subcase in entry.subcases:
                     self.add(*subcase)
@@ -98,6 +100,10 @@ class ResultIndex:
         if judged := [call.figures for call in entry.result.calls if call.is_judge]:
             self._judges[len(self.table.ids)] = total_of(judged)
         self.table.add(_result_of(entry), self._reader.read(shard, span.offset, span.size) if span else None)
+
+    def _job_of(self, row: int) -> str | None:
+        """Return None if the attempt that would have had this row left no result."""
+        return self._shards[self._places[3 * row]].head.job if row < len(self.table.ids) else None
 
     def _add_bill(self, bill: Billed, job: str) -> None:
         """A fixture that a resume sets up again replaces its earlier calls, as a case does."""

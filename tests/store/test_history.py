@@ -48,10 +48,11 @@ def test_a_drop_that_was_mended_is_not_named():
     assert analyse(runs).keys[0].drops == []
 
 
-def test_a_resumed_run_counts_once(project):
+def test_a_resumed_run_counts_once_and_makes_no_case_flaky(project):
     project.suite(f"{TEN}    assert n or not first_time(), 1 / 0").pytest(GATED).expect(1)
     project.pytest(f"{GATED} --potato-resume").expect(0, "ci-0002")
     assert ids_in_history(project) == ["ci-0002"]
+    assert labels(first_key(project)) == {}
 
 
 def test_hard_cases_that_are_added_are_no_drop():
