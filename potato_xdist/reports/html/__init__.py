@@ -15,7 +15,7 @@ from potato_xdist.config.thresholds import USAGE_KEYS
 from potato_xdist.model.summary import Histogram, KeySummary, Summary, WorstCase
 from potato_xdist.reports import explanation, tables, variants, view
 from potato_xdist.reports import history as history_words
-from potato_xdist.reports.html import figures, links, past
+from potato_xdist.reports.html import figures, lead, links, past
 from potato_xdist.reports.html.cases import ListRow, listed_rows
 from potato_xdist.reports.html.selection import select
 from potato_xdist.reports.html.steps import Texts
@@ -32,6 +32,7 @@ _SCRIPTS = (
     "messages",
     "diff",
     "steps",
+    "earlier",
     "address",
     "recent",
     "filters",
@@ -57,7 +58,7 @@ class Key(msgspec.Struct, rename="camel"):
     has_column: bool
 
 
-class Data(msgspec.Struct):
+class Data(msgspec.Struct, rename="camel"):
     """What the script reads."""
 
     keys: list[Key]
@@ -65,6 +66,7 @@ class Data(msgspec.Struct):
     runs: list[str]  # that the cases' recent scores are from
     rows: list[ListRow]
     texts: list[str]  # of the steps
+    before_name: str  # the run that the earlier outputs and steps are from
 
 
 def write(experiment: view.Experiment, file: IO[bytes]) -> None:
@@ -106,7 +108,8 @@ def render(experiment: view.Experiment) -> str:
         for key in keys
     ]
     recent_runs = [history_words.run_name(run) for run in runs[-past.RECENT_RUNS :]]
-    data = msgspec.json.encode(Data(described, selection.variants, recent_runs, rows, texts.listed))
+    before_name = getattr(experiment, "before_name", None) or "the baseline"
+    data = msgspec.json.encode(Data(described, selection.variants, recent_runs, rows, texts.listed, before_name))
     script = "".join((_FOLDER / f"script/{name}.js").read_text("utf-8") for name in _SCRIPTS)
     return environment.get_template("page.html").render(
         experiment=experiment,
@@ -117,6 +120,10 @@ def render(experiment: view.Experiment) -> str:
         plain_tables=tables,
         variants=variants,
         figures=figures,
+        lead=lead,
+        changed=lead.what_changed(summary),
+        asked_for=_asked_for(experiment, notable),
+        is_repeated=any(len(case.trials) > 1 for row in rows for case in row.cases),
         links=links,
         past=past,
         history_words=history_words,
@@ -130,7 +137,7 @@ def render(experiment: view.Experiment) -> str:
         examples=_examples(summary),
         omissions=omissions,
         typed_ids=explanation.typed_ids(experiment),
-        notes=view.notes(explanation.with_typed_ids(experiment)),
+        notes=view.notes({**explanation.with_typed_ids(experiment), "disagreement": None}),
         # With every "<" escaped, no text can end the element or open a comment in it.
         data=Markup(data.replace(b"<", b"\\u003c").decode()),
         style=Markup("".join((_FOLDER / name).read_text("utf-8") for name in ("page.css", "cases.css"))),
@@ -147,6 +154,17 @@ def _by_importance(summary: Summary) -> list[KeySummary]:
         summary["keys"],
         key=lambda key: (key["key"] not in missed, key["key"] not in gated, key["direction"] != "higher"),
     )
+
+
+def _asked_for(experiment: view.Experiment, notable: list[KeySummary]) -> Summary:
+    """Return the summary for the tables of statistics, without the rows that nobody gated or asked for."""
+    summary, gated = experiment.summary.copy(), experiment.gated_keys - {None}
+    summary["keys"] = [key for key in summary["keys"] if key in notable]
+    if comparison := summary["comparison"]:
+        wanted = gated or {key["key"] for key in notable} - set(USAGE_KEYS)
+        changes = [each for each in comparison["keys"] if links.scope(each["key"], summary)["key"] in wanted]
+        summary["comparison"] = {**comparison, "keys": changes}
+    return summary
 
 
 def _wrong_score(key: KeySummary) -> float | None:

@@ -13,7 +13,7 @@ from potato_xdist.model.classes import Prediction
 from potato_xdist.model.results import FAULTY, NULL, BaselineResult, Result, function_of, parsed
 from potato_xdist.model.steps import Step
 from potato_xdist.model.usage import Call
-from potato_xdist.reports.html import cutting
+from potato_xdist.reports.html import cutting, earlier
 from potato_xdist.reports.html.selection import WORST, Selection, is_listable, row_of
 from potato_xdist.reports.html.steps import STEP_SIZE, PageStep, Texts, question_and_answer
 from potato_xdist.reports.view import Experiment
@@ -66,6 +66,8 @@ class Case(Struct, omit_defaults=True, rename="camel", gc=False):
     reference: Any = None
     before: dict[str, float] | None = None  # the baseline's scores
     baseline: Any = None  # and its output
+    earlier_steps: Sequence[PageStep] = ()  # of a case that regressed
+    earlier_left_out: int = 0
     recent: dict[str, Sequence[float | None]] = {}  # by key, its scores in the last runs
     habits: dict[str, str] | None = None  # by key, as in "flaky"
 
@@ -84,11 +86,12 @@ def listed_rows(experiment: Experiment, selection: Selection, texts: Texts) -> t
         sizes[rank] += selection.sizes[row]
     budgets = {rank: _Budget(_TEXT_BUDGET, size) for rank, size in sizes.items()}
     budgets[WORST] = _Budget(max(_TEXT_BUDGET, _MAX_CASE_TEXT), sizes[WORST])
+    earlier_steps = earlier.steps_by_case(experiment, selection.regressed)
     for result in experiment.results():
         if (row := row_of(result)) in rows and is_listable(result, experiment):
             baseline = result.baseline if experiment.summary["comparison"] else None
             steps = [experiment.steps_of(trial) for trial in result.each_trial]
-            case = budgets[selection.ranks[row]].fit(result, baseline, steps, texts)
+            case = budgets[selection.ranks[row]].fit(result, baseline, steps, earlier_steps.get(result.id, []), texts)
             keys = selection.keys[function_of(result.test)]
             case.is_unscored = any(_is_unscored(trial, keys) for trial in result.each_trial)
             rows[row].cases.append(case)
@@ -119,11 +122,11 @@ class _Budget:
     cases: int
     cut: int = 0
 
-    def fit(self, result: Result, baseline: BaselineResult | None, steps: list[list[Step]], texts: Texts) -> Case:
-        """Return the case within its share of the room. `steps` has those of each trial."""
+    def fit(self, result: Result, baseline: BaselineResult | None, steps: list[list[Step]], before: list[Step], texts: Texts) -> Case:
+        """Return the case within its share of the room. `steps` has each trial's, and `before` the earlier run's."""
         share = min(_MAX_CASE_TEXT, self.room // max(1, self.cases))
         most_steps = max(_FEWEST_STEPS, share // STEP_SIZE // len(steps))
-        kept = [step for each in steps for step in each[:most_steps]]
+        kept = [step for each in (*steps, before) for step in each[:most_steps]]
         sizes = [len(trial.calls) * _CALL_SIZE for trial in result.each_trial] + texts.new_sizes(kept)
 
         def measured(value: str | Raw) -> Any:
@@ -146,6 +149,9 @@ class _Budget:
             case = _case(result, baseline, shortened, max(_FEWEST_CALLS, limit // _CALL_SIZE))
         else:
             limit = max(limit, share)  # for the last answer, which may be none of the measured texts
+        if before:
+            case.earlier_steps = tuple(texts.add_step(step, limit) for step in before[:most_steps])
+            case.earlier_left_out = len(before) - len(case.earlier_steps)
         for trial, own in zip(case.trials, steps, strict=True):
             trial.steps = tuple(texts.add_step(step, limit) for step in own[:most_steps])
             trial.steps_left_out = len(own) - len(trial.steps)

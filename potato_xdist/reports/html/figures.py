@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from potato_xdist.model.history import KeyHistory, PastRun
-from potato_xdist.model.summary import VariantRow, is_red
+from potato_xdist.model.summary import KeySummary, Summary, VariantRow, is_red
+
+_SLIGHT = 0.02  # of a mean
 
 
 class Point(NamedTuple):
@@ -52,6 +54,19 @@ def tone(change: float, direction: str | None) -> str:
     return "better" if (change > 0) == (direction == "higher") else "worse"
 
 
+def stands_out(key: KeySummary, tag: str, summary: Summary) -> bool:
+    """Whether a tag's change deserves a colour: it holds the loss, or its earlier mean is outside today's interval."""
+    places = (cause["where"] for cause in summary["causes"] if cause["key"] == key["key"])
+    if any(where and (where["kind"], where["name"]) == ("tag", tag) for where in places):
+        return True
+    own = key["tags"][tag]
+    bounds, before = own["interval"], own["mean"] - (own["change"] or 0)
+    # Scores that hardly vary have a hair of an interval, and a change from 0.9 to 0.8999 is outside it.
+    is_sizable = abs(own["mean"] - before) >= _SLIGHT * max(abs(own["mean"]), abs(before))
+    return bounds is not None and not bounds[0] <= before <= bounds[1] and is_sizable
+
+
 def _share(value: float, values: list[float]) -> float:
-    low, high = min(values), max(values)
+    """Place a value on a scale that includes 0, so that 0.92 and 0.93 look as close as they are."""
+    low, high = min(0, *values), max(0, *values)
     return (value - low) / (high - low) if high > low else 0.5

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from potato_xdist.config.thresholds import USAGE_KEYS
-from potato_xdist.model.results import FAULTY, NOT_RUN, Result, function_of
+from potato_xdist.model.results import FAULTY, NOT_RUN, Result, function_of, is_named_like_a_measure
 from potato_xdist.reports.view import Experiment
 
 MAX_CASES = 20_000
@@ -20,6 +20,7 @@ class Selection:
     variants: list[str]
     keys: dict[str, set[str]]  # that each test function scores
     cases: int  # that might have been listed
+    regressed: dict[str, str]  # by case, a key on which it fell; those that explain the verdict come first
 
 
 def row_of(result: Result) -> str:
@@ -41,6 +42,7 @@ def select(experiment: Experiment) -> Selection:
     keys: dict[str, set[str]] = defaultdict(set)
     explaining: list[tuple[int, str, bool]] = []
     found: dict[int, dict[str, bool]] = {URGENT: {}, OTHER: {}}  # whether each row has variants
+    regressed: dict[str, str] = {}
     cases = 0
     for result in experiment.results():
         if not is_listable(result, experiment):
@@ -49,14 +51,17 @@ def select(experiment: Experiment) -> Selection:
         keys[function_of(result.test)].update(result.scores.keys() - USAGE_KEYS)
         if result.variant:
             variants[result.variant] = None
+        if fallen := _fallen_key(result, signs):
+            regressed[result.id] = fallen
         if result.id in worst:
             explaining.append((worst[result.id], row_of(result), bool(result.variant)))
-        elif len(rows := found[URGENT if _needs_attention(result, signs) else OTHER]) < MAX_CASES:
+        elif len(rows := found[URGENT if fallen or _lacks_a_result(result) else OTHER]) < MAX_CASES:
             rows[row_of(result)] = bool(result.variant)
     found = {rank: {row: rows[row] for row in sorted(rows, key=_by_number)} for rank, rows in found.items()}
     found[WORST] = {row: has_variants for _, row, has_variants in sorted(explaining)}
 
-    selection, room = Selection({}, {}, list(variants), keys, cases), MAX_CASES
+    regressed = {case: regressed[case] for case in worst if case in regressed} | regressed
+    selection, room = Selection({}, {}, list(variants), keys, cases, regressed), MAX_CASES
     for rank, rows in sorted(found.items()):
         for row, has_variants in rows.items():
             size = len(variants) if has_variants else 1
@@ -71,7 +76,15 @@ def _by_number(row: str) -> str:
     return _DIGITS.sub(lambda digits: digits[0].zfill(20), row)
 
 
-def _needs_attention(result: Result, signs: dict[str, int]) -> bool:
-    scores, before = result.scores, result.baseline.scores if result.baseline else {}
-    has_fallen = any(signs.get(key, 0) * (scores[key] - before[key]) < 0 for key in scores.keys() & before.keys())
-    return has_fallen or result.outcome in FAULTY or not scores
+def _fallen_key(result: Result, signs: dict[str, int]) -> str | None:
+    """Return the key on which a case fell furthest. A time or a cost counts only if no score fell."""
+    if not result.baseline:
+        return None
+    scores, before = result.scores, result.baseline.scores
+    falls = {key: signs.get(key, 0) * (before[key] - scores[key]) for key in scores if key in before}
+    fallen = [key for key, fall in falls.items() if fall > 0]
+    return max(fallen, key=lambda key: (not is_named_like_a_measure(key), falls[key]), default=None)
+
+
+def _lacks_a_result(result: Result) -> bool:
+    return result.outcome in FAULTY or not result.scores

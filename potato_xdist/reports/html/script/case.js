@@ -57,15 +57,28 @@ function callsView({ calls, callsLeftOut = 0, steps }) {
   return element("div", "calls", fold(counted(calls.length + callsLeftOut, "model call"), content, isOpen));
 }
 
-function outputView({ outputs }, baseline) {
+// A logged conversation as lines of text, without the ids of its calls, which always differ.
+function talkText(value) {
+  const line = ({ role, parts }) => `${role}: ${leaves(parts.map(({ id, isError, ...part }) => part)).join(" ")}`;
+  return findTurns(value)?.map(line).join("\n") ?? outline(value);
+}
+
+function outputView(trial, item) {
+  const [{ outputs }, { baseline }] = [trial, item];
   if (baseline === undefined) return titled("Output", outputs);
-  const whole = fold(muted("Baseline's output"), () => valueView(baseline));
+  const whole = fold(muted(`Output of ${beforeName}`), () => valueView(baseline));
   if (outputs === undefined) return whole;
   const isTalk = findTurns(outputs) || findTurns(baseline);
   const [before, after] = [baseline, outputs].map((value) => (isTalk ? gist(value, "assistant") : outline(value)));
   const noun = isTalk ? "answer" : "output";
-  if (before !== after) return [diff(before, after, noun), isTalk && [titled("Output", outputs), whole]];
-  return [titled("Output", outputs), muted(`The baseline gave this ${noun} too.`), isTalk && whole];
+  const titles = [`The ${noun} of ${beforeName}`, `This run's ${noun}`];
+  if (before !== after) return [diff(before, after, titles), isTalk && [titled("Output", outputs), whole]];
+  // The same last words don't make the same case: the agent may have called another tool on the way.
+  const first = compareSteps(item, trial)?.first;
+  const isOtherTalk = isTalk && talkText(baseline) !== talkText(outputs);
+  const but = first ? ", but the steps differ" : isOtherTalk ? ", but the conversation differs" : "";
+  const talks = isOtherTalk && !first && diff(talkText(baseline), talkText(outputs), ["Before", "Now"], true);
+  return [talks, titled("Output", outputs), muted(`The ${noun} is as in ${beforeName}${but}.`), isTalk && whole];
 }
 
 const trialView = (trial, item, scores) => [
@@ -73,7 +86,8 @@ const trialView = (trial, item, scores) => [
   scoresView(scores),
   titled("Input of this trial", trial.inputs),
   element("div", "pair", titled("First question", questionOf(trial)), titled("Last answer", answerOf(trial))),
-  outputView(trial, item.baseline),
+  outputView(trial, item),
+  earlierView(item, trial),
   titled("Reference of this trial", trial.reference),
   stepsView(trial),
   callsView(trial),
@@ -104,13 +118,14 @@ function rowView(row) {
   ];
   const facts = (item) => [
     item.variant && element("h3", "variant", variantName(item.variant)),
-    item.outcome === "passed" ? pill("test passed", "tag") : outcome(item),
+    item.outcome === "passed" ? pill("ran without error", "tag") : outcome(item),
     muted(`${number(item.duration)} s`),
   ];
   const tags = [...new Set(cases.flatMap((item) => item.tags))].map((tag) => pill(tag, "tag"));
   const hasVariants = Boolean(cases[0].variant);
+  const isLinked = (item) => item.id === state.case || (row.id === state.case && item.variant === state.variant);
   const column = (item) =>
-    element("article", "", [
+    element("article", hasVariants && isLinked(item) ? "linked" : "", [
       hasVariants && element("div", "facts", facts(item)),
       logged(item, false),
       trialsView(item),

@@ -29,6 +29,9 @@ function drawCase() {
   }
   if (!dialog.contains(document.activeElement)) byId("case-body").focus();
   byId("case-body").scrollTo(0, 0);
+  // Where the variants are stacked, as on a phone, the one that the link names may be far down.
+  const linked = dialog.querySelector(".linked");
+  if (linked && linked.offsetTop > linked.parentNode.firstChild.offsetTop) linked.scrollIntoView();
 }
 
 function step(by) {

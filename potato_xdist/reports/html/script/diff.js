@@ -1,6 +1,7 @@
 // Marks the words that differ between two texts.
 
 const MAX_EDITS = 3000;
+const CONTEXT = 120; // characters on each side of a change
 // Scripts without spaces are compared by character.
 const UNSPACED = "\\p{sc=Han}\\p{sc=Hiragana}\\p{sc=Katakana}\\p{sc=Thai}\\p{sc=Lao}\\p{sc=Khmer}\\p{sc=Myanmar}";
 const WORD = new RegExp(`(?:(?![${UNSPACED}])[\\p{L}\\p{N}\\p{M}])+\\s*|[^]\\p{M}*\\s*`, "gu");
@@ -29,22 +30,31 @@ function edits(a, b) {
   return null;
 }
 
-function marked(words, places, tag) {
+function marked(words, places, tag, isBrief) {
   const runs = [];
   words.forEach((word, place) => {
     if (runs.at(-1)?.isMarked === places.has(place)) runs.at(-1).text += word;
     else runs.push({ isMarked: places.has(place), text: word });
   });
-  return runs.map(({ isMarked, text }) => (isMarked ? element(tag, "", text) : text));
+  return runs.map(({ isMarked, text }) => (isMarked ? element(tag, "", text) : isBrief ? abridged(text) : text));
 }
 
-function diff(before, after, noun) {
+// In a long prompt, the few words that changed would be lost among the rest.
+function abridged(text) {
+  if (text.length < 3 * CONTEXT) return text;
+  const middle = text.slice(CONTEXT, -CONTEXT);
+  const button = element("button", "link", ` [${number(middle.length)} characters as before] `);
+  button.onclick = () => button.replaceWith(middle);
+  return [text.slice(0, CONTEXT), button, text.slice(-CONTEXT)];
+}
+
+function diff(before, after, titles, isBrief = false) {
   const [a, b] = [before, after].map((text) => text.match(WORD) ?? []);
   const found = edits(...[a, b].map((words) => words.map((word) => word.trimEnd())));
-  const [left, right] = found ? [marked(a, found[0], "del"), marked(b, found[1], "ins")] : [before, after];
+  const [left, right] = found ? [marked(a, found[0], "del", isBrief), marked(b, found[1], "ins", isBrief)] : [before, after];
   const side = (title, content) => section(title, element("div", "value", prose(content)));
   return [
-    element("div", "pair", side(`Baseline's ${noun}`, left), side(`This run's ${noun}`, right)),
+    element("div", "pair", side(titles[0], left), side(titles[1], right)),
     !found && element("p", "muted", `Nothing is marked, because over ${number(MAX_EDITS)} words differ.`),
   ];
 }

@@ -50,7 +50,7 @@ function filtersFor(key) {
       isRare: true,
       test: (item) => habitOf(item, key) === name,
     })),
-    hasTrials && { name: "trials", label: "trials disagree", test: (item) => disagree(item.trials, key) },
+    hasTrials && { name: "trials", label: `trials disagree${key ? ` on ${key.name}` : ""}`, test: (item) => disagree(item.trials, key) },
     variants.length > 1 && {
       name: "variants",
       label: "variants disagree",
@@ -163,6 +163,7 @@ function applyFilters() {
     button.setAttribute("aria-pressed", each === chosen);
   });
   drawPicks(key);
+  byId("shares").hidden = !hasTrials || !(state.expected || state.predicted);
   if (byId("search").value !== state.search) byId("search").value = state.search;
   const choices = [...new Set([...allTags, state.tag])].filter(Boolean);
   if (byId("tag").length !== choices.length + 1 || byId("tag").value !== state.tag) {

@@ -2,6 +2,7 @@
 
 const PAGE = 50;
 const PREVIEW = 240;
+const AROUND = 40; // characters on each side of a match
 const DRAG = 4; // pixels
 const list = { rows, matches: new Map(), limit: PAGE, columns: [], pressedAt: null };
 
@@ -20,9 +21,27 @@ function outputPreview(item) {
   return preview(gist(trial.outputs ?? answerOf(trial), "assistant"));
 }
 
+function questionPreview(item) {
+  const inputs = item.inputs ?? questionOf(item.trials[0]) ?? item.parameters;
+  return preview(findTurns(inputs) ? gist(inputs, "user") : leaves(inputs).join(" · "), "question");
+}
+
+// For each term of the search, the words around its first match.
+function matchesView(row) {
+  const all = state.search ? [nameOf(row), ...row.cases.flatMap(textsOf)] : [];
+  return searchTerms().map((term) => {
+    const text = all.find((each) => term.test(each));
+    if (text === undefined) return null;
+    const { 0: found, index } = term.exec(text);
+    const [start, end] = [Math.max(0, index - AROUND), index + found.length];
+    const after = text.slice(end, end + AROUND) + (end + AROUND < text.length ? "…" : "");
+    return element("p", "match", start > 0 && "…", text.slice(start, index), element("mark", "", found), after);
+  });
+}
+
 function nameCell(row, below) {
   const name = element("button", { title: nameOf(row) }, nameOf(row).slice(commonFile.length));
-  return element("th", { scope: "row" }, name, below);
+  return element("th", { scope: "row" }, name, questionPreview(row.cases[0]), below, matchesView(row));
 }
 
 function labelled(label, ...content) {
@@ -33,7 +52,7 @@ function labelled(label, ...content) {
 
 function mean(items, key) {
   const values = items.map((item) => scoreOf(item, key)).filter((value) => value !== undefined);
-  return values.length ? number(values.reduce((sum, value) => sum + value) / values.length) : "–";
+  return values.length ? inUnit(number(values.reduce((sum, value) => sum + value) / values.length), key) : "–";
 }
 
 // A column is {id, name, value, cell}, and may have a `mean` of the listed rows. Its id is what the address sorts by.
@@ -69,10 +88,12 @@ function variantColumns() {
   }
   const ofVariant = (variant, place) => {
     const casesOf = (row) => row.cases.filter((item) => item.variant === variant);
+    const matchesOf = (row) => list.matches.get(row).filter((item) => item.variant === variant);
     function cell(row) {
       if (!row.cases[0].variant) return !place && element("td", { colSpan: variants.length }, answer(row.cases[0]));
       const node = labelled(variantName(variant), casesOf(row).map(answer));
-      node.classList.toggle("unmatched", !list.matches.get(row).some((item) => item.variant === variant));
+      node.classList.toggle("unmatched", !matchesOf(row).length);
+      node.dataset.case = casesOf(row)[0]?.id ?? "";
       return node;
     }
     return {
@@ -80,15 +101,10 @@ function variantColumns() {
       name: variantName(variant),
       value: (row) => scoreOf(casesOf(row)[0], key),
       cell,
-      mean: (listed) => key && [muted(key.name), " ", mean(listed.flatMap(casesOf), key)],
+      mean: (listed) => key && [muted(key.name), " ", mean(listed.flatMap(matchesOf), key)],
     };
   };
-  function asked(item) {
-    const inputs = item.inputs ?? questionOf(item.trials[0]) ?? item.parameters;
-    return findTurns(inputs) ? gist(inputs, "user") : leaves(inputs).join(" · ");
-  }
-  const input = (row) => nameCell(row, preview(asked(row.cases[0])));
-  return [{ id: "case", name: "input", value: nameOf, cell: input }, ...variants.map(ofVariant)];
+  return [{ id: "case", name: "input", value: nameOf, cell: nameCell }, ...variants.map(ofVariant)];
 }
 
 function drawRows() {
@@ -96,7 +112,7 @@ function drawRows() {
   function open(event, row) {
     const { clientX, clientY } = list.pressedAt ?? event;
     const isDrag = event.detail > 0 && Math.hypot(event.clientX - clientX, event.clientY - clientY) > DRAG;
-    if (!isDrag || getSelection().isCollapsed) go({ case: row.id });
+    if (!isDrag || getSelection().isCollapsed) go({ case: event.target.closest("td")?.dataset.case || row.id });
   }
   const cells = (row) => list.columns.map((column) => column.cell(row));
   fill(byId("list").tBodies[0], shown.map((row) => element("tr", { onclick: (event) => open(event, row) }, cells(row))));
@@ -104,6 +120,7 @@ function drawRows() {
   const held = variants.length ? `, which hold ${counted(cases, "matching case")}` : "";
   const showing = `Showing ${number(shown.length)} of ${counted(list.rows.length, rowUnit)}${held}`;
   byId("count").textContent = shown.length ? showing : "No case matches.";
+  byId("marks").hidden = !byId("list").querySelector(".recent");
   byId("more").hidden = shown.length === list.rows.length;
 }
 
@@ -117,8 +134,9 @@ function drawHead() {
     return header;
   }));
   names.cells[focused]?.firstChild.focus();
+  const matching = [...list.matches.values()].reduce((total, cases) => total + cases.length, 0);
   const cells = list.columns.slice(1).map((column) => labelled(column.name, column.mean?.(list.rows)));
-  fill(means, element("th", { scope: "row" }, `Mean of the ${counted(list.rows.length, rowUnit)} listed`), cells);
+  fill(means, element("th", { scope: "row" }, `Mean of the ${counted(matching, variants.length ? "matching case" : "listed case")}`), cells);
   means.hidden = !keys.length || !list.rows.length;
 }
 

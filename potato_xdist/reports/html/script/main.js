@@ -17,6 +17,8 @@ function quoteExamples() {
     const asked = questionOf(trial) ?? (item.parameters && outline(item.parameters));
     const standIns = [asked && quoted("Input", asked), answerOf(trial) && quoted("Last model answer", answerOf(trial))];
     example.querySelector("dl").prepend(...present(standIns));
+    const first = compareSteps(item, trial)?.first;
+    if (first) example.querySelector("dl").append(...quoted("Differs first", placeOf(first)));
     const compared = trial.compared?.map((part, place) => (place === 1 ? part : JSON.stringify(part)));
     if (compared) example.querySelector("dl").append(...quoted("Values", compared.join(" ")));
   }
@@ -27,15 +29,23 @@ function goToCases() {
   byId("cases").focus({ preventScroll: true });
 }
 
+function showWhatIsLinked() {
+  if (!state.case && LIST_FIELDS.some((name) => state[name])) goToCases();
+}
+
 startFilters();
 startList();
 startDialog();
 startTags();
 readAddress();
 quoteExamples();
-addEventListener("hashchange", readAddress);
-
-if (!state.case && LIST_FIELDS.some((name) => state[name])) goToCases();
+showWhatIsLinked();
+addEventListener("hashchange", () => {
+  const shown = LIST_FIELDS.map((name) => state[name]);
+  readAddress();
+  // To close a case changes the address too, and should move nothing.
+  if (LIST_FIELDS.some((name, place) => state[name] !== shown[place])) showWhatIsLinked();
+});
 byId("to-cases").onclick = goToCases;
 
 // Every figure is a link, whose fields pick its cases.

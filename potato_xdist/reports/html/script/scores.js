@@ -1,6 +1,6 @@
 // The run's data, and how a score is shown.
 
-const { keys, variants, runs, rows, texts } = JSON.parse(byId("data").textContent);
+const { keys, variants, runs, rows, texts, beforeName } = JSON.parse(byId("data").textContent);
 const nameOf = (row) => row.name ?? row.id; // an address holds the id, and people read the name
 const FAULTY = ["crashed", "errored", "failed"];
 
@@ -24,17 +24,22 @@ function shortfall(item, key) {
   return scored < item.trials?.length && `${scored} of ${item.trials.length} scored`;
 }
 
+// A change by less than this share of a score gets no colour, or a wobble would look like a collapse.
+const SLIGHT = 0.1;
+const inUnit = (text, key) => (key.name === "usage.cost" ? `$${text}` : text);
+
 function score(item, key) {
   const [now, before] = [scoreOf(item, key), own(item.before, key.name)];
   if (now === undefined) return muted("–");
   const lack = shortfall(item, key);
   const note = lack && [" ", element("span", "lack", lack)];
   if (before === undefined || before === now) {
-    return [element("span", now === key.wrong ? "score worse" : "score", number(now)), note];
+    return [element("span", now === key.wrong ? "score worse" : "score", inUnit(number(now), key)), note];
   }
   // A mean may have risen only because its bad trial is missing.
-  const tone = !key.direction ? "" : gain(item, key) < 0 ? "worse" : lack ? "" : "better";
-  const [was, is] = apart(before, now);
+  const isSlight = Math.abs(now - before) < SLIGHT * Math.max(Math.abs(now), Math.abs(before));
+  const tone = !key.direction || isSlight ? "" : gain(item, key) < 0 ? "worse" : lack ? "" : "better";
+  const [was, is] = apart(before, now).map((text) => inUnit(text, key));
   return [element("span", `score ${tone}`, muted(`${was} → `), is), note];
 }
 
@@ -43,8 +48,8 @@ const namedScores = (item, shown) =>
     .filter((key) => scoreOf(item, key) !== undefined)
     .map((key) => element("span", "named", muted(key.name), " ", score(item, key)));
 
-// A test that passed may hold a wrong answer, so "passed" gets no colour.
-const outcome = (item) => (item.outcome === "passed" ? muted("passed") : pill(item.outcome));
+// A test that passed may hold a wrong answer, so the page only says that it ran.
+const outcome = (item) => (item.outcome === "passed" ? muted("ran") : pill(item.outcome));
 
 // By outcome, then by the key in view, then by the other keys.
 function worstFirst(trials, key) {

@@ -1,0 +1,216 @@
+"""The sentences that the page opens with, for a reader who has never seen the tool."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from potato_xdist.config.thresholds import USAGE_KEYS, Threshold, parse_threshold
+from potato_xdist.errors import UsageError
+from potato_xdist.model.results import is_named_like_a_measure
+from potato_xdist.model.summary import Check, Clue, Fall, Part, Summary, Where
+from potato_xdist.reports import explanation, tables
+from potato_xdist.util.text import apart, counted, number
+
+_MOST_FILES = 8
+_STATISTICS = {
+    "min": "the lowest {key}",
+    "max": "the highest {key}",
+    "sum": "the total of {key}",
+    "count": "the number of cases with {key}",
+    "delta": "the change in {key}",
+    "p": "{key}, at percentile {argument},",
+    "pass@": "the chance that one of {argument} tries gets {key}",
+    "pass^": "the chance that all of {argument} tries get {key}",
+}
+_QUESTIONS = {
+    "this change": "Was it this change?",
+    "what was sent": "What was the model sent?",
+    "the judge": "Was it the judge?",
+}
+
+
+class Unit(NamedTuple):
+    """How a figure is written: 0.7 may be 0.7, 70% or $0.7."""
+
+    symbol: str = ""
+
+    def write(self, shown: str) -> str:
+        """Add the unit to a number that is text already. No digit is lost, so it stays on its side of a bound."""
+        if shown.endswith("%") or shown == "n/a" or not self.symbol:
+            return shown
+        if self.symbol == "%":
+            return f"{(Decimal(shown.replace(',', '')) * 100).normalize():f}%"
+        if self.symbol == "$":
+            return f"-${shown[1:]}" if shown.startswith("-") else f"${shown}"
+        return f"{shown} {self.symbol}"
+
+    def span(self, low: float, high: float) -> str:
+        return " to ".join(map(self.write, apart(low, high)))
+
+    def change(self, size: float) -> str:
+        """Write a difference with its sign. One between two percentages is in points."""
+        written = self.write(number(abs(size))).replace("%", " points")
+        return f"{'+' if size > 0 else '-'}{written}" if size else "0"
+
+    def move(self, before: float | None, after: float | None) -> str:
+        """Return words such as "fell from 92% to 83%"."""
+        was, now = map(self.write, apart(before, after))
+        if before is None or after is None:
+            return f"is {now}"
+        return f"stayed at {now}" if before == after else f"{'fell' if after < before else 'rose'} from {was} to {now}"
+
+
+class Statement(NamedTuple):
+    check: Check
+    text: str
+    detail: str = ""
+
+
+def unit_of(key: str | None, summary: Summary) -> Unit:
+    """Return the unit of a key's mean. Without a key, that is of a pass rate."""
+    if key is None:
+        return Unit("%")
+    if key in USAGE_KEYS:
+        return Unit({"usage.cost": "$", "usage.seconds": "s"}.get(key, ""))
+    is_binary = any(each["key"] == key and each["is_binary"] for each in summary["keys"])
+    return Unit("%" if is_binary and not is_named_like_a_measure(key) else "")
+
+
+def missed(summary: Summary) -> list[Statement]:
+    """Return the checks that their figures missed, the widest miss first."""
+    checks = [check for check in summary["checks"] if _is_unmet(check) and not _is_unjudged(check)]
+    return [_statement(check, summary) for check in sorted(checks, key=_size_of_miss, reverse=True)]
+
+
+def unjudged(summary: Summary) -> list[Statement]:
+    """Return the checks that didn't pass for lack of scores to rely on."""
+    statements = []
+    for check in filter(_is_unjudged, filter(_is_unmet, summary["checks"])):
+        why = f", as {check['why_not_judged']}" if check["why_not_judged"] else ""
+        text = f"{_scope(check)}{_subject(check)} could not be {'compared' if _compares(check) else 'judged'}{why}."
+        scored = check["scored"]
+        detail = f"Scored: {tables.scored(check)}." if scored and scored["count"] < scored["of"] else ""
+        statements.append(Statement(check, text, detail))
+    return statements
+
+
+def met(summary: Summary) -> list[Statement]:
+    return [_statement(check, summary) for check in summary["checks"] if check["passed"]]
+
+
+def contrast(where: Where, key: str | None, summary: Summary) -> str:
+    """Say how the cases of a slice did, and how the rest did."""
+
+    def level(part: Part) -> str:
+        return unit_of(key, summary).move(part["before"], part["after"])
+
+    inside, rest = where["inside"], where["rest"]
+    others = "that variant's other" if where["variant"] else "the other"
+    return (
+        f"In these {counted(inside['cases'], 'case')}, {key} {level(inside)}. "
+        f"In {others} {rest['cases']:,}, it {level(rest)}."
+    )
+
+
+def answers(summary: Summary) -> dict[str, list[Clue]]:
+    """Return the clues by the question that they answer."""
+    found = {ask: [clue for clue in summary["clues"] if clue["about"] == about] for about, ask in _QUESTIONS.items()}
+    return {ask: clues for ask, clues in found.items() if clues}
+
+
+def what_changed(summary: Summary) -> str | None:
+    """Return the files and models that changed. Once a clue says that it wasn't this change, no file is named."""
+    changes = summary["changes"]
+    if changes and any(clue["about"] == "this change" for clue in summary["clues"]):
+        changes = {**changes, "files": None, "commit": ""}
+    return explanation.what_changed(changes, _MOST_FILES)
+
+
+def _is_unmet(check: Check) -> bool:
+    return not check["passed"] and not check["is_open"]
+
+
+def _is_unjudged(check: Check) -> bool:
+    return check["is_met"] or not check["is_judged"] or check["actual"] is None
+
+
+def _compares(check: Check) -> bool:
+    return check["kind"] == "no-regression"
+
+
+def _rule(check: Check) -> Threshold | None:
+    """Return a check's bound, unless it has none or its key can't be written in one."""
+    if _compares(check):
+        return None
+    name = check["rule"] if check["rule"] != check["key"] else "key"
+    try:
+        return parse_threshold(f"{name}{check['requirement']}")
+    except UsageError:
+        return None
+
+
+def _size_of_miss(check: Check) -> float:
+    """Return a share from 0 to 1, so that checks in different units compare.
+
+    A score of 0.2 that must be 0.8 misses by 0.75. A time of 3 s that may be 2 s misses by 0.33.
+    """
+    rule, fall = _rule(check), check["fall"]
+    if fall:
+        got, wanted = fall["after"] or 0, fall["before"] or 0
+    elif rule:
+        got, wanted = check["actual"] or 0, float(rule.limit)
+    else:
+        return 0
+    return abs(got - wanted) / (max(abs(got), abs(wanted)) or 1)
+
+
+def _scope(check: Check) -> str:
+    parts = [check["variant"] and check["variant"].replace("=", " ", 1), check["tag"] and f"tag {check['tag']}"]
+    return f"With {' and '.join(filter(None, parts))}, " if any(parts) else ""
+
+
+def _subject(check: Check) -> str:
+    key, rule = check["key"], _rule(check)
+    if check["kind"] == "pass rate":
+        return "the share of tests that passed"
+    name = rule.subject if rule else check["rule"].removeprefix("no-regression(").removesuffix(")")
+    if key and (check["rule"] == key or name == f"{key}[{check['tag']}]"):
+        name = key  # and not f1(key), which keeps its name
+    if not rule or rule.statistic == "mean":
+        return name
+    if (rule.statistic, rule.argument) == ("p", 50):
+        return f"the median of {name}"
+    return _STATISTICS[rule.statistic].format(key=name, argument=f"{float(rule.argument):g}")
+
+
+def _statement(check: Check, summary: Summary) -> Statement:
+    start, unit = _scope(check) + _subject(check), unit_of(check["key"], summary)
+    if _compares(check):
+        return _comparison(check, start, unit, summary)
+    rule = _rule(check)
+    if not rule:
+        return Statement(check, f"{start} is {check['shown']}. It must be {check['requirement']}.")
+    is_a_share = rule.statistic in ("mean", "pass@", "pass^") and 0 <= rule.limit <= 1
+    if rule.statistic == "count" or (unit.symbol == "%" and not is_a_share):
+        unit = Unit()
+    bound = f"{'at most' if rule.is_upper else 'at least'} {unit.write(rule.shown_limit)}"
+    zeros = "A missing score counts as 0." if check["has_zeros"] else ""
+    return Statement(check, f"{start} is {unit.write(check['shown'])}. It must be {bound}.", zeros)
+
+
+def _comparison(check: Check, start: str, unit: Unit, summary: Summary) -> Statement:
+    if fall := check["fall"]:
+        since = f" since the accepted run {fall['accepted_run']}" if fall["accepted_run"] else ""
+        return Statement(check, f"{start} {unit.move(fall['before'], fall['after'])}{since}.", _moves(fall))
+    if not check["passed"]:
+        return Statement(check, f"{start} got worse, by more than chance explains.")
+    for change in summary["comparison"]["keys"] if summary["comparison"] else ():
+        if check["name"] == f"no-regression({change['key']})" and change["after"] is not None:
+            return Statement(check, f"{start} {unit.move(change['before'], change['after'])}.", "No drop is proved.")
+    return Statement(check, f"{start} has no proved drop.")
+
+
+def _moves(fall: Fall) -> str:
+    return (
+        f"{counted(fall['regressed'], 'case')} got worse and {number(fall['improved'])} got better, "
+        "which is more of a drop than chance explains."
+    )
