@@ -17,7 +17,7 @@ def test_the_gsm8k_regression_can_be_explored(project, browse):
     gate = "--potato-experiment gsm8k --potato-baseline latest --potato-no-regression correct"
     project.pytest(f"{gate} --potato-report=report.html", MODEL="175b_finetuning").expect(1)
     with browse(project.path / "report.html") as page:
-        assert "209 regressed" in page.inner_text(".verdict")
+        assert "209 cases got worse" in page.inner_text(".verdict")
         assert page.locator(".trend circle").count() == 4
         page.click("#filters >> text=regressed")
         assert page.inner_text("#count") == "Showing 50 of 209 cases"

@@ -141,7 +141,7 @@ def test_a_change_of_unknown_direction_is_neutral(page):
 
 @pytest.mark.parametrize("shape", ["openai", "responses", "anthropic", "langchain"])
 def test_messages_read_as_a_conversation(page, shape):
-    assert row(page, f"test_shape[{shape}]").locator(".preview").inner_text() == "Late."
+    assert row(page, f"test_shape[{shape}]").locator(".preview").last.inner_text() == "Late."
     case = open_case(page, f"test_shape[{shape}]")
     assert [*dict.fromkeys(case.locator(".role").all_inner_texts())] == ["user", "assistant"]
     calls = [" ".join(text.split()) for text in case.locator(".call").all_inner_texts()]
@@ -187,7 +187,7 @@ def test_tags_show_where_the_drop_is(page):
 
 
 def test_counts_and_means_match_what_is_listed(page):
-    assert (filters(page)["regressed"], filters(page)["low"], filters(page)["trials disagree"]) == (2, 3, 1)
+    assert (filters(page)["regressed"], filters(page)["low"], filters(page)["trials disagree on correct"]) == (2, 3, 1)
     page.select_option("#key", "Key: tone")
     assert filters(page)["regressed"] == 1
     page.select_option("#key", "Key: correct")
@@ -195,7 +195,7 @@ def test_counts_and_means_match_what_is_listed(page):
     assert (filters(page)["all"], filters(page)["low"], filters(page)["failed"]) == (4, 2, 0)
     assert page.inner_text(".means [data-label=correct]") == "0.625"
     page.fill("#search", "agent[4")
-    assert (filters(page)["all"], filters(page)["trials disagree"]) == (1, 0)
+    assert (filters(page)["all"], filters(page)["trials disagree on correct"]) == (1, 0)
 
 
 def test_trials_disagree_on_a_fine_scale_only_when_far_apart(project, browse):

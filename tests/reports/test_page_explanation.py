@@ -62,10 +62,14 @@ def listed(page):
 
 def test_the_first_screen_says_what_failed_where_and_what_changed(desk, browse, width):
     with browse(desk.path / "red.html", width) as page:
-        threshold, regression = first_screen(page, ".headline")
-        assert threshold == "THRESHOLD FAILED: correct = 0.833 < 0.85"
-        assert regression.startswith("REGRESSION FAILED: correct went from 0.919 to 0.833")
-        assert first_screen(page, ".where")[0].startswith("Where: tag refund: correct went from 0.933 to 0.567")
+        assert first_screen(page, ".headline") == [
+            "correct fell from 91.9% to 83.3%.",
+            "correct is 83.3%. It must be at least 85%.",
+        ]
+        where = "Where: tag refund. In these 30 cases, correct fell from 93.3% to 56.7%."
+        assert first_screen(page, ".where")[0].startswith(where)
+        since = r"Since when: correct got worse at an earlier run, ci-0008 \(.*, commit \w{8}\+edits\)\."
+        assert re.fullmatch(since, first_screen(page, ".since")[0])
         changed = "Changed since base.json: judge.py; the models called are tiny, and were small"
         assert first_screen(page, "#changed") == [changed]
         examples = first_screen(page, "#worst article")
@@ -82,8 +86,8 @@ def test_a_green_run_says_that_all_is_well_and_by_how_much(desk, browse, width):
     with browse(desk.path / "green.html", width) as page:
         assert first_screen(page, "#well p") == [
             "All is well: both checks passed.",
-            "correct is 0.887, and has to be >= 0.85",
-            "no-regression(correct): it went from 0.919 to 0.887; no drop beyond chance (p = 0.131)",
+            "correct is 88.7%. It must be at least 85%.",
+            "correct fell from 91.9% to 88.7%. No drop is proved.",
         ]
         assert page.locator("#worst, .where").count() == 0
 
@@ -227,7 +231,7 @@ def test_a_case_with_an_errored_trial_says_how_many_were_scored(project, browse)
 def test_each_count_names_its_unit(two_models, browse):
     with browse(two_models) as page:
         assert page.inner_text("#count") == "Showing 50 of 60 inputs, which hold 120 matching cases"
-        assert page.inner_text(".means th") == "Mean of the 60 inputs listed"
+        assert page.inner_text(".means th") == "Mean of the 120 matching cases"
         *of_cases, of_inputs = page.locator("#filters button").all_inner_texts()
         assert all(re.search(r" \d+ cases?$", text) for text in of_cases)
         assert re.fullmatch(r"variants disagree \d+ inputs", of_inputs)
