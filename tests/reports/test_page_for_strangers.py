@@ -69,11 +69,11 @@ def models(tmp_path_factory):
 @pytest.fixture(scope="module")
 def agent(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("agent") / "project").suite(AGENT)
-    project.write("README.md", "Old.")
+    project.write("prompts.py", "# Old.")
     project.commit()
     options = "--potato-experiment=d --potato-calls=watch --potato-threshold=correct=0.9"
     project.pytest(options, VERSION=1).expect(0)
-    project.write("README.md", "New.")
+    project.write("prompts.py", "# New.")
     project.pytest(f"{options} --potato-baseline=latest --potato-report=r.html", VERSION=2).expect(1)
     return project
 
@@ -121,7 +121,7 @@ def test_a_clue_is_on_the_first_screen_and_may_clear_the_files(agent, browse, wi
     with browse(agent.path / "clue.html", width) as page:
         assert page.inner_text(".clue").endswith("? <b>seen</b>")
         assert page.locator(".clue").bounding_box()["y"] < 700
-        assert ("README.md" in page.inner_text(".verdict")) == is_blamed
+        assert ("prompts.py" in page.inner_text(".verdict")) == is_blamed
 
 
 def test_another_tool_is_marked_though_the_last_reply_is_the_same(agent, browse, width):
@@ -129,6 +129,19 @@ def test_another_tool_is_marked_though_the_last_reply_is_the_same(agent, browse,
         assert page.inner_text(".finding") == "The first difference is the tools called, in step 1."
         assert page.locator(".first-difference :is(del, ins)").all_inner_texts() == ["track", "refund"]
         assert "but the steps differ" in page.inner_text("#case")
+
+
+def test_with_a_baseline_file_the_earlier_steps_are_from_a_green_run_that_is_named(project, browse):
+    project.suite(AGENT).commit()
+    options = "--potato-experiment=d --potato-calls=watch --potato-threshold=correct=0.9"
+    project.pytest(f"{options} --potato-store=elsewhere --potato-baseline=b.json --potato-accept", VERSION=1).expect(0)
+    project.commit()
+    options += " --potato-baseline=b.json"
+    project.pytest(options, VERSION=1).expect(0)
+    project.pytest(f"{options} --potato-report=r.html", VERSION=2).expect(1)
+    with browse(project.path / "r.html", address=link_to("test_agent[tool]")) as page:
+        assert "ci-0001" in page.inner_text(".earlier h3 >> nth=0")
+        assert "ci-0001" in page.text_content("#before")
 
 
 def test_a_changed_prompt_is_a_short_diff(agent, browse, width):

@@ -108,7 +108,7 @@ def render(experiment: view.Experiment) -> str:
         for key in keys
     ]
     recent_runs = [history_words.run_name(run) for run in runs[-past.RECENT_RUNS :]]
-    before_name = getattr(experiment, "before_name", None) or "the baseline"
+    before_name = experiment.before_name or "the baseline"
     data = msgspec.json.encode(Data(described, selection.variants, recent_runs, rows, texts.listed, before_name))
     script = "".join((_FOLDER / f"script/{name}.js").read_text("utf-8") for name in _SCRIPTS)
     return environment.get_template("page.html").render(

@@ -68,6 +68,7 @@ class Case(Struct, omit_defaults=True, rename="camel", gc=False):
     baseline: Any = None  # and its output
     earlier_steps: Sequence[PageStep] = ()  # of a case that regressed
     earlier_left_out: int = 0
+    is_cut: bool = False  # some of its texts are, so they may differ where the page can't see
     recent: dict[str, Sequence[float | None]] = {}  # by key, its scores in the last runs
     habits: dict[str, str] | None = None  # by key, as in "flaky"
 
@@ -151,6 +152,7 @@ class _Budget:
             limit = max(limit, share)  # for the last answer, which may be none of the measured texts
         if before:
             case.earlier_steps = tuple(texts.add_step(step, limit) for step in before[:most_steps])
+            case.is_cut = max(sizes) > limit
             case.earlier_left_out = len(before) - len(case.earlier_steps)
         for trial, own in zip(case.trials, steps, strict=True):
             trial.steps = tuple(texts.add_step(step, limit) for step in own[:most_steps])

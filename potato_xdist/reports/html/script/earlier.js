@@ -72,6 +72,7 @@ function earlierView(item, trial) {
   if (!compared) return null;
   const { pairs, first } = compared;
   const finding = first ? `The first difference is ${placeOf(first)}.` : "These steps are as before, dates and ids aside.";
-  const content = [element("p", "finding", finding), pairs.map((pair) => pairView(pair, pair === first))];
+  const isPartial = item.isCut || item.earlierLeftOut > 0 || trial.stepsLeftOut > 0;
+  const content = [element("p", "finding", finding, isPartial && muted(" Only what fits in this page was compared.")), pairs.map((pair) => pairView(pair, pair === first))];
   return element("div", "earlier", section(`Steps, beside those of ${beforeName}`, element("div", "conversation", content)));
 }
