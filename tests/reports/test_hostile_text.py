@@ -110,7 +110,7 @@ def test_in_the_explanation_the_history_and_the_links(project, browse, width):
     runs.pytest("--potato-report=green.html", BAD=0).expect(0)
     runs.pytest("--potato-baseline=latest --potato-report=r.html", BAD=10).expect(1)
     with browse(runs.path / "green.html", width) as page:
-        assert page.inner_text("#well a") == attack
+        assert page.inner_text("#well a").startswith(f"{attack} is 100%")
     with browse(runs.path / "r.html", width) as page:
         for place in (".headline", ".where a", "#changed", "#worst a", ".dropped", "#models"):
             assert attack in page.locator(place).first.text_content(), place

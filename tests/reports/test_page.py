@@ -256,7 +256,7 @@ def test_the_first_screen_says_why(page):
     assert re.search(r"KeyError in 1 case, at test_suite.py:\d+ 'eta'", verdict)
     assert re.search(r"test_agent\[0\]\s+correct = 0", verdict)
     assert page.locator("#worst article >> nth=0 >> dd").all_inner_texts()[1] == "No idea."
-    advice = page.locator(".headline, .advice").all_inner_texts()
+    advice = page.locator(".headline, .advice").all_text_contents()
     assert len(advice) == len(set(advice))
     wrong = row(page, "test_agent[0]")
     assert wrong.locator(".worse").inner_text() == "0"

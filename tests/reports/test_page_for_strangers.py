@@ -140,8 +140,8 @@ def test_with_a_baseline_file_the_earlier_steps_are_from_a_green_run_that_is_nam
     project.pytest(options, VERSION=1).expect(0)
     project.pytest(f"{options} --potato-report=r.html", VERSION=2).expect(1)
     with browse(project.path / "r.html", address=link_to("test_agent[tool]")) as page:
-        assert "ci-0001" in page.inner_text(".earlier h3 >> nth=0")
-        assert "ci-0001" in page.text_content("#before")
+        assert "the green run of commit" in page.inner_text(".earlier h3 >> nth=0")
+        assert "the green run of commit" in page.text_content("#before")
 
 
 def test_a_changed_prompt_is_a_short_diff(agent, browse, width):

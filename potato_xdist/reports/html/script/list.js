@@ -23,7 +23,8 @@ function outputPreview(item) {
 
 function questionPreview(item) {
   const inputs = item.inputs ?? questionOf(item.trials[0]) ?? item.parameters;
-  return preview(findTurns(inputs) ? gist(inputs, "user") : leaves(inputs).join(" · "), "question");
+  const asked = findTurns(inputs) ? gist(inputs, "user") : leaves(inputs).join(" · ");
+  return asked && preview(asked, "question");
 }
 
 // For each term of the search, the words around its first match.
