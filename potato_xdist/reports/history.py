@@ -42,11 +42,8 @@ def as_data(dataset: str, suite: str, history: History) -> Json:
 def run_name(run: PastRun) -> str:
     """With its time and commit, as every CI job with a new store calls its run ci-0001."""
     when = run.created_at[:16].replace("T", " ")
-    return (
-        f"{run.id or 'this run'} ({when}, commit {run.commit[:8]})"
-        if run.commit
-        else f"{run.id or 'this run'} ({when})"
-    )
+    commit = f", commit {run.commit[:8]}{'+edits' if run.is_edited else ''}" if run.commit else ""
+    return f"{run.id or 'this run'} ({when}{commit})"
 
 
 def drop(step: Step, runs: Sequence[PastRun]) -> str:

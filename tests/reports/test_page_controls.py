@@ -48,7 +48,7 @@ def test_the_focus_goes_where_the_eye_does(page):
 
 def test_a_click_opens_a_case_while_text_is_selected_and_a_drag_does_not(page):
     page.click("#to-cases")
-    box = page.locator("#list .preview").first.bounding_box()
+    box = page.locator("#list .preview:not(.question)").first.bounding_box()
     page.mouse.move(box["x"] + 1, box["y"] + 8)
     page.mouse.down()
     page.mouse.move(box["x"] + 90, box["y"] + 8)

@@ -75,7 +75,9 @@ def test_the_first_screen_says_what_failed_where_and_what_changed(desk, browse, 
         examples = first_screen(page, "#worst article")
         assert len(examples) >= 2
         for example in examples:
-            assert re.search(r"about my refund\s+Output\s+Please call us.\s+Judge\s+It does not state", example)
+            assert re.search(
+                r"my refund\s+Output\s+Please call us.\s+Before\s+Here is .*\s+Judge\s+It does not", example
+            )
         assert follow(page, ".where a") == 30
         assert all("[refund-" in name for name in listed(page))
         page.click("#worst a")

@@ -185,7 +185,7 @@ def test_each_count_of_disagreements_says_what_it_counts(page):
 def test_a_filtered_mean_is_of_the_matching_cases(browse, models, width):
     with browse(models, width, "#key=label&show=trials") as page:
         assert page.inner_text(".means th") == "Mean of the 6 matching cases"
-        assert page.locator(".means td").all_text_contents() == ["label –", "label 0.500"]
+        assert page.locator(".means td").all_text_contents() == ["label \N{EN DASH}", "label 0.500"]
 
 
 def test_close_values_are_drawn_close(page):

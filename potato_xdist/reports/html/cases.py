@@ -123,7 +123,9 @@ class _Budget:
     cases: int
     cut: int = 0
 
-    def fit(self, result: Result, baseline: BaselineResult | None, steps: list[list[Step]], before: list[Step], texts: Texts) -> Case:
+    def fit(
+        self, result: Result, baseline: BaselineResult | None, steps: list[list[Step]], before: list[Step], texts: Texts
+    ) -> Case:
         """Return the case within its share of the room. `steps` has each trial's, and `before` the earlier run's."""
         share = min(_MAX_CASE_TEXT, self.room // max(1, self.cases))
         most_steps = max(_FEWEST_STEPS, share // STEP_SIZE // len(steps))

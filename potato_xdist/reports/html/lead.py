@@ -177,7 +177,7 @@ def _subject(check: Check) -> str:
         name = key  # and not f1(key), which keeps its name
     if not rule or rule.statistic == "mean":
         return name
-    if (rule.statistic, rule.argument) == ("p", 50):
+    if rule.statistic == "p" and rule.argument == 50:
         return f"the median of {name}"
     return _STATISTICS[rule.statistic].format(key=name, argument=f"{float(rule.argument):g}")
 
