@@ -1,9 +1,11 @@
 """A support desk's evals, whose agent and judge can each be broken by a variable."""
 
 SUITE = """
-import random
+import random, subprocess
 import judge
 
+# The seed stands for a model's luck. It is read where the run can't see it, or it would count as a setting.
+SEED = subprocess.getoutput("printenv SEED || echo None")
 TAGS = ["account", "billing", "refund", "shipping", "warranty"]
 ROWS = [
     pytest.param(n, tag, id=f"{tag}-{n:03}", marks=pytest.mark.potato_eval(tags=[tag]))
@@ -13,7 +15,7 @@ ROWS = [
 @pytest.mark.parametrize("model", os.getenv("MODELS", "small").split())
 @pytest.mark.parametrize(("n", "tag"), ROWS)
 def test_reply(potato_eval, model, n, tag):
-    luck = random.Random(f"{n} {model} {potato_eval.trial} {os.getenv('SEED')}").random()
+    luck = random.Random(f"{n} {model} {potato_eval.trial} {SEED}").random()
     is_right = luck < (0.5 if tag == os.getenv("BROKEN") else 0.9)
     potato_eval.log_inputs(f"Question {n} about my {tag}")
     if os.getenv("ERROR") == f"{n} {model} {potato_eval.trial}":
