@@ -40,7 +40,8 @@ def _bad_new_cases(sample: Sample, pairing: Pairing, lower_is_better: bool, limi
     if pairs.new < _FEWEST_NEW_CASES or not pairs.ids:
         return
     known, sign = set(pairing.scores.table.ids), -1 if lower_is_better else 1
-    new = {case: float(score) for case, score in zip(sample.ids, sample.values, strict=True) if case not in known}
+    scores = zip(sample.ids, map(float, sample.values), strict=True)
+    new = {case: score for case, score in scores if case not in known}
     independent = len(set(sample.scores.groups_of(list(new)) or new))
     if independent < _FEWEST_NEW_CASES:
         return
