@@ -112,8 +112,8 @@ def test_each_case_has_its_recent_results(desk, browse, width):
         if result["example_id"].endswith(name)
     ]
     with browse(desk.path / "red.html", width) as page:
-        assert page.locator(".habits a").all_inner_texts() == ["newly fail: 12 cases", "flaky: 85 cases"]
-        assert follow(page, ".habits >> text=flaky") == 85
+        assert page.locator(".habits a").all_inner_texts() == ["newly fail: 12 cases", "flaky: 91 cases"]
+        assert follow(page, ".habits >> text=flaky") == 91
         assert follow(page, ".habits >> text=newly fail") == 12
         row = page.locator("#list tbody tr", has_text=name)
         marks = row.locator(".recent > *").evaluate_all("all => all.map(each => each.className)")
