@@ -7,7 +7,7 @@ import json
 import re
 from base64 import urlsafe_b64encode
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import NamedTuple
@@ -28,6 +28,7 @@ _DATE_OR_UUID = re.compile(
     r"-(?<=\d{4}-)\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
     r"|-(?<=[0-9a-fA-F]{8}-)(?:[0-9a-fA-F]{4}-){3}[0-9a-fA-F]{12}"
 )
+_split = re.compile("." * _SIZE).findall  # into digests
 _TOOL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
@@ -61,13 +62,11 @@ class CaseDigests:
     judges: list[JudgeSetup] = field(default_factory=list)
 
     @classmethod
-    def of(cls, trials: Iterable[str]) -> "CaseDigests":
-        """Read the stored digests of a case's trials. What most of them have comes first."""
+    def of(cls, trials: Sequence[str]) -> "CaseDigests":
+        """Read the stored digests of a case's trials."""
         case = cls()
-        times: Counter[str] = Counter()
         for word in " ".join(trials).split():
             kind, key, rest = word[0], word[1 : 1 + _SIZE], word[1 + _SIZE :]
-            times[key] += 1
             if kind == "c" and len(rest) == _SIZE * len(Opening._fields):
                 opening = Opening(*_split(rest))
                 if (known := case.openings.setdefault(key, opening)) != opening:
@@ -78,8 +77,6 @@ class CaseDigests:
                 case.tool_names[key] = rest[_SIZE:]
             elif kind == "j" and JudgeSetup(key, rest) not in case.judges:
                 case.judges.append(JudgeSetup(key, rest))
-        case.openings = dict(sorted(case.openings.items(), key=lambda item: -times[item[0]]))
-        case.tool_results = dict(sorted(case.tool_results.items(), key=lambda item: -times[item[0]]))
         return case
 
 
@@ -96,6 +93,9 @@ def for_baseline(trials: Sequence[str], with_outputs: bool) -> str:
     last = ["o" + "".join(outputs)] if with_outputs and set(outputs) != {UNKNOWN} else []
     openings = [f"c{key}{''.join(opening)}" for key, opening in case.openings.items()]
     results = [f"t{key}{result}" for key, result in case.tool_results.items()]
+    times = Counter(word[: 1 + _SIZE] for trial in trials for word in trial.split())
+    for words in (openings, results):  # what most trials had is likeliest to come again
+        words.sort(key=lambda word: -times[word[: 1 + _SIZE]])
     judges = [f"j{''.join(judge)}" for judge in case.judges]
     kept, room = [], MOST_IN_A_BASELINE - len("".join(last))
     for word in (*openings[:2], *judges[:2], *results[:2], *openings[2:3], *results[2:], *openings[3:], *judges[2:]):
@@ -215,7 +215,3 @@ def _digest(value: object) -> str:
 
 def _agreed(one: str, other: str) -> str:
     return one if one == other else VARIES
-
-
-def _split(digests: str) -> list[str]:
-    return [digests[start : start + _SIZE] for start in range(0, len(digests), _SIZE)]

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from math import ceil, sqrt
 from statistics import fmean
 from typing import NamedTuple
@@ -57,6 +57,7 @@ class _Side:
 
     def __init__(self, table: Table, cases: Collection[str]) -> None:
         self._table = table
+        self.scores = cache(self._scores)
         self._rows: dict[str, list[int]] = {case: [] for case in cases}
         self._case_of = {row: case for row, case in enumerate(table.ids) if case in self._rows}
         for row, case in self._case_of.items():
@@ -65,7 +66,7 @@ class _Side:
     @cached_property
     def digests(self) -> dict[str, CaseDigests]:
         stored = self._table.step_digests
-        return {case: CaseDigests.of(stored.get(row, "") for row in rows) for case, rows in self._rows.items()}
+        return {case: CaseDigests.of([stored.get(row, "") for row in rows]) for case, rows in self._rows.items()}
 
     def is_subcase(self, case: str) -> bool:
         return self._rows[case][0] in self._table.parents
@@ -76,7 +77,7 @@ class _Side:
     def of_judges(self, part: str) -> dict[str, set[str]]:
         return {case: {getattr(one, part) for one in each.judges} for case, each in self.digests.items()}
 
-    def scores(self, key: str) -> dict[str, dict[str, list[float]]]:
+    def _scores(self, key: str) -> dict[str, dict[str, list[float]]]:
         """Return each case's scores, by the digest of the outputs that got them."""
         found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for row, score in zip(*self._table.scores.get(key, Column.empty()), strict=True):
@@ -116,6 +117,9 @@ class StepComparison:
             # These hold on whichever path a case took, so they reach an agent that comes after a model's free text.
             replaced = _replaced(old, new, but=in_baseline)
             for case in self.cases:
+                if old[case] == new[case] and _NO_EVIDENCE.isdisjoint(new[case]) and new[case]:  # as most are
+                    yield part, case, "alike"
+                    continue
                 then, now = self._old.digests[case].openings, self._new.digests[case].openings
                 pairs = [(getattr(then[key], kind), getattr(now[key], kind)) for key in then.keys() & now.keys()]
                 # Calls that overlap end in any order, and a loop's may then even be counted to another of its rows.
@@ -206,4 +210,4 @@ def _replaced(old: dict[str, set[str]], new: dict[str, set[str]], but: Collectio
 
 
 def _mean(lists: Iterable[Sequence[float]]) -> float:
-    return fmean(score for scores in lists for score in scores)
+    return fmean([score for scores in lists for score in scores])
