@@ -24,7 +24,7 @@ def clues(run: PastRun, summary: Summary, series: Series) -> list[Clue]:
         text = f"not this change: the same code and settings passed in {run_name(passed)}"
     elif red := _red_ancestor(run, earlier, failed, series.is_ancestor):
         names = listing([check_name(check) for check in failed], 3)
-        text = f"not this change: {names} already failed before it, in {run_name(red)}"
+        text = f"not this change: {names} already failed at an earlier commit, in {run_name(red)}"
     else:
         return []
     return [Clue(about="this change", text=text)]

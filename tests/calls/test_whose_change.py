@@ -39,7 +39,7 @@ def test_drift_is_not_blamed_on_the_commit_or_on_a_readme_that_follows(green):
     green.write("provider.log", "12\n")
     drifted = green.pytest(GATE).expect(1, "not this change: the same code and settings passed in ci-0001")
     commit_a_readme(green)
-    followed = green.pytest(GATE).expect(1, "no-regression(correct) already failed before it, in ci-0002")
+    followed = green.pytest(GATE).expect(1, "no-regression(correct) already failed at an earlier commit, in ci-0002")
     for done in (drifted, followed):
         summary = done.out[done.out.index("REGRESSION FAILED") :]
         assert not any(text in summary for text in ("changed since", "README", "accept"))

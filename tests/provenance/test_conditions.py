@@ -152,6 +152,7 @@ def test_another_terminal_or_key_resumes_and_no_secret_is_stored(project):
     is_resumed(run(f"{RESUME} {tools}", "swordfish", **other))
     stored = "".join(shard.read_text() for shard in project.shards())
     assert "DATABASE_URL" in stored
+    stored = stored.replace("--api-key=<redacted>", "")  # which lets a printed command ask for that option
     words = ("hunter2", "API_KEY", "api-key", "postgres", "key.json", "NEWTERM_WINDOW")
     assert not [word for word in words if word in stored]
 
