@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from potato_xdist.model.results import FAULTY
-from potato_xdist.model.summary import Cause, Changes, Check, ErrorGroup, Part, Summary, Where, WorstCase
+from potato_xdist.model.summary import Cause, Changes, ErrorGroup, Part, Summary, Where, WorstCase
 from potato_xdist.reports.view import Experiment
 from potato_xdist.util.text import apart, as_typed, counted, listing, number
 
@@ -62,18 +62,6 @@ def _level(part: Part) -> str:
     if part["before"] == part["after"]:
         return f"stayed at {number(part['after'])}"
     return f"went from {' to '.join(apart(part['before'], part['after']))}"
-
-
-def margin(check: Check, summary: Summary) -> str:
-    """How a check passed. It follows the check's name."""
-    if check["kind"] != "no-regression":
-        return f" is {check['shown']}, and has to be {check['requirement']}"
-    changes = summary["comparison"]["keys"] if summary["comparison"] else []
-    moved = ""
-    for change in changes:
-        if check["name"] == f"no-regression({change['key']})" and change["after"] is not None:
-            moved = f"it {_level(Part(cases=change['paired'], before=change['before'], after=change['after']))}; "
-    return f": {moved}no drop beyond chance ({check['shown']})"
 
 
 def what_changed(changes: Changes | None, most_files: int) -> str | None:

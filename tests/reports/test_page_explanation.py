@@ -70,7 +70,7 @@ def test_the_first_screen_says_what_failed_where_and_what_changed(desk, browse, 
         assert first_screen(page, ".where")[0].startswith(where)
         since = r"Since when: correct got worse at an earlier run, ci-0008 \(.*, commit \w{8}\+edits\)\."
         assert re.fullmatch(since, first_screen(page, ".since")[0])
-        changed = "Changed since base.json: judge.py; the models called are tiny, and were small"
+        changed = "Changed since the earlier scores (base.json): judge.py; the models called are tiny, and were small"
         assert first_screen(page, "#changed") == [changed]
         examples = first_screen(page, "#worst article")
         assert len(examples) >= 2

@@ -93,6 +93,8 @@ def render(experiment: view.Experiment) -> str:
     keys = _by_importance(summary)
     notable = [key for key in keys if key["key"] not in _MINOR_KEYS or key["key"] in experiment.gated_keys]
     charted = [key for place, key in enumerate(notable) if place < _MAX_CHARTS or key["key"] in experiment.gated_keys]
+    unasked = set(USAGE_KEYS) - experiment.gated_keys
+    tagged = [key for key in charted if key["tags"] and key["key"] not in unasked]
     past.add_to_cases(rows, [histories[key["key"]] for key in charted if key["key"] in histories])
     described = [
         Key(
@@ -133,7 +135,8 @@ def render(experiment: view.Experiment) -> str:
         runs=runs,
         histories=histories,
         uncharted=len(notable) - len(charted),
-        tags=_worst_tags_first(charted),
+        tagged=tagged,
+        tags=_worst_tags_first(tagged),
         examples=_examples(summary),
         omissions=omissions,
         typed_ids=explanation.typed_ids(experiment),

@@ -23,7 +23,7 @@ _STATISTICS = {
 }
 _QUESTIONS = {
     "this change": "Was it this change?",
-    "what was sent": "What was the model sent?",
+    "what was sent": "Did the model get the same input?",
     "the judge": "Was it the judge?",
 }
 
