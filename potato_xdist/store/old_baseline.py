@@ -36,12 +36,12 @@ class OldBaseline(NamedTuple):
 
     @property
     def trials(self) -> int:
-        """How many trials its cases have, apart from those whose marker sets a number of its own."""
+        """How many trials its cases have, apart from those whose marker sets a number. 0 if nothing tells."""
         counts = Counter(line.trial_count for line in self.lines)
         stated = self.run.metadata.get("repeat")
-        if isinstance(stated, int) and stated in counts:
+        if isinstance(stated, int) and (stated in counts or not counts):  # a merge conflict may have left no line
             return stated
-        return max(counts, key=lambda trials: (counts[trials], trials), default=1)
+        return max(counts, key=lambda trials: (counts[trials], trials), default=0)
 
     def is_of(self, experiment: str | None, suite: str) -> bool:
         """A file or a run without an experiment goes with any."""

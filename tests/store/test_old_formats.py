@@ -102,6 +102,7 @@ def test_a_baseline_file_of_format_1_serves_and_takes_new_cases(project):
     }
 
 
-def test_a_baseline_file_of_format_2_serves(project):
-    gate = f"--potato-baseline='{Path(__file__).parent}/format-3/baseline.json' --potato-no-regression=correct"
+@pytest.mark.parametrize("folder", ["format-3", "format-4"])
+def test_a_baseline_file_of_a_later_format_serves(project, folder):
+    gate = f"--potato-baseline='{Path(__file__).parent}/{folder}/baseline.json' --potato-no-regression=correct"
     project.suite(TEN).pytest(f"--potato-experiment=d {gate}", GOOD=2).expect(1, "8 regressed, 0 improved")

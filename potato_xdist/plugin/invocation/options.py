@@ -149,7 +149,7 @@ def _with_trials_for_a_baseline(config: pytest.Config, settings: Settings) -> Se
             settings.experiment, settings.suite, "this run", "Check --potato-experiment and --potato-suite"
         )
     repeat = settings.repeat or _FIRST_TRIALS
-    if old and old.lines and not config.getoption("--potato-repeat"):
+    if old and old.trials and not config.getoption("--potato-repeat"):
         repeat = max(old.trials, settings.repeat or 1)
     defaults = resolve([option for option in OPTIONS if option.name == "repeat"], _origins(config)[1:])
     return replace(settings, repeat=repeat, usual_repeat=defaults.get("repeat", 1))
