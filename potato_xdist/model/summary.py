@@ -69,8 +69,9 @@ class Fall(TypedDict):
 
     before: float | None
     after: float | None
-    regressed: int  # cases, like the next
+    regressed: int  # cases, like the next two
     improved: int
+    varied: int  # flaky ones that moved, and that are in neither count
     accepted_run: str | None  # that it is measured from, if that is not the baseline
 
 

@@ -167,6 +167,7 @@ def _fall(result: CheckResult) -> Fall | None:
         after=change["after"],
         regressed=change["regressed"],
         improved=change["improved"],
+        varied=change["varied_worse"] + change["varied_better"],
         accepted_run=pairing.baseline.name if is_since_accepted else None,
     )
 

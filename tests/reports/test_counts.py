@@ -7,6 +7,7 @@ from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.reports import tables
+from potato_xdist.reports.html import lead
 from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
 
 RULE = "--potato-baseline=base.json --potato-no-regression=correct"
@@ -72,6 +73,7 @@ def test_one_trial_that_is_like_one_of_five_is_no_improvement():
     summary = compared(trials([[1]] * 22 + [[0]] * 12 + [[1]]), before, no_regression=["k"])
     assert "12 regressed, 1 improved, 22 flaky cases moved by +0.200 on average" in summary["checks"][0]["message"][0]
     assert tables.changes(summary["comparison"])[1][5:7] == ["12", "1 (+22 varied)"]
+    assert "12 cases got worse, 1 got better, and 22 flaky cases moved" in " ".join(lead.missed(summary)[0][1:])
 
 
 @pytest.mark.parametrize("now", [[0, 0, 0], [1, 1, 1, 0, 0]])

@@ -210,6 +210,11 @@ def _comparison(check: Check, start: str, unit: Unit, summary: Summary) -> State
 
 
 def _moves(fall: Fall) -> str:
+    if fall["varied"]:
+        return (
+            f"{counted(fall['regressed'], 'case')} got worse, {number(fall['improved'])} got better, and "
+            f"{counted(fall['varied'], 'flaky case')} moved. Together that is more of a drop than chance explains."
+        )
     return (
         f"{counted(fall['regressed'], 'case')} got worse and {number(fall['improved'])} got better, "
         "which is more of a drop than chance explains."

@@ -308,7 +308,7 @@ def test_two_branches_that_both_accept_need_no_hand_edit(accepted, option):
 
 
 def test_a_conflict_on_every_case_measures_them_all_with_as_many_trials(accepted):
-    merge_two_branches(accepted, ACCEPT, {"BROKEN": NAMES}, {"POTATO_EVAL_REPEAT": 3})
+    merge_two_branches(accepted, ACCEPT, ours={"POTATO_EVAL_REPEAT": 3}, theirs={"BROKEN": NAMES})
     accepted.pytest(NEW).expect(0, "running 8 new cases", "with 8 cases")
     assert list(scores(accepted).values()) == [[1, 1, 1]] * 8
 
