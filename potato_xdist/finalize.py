@@ -70,7 +70,15 @@ class JudgedRun:
                 if found.names_models:  # and says whose they are, so the line of changes leaves them out
                     self.changes["models_before"] = []
         if self.judgement.verdict == "failed" and head["dataset_name"]:
-            self.clues[:0] = _clues_from_history(head, summarize(self.judgement), self.run, self.settings)
+            summary, is_same = summarize(self.judgement), self._reads_nothing_changed(files_read)
+            self.clues[:0] = _clues_from_history(head, summary, self.run, self.settings, is_same)
+
+    def _reads_nothing_changed(self, files_read: Collection[str]) -> bool:
+        """Whether git shows that no file which the run read has changed since the baseline."""
+        changes = self.changes
+        if not files_read or not changes or changes["files"] is None:
+            return False
+        return not changes["untracked"] and set(files_read).isdisjoint(changes["files"])
 
     def results(self) -> Iterator[Result]:
         """With the baseline's scores where they differ."""
@@ -276,11 +284,13 @@ def _add_to_history(head: Json, summary: Summary, run: RunData, settings: Settin
     return []
 
 
-def _clues_from_history(head: Json, summary: Summary, run: RunData, settings: Settings) -> list[Clue]:
+def _clues_from_history(
+    head: Json, summary: Summary, run: RunData, settings: Settings, has_same_inputs: bool
+) -> list[Clue]:
     """A store that can't be read gives none, as history changes no verdict."""
     with suppress(OSError, PotatoError):
         if past := past_run(head, summary, run):
-            return earlier_runs.clues(past, summary, _series(head, settings))
+            return earlier_runs.clues(past, summary, _series(head, settings), has_same_inputs)
     return []
 
 

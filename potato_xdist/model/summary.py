@@ -276,7 +276,8 @@ class Changes(TypedDict):
 class Clue(TypedDict):
     """One thing that was observed about whose change it was. It changes no verdict."""
 
-    about: Literal["this change", "what was sent", "the judge"]  # reports show them in this order
+    # Reports show them in this order. The first says that it was not this change, so that no file is blamed.
+    about: Literal["this change", "an earlier commit", "what was sent", "the judge"]
     text: str  # one line of counts and names, with nothing private in it
 
 

@@ -13,8 +13,12 @@ from potato_xdist.util.text import listing
 _IsAncestor = Callable[[str, str], bool | None]
 
 
-def clues(run: PastRun, summary: Summary, series: Series) -> list[Clue]:
-    """Return an answer only if it covers all that failed, as reports then blame no file."""
+def clues(run: PastRun, summary: Summary, series: Series, has_same_inputs: bool) -> list[Clue]:
+    """Return an answer only if it covers all that failed, as reports then blame no file.
+
+    A red ancestor clears this change only if the run `has_same_inputs` as the baseline. Otherwise it may be the first
+    commit of this very branch, or have failed for another cause that has passed since.
+    """
     failed = [check for check in summary["checks"] if check["status"] == "FAILED"]
     are_figures = all(check_name(check) in run.checks for check in failed)  # and not, say, missing scores
     if not (failed and are_figures and run.knows_checkout) or summary["problems"]:
@@ -24,7 +28,10 @@ def clues(run: PastRun, summary: Summary, series: Series) -> list[Clue]:
         text = f"not this change: the same code and settings passed in {run_name(passed)}"
     elif red := _red_ancestor(run, earlier, failed, series.is_ancestor):
         names = listing([check_name(check) for check in failed], 3)
-        text = f"not this change: {names} already failed at an earlier commit, in {run_name(red)}"
+        text = f"{names} already failed at an earlier commit, in {run_name(red)}"
+        if not has_same_inputs:
+            return [Clue(about="an earlier commit", text=text)]
+        text = f"not this change: {text}"
     else:
         return []
     return [Clue(about="this change", text=text)]

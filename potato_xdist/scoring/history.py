@@ -95,7 +95,8 @@ def _of_key(key: str, newest: PastKey, runs: list[PastRun]) -> KeyHistory:
     by_case: list[_Series] = list(zip(*(run.scores_of(key, cases) for run in runs), strict=True))
     means = [run.keys[key].mean if key in run.keys and run.keys[key].is_judged else None for run in runs]
     history = KeyHistory(key, newest.direction, means, dict(zip(cases, by_case, strict=True)))
-    if not newest.direction:
+    # A provider's speed differs from run to run, so a slower one is news only to a team that gates on it.
+    if not newest.direction or (key == "usage.seconds" and not newest.is_gated):
         return history
 
     replayed = [{run.cases[place] for place in run.replayed} for run in runs]

@@ -101,11 +101,12 @@ def _is_judged(sample: Sample, lost: Counter[str], checks: list[Check], run: Run
     table, whole = run.table, [check for check in checks if not check["tag"]]
     if whole and not any(check["is_judged"] for check in whole):
         return False
-    if whole and all(check["passed"] for check in whole) and sample.key != PASSED:
-        return True  # the gate allows what was lost
     trials = len(sample.rows) + lost.total()
-    if sample.key == PASSED and run.findings.derives_passed:  # which is 0 after an error, and never missing
-        lost = Counter(table.ids[row] for row in sample.rows if table.outcomes[row] in ("errored", "crashed"))
+    # After an error these keys aren't missing: `passed` is 0, and the usage is that of a part of the case.
+    if sample.key in USAGE_KEYS or (sample.key == PASSED and run.findings.derives_passed):
+        lost = lost + Counter(table.ids[row] for row in sample.rows if table.outcomes[row] in ("errored", "crashed"))
+    elif whole and all(check["passed"] for check in whole):
+        return True  # the gate allows what was lost
     return len(lost) <= 1 or lost.total() <= _MOST_LOST * trials
 
 

@@ -17,6 +17,7 @@ def test_case(potato_eval, n):
     ask("hi")
     potato_eval.log_feedback("correct", n < min(good, int(os.environ.get("GOOD", 20))))
 """
+WITH_AN_AGENT = SUITE.replace("import subprocess", "import subprocess, agent").replace("(good,", "(good, agent.LIMIT,")
 
 
 @pytest.fixture
@@ -44,6 +45,45 @@ def test_drift_is_not_blamed_on_the_commit_or_on_a_readme_that_follows(green):
         summary = done.out[done.out.index("REGRESSION FAILED") :]
         assert not any(text in summary for text in ("changed since", "README", "accept"))
         assert len(summary.splitlines()) <= 25
+
+
+def test_a_branch_is_not_cleared_by_its_own_earlier_commit(green):
+    green.write("agent.py", "LIMIT = 12")
+    green.suite(WITH_AN_AGENT)
+    green.commit()
+    green.pytest(GATE).expect(1)
+    commit_a_readme(green)
+    done = green.pytest(GATE).expect(1, "already failed at an earlier commit", "agent.py", "If the drop is intended")
+    assert NOT_THIS_CHANGE not in done.out
+
+
+def test_a_red_ancestor_does_not_clear_an_edit_to_a_module_that_the_run_imports(project, server):
+    project.write("provider.log", "20\n")
+    project.write(".gitignore", "*.log\n")
+    project.write("agent.py", "LIMIT = 20")
+    project.suite(
+        SUITE.replace("import subprocess", "import subprocess, agent").replace("(good,", "(good, agent.LIMIT,")
+    )
+    project.commit()
+    project.pytest("--potato-calls=refresh --potato-threshold=correct=0.5").expect(0)
+    project.write("provider.log", "12\n")
+    project.pytest(GATE).expect(1, NOT_THIS_CHANGE)
+    project.write("provider.log", "20\n")
+    project.write("agent.py", "LIMIT = 13")
+    project.commit()
+    assert NOT_THIS_CHANGE not in project.pytest(GATE).expect(1, "agent.py").out
+
+
+def test_an_outage_is_a_gap_in_the_history_of_usage_and_no_saving(project, server):
+    project.suite(f"""{ASK}
+@pytest.mark.parametrize("n", range(8))
+def test_case(potato_eval, n):
+    if n and os.environ.get("DOWN"): raise ConnectionError
+    ask("hi")
+""")
+    project.pytest("--potato-calls=watch").expect(0)
+    project.pytest("--potato-calls=watch", DOWN=1).expect(1)
+    project.command("history").expect(0, "usage.calls: 1  gap")
 
 
 def test_the_run_that_made_the_baseline_vouches_for_its_code(project, server):

@@ -23,6 +23,7 @@ _STATISTICS = {
 }
 _QUESTIONS = {
     "this change": "Was it this change?",
+    "an earlier commit": "Did it fail before?",
     "what was sent": "Did the model get the same input?",
     "the judge": "Was it the judge?",
 }
