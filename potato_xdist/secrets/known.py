@@ -16,9 +16,11 @@ from potato_xdist.secrets.names import is_lookup_key, is_maybe_secret, is_secret
 from potato_xdist.secrets.shapes import find_by_shape, is_mixed, looks_random
 
 NamedValues = frozenset[tuple[str, str]]
+_RawVariables = tuple[tuple[str | bytes, str | bytes], ...]
 
 SHORTEST = 8  # characters of a secret, or of a piece of one; shorter texts turn up by chance
 LONGEST = 100_000  # characters of a text that are searched
+_RUNNING_TEST = "PYTEST_CURRENT_TEST"
 _settings: NamedValues = frozenset(os.environ.items())  # a test may remove a variable that a client has already read
 
 
@@ -40,9 +42,16 @@ def note_secrets(root: Path, folders: Iterable[Path], options: Iterable[tuple[st
 
 def known_secrets() -> set[str]:
     """Those of the `settings`, and of the environment as it is now."""
-    # A copy, as another thread may remove a variable meanwhile.
-    secrets, files = _secrets_and_files(_settings, tuple(raw_environment().copy().items()))
+    secrets, files = _secrets_and_files(_settings, _exported())
     return secrets.union(*(_secrets_in_file(name, path) for name, path in files))
+
+
+def _exported() -> _RawVariables:
+    """Return the environment without the name of the running test, so that it is the same from test to test."""
+    variables = raw_environment().copy()  # another thread may remove a variable meanwhile
+    for name in (_RUNNING_TEST, os.fsencode(_RUNNING_TEST)):
+        variables.pop(name, None)
+    return tuple(variables.items())
 
 
 def raw_environment() -> Any:
@@ -54,9 +63,7 @@ def raw_environment() -> Any:
 
 
 @lru_cache(maxsize=16)
-def _secrets_and_files(
-    settings: NamedValues, exported: tuple[tuple[str | bytes, str | bytes], ...]
-) -> tuple[set[str], NamedValues]:
+def _secrets_and_files(settings: NamedValues, exported: _RawVariables) -> tuple[set[str], NamedValues]:
     """Return the secrets in these values, and those of them that may be the path of a secret, as API_KEY_FILE is."""
     variables = settings.union((os.fsdecode(name), os.fsdecode(value)) for name, value in exported)
     stems = ((name.removesuffix("_FILE").removesuffix("_PATH"), value) for name, value in variables)
@@ -66,9 +73,15 @@ def _secrets_and_files(
 
 def own_keys() -> tuple[str, ...]:
     """The known secrets that no text holds by chance, also as a URL and as JSON spell them, longest first."""
-    keys = set(filter(is_distinctive, known_secrets()))
+    return _spellings_of_keys(frozenset(known_secrets()), _exported())
+
+
+@lru_cache(maxsize=16)
+def _spellings_of_keys(secrets: frozenset[str], exported: _RawVariables) -> tuple[str, ...]:
+    keys = set(filter(is_distinctive, secrets))
+    variables = ((os.fsdecode(name), os.fsdecode(value)) for name, value in exported)
     # MODEL_KEY=gpt-4o-mini is only named like a secret, and every answer of that model holds it.
-    keys -= {value for name in os.environ if (value := os.environ.get(name)) in keys and is_lookup_key(name, value)}
+    keys -= {value for name, value in variables if value in keys and is_lookup_key(name, value)}
     spellings = {
         spelling for key in keys for spelling in (key, quote(key, safe="", errors="replace"), json.dumps(key)[1:-1])
     }
