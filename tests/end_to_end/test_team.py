@@ -12,7 +12,7 @@ from harness import REPOSITORY, Project
 PAGE = (REPOSITORY / "docs/guide/team.md").read_text()
 BASELINE = "evals/baseline.json"
 NUMBERS = range(50)
-# The agent gets every tenth question wrong. Variables stand for bad luck, an outage and other judges.
+# The agent gets every tenth question wrong. Variables stand for a worse agent, an outage and other judges.
 SUPPORT = """
 import os
 
@@ -22,6 +22,8 @@ def agent(question):
         file.write(f"{n}\\n")
     if n < int(os.getenv("DOWN", 0)):
         raise TimeoutError("the provider is down")
+    if n == 0 and os.path.exists("unlucky.log"):  # a variable would be another setting, and so not the same code
+        return "Please call us."
     return "Please call us." if n % 10 == 9 or n < int(os.getenv("WRONG", 0)) else f"Policy {n}"
 
 def judge(question, reply):
@@ -79,7 +81,9 @@ def team(accepted, tmp_path):
 
 def test_a_case_that_comes_and_goes_passes_the_gate_and_is_called_flaky(team):
     gate(team).expect(0)
-    gate(team, WRONG=1).expect(0)
+    bad_luck = team.write("unlucky.log", "")
+    gate(team).expect(0)
+    bad_luck.unlink()
     follow(team, "Choose thresholds").expect(
         0, "verdict: PASSED", "flaky: 1 case\n    test_replies.py::test_reply[q00]"
     )

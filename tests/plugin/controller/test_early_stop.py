@@ -49,7 +49,7 @@ def test_a_miss_stops_it_red_and_a_threshold_at_the_mean_gets_the_full_verdict(p
 
 def test_a_check_of_another_kind_lets_it_stop_red_but_not_green(project):
     other = f"{EARLY} --potato-threshold 'steps>=1'"
-    project.suite(SUITE).pytest(f"{gate(0.5)} {other}").expect(0, "a sample can't settle steps", "300 passed")
+    project.suite(SUITE).pytest(f"{gate(0.5)} {other}").expect(0, "a sample can't settle steps", "300 eval cases ran")
     done = project.pytest(f"{gate(0.5)} {other} --potato-report=r.xml", GOOD=0).expect(1, "on a sample", " open")
     assert (done.out.count("THRESHOLD FAILED"), (project.path / "r.xml").read_text().count("<failure")) == (1, 1)
 
@@ -116,18 +116,20 @@ def runner(): return Runner()
 def test_loop(potato_eval, runner, score): runner.run(potato_eval, score)
 """
     project.suite(SUITE + hidden).pytest(f"{gate(0.5)} {EARLY}", SCORES=[False], ROWS=600).expect(1, "on a sample")
-    project.pytest(f"{gate(0.5)} {EARLY}", SCORES=[False, True] * 11, ROWS=30).expect(0, "960 passed")
+    project.pytest(f"{gate(0.5)} {EARLY}", SCORES=[False, True] * 11, ROWS=30).expect(0, "960 eval cases ran")
 
 
 @pytest.mark.parametrize(("key", "limit"), [("latency", 0.8), ("steps_over", 1)])
 def test_a_measurement_that_is_mostly_under_1_is_not_taken_for_a_score(project, key, limit):
     project.suite(f"{SUITE}\n".replace('"steps", n % 7', f"{key!r}, 300 if n % 100 == 0 else 0.01"))
-    project.pytest(f"{EARLY} --potato-threshold '{key}<={limit}'").expect(1, "300 passed")
+    project.pytest(f"{EARLY} --potato-threshold '{key}<={limit}'").expect(1, "300 eval cases ran")
 
 
 def test_a_count_that_is_mostly_0_or_1_settles_nothing_and_the_run_says_so_at_once(project):
     project.suite(SUITE.replace('"steps", n % 7', '"count", 25 if n % 50 == 7 else int(n % 50 == 8)'))
-    done = project.pytest(f"{EARLY} --potato-threshold 'count<=0.3'").expect(1, "count = 0.520 > 0.3", "300 passed")
+    done = project.pytest(f"{EARLY} --potato-threshold 'count<=0.3'").expect(
+        1, "count = 0.520 > 0.3", "300 eval cases ran"
+    )
     assert done.out.index("can't stop early with a pass") < done.out.index("%]")
     assert "range=" in done.out
 
@@ -165,5 +167,7 @@ def test_wide_fixtures_are_set_up_once_a_round(project):
 
 def test_where_it_cannot_stop_it_says_why(project):
     project.suite(SUITE).pytest(EARLY).expect(0, "there is no gate to settle")
-    project.pytest(f"{gate(0.5)} {EARLY} -n 2 --dist loadfile").expect(0, "300 passed", "their order can't be random")
+    project.pytest(f"{gate(0.5)} {EARLY} -n 2 --dist loadfile").expect(
+        0, "300 eval cases ran", "their order can't be random"
+    )
     project.pytest(f"{gate(0.5)} {EARLY} --potato-shard=1/2").expect(4, "in one job")

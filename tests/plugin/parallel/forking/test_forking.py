@@ -233,7 +233,7 @@ def pytest_configure(config):
     project.write("conftest.py", conftest)
     done = run(project, "print('working')", "import warnings; warnings.warn('old module')", "-s").expect(0, "1 warning")
     assert (done.out.count("deprecated setting"), done.out.count("working")) == (1, 3)
-    assert done.out.count(" passed") == 2  # in pytest's summary, and in ours
+    assert (done.out.count(" passed"), done.out.count(" eval cases ran")) == (1, 1)  # pytest's summary, and ours
 
 
 def test_no_more_workers_start_than_there_are_cases(project):
