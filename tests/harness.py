@@ -180,6 +180,8 @@ class Project:
         if server := self._warm_server(env):
             script = "".join(server.shell_function(*program) for program in PROGRAMS.items()) + script
             files = [server.fileno()]
+        else:  # so that the script finds this environment's programs, and not the machine's
+            env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])
         return finish(new_process(["bash", "-ec", script], self.path, env, files))
 
     def _environment(self, own):
