@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
-from potato_xdist.model.table import Findings, Table
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.model.table import RunFacts, Table
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.scoring.checks import checks_of
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
@@ -76,7 +76,7 @@ def one_key(choose, score, truth, n):
 @dataclass
 class Run:
     table: Table = field(default_factory=Table)
-    findings: Findings = field(default_factory=Findings)
+    findings: RunFacts = field(default_factory=RunFacts)
 
     @classmethod
     def of(cls, choose, score, difficulties, keys, trials):

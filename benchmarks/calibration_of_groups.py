@@ -7,9 +7,9 @@ import statistics as builtin
 from calibration import Run
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.classes import Prediction
+from potato_xdist.model.codec import Prediction
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.scoring.checks import checks_of
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics

@@ -10,7 +10,7 @@ from calibration import Run
 from scipy import stats
 
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
-from potato_xdist.scoring.baseline.comparison import Baseline
+from potato_xdist.scoring.baseline import Baseline
 from potato_xdist.scoring.maths import statistics
 
 SIZES = (3, 4, 6, 10, 16, 30, 100, 300, 1_000)

@@ -11,9 +11,9 @@ from measure import Timed, against, command
 from scale import write_shards
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.classes import Prediction
-from potato_xdist.model.history import PastKey, PastRun
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.model.codec import Prediction
+from potato_xdist.scoring.baseline import Baseline, Pairing
+from potato_xdist.scoring.history import PastKey, PastRun
 from potato_xdist.scoring.judge import judge
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.history import Series

@@ -13,15 +13,23 @@ from pathlib import Path
 import orjson
 from measure import Timed, against, command, peer, pytest, side_by_side, text
 
-from potato_xdist.api.attempt import Attempt
-from potato_xdist.api.case import handle_of
+from potato_xdist.api.case import Attempt, handle_of
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import CaseKey, Ending, Variant
-from potato_xdist.shards.entries import CONTROLLER, Head, OtherTests, OwnCases, OwnTests, PlanDigests, RunIdentity, Seal
+from potato_xdist.shards.entries import (
+    CONTROLLER,
+    Head,
+    OtherTests,
+    OwnCases,
+    OwnTests,
+    PlanDigests,
+    RunIdentity,
+    Seal,
+    fingerprint,
+)
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.jobs import file_name
 from potato_xdist.shards.journal import Journal
-from potato_xdist.shards.partition import fingerprint
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 EARLIER_RELEASE = "38b9de1"  # 0.2.0

@@ -14,8 +14,8 @@ from measure import against, pytest
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
-from potato_xdist.model.sampling import Sampling
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.model.table import Sampling
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.scoring.checks import checks_of
 from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.evidence import Evidence

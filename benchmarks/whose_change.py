@@ -14,13 +14,13 @@ from statistics import fmean
 from measure import against
 
 from potato_xdist.calls import protocols
-from potato_xdist.calls.steps.conversations import Conversations, FinishedCall
+from potato_xdist.calls.steps import Conversations, FinishedCall
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import combine_trials
 from potato_xdist.model.step_digests import Digester, digest_of_bytes, stored
 from potato_xdist.model.usage import Call
-from potato_xdist.reports.step_clues import step_clues
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.reports.clues import step_clues
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.store import baseline_file
 from potato_xdist.store.record import Record
 

@@ -119,7 +119,7 @@ class Project:
         """Start pytest just far enough to find the ini file. No installed plugin, conftest.py or test is loaded."""
         import pytest
 
-        from potato_xdist.plugin.invocation.startup import cache_dir
+        from potato_xdist.plugin.startup import cache_dir
 
         project = cls(set(), None)
 

@@ -1,30 +1,33 @@
-"""Judge, record, report: the one finishing path of serial runs, xdist and `potato-xdist merge`."""
+"""The head of a run's record: all that listing runs, and choosing `latest`, need to read.
+
+Judge, record, report: the one finishing path of serial runs, xdist and `potato-xdist merge`.
+"""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 
 from potato_xdist import errors
 from potato_xdist.config import commands
-from potato_xdist.config.origins import in_ci
-from potato_xdist.config.settings import Settings
+from potato_xdist.config.settings import Settings, in_ci
 from potato_xdist.errors import PotatoError, UsageError, WriteError
 from potato_xdist.model.codec import digest
-from potato_xdist.model.history import History
 from potato_xdist.model.results import FAULTY, Json, Result
 from potato_xdist.model.summary import Changes, Clue, Summary, is_red
-from potato_xdist.model.table import Findings, RunData, trials_of
-from potato_xdist.reports import earlier_runs
-from potato_xdist.reports.advice import Advisor
+from potato_xdist.model.table import RunData, RunFacts, trials_of
+from potato_xdist.provenance.conditions import inputs_digest, settings_digest
+from potato_xdist.reports import clues
+from potato_xdist.reports.clues import step_clues
 from potato_xdist.reports.publish import ReportError, announce, write_reports
-from potato_xdist.reports.step_clues import step_clues
-from potato_xdist.reports.summarize import Replaceable, summarize
-from potato_xdist.reports.view import Experiment
+from potato_xdist.reports.summarize import Advisor, ReplaceableBaseline, summarize
+from potato_xdist.reports.view import ReportedRun
 from potato_xdist.reports.wording import words
-from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.baseline import Pairing
+from potato_xdist.scoring.history import History
 from potato_xdist.scoring.judge import judge
 from potato_xdist.scoring.problems import Kind, Problem, reported
 from potato_xdist.scoring.scores.passed import results_with_passed
@@ -32,16 +35,55 @@ from potato_xdist.scoring.verdict import Judgement
 from potato_xdist.shards.entries import RunIdentity
 from potato_xdist.shards.jobs import SelectedJobs
 from potato_xdist.shards.merge import Run
-from potato_xdist.store import record, record_steps
+from potato_xdist.store import record
 from potato_xdist.store.backends import open_store
 from potato_xdist.store.baselines import Baselines
-from potato_xdist.store.before import ThisRun, show_before
-from potato_xdist.store.changes import changes_between
-from potato_xdist.store.head import head_of
-from potato_xdist.store.history import Series
-from potato_xdist.store.past_runs import past_run
+from potato_xdist.store.before import ThisRun, changes_between, show_before
+from potato_xdist.store.history import Series, past_run
 from potato_xdist.store.record import Record
-from potato_xdist.util.portable import relative_path
+from potato_xdist.util.files import relative_path
+
+
+def head_of(run: Run, settings: Settings, judgement: Judgement) -> Json:
+    """The store gives it an id."""
+    figures = judgement.figures
+    against_latest: dict[str, bool] = {}
+    for check in judgement.checks if settings.gate.baseline == "latest" else ():
+        against_latest[check.typed_name] = against_latest.get(check.typed_name, True) and (
+            check.passed or check.is_open
+        )
+    jobs = list(run.conditions.values())
+    return {
+        "id": None,
+        "dataset_name": settings.experiment,
+        "dataset_version": run.dataset_version,
+        "created_at": datetime.now(UTC).isoformat(),
+        "name": settings.suite,
+        "format": record.FORMAT,
+        "verdict": judgement.verdict,
+        "metadata": {
+            "source": "pytest",
+            "git_sha": run.about.commit,
+            "has_uncommitted_changes": run.has_uncommitted_changes,
+            "edits": run.edits,
+            "code_digest": inputs_digest(jobs) if jobs else "",
+            "settings_digest": settings_digest(jobs),
+            "knows_checkout": bool(jobs) and all(job.loose_files is not None for job in jobs),
+            "models": sorted(run.findings.spending.by_model),
+            "labels": run.labels | settings.labels,
+            "run_id": run.about.id or None,
+            "parts": run.about.parts,
+            "partial": judgement.verdict == "incomplete",
+            "sample": figures["sample"],
+            "results_key": run.key,
+            "jobs": run.jobs,
+            "scored": {key["key"]: key["scored"] for key in figures["keys"]},
+            "checks_against_latest": against_latest,
+        },
+        "aggregate_scores": {key["key"]: key["mean"] for key in figures["keys"]},
+        "example_count": figures["cases"],
+    }
+
 
 Tracker = Callable[[Iterator[Result], int], Iterator[Result]]
 
@@ -100,11 +142,11 @@ class JudgedRun:
         # `latest` is compared with the accepted run too, and that may have more trials than the newest.
         accepted = self.pairing.accepted.baseline.run if self.pairing.accepted else self.baseline
         trials = max(trials_of(self.baseline), trials_of(accepted))
-        return {**summarize(self.judgement, Replaceable(trials, is_record), self.changes), "clues": self.clues}
+        return {**summarize(self.judgement, ReplaceableBaseline(trials, is_record), self.changes), "clues": self.clues}
 
-    def experiment(self, head: Json, summary: Summary, advisor: Advisor) -> Experiment:
+    def experiment(self, head: Json, summary: Summary, advisor: Advisor) -> ReportedRun:
         download = commands.download_artifact() if isinstance(self.run, Run) else None
-        return Experiment(
+        return ReportedRun(
             head,
             advisor.for_sharing.complete(summary),
             self.results,
@@ -135,10 +177,10 @@ def require_shared_cases(baselines: Baselines, planned: Collection[str]) -> None
         raise UsageError(f"{problem}\nIf the suite has changed, {baselines.way_to_follow_the_suite()}")
 
 
-def finalize_part(run: Run, settings: Settings) -> Experiment:
+def finalize_part(run: Run, settings: Settings) -> ReportedRun:
     """One part of a split run, which is neither gated nor recorded."""
     judgement = judge(run, settings.gate, scope="part")
-    return Experiment(head_of(run, settings, judgement), summarize(judgement), run.results, steps_of=run.steps_of)
+    return ReportedRun(head_of(run, settings, judgement), summarize(judgement), run.results, steps_of=run.steps_of)
 
 
 def finalize(
@@ -150,7 +192,7 @@ def finalize(
     allow_partial: bool = False,
     track: Tracker = lambda results, _: results,
     keeps_shards: bool = True,
-) -> Experiment:
+) -> ReportedRun:
     """Judge a whole run, record it if that was asked for, and write its reports.
 
     `shards` are the files or folders that it was read from, and `keeps_shards` says that they will still be there.
@@ -213,16 +255,16 @@ def _step_lines(run: Run) -> Iterator[bytes]:
     failed = {case for case, outcome in zip(table.ids, table.outcomes, strict=True) if outcome in FAULTY}
     results = chain(run.results(failed), (result for result in run.results() if result.id not in failed))
     trials = (trial for result in results for trial in result.each_trial if trial.step_count)
-    return record_steps.lines_of(trials, run.steps_of)
+    return record.lines_of(trials, run.steps_of)
 
 
 def _record_and_report(
     judged: JudgedRun, head: Json, reports: Sequence[str], track: Tracker, step_lines: Iterable[bytes]
-) -> Experiment:
+) -> ReportedRun:
     """Write the record, the reports and the history. If this raises a WriteError, the store is as it was."""
     settings, run, summary = judged.settings, judged.run, judged.summary()
 
-    def experiment_of(head: Json) -> Experiment:
+    def experiment_of(head: Json) -> ReportedRun:
         return judged.experiment(head, summary, Advisor(run, settings, head["id"]))
 
     def encode(head: Json) -> Iterator[bytes]:
@@ -255,7 +297,7 @@ def _common_folder(paths: Sequence[Path]) -> str | None:
         return None
 
 
-def report_refusal(error: PotatoError, settings: Settings) -> Experiment:
+def report_refusal(error: PotatoError, settings: Settings) -> ReportedRun:
     """Say in the reports too why there is no result, so that none from an earlier, green run is left in its place."""
     about = RunIdentity(id="", commit="", dataset=None, suite="", parts=0)
     experiment = finalize_part(Run(SelectedJobs(about, {}, gaps=[str(error)])), settings)
@@ -290,7 +332,7 @@ def _clues_from_history(
     """A store that can't be read gives none, as history changes no verdict."""
     with suppress(OSError, PotatoError):
         if past := past_run(head, summary, run):
-            return earlier_runs.clues(past, summary, _series(head, settings), has_same_inputs)
+            return clues.clues(past, summary, _series(head, settings), has_same_inputs)
     return []
 
 
@@ -300,7 +342,7 @@ def history_of(head: Json, summary: Summary, run: RunData, settings: Settings) -
     return _series(head, settings).up_to(past) if past else None
 
 
-def exit_code(summary: Summary, findings: Findings) -> int:
+def exit_code(summary: Summary, findings: RunFacts) -> int:
     """Of the command."""
     if summary["verdict"] == "incomplete" and findings.gaps:
         return errors.INCOMPLETE

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Result
-from potato_xdist.model.table import Findings, Table
+from potato_xdist.model.table import RunFacts, Table
 from potato_xdist.reports.summarize import summarize
 from potato_xdist.scoring import judge as judging
 
@@ -20,7 +20,7 @@ def case(name, scores, outcome="passed", trial=0, tags=(), error=None):
 @dataclass
 class Cases:
     cases: list
-    findings: Findings = field(default_factory=Findings)
+    findings: RunFacts = field(default_factory=RunFacts)
 
     def __post_init__(self):
         self.table = Table()

@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 
 from potato_xdist.config.options import OPTIONS
-from potato_xdist.config.origins import Origin, environment, resolve
-from potato_xdist.config.settings import Settings
+from potato_xdist.config.settings import Origin, Settings, environment, resolve
 from potato_xdist.model.results import LOGGED, Result
 from potato_xdist.model.steps import Step
 from potato_xdist.store.backends import Store, open_store

@@ -1,11 +1,16 @@
-"""Answers on disk: a file for each, which appears whole, so that kills and many writers do no harm."""
+"""Keeps credentials out of the cache, and out of what tells one request from another.
+
+Answers on disk: a file for each, which appears whole, so that kills and many writers do no harm.
+"""
 
 import difflib
 import os
 import random
+import re
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum, auto
 from itertools import islice, product
@@ -24,8 +29,57 @@ from potato_xdist.model.codec import digest
 from potato_xdist.model.results import Json
 from potato_xdist.model.usage import Call
 from potato_xdist.secrets.in_errors import without_secrets
+from potato_xdist.secrets.known import is_distinctive, known_secrets, own_keys
+from potato_xdist.secrets.names import is_credential_header, is_secret_name
+from potato_xdist.util.files import whole_file
 from potato_xdist.util.text import shorten
-from potato_xdist.util.whole_files import whole_file
+
+# With these a client logs in to a provider. They may be renewed at any time, from a source that we don't see.
+_LOGINS = re.compile(r"key|sig|.*(authorization|cookie|signature).*|.*(api[-_]?|subscription-)key|x-amz-security-token")
+# These differ between requests, machines or versions of an SDK, and don't change the answer.
+_PASSING = re.compile(
+    r"user-agent|host|connection|accept.*|content-.*|x-stainless-.*|x-goog-api-client|x-server-timeout|(x-amz-)?date"
+    r"|idempotency-key|.*(request|correlation)-id|traceparent|tracestate|baggage|.*-trace(-id)?|x-datadog-.*|(x-)?b3.*"
+)
+_TEXT_IN_JSON = re.compile(rb'"([^"\\]{1,50})"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
+
+
+def features(fields: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Digests of the headers and the query's fields that an answer may depend on, as on a gateway's routing."""
+    found = defaultdict(list)
+    for name, value in fields:
+        if not _PASSING.fullmatch(name.lower()) and not _only_says_who_asks(name, value):
+            found[name.lower()].append(value)
+    return {name: digest(sorted(values)) for name, values in found.items()}
+
+
+def _only_says_who_asks(name: str, value: str) -> bool:
+    """A name alone doesn't show that: X-Tenant-Token may choose whose documents the model reads."""
+    if _LOGINS.fullmatch(name.lower()):
+        return True
+    return is_credential_header(name) and not known_secrets().isdisjoint([value, value.removeprefix("Bearer ")])
+
+
+def credentials_in(fields: Iterable[tuple[str, str]]) -> list[str]:
+    """The words of those headers and query fields that are named like secrets."""
+    return [part for name, value in fields if is_secret_name(name) for part in value.replace(";", " ").split()]
+
+
+def secrets_now(of_the_request: Sequence[str]) -> list[str]:
+    """What the cache must not hold: the request's credentials, and the process's keys."""
+    return [*filter(is_distinctive, of_the_request), *own_keys()]
+
+
+def quotes_any(answer: bytes, secrets: Sequence[str]) -> bool:
+    """Also in pieces, as a stream gives its text."""
+    if not secrets:
+        return False
+    pieces: Mapping[bytes, list[bytes]] = defaultdict(list)
+    for field, text in _TEXT_IN_JSON.findall(answer):
+        pieces[field].append(text)
+    texts = [answer, *(b"".join(each) for each in pieces.values() if len(each) > 1)]
+    return any(secret.encode(errors="replace") in text for secret in secrets for text in texts)
+
 
 MAX_BYTES = 2_000_000_000
 PRUNED_BYTES = 1_600_000_000  # well below that, so that a full cache is not pruned after every run
@@ -87,7 +141,7 @@ class Miss(NamedTuple):
     name: str = ""  # of the host, the header or the field
 
 
-class Request:
+class CacheableRequest:
     """All of a request that its answer depends on. No credential is part of that."""
 
     def __init__(self, address: str, features: Mapping[str, str], body: Json) -> None:
@@ -120,7 +174,7 @@ def _in_order(value: Any, keeps_its_order: bool = False) -> Any:
     return [_in_order(each) for each in value] if type(value) is list else value
 
 
-class Key(NamedTuple):
+class CacheKey(NamedTuple):
     caller: str  # a case and its trial, or a fixture
     request: str
     repeat: int  # which of that caller's identical requests this is
@@ -134,7 +188,7 @@ class Cache:
         self.folder = folder
         self.replays_instantly = replays_instantly
 
-    def explain_miss(self, key: Key, new: str) -> str:
+    def explain_miss(self, key: CacheKey, new: str) -> str:
         """How the `new` request differs from the most similar one that this caller stored."""
         stored = {cached.request for path in self.folder_of(key).glob("*.z") if (cached := _read(path))}
         if not stored:
@@ -144,7 +198,7 @@ class Cache:
         changes = min((list(_changes(old, new)) for old in sorted(stored)), key=len)
         return "\n".join(["It differs from the stored request (-) so:", *islice(changes, _SHOWN_LINES)])
 
-    def cause_of_miss(self, key: Key, request: Request, job: str) -> Miss:
+    def cause_of_miss(self, key: CacheKey, request: CacheableRequest, job: str) -> Miss:
         """A part in which the request differs from the most similar one that this caller stored in an earlier job."""
         paths = islice(self.folder_of(key).glob("*.z"), _MOST_COMPARED)
         stored = [cached for cached in map(_read, paths) if cached and cached.job != job]
@@ -186,7 +240,7 @@ class Cache:
                 return sum(sizes) * len(folders) / looked_at
         return sum(sizes)
 
-    def folder_of(self, key: Key) -> Path:
+    def folder_of(self, key: CacheKey) -> Path:
         caller = digest(key.caller)
         return self.folder / caller[:2] / caller[2:]
 
@@ -197,7 +251,7 @@ class Slot:
     The file's name ends in its state: it is new, or has served a case well, or came just before an error.
     """
 
-    def __init__(self, cache: Cache, key: Key) -> None:
+    def __init__(self, cache: Cache, key: CacheKey) -> None:
         self._cache, self._signature = cache, key.signature
         self._stems = [f"{cache.folder_of(key)}{os.sep}{key.request}-{key.repeat}"]
         if key.signature:
@@ -267,10 +321,10 @@ class Slot:
                     _file(stem, _NEW).replace(_file(stem, state))
 
 
-class Claim:
+class SlotLock:
     """The right to fill a slot, which one process has at a time. A kill gives it up."""
 
-    def __init__(self, cache: Cache, key: Key) -> None:
+    def __init__(self, cache: Cache, key: CacheKey) -> None:
         path = cache.folder_of(key) / f"{key.request}-{key.repeat}.lock"
         self._lock = FileLock(path, timeout=0, thread_local=False)
         self._deadline = time.monotonic() + _LONGEST_CLAIM

@@ -8,20 +8,30 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from potato_xdist.calls import protocols
-from potato_xdist.calls.cache import CODE_FEATURE, CachedAnswer, Claim, Key, Miss, MissCause, Request, Slot
+from potato_xdist.calls.cache import (
+    CODE_FEATURE,
+    CacheableRequest,
+    CachedAnswer,
+    CacheKey,
+    Miss,
+    MissCause,
+    Slot,
+    SlotLock,
+    quotes_any,
+    secrets_now,
+)
 from potato_xdist.calls.callers import NotInCache
-from potato_xdist.calls.credentials import quotes_any, secrets_now
 from potato_xdist.calls.judging import is_judging
+from potato_xdist.calls.limits import Turn
 from potato_xdist.calls.protocols import Answer, ApiProtocol
 from potato_xdist.calls.replays import Replay, Timing
-from potato_xdist.calls.steps.conversations import FinishedCall
-from potato_xdist.calls.turns import Turn
+from potato_xdist.calls.steps import FinishedCall
 from potato_xdist.calls.watcher import CallWatcher
-from potato_xdist.config.hosts import Host
+from potato_xdist.config.values import Host
 from potato_xdist.errors import WriteError
 from potato_xdist.model.results import Json
 from potato_xdist.model.usage import Call
-from potato_xdist.secrets.spans import blank, occurrences
+from potato_xdist.secrets.patterns import blank, occurrences
 
 __tracebackhide__ = True
 
@@ -57,12 +67,12 @@ class Exchange:
         self._model = protocols.model_asked_for(outgoing.path, outgoing.body)
         self._began = self._sent_at = perf_counter()
         self._is_instant = False
-        self._claim: Claim | None = None
-        self._key: Key | None = None
+        self._claim: SlotLock | None = None
+        self._key: CacheKey | None = None
         if watcher.caches.read or watcher.caches.write or self.caller.is_shared:
-            self._request = Request(self._address(), self._features(), outgoing.body)
+            self._request = CacheableRequest(self._address(), self._features(), outgoing.body)
             repeat = self.caller.number(self._request.digest)
-            self._key = Key(self.caller.name, self._request.digest, repeat, self.caller.signature)
+            self._key = CacheKey(self.caller.name, self._request.digest, repeat, self.caller.signature)
 
     def _address(self) -> str:
         """Under --potato-model-host=HOST:* the port is no part of it."""
@@ -71,11 +81,13 @@ class Exchange:
             return urlsplit(url)._replace(netloc=f"{host.name}:*").geturl()
         return url
 
-    def _keys(self, key: Key) -> Iterator[Key]:
+    def _keys(self, key: CacheKey) -> Iterator[CacheKey]:
         """The request's own, and then the one with its port, as it was stored before the host was named so."""
         yield key
         if self._address() != self._outgoing.url:
-            yield key._replace(request=Request(self._outgoing.url, self._features(), self._outgoing.body).digest)
+            yield key._replace(
+                request=CacheableRequest(self._outgoing.url, self._features(), self._outgoing.body).digest
+            )
 
     def _features(self) -> dict[str, str]:
         features, caches = dict(self._outgoing.features), self._watcher.caches
@@ -88,7 +100,7 @@ class Exchange:
     def wait_for_other_workers(self) -> Generator[float, None, None]:
         """Of the workers that set up one fixture, the first asks, and the others get its answer."""
         if self._key and self.caller.is_shared and self._watcher.caches.write:
-            self._claim = Claim(self._watcher.caches.write[0], self._key)
+            self._claim = SlotLock(self._watcher.caches.write[0], self._key)
             while not self._claim.take():
                 yield _POLL_SECONDS
 
@@ -137,7 +149,7 @@ class Exchange:
     def _timed_out_call(self) -> Call:
         return replace(Call.unknown(self._model or "unnamed", _TIMED_OUT, self.seconds()), is_judge=self.is_judge)
 
-    def _explain_miss(self, key: Key) -> NotInCache:
+    def _explain_miss(self, key: CacheKey) -> NotInCache:
         message = f"the cache has no answer to this call to {self._model}. Run with --potato-calls=reuse"
         if not self._watcher.serves_models(self._outgoing.host):
             message += (

@@ -1,26 +1,91 @@
-"""Wraps `send` of httpx and httpx2, which the SDKs call, so that clients that exist already are seen too."""
+"""The bodies of httpx's responses: one from the cache, and one that is copied as the test reads it.
+
+Wraps `send` of httpx and httpx2, which the SDKs call, so that clients that exist already are seen too.
+"""
 
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
+from functools import cache
+from time import sleep  # the real one: tests mock `time.sleep`, to skip an SDK's own waits
 from types import ModuleType
 from typing import Any
 
-from potato_xdist.calls import credentials, protocols
-from potato_xdist.calls.cache import CachedAnswer
+from potato_xdist.calls import protocols
+from potato_xdist.calls.cache import CachedAnswer, credentials_in, features
 from potato_xdist.calls.exchange import Exchange, Outgoing
-from potato_xdist.calls.httpx_streams import Replayed, Tapped, stream_class
 from potato_xdist.calls.replays import Timing
-from potato_xdist.calls.sockets import seen_into
-from potato_xdist.calls.watcher import CallWatcher
-from potato_xdist.config.hosts import Host
-from potato_xdist.provenance.imports import is_own
+from potato_xdist.calls.watcher import CallWatcher, seen_into
+from potato_xdist.config.values import Host
+from potato_xdist.provenance.ownership import is_own
 from potato_xdist.util.patches import Patches
 
 __tracebackhide__ = True
+
+
+@cache
+def stream_class(httpx: ModuleType, kind: type) -> type:
+    """Each library accepts only streams of its own classes."""
+    return type(kind.__name__, (kind, httpx.SyncByteStream, httpx.AsyncByteStream), {})
+
+
+class Replayed:
+    """Gives stored chunks, each at its time, to a sync or an async client."""
+
+    def __init__(self, chunks: Iterable[tuple[float, bytes | None]], timeout: Exception) -> None:
+        """`chunks` are as `Replay.chunks` gives them, and `timeout` is the error to raise in place of None."""
+        self._chunks, self._timeout = chunks, timeout
+
+    def __iter__(self) -> Iterator[bytes]:
+        for seconds, chunk in self._chunks:
+            if seconds:
+                sleep(seconds)
+            yield self._unless_timed_out(chunk)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        import anyio
+
+        for seconds, chunk in self._chunks:
+            if seconds:
+                await anyio.sleep(seconds)
+            yield self._unless_timed_out(chunk)
+
+    def _unless_timed_out(self, chunk: bytes | None) -> bytes:
+        if chunk is None:
+            raise self._timeout
+        return chunk
+
+
+class Tapped:
+    """Passes each piece on as it comes, and gives it to `keep`. Calls `end` when it is closed."""
+
+    def __init__(self, stream: Any, keep: Callable[[bytes], None], end: Callable[[], None]) -> None:
+        self._stream, self._keep, self._end = stream, keep, end
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __iter__(self) -> Iterator[bytes]:
+        for piece in self._stream:
+            self._keep(piece)
+            yield piece
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for piece in self._stream:
+            self._keep(piece)
+            yield piece
+
+    def close(self) -> None:
+        self._end()
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        self._end()
+        await self._stream.aclose()
+
 
 # A transport, such as an ASGI app's, may make model calls of its own. Then those count, and not the one around them.
 _SENDING: ContextVar["_ModelRequest | None"] = ContextVar("potato_xdist_sending", default=None)
@@ -171,9 +236,7 @@ class _ModelRequest:
             outer.has_inner_calls = True
         url, fields = request.url, [*request.headers.items(), *request.url.params.multi_items()]
         address = f"{url.scheme}://{url.netloc.decode()}{url.path}"
-        outgoing = Outgoing(
-            *found, route.host, url.path, address, credentials.features(fields), credentials.credentials_in(fields)
-        )
+        outgoing = Outgoing(*found, route.host, url.path, address, features(fields), credentials_in(fields))
         call = cls(httpx, Exchange(watcher, outgoing, may_be_mocked=not route.is_plain), request, route, is_stream)
         call.is_surely_real = route.may_hide_its_sockets and watcher.serves_models(route.host)
         return call

@@ -11,8 +11,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import PriceCalculation, Provider, UsageExtractor
 
-from potato_xdist.calls.bills import FILE_SEARCHES, WEB_SEARCHES, Bill, amount, figures_in
-from potato_xdist.calls.protocols import EMBEDDINGS, ApiProtocol
+from potato_xdist.calls.protocols import EMBEDDINGS, FILE_SEARCHES, WEB_SEARCHES, ApiProtocol, Bill, amount, figures_in
 
 _BEDROCK_ID = re.compile(r"arn:aws|[a-z-]+\.[a-z]")  # as in us.anthropic.claude-...
 _CACHE_HITS = ("prompt_tokens_details.cached_tokens", "cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens")

@@ -6,9 +6,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from potato_xdist.calls.bills import bill_of
-from potato_xdist.calls.protocols import Answer, ApiProtocol
-from potato_xdist.config.allowances import parse_price
+from potato_xdist.calls.protocols import Answer, ApiProtocol, bill_of
+from potato_xdist.config.values import parse_price
 from potato_xdist.model.usage import Call
 from potato_xdist.util.exact import exact
 from potato_xdist.util.text import escape_surrogates, shorten

@@ -1,25 +1,44 @@
-"""What one process knows of model calls: who is calling, which hosts serve models, and where the figures go."""
+"""What one process knows of model calls: who is calling, which hosts serve models, and where the figures go.
+
+All that an attempt at a case needs of the watcher.
+
+Notices traffic at the sockets, whichever client sends it.
+"""
 
 import mmap
 import os
+import socket
+import ssl
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from potato_xdist.calls import limits, protocols
 from potato_xdist.calls.cache import Cache
-from potato_xdist.calls.callers import BudgetSpent, Caller, CallRefused, NotInCache, Uncounted, Unread
+from potato_xdist.calls.callers import (
+    BudgetSpent,
+    Caller,
+    CallRefused,
+    NotInCache,
+    Owners,
+    Uncounted,
+    Unread,
+)
 from potato_xdist.calls.judging import is_judging
-from potato_xdist.calls.owners import Owners
+from potato_xdist.calls.limits import Turn, Turns
 from potato_xdist.calls.prices import Prices, is_a_provider
-from potato_xdist.calls.turns import Turn, Turns
-from potato_xdist.config.hosts import Host
+from potato_xdist.config.values import Host
 from potato_xdist.errors import WriteError
+from potato_xdist.model.results import NOT_RUN, Ending
 from potato_xdist.model.usage import Call
+from potato_xdist.secrets.in_errors import redact
+from potato_xdist.util.patches import Patches
 
 __tracebackhide__ = True
 
@@ -187,3 +206,124 @@ class CallWatcher:
 
 def _not_offline(unread: Unread) -> NotInCache:
     return NotInCache(f"{unread.what} can't be cached, so it can't run with --potato-calls=offline")
+
+
+class CaseCalls:
+    """The model calls of one attempt."""
+
+    def __init__(self, watcher: CallWatcher, caller: Caller) -> None:
+        self._watcher = watcher
+        self._caller = caller
+        caller.is_open = True
+
+    def begin_overlap(self) -> None:
+        """The case runs beside others from now on, in the current thread and context."""
+        self._watcher.owners.begin_overlap(self._caller)
+
+    def match_logged_usage(self, call: Call) -> Call:
+        """Return the reported call. It stands for that model's answer without usage, or else for an unread call."""
+        for each in self._caller.uncounted.copy():
+            if call.is_judge == each.call.is_judge and call.model in (each.asked_for, each.call.model):
+                self._caller.uncounted.remove(each)
+                return replace(call, seconds=each.call.seconds, is_reused=each.call.is_reused)
+        self._caller.reported[call.is_judge] += 1
+        return call
+
+    def spend_logged_usage(self, call: Call) -> None:
+        """The test has made the call already. If the budget was spent before that, it must make no more."""
+        if call.is_reused:
+            return
+        watcher = self._watcher
+        reason = watcher.controller.budget_refusal()
+        watcher.has_logged_usage = True
+        watcher.controller.spend(call, call.model)
+        if reason:
+            raise watcher.refuse(self._caller, BudgetSpent(reason))
+
+    def end_subcase(self, ending: Ending) -> None:
+        self._caller.judge_answers(has_errored=ending.outcome == "errored")
+
+    def end(self, ending: Ending) -> Ending:
+        """Returns the case's ending. A refused call decides that, whatever the test made of the exception."""
+        self._watcher.owners.end_overlap(self._caller)
+        self._watcher.finish(self._caller)
+        if refusal := self._caller.refusal:
+            return Ending(NOT_RUN if isinstance(refusal, BudgetSpent) else "errored", redact(str(refusal)))
+        if ending.outcome != NOT_RUN:
+            self._caller.judge_answers(has_errored=ending.outcome == "errored")
+        return ending
+
+
+# Set while a client that we can see into is sending. It is called when that request reaches the network.
+ON_NETWORK: ContextVar[Callable[[], None] | None] = ContextVar("potato_xdist_on_network", default=None)
+
+_UNSEEN_CLIENT = "from a client that potato-xdist can't see into"
+
+
+def reach_network() -> bool:
+    """From a connection that is about to send. Returns whether we can see into its client."""
+    if callback := ON_NETWORK.get():
+        callback()
+    return callback is not None
+
+
+@contextmanager
+def seen_into(on_network: Callable[[], None] | None = None) -> Iterator[None]:
+    """While a client that we know is at work. Without a callback, it works for the request that is being sent."""
+    token = ON_NETWORK.set(on_network or ON_NETWORK.get() or (lambda: None))
+    try:
+        yield
+    finally:
+        ON_NETWORK.reset(token)
+
+
+def watch_sockets(watcher: CallWatcher, patches: Patches) -> None:
+    names: dict[str, str] = {}  # by IP address
+    # The sockets of other clients, by file descriptor. They may serve one case after another.
+    unseen: dict[int, tuple[int, Host]] = {}
+
+    def getaddrinfo(usual: Any, host: Any, *arguments: Any, **keywords: Any) -> Any:
+        found = usual(host, *arguments, **keywords)
+        name = host.decode("idna") if isinstance(host, bytes) else host
+        names.update((address[0], name) for *_, address in found if name and address[0] != name)
+        return found
+
+    def connect(usual: Any, connection: socket.socket, address: Any) -> Any:
+        unseen.pop(connection.fileno(), None)
+        if isinstance(address, tuple) and connection.type == socket.SOCK_STREAM and not reach_network():
+            name, port = str(address[0]), address[1]
+            unseen[connection.fileno()] = port, Host.at(names.get(name, name), port)
+            watcher.note_unread(unseen[connection.fileno()][1], None, _UNSEEN_CLIENT)
+        return usual(connection, address)
+
+    def send(usual: Any, connection: socket.socket, data: Any, *others: Any) -> Any:
+        if not reach_network() and connection.fileno() in unseen:
+            port, host = unseen[connection.fileno()]
+            if _port_of(connection) == port:  # or the descriptor now is another socket's
+                host = _beyond_a_proxy(data) or host
+                unseen[connection.fileno()] = port, host
+                watcher.note_unread(host, None, _UNSEEN_CLIENT)
+        return usual(connection, data, *others)
+
+    patches.wrap(socket, "getaddrinfo", getaddrinfo)
+    for method in ("connect", "connect_ex"):
+        patches.wrap(socket.socket, method, connect)
+    for method in ("send", "sendall", "sendmsg"):
+        if hasattr(socket.socket, method):  # Windows lacks the last
+            patches.wrap(socket.socket, method, send)
+    for method in ("send", "write"):  # its `sendall` calls `send`
+        patches.wrap(ssl.SSLSocket, method, send)
+
+
+def _port_of(connection: socket.socket) -> int | None:
+    with suppress(OSError):
+        if isinstance(peer := connection.getpeername(), tuple):
+            return int(peer[1])
+    return None
+
+
+def _beyond_a_proxy(data: Any) -> Host | None:
+    if isinstance(data, bytes | bytearray) and data.startswith(b"CONNECT "):
+        name, _, port = data[8:300].decode("latin-1").partition(" ")[0].rpartition(":")
+        return Host.at(name, int(port)) if port.isdecimal() else None
+    return None

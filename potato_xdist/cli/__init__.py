@@ -9,11 +9,11 @@ from pathlib import Path
 
 from potato_xdist.cli import commands
 from potato_xdist.config.options import OPTIONS
-from potato_xdist.config.origins import Origin, environment, resolve
+from potato_xdist.config.settings import Origin, environment, resolve
 from potato_xdist.errors import FAILED, PotatoError
 from potato_xdist.model.results import Json
-from potato_xdist.reports.stale import remove_reports
-from potato_xdist.util.gc_pause import without_cycle_collection
+from potato_xdist.reports.publish import remove_reports
+from potato_xdist.util.runtime import without_cycle_collection
 from potato_xdist.util.text import escape_lines_for_terminal
 
 _INTERRUPTED = 130

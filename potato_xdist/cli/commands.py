@@ -1,37 +1,92 @@
-"""What each command does. `given` holds the options from its command line and the environment."""
+"""Colour and progress, where a person is watching.
 
+What each command does. `given` holds the options from its command line and the environment.
+"""
+
+import os
+import sys
+import threading
+import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Self
 
 from potato_xdist import finalize
-from potato_xdist.cli.console import Progress, display
 from potato_xdist.config import commands
 from potato_xdist.config.gate import Gate
 from potato_xdist.config.settings import Settings
-from potato_xdist.config.where import Condition, parse_where
+from potato_xdist.config.values import Condition, parse_where
 from potato_xdist.errors import PASSED, PotatoError, UsageError
-from potato_xdist.model.results import Json
+from potato_xdist.model.results import Json, Result
 from potato_xdist.model.summary import Summary
-from potato_xdist.model.table import Findings
+from potato_xdist.model.table import RunFacts
 from potato_xdist.reports import accepting, history, json, terminal, view, whole_cases, wording
-from potato_xdist.reports.advice import Advisor
 from potato_xdist.reports.publish import publish
-from potato_xdist.reports.summarize import summarize
+from potato_xdist.reports.summarize import Advisor, summarize
+from potato_xdist.reports.terminal import Line
+from potato_xdist.scoring.explain.worst_cases import pick
 from potato_xdist.scoring.judge import Scope, judge
-from potato_xdist.scoring.picking import pick
 from potato_xdist.scoring.problems import NoValueError
-from potato_xdist.shards.builds import CurrentRun
-from potato_xdist.shards.jobs import find_jobs, select_jobs
+from potato_xdist.shards.jobs import CurrentRun, find_jobs, select_jobs
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import acceptance, before
 from potato_xdist.store.backends import Store, open_store
 from potato_xdist.store.history import Series
 from potato_xdist.store.record import Record
-from potato_xdist.store.references import find
-from potato_xdist.store.side_by_side import SideBySide
+from potato_xdist.store.references import SideBySide, find
 from potato_xdist.util.text import counted, escape_for_terminal, escape_surrogates
+
+_STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
+_QUIET_SECONDS = 2
+
+
+def display(lines: Iterable[Line], to_stderr: bool = False) -> None:
+    file = sys.stderr if to_stderr else sys.stdout
+    has_colour = file.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    file.writelines(
+        f"\x1b[{_STYLES[style]}m{text}\x1b[0m\n" if has_colour and style else f"{text}\n" for text, style in lines
+    )
+
+
+class Progress:
+    """A status line on a terminal's stderr, once the work has taken two seconds."""
+
+    def __init__(self, stage: str) -> None:
+        self.stage = stage
+        self._is_done = threading.Event()
+        self._thread = threading.Thread(target=self._show, daemon=True) if sys.stderr.isatty() else None
+
+    def __enter__(self) -> Self:
+        if self._thread:
+            self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_done.set()
+        if self._thread:
+            self._thread.join()
+
+    def track(self, results: Iterator[Result], total: int) -> Iterator[Result]:
+        return self._counting(results, total) if self._thread else results
+
+    def _counting(self, results: Iterator[Result], total: int) -> Iterator[Result]:
+        for done, result in enumerate(results):
+            if not done % 1_000:
+                self.stage = f"recording {done:,} of {total:,} cases"
+            yield result
+        self.stage = "finishing"
+
+    def _show(self) -> None:
+        start, width = time.monotonic(), 0
+        while not self._is_done.wait(0.2 if width else _QUIET_SECONDS):
+            line = f"{self.stage} ({time.monotonic() - start:.0f} s)"
+            width = max(width, len(line))
+            print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
+        if width:
+            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
+
 
 _GATE_OPTIONS = {each.name for each in fields(Gate)}
 
@@ -178,7 +233,7 @@ def compare(arguments: Namespace, given: Json) -> int:
     return code if gate.has_checks else PASSED
 
 
-def _side_by_side(references: list[str], gate: Gate, store: Store) -> tuple[view.Experiment, Findings, list[Record]]:
+def _side_by_side(references: list[str], gate: Gate, store: Store) -> tuple[view.ReportedRun, RunFacts, list[Record]]:
     if gate.needs_a_baseline:
         raise UsageError("--no-regression and delta() compare two runs. Name two, or use thresholds.")
     records = [find(store, each) for each in references]
@@ -186,7 +241,7 @@ def _side_by_side(references: list[str], gate: Gate, store: Store) -> tuple[view
     gate = gate if gate.has_checks else replace(gate, no_gate=True)
     summary = summarize(judge(run, gate, None, "checks", [each.gate for each in reversed(records)]))
     head = records[-1].head | {"id": ", ".join(each.id for each in records), "metadata": {}}
-    return view.Experiment(head, summary, run.results, steps_of=run.steps_of), run.findings, records
+    return view.ReportedRun(head, summary, run.results, steps_of=run.steps_of), run.findings, records
 
 
 def accept(arguments: Namespace, given: Json) -> int:
@@ -195,7 +250,7 @@ def accept(arguments: Namespace, given: Json) -> int:
         store = open_store(settings.store, settings.storage)
         record = find(store, arguments.reference)
         reason = arguments.reason and escape_surrogates(arguments.reason)
-        request = acceptance.Request(
+        request = acceptance.AcceptOptions(
             arguments.to, reason, arguments.only_new, arguments.allow_partial, given.get("unscored"), arguments.force
         )
         accepted = acceptance.accept_record(record, store, request)
@@ -213,7 +268,7 @@ def _settings_of_record(record: Record, settings: Settings, given: Json) -> Sett
 
 def _judge_again(
     record: Record, reference: str, given: Json, gate: Gate, scope: Scope, is_gated: bool
-) -> view.Experiment:
+) -> view.ReportedRun:
     """Judge it by `gate`, with what was `given` on top."""
     settings = _settings_of_record(record, Settings.of(given, gate), given)
     settings.gate.validate()
@@ -228,11 +283,11 @@ def _judge_again(
     return judged.experiment(record.head, judged.summary(), Advisor(record, settings, _lasting_name(record, reference)))
 
 
-def _as_recorded(record: Record, summary: Summary, name: str, settings: Settings) -> view.Experiment:
+def _as_recorded(record: Record, summary: Summary, name: str, settings: Settings) -> view.ReportedRun:
     """The commands in its advice call the run by `name`, as in this store its id may be another run's."""
     settings = replace(_settings_of_record(record, settings, {}), gate=record.gate)
     reference = summary["comparison"]["before"] if summary["comparison"] else None
-    return view.Experiment(
+    return view.ReportedRun(
         record.head,
         Advisor(record, settings, name).complete(summary),
         record.results,
@@ -248,7 +303,7 @@ def _lasting_name(record: Record, reference: str) -> str:
 
 
 def _conclude(
-    arguments: Namespace, experiment: view.Experiment, findings: Findings, records: Sequence[Record] = ()
+    arguments: Namespace, experiment: view.ReportedRun, findings: RunFacts, records: Sequence[Record] = ()
 ) -> int:
     if arguments.json:
         print(json.render(experiment), end="")

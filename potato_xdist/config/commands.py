@@ -1,6 +1,6 @@
 """Every command that a message offers. Each must work where it is read.
 
-A pytest command repeats the run's own *arguments*, which `plugin/invocation/arguments.py` collects. Each of them is one
+A pytest command repeats the run's own *arguments*, which `plugin/options.py` collects. Each of them is one
 word: a path, a switch, or FLAG=VALUE, as in `evals --llm -m=slow --potato-evals=llm`.
 
 What is printed in CI is read on another machine, which has a store of its own. So no command there names a store or a
@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from potato_xdist.config.gate import is_path
-from potato_xdist.config.origins import in_ci
-from potato_xdist.config.settings import Settings
-from potato_xdist.util.portable import command_line, relative_path
+from potato_xdist.config.settings import Settings, in_ci
+from potato_xdist.util.files import command_line, relative_path
 from potato_xdist.util.text import escape_surrogates
 
 WITHHELD = "<redacted>"  # in place of a value that may be a secret

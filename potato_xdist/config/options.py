@@ -5,15 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from potato_xdist.config.allowances import parse_budget, parse_price, parse_request_rate
-from potato_xdist.config.hosts import parse_host
-from potato_xdist.config.thresholds import (
-    parse_direction,
-    parse_rate,
-    parse_threshold,
-    parse_unscored,
-)
-from potato_xdist.config.where import parse_where
+from potato_xdist.config.gate import parse_direction, parse_rate, parse_threshold, parse_unscored
+from potato_xdist.config.values import parse_budget, parse_host, parse_price, parse_request_rate, parse_where
 from potato_xdist.errors import UsageError
 from potato_xdist.util.text import escape_surrogates
 

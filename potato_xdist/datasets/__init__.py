@@ -12,21 +12,24 @@ from pathlib import Path
 from typing import Any
 
 from potato_xdist.datasets.columns import (
+    Checkout,
     Columns,
     all_columns,
     as_list,
     cells_of,
+    content_ids,
     find_column,
     find_columns,
+    given_ids,
     no_such_column,
     pick,
+    set_groups,
+    set_tags,
 )
-from potato_xdist.datasets.ids import Checkout, content_ids, given_ids
 from potato_xdist.datasets.rows import Placed, Row, column_name
-from potato_xdist.datasets.tags import set_groups, set_tags
 from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import digest
-from potato_xdist.util.gc_pause import without_cycle_collection
+from potato_xdist.util.runtime import without_cycle_collection
 from potato_xdist.util.text import escape_surrogates
 
 __all__ = ["DEFAULT_ID", "Columns", "Dataset", "Rows", "load"]
@@ -95,7 +98,7 @@ def load(
     try:
         named = [*tags, *as_list(None if id == DEFAULT_ID else id), *as_list(group)]
         named += [*as_list(inputs), *as_list(reference)]
-        layout = files.Layout(columns, key, sheet, frozenset(map(column_name, named)) if path else frozenset())
+        layout = files.FileLayout(columns, key, sheet, frozenset(map(column_name, named)) if path else frozenset())
         layout.check(None if is_many else path)
         places, rows = [], []
         with without_cycle_collection():

@@ -1,4 +1,7 @@
-"""What a test gets as its `case`."""
+"""How large a dataset may be, once it is unpacked.
+
+What a test gets as its `case`.
+"""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,6 +10,14 @@ from typing import Any, NoReturn, Self
 
 from potato_xdist.errors import UsageError
 from potato_xdist.util.text import Respelling, listing
+
+MAX_BYTES = 1_000_000_000
+
+
+def check_size(size: int, what: str = "the file") -> None:
+    if size > MAX_BYTES:
+        raise UsageError(f"{what} is over the limit of {MAX_BYTES:,} bytes. Split it.")
+
 
 _POTATO_FIELDS = frozenset({"id", "inputs", "reference_outputs", "split"})
 

@@ -1,10 +1,17 @@
-"""The cells of an .xlsx file, as the texts that saving it as CSV would give."""
+"""A spreadsheet's numbers and dates as it shows them, such as 007, 50% and 12:30. openpyxl only names the format.
 
+The cells of an .xlsx file, as the texts that saving it as CSV would give.
+"""
+
+import calendar
 import io
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import cache
 from typing import Any
 
 import openpyxl
@@ -12,11 +19,106 @@ from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
-from potato_xdist.datasets import limits
-from potato_xdist.datasets.cell_formats import shown
-from potato_xdist.datasets.grid import Grid, MergedCell, extent
+from potato_xdist.datasets.rows import check_size
+from potato_xdist.datasets.tables import Grid, MergedCell, extent
 from potato_xdist.errors import UsageError
 from potato_xdist.util.text import listing
+
+_TOKEN = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|AM/PM|General|y+|m+|d+|h+|s+|[#0.,]*[#0],*|.', re.IGNORECASE)
+_DIGITS = re.compile(r"([#,]*[0,]*(?<!,))(?:\.(0*)(#*))?")
+_BY_LOCALE = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}  # the file doesn't say how these look
+_ROUNDING = Context(prec=400, rounding=ROUND_HALF_UP)
+
+
+def shown(value: Any, format: str) -> str | None:
+    """None for a format that we can't apply, such as a fraction."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if format in ("General", "@"):
+        return f"{value:.15g}".upper() if isinstance(value, float) else str(value)
+    sections = _sections(_BY_LOCALE.get(format, format))
+    if isinstance(value, date | time | timedelta):
+        return _moment(value, sections[0])
+    if re.search(r"\[[<>=]", format):  # a condition
+        return None
+    # The sections are for positive numbers, negative ones and zero.
+    if value < 0 and len(sections) > 1:
+        return _number(abs(value), sections[1])
+    if value == 0 and len(sections) > 2:
+        return _number(0, sections[2])
+    text = _number(abs(value), sections[0])
+    return f"-{text}" if text and value < 0 else text
+
+
+@cache
+def _sections(format: str) -> list[list[str]]:
+    sections: list[list[str]] = [[]]
+    for token in _TOKEN.findall(format):
+        if token == ";":
+            sections.append([])
+        else:
+            sections[-1].append(token)
+    return sections
+
+
+def _literal(token: str) -> str:
+    if token.startswith("["):  # a currency, as in [$€-407], or else a colour
+        return token[2:-1].partition("-")[0] if token.startswith("[$") else ""
+    if token[0] in "_*":  # padding
+        return ""
+    return token.strip('"') if token[0] == '"' else token[-1]
+
+
+def _number(value: float, tokens: list[str]) -> str | None:
+    places = [token for token in tokens if token[0] in "#0.," and token not in ".,"]
+    match = _DIGITS.fullmatch("".join(places))
+    if not match or len(places) > 1 or {"/", "E", "e", "@"} & set(tokens):
+        return None
+    whole, fixed, optional = match.groups("")
+    number = Decimal(f"{value:.15g}") * 100 ** tokens.count("%")
+    number = _ROUNDING.quantize(number, Decimal(10) ** -len(fixed + optional))
+    before, _, after = format(number, ",f" if "," in whole else "f").partition(".")
+    after = after.rstrip("0").ljust(len(fixed), "0")
+    digits = before.lstrip("0").zfill(whole.count("0")) + (f".{after}" if after else "")
+    parts = []
+    for token in tokens:
+        if token in places:
+            parts.append(digits)
+        elif token.lower() == "general":
+            parts.append(shown(value, "General") or "")
+        else:
+            parts.append(_literal(token))
+    return "".join(part for part in parts if part != "?").strip()
+
+
+def _moment(value: date | time | timedelta, tokens: list[str]) -> str | None:
+    codes = [token.lower() for token in tokens]
+    if any(code.startswith(".0") for code in codes):
+        return None
+    zero, total = datetime(1899, 12, 31), 0
+    if isinstance(value, timedelta):
+        at, total = zero + value, round(value.total_seconds())
+    else:
+        at = datetime.combine(zero, value) if isinstance(value, time) else datetime.fromisoformat(value.isoformat())
+    hour = (at.hour % 12 or 12) if "am/pm" in codes else at.hour
+    numbers = {"d": at.day, "h": hour, "s": at.second, "[h": total // 3600, "[m": total // 60, "[s": total}
+    names = {"yy": f"{at:%y}", "yyyy": str(at.year), "am/pm": "AM" if at.hour < 12 else "PM"}
+    names |= {"mmm": calendar.month_abbr[at.month], "mmmm": calendar.month_name[at.month]}
+    names |= {"ddd": calendar.day_abbr[at.weekday()], "dddd": calendar.day_name[at.weekday()]}
+    units = {n: code.strip("[]")[0] for n, code in enumerate(codes) if re.fullmatch(r"\[?[ymdhs]+\]?", code)}
+    parts = []
+    for position, code in enumerate(codes):
+        if code in names or position not in units:
+            parts.append(names.get(code) or _literal(tokens[position]))
+            continue
+        # m is minutes after hours or before seconds, and else the month.
+        before = [unit for n, unit in units.items() if n < position][-1:]
+        after = [unit for n, unit in units.items() if n > position][:1]
+        numbers["m"] = at.minute if before == ["h"] or after == ["s"] else at.month
+        number = numbers.get(code[:2] if code[0] == "[" else code[0], at.year)
+        parts.append(str(number).zfill(len(code.strip("[]"))))
+    return "".join(parts)
+
 
 _FORMULA = re.compile(rb"f[ >](?<=[<:]f.)")  # <f> or <x:f>, found by its letter, which is rarer than <
 _MERGED = re.compile(rb"""mergeCell(?<=[<:]mergeCell)\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
@@ -30,7 +132,7 @@ def read_sheet(data: bytes, name: str | None, least_width: int, notes: list[str]
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions, which don't matter here
-            limits.check_size(sum(each.file_size for each in archive.infolist()), "unpacked, the file")
+            check_size(sum(each.file_size for each in archive.infolist()), "unpacked, the file")
             if any(_STRICT in archive.read(part) for part in archive.namelist() if part.endswith("workbook.xml")):
                 raise UsageError("this is a Strict Open XML workbook. Save it as 'Excel Workbook (.xlsx)'.")
             reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
@@ -72,7 +174,7 @@ def _grid(rows: list[list[str]], merged: list[tuple[int, int, int, int]], least_
         table.add(line, row[: extent(row)])
     margin = min((next(n for n, cell in enumerate(row) if cell.strip()) for row in table.rows), default=0)
     width = max([*(len(row) - margin for row in table.rows), least_width])
-    limits.check_size(width * len(table.rows) * 8, "with its empty cells, the sheet")
+    check_size(width * len(table.rows) * 8, "with its empty cells, the sheet")
     table.rows = [row[margin:] + [""] * (width + margin - len(row)) for row in table.rows]
     for left, top, right, bottom in merged:  # these count from 1
         if top <= len(rows) and left <= len(rows[top - 1]) and (text := rows[top - 1][left - 1]):

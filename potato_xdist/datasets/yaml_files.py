@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from potato_xdist.datasets import limits
+from potato_xdist.datasets.rows import check_size
 from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import MAX_DEPTH
 
@@ -35,7 +35,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
     def construct_document(self, node: yaml.Node) -> Any:
         if self.has_anchors:
             self.size += _expanded(node, {})[0]
-            limits.check_size(self.size, "with its aliases expanded, the file")
+            check_size(self.size, "with its aliases expanded, the file")
         return super().construct_document(node)
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:

@@ -1,4 +1,9 @@
-"""Turns whatever a test logs into JSON and into finite scores."""
+"""Turns whatever a test logs into JSON and into finite scores.
+
+The lowest and the highest score that a key can have.
+
+The classes of a prediction, as text.
+"""
 
 import dataclasses
 import hashlib
@@ -7,20 +12,20 @@ import numbers
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, KeysView, Mapping, ValuesView
+from collections.abc import Callable, Collection, Iterable, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import orjson
 
 from potato_xdist.secrets.in_errors import without_secrets
-from potato_xdist.secrets.in_values import redact_field, redact_json, redact_repr
+from potato_xdist.secrets.in_values import redact_field, redact_json, redact_repr, redact_text, secret_digest
 from potato_xdist.util.text import escape_surrogates, shorten
 
 MAX_SIZE = 16_000_000  # characters in one logged value
@@ -251,3 +256,105 @@ def _simpler(value: Any, stand_in: Callable[[object], str]) -> Any:
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     return stand_in(value)
+
+
+__tracebackhide__ = True
+
+Range = tuple[float, float]
+OF_A_BOOL: Range = (0.0, 1.0)
+
+
+def as_range(given: Any) -> Range | None:
+    """The user's `range=`, checked."""
+    if given is None:
+        return None
+    problem = ValueError(
+        f"range is two finite numbers, the lower one first, as in range=(1, 5), not {shorten(repr(given), 80)}"
+    )
+    if not isinstance(given, tuple | list):  # Python's own range(1, 3) has two members, and leaves out its end
+        raise problem
+    try:
+        low, high = (as_score("range", end) for end in given)
+    except (TypeError, ValueError):
+        raise problem from None
+    if low >= high:
+        raise problem
+    return low, high
+
+
+def score_and_range(key: str, score: Any, declared: Range | None) -> tuple[float, Range | None]:
+    """The score as a number, and its range: the declared one, or else a bool's. Raises if it is outside."""
+    number = as_score(key, score)
+    if declared is None:
+        return number, OF_A_BOOL if _is_a_bool(score) else None
+    low, high = declared
+    if not low <= number <= high:
+        raise ValueError(
+            f"the score for {key!r} is {number!r}, outside its range of {low:.15g} to {high:.15g}: "
+            "fix the score, or widen range="
+        )
+    return number, declared
+
+
+def _is_a_bool(score: object) -> bool:
+    """Python's, numpy's or a tensor's."""
+    if isinstance(score, int | float):
+        return isinstance(score, bool)
+    return hasattr(score, "item") and isinstance(score.item(), bool)
+
+
+MAX_CLASSES = 1_000  # of one key
+_MAX_LENGTH = 1_000
+_TRUTHS = {"true": "True", "false": "False"}
+_DIGITS = {"1": "True", "0": "False"}
+
+
+class Prediction(NamedTuple):
+    predicted: str
+    expected: str
+
+
+def prediction(predicted: object, expected: object) -> Prediction:
+    """The class of each value, which never depends on the other value. A table's "1" is the model's 1."""
+    return Prediction(_class_of("predicted", predicted), _class_of("expected", expected))
+
+
+def is_right(classes: Prediction) -> bool:
+    """Whether the two are one class. True equals 1, and False equals 0."""
+    same = same_classes(classes)
+    return same.get(classes.predicted, classes.predicted) == same.get(classes.expected, classes.expected)
+
+
+def same_classes(names: Collection[str]) -> dict[str, str]:
+    """Given all the classes of a key, the new spelling of each that needs one. The others are not in the answer.
+
+    Older records hold "true" beside "True". "1" and "0" are truth values only in a key that has such a class.
+    """
+    spellings = {name: _TRUTHS[name.lower()] for name in names if name.lower() in _TRUTHS}
+    if spellings:
+        spellings.update({name: _DIGITS[name] for name in names if name in _DIGITS})
+    return {name: spelling for name, spelling in spellings.items() if name != spelling}
+
+
+def as_written(classes: Prediction) -> Prediction:
+    """Without secrets. Classes that differ only in a secret stay different, and equal ones stay equal."""
+    return Prediction(_without_secrets(classes.predicted), _without_secrets(classes.expected))
+
+
+def _without_secrets(name: str) -> str:
+    redacted = redact_text(name)
+    return name if redacted == name else f"{redacted} #{secret_digest(name)}"
+
+
+def _class_of(role: str, value: object) -> str:
+    simple = plain(value)
+    if isinstance(simple, float) and simple.is_integer():  # as pandas reads a column with a blank cell
+        return str(int(simple))
+    is_only_a_repr = isinstance(simple, str) and not isinstance(value, str) and not hasattr(value, "value")
+    if not isinstance(simple, str | int) or is_only_a_repr or len(str(simple)) > _MAX_LENGTH:
+        raise ValueError(
+            f"the {role} class must be a bool, an integer, or a text of up to {_MAX_LENGTH:,} characters, "
+            f"not {shorten(repr(value), 80)}"
+        )
+    name = str(simple)
+    return _TRUTHS.get(name.lower(), name)

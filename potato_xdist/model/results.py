@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct, field
 
-from potato_xdist.model.classes import Prediction
-from potato_xdist.model.ranges import Range
+from potato_xdist.model.codec import Prediction, Range
 from potato_xdist.model.usage import Call
 from potato_xdist.util.exact import mean
 from potato_xdist.util.text import Respelling
@@ -52,7 +51,7 @@ class CaseKey(NamedTuple):
     respelling: Respelling | None = None
 
 
-class Compared(Struct, frozen=True, gc=False):
+class ComparedValues(Struct, frozen=True, gc=False):
     """The two values that a failed `assert` compared, as plain data, and the operator between them."""
 
     left: Any
@@ -71,7 +70,7 @@ class Ending(NamedTuple):
     traceback: str | None = None
     reason: str | None = None  # of the mark that excuses it
     error_type: str | None = None  # the exception's class
-    compared: Compared | None = None
+    compared: ComparedValues | None = None
     parameters: Json | None = None  # of a test that has ended without logging inputs
 
 
@@ -105,7 +104,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     error_type: str | None = None  # of a faulty one: the exception's class, or else the outcome
     place: str | None = None  # of the error, in the project's code, as in tests/test_x.py:12
     traceback: str | None = None
-    compared: Compared | None = None  # apart from `error`, which summaries may quote
+    compared: ComparedValues | None = None  # apart from `error`, which summaries may quote
     reason: str | None = None  # why a mark skipped or xfailed it; any other skip has its reason in `error`
     lower_is_better: dict[str, bool] | None = None  # for the keys that were logged with a direction
     ranges: dict[str, Range] | None = None  # for the keys whose scores are known to be bounded

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from potato_xdist.model.steps import Message, Setup, Step, ToolCall
-from potato_xdist.secrets.in_names import redact_name
+from potato_xdist.secrets.in_values import redact_name
 
 UNKNOWN = "...."  # in place of a digest of what is absent, or holds a model's own text
 VARIES = "~~~~"  # in place of a digest on which a case's trials disagree
@@ -32,7 +32,7 @@ _split = re.compile("." * _SIZE).findall  # into digests
 _TOOL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
-class Opening(NamedTuple):
+class FirstCallDigests(NamedTuple):
     """The digests of an agent's call that starts a conversation, or hands one over to another system prompt."""
 
     system: str
@@ -55,7 +55,7 @@ class CaseDigests:
 
     # By a digest of all that the models had answered before. A router that answers otherwise may lead to another
     # prompt, so only two openings with the same key had to be alike.
-    openings: dict[str, Opening] = field(default_factory=dict)
+    openings: dict[str, FirstCallDigests] = field(default_factory=dict)
     # By a digest of the call and of which tools ran before it, as an order looks different once it is cancelled.
     tool_results: dict[str, str] = field(default_factory=dict)
     tool_names: dict[str, str] = field(default_factory=dict)  # by the same; a baseline file has none
@@ -67,11 +67,11 @@ class CaseDigests:
         case = cls()
         for word in " ".join(trials).split():
             kind, key, rest = word[0], word[1 : 1 + _SIZE], word[1 + _SIZE :]
-            if kind == "c" and len(rest) == _SIZE * len(Opening._fields):
-                opening = Opening(*_split(rest))
+            if kind == "c" and len(rest) == _SIZE * len(FirstCallDigests._fields):
+                opening = FirstCallDigests(*_split(rest))
                 if (known := case.openings.setdefault(key, opening)) != opening:
                     # A provider may answer from several configurations, so the first stands for them.
-                    case.openings[key] = Opening._make([*map(_agreed, known[:-2], opening[:-2]), *known[-2:]])
+                    case.openings[key] = FirstCallDigests._make([*map(_agreed, known[:-2], opening[:-2]), *known[-2:]])
             elif kind == "t":
                 case.tool_results[key] = _agreed(case.tool_results.get(key, rest[:_SIZE]), rest[:_SIZE])
                 case.tool_names[key] = rest[_SIZE:]
@@ -117,7 +117,7 @@ class DigestedStep(NamedTuple):
     """What is remembered of a step until its case ends."""
 
     answer: str
-    opening: Opening | None = None
+    opening: FirstCallDigests | None = None
     tool_results: Sequence[tuple[ToolCall, str]] = ()
     judge: JudgeSetup | None = None
 
@@ -147,12 +147,12 @@ class Digester:
         self._count += 1
         return digested
 
-    def _opening(self, step: Step, setup: Setup) -> Opening | None:
+    def _opening(self, step: Step, setup: Setup) -> FirstCallDigests | None:
         # A follow-up that names the previous answer by its id may have no system prompt, and that is no new one.
         if step.continues is not None and not setup.system:
             return None
         is_first = step.continues is None and step.messages
-        return Opening(
+        return FirstCallDigests(
             self._own_text([setup.system]),
             _digest(setup.tools),
             _digest(step.model),

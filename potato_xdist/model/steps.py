@@ -1,9 +1,21 @@
-"""A case's steps: each is one model call, with what was new in its conversation, and its answer."""
+"""A case's steps: each is one model call, with what was new in its conversation, and its answer.
 
-from collections.abc import Sequence
+The texts of a step: how they are redacted, counted against a limit, and stored once where they are long.
+"""
+
+from collections.abc import Callable, Sequence
+from hashlib import blake2b
 from typing import Any, Literal
 
+import orjson
 from msgspec import Struct
+from msgspec.structs import replace
+
+from potato_xdist.model.codec import plain
+from potato_xdist.model.results import Json
+from potato_xdist.secrets.in_errors import redactor
+from potato_xdist.secrets.in_values import redact_field
+from potato_xdist.util.text import escape_surrogates
 
 
 class ToolCall(Struct, omit_defaults=True, gc=False):
@@ -48,3 +60,118 @@ class Step(Struct, omit_defaults=True, gc=False):
     seconds: float | None = None
     cost: float | None = None  # in US dollars
     is_reused: bool = False
+
+
+MAX_TEXT = 500_000  # characters in one text
+
+_LONG = 200  # characters of a text that is stored apart from its step
+_APART = "@"  # begins what stands in the place of such a text
+_TEXT_SIZE = 20  # counted for each text, so that a step of many empty messages is bounded too
+_BEYOND_THE_CUT = 10_000  # characters that are searched too, so that a secret which the cut divides is still found
+
+
+def redacted(step: Step) -> Step:
+    """Return the step without secrets, and with the end cut off each text that is over `MAX_TEXT`."""
+    without_secrets = redactor()
+
+    def text(value: str) -> str:
+        kept = value and without_secrets(escape_surrogates(value[: MAX_TEXT + _BEYOND_THE_CUT]))
+        return kept if len(value) <= MAX_TEXT else f"{kept[:MAX_TEXT]}<cut: the text has {len(value):,} characters>"
+
+    def data(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {text(name): data(redact_field(name, each)) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(data, value))
+        return text(value) if isinstance(value, str) else value
+
+    return _converted(step, text, lambda settings: data(plain(settings)))
+
+
+def left_out(why: str) -> Message:
+    """Return what stands in the place of an answer whose step is not kept."""
+    return Message("assistant", f"<left out: {why}>")
+
+
+class TextLimit:
+    """Counts the characters of steps against a limit. A long text counts once, however many steps share it."""
+
+    def __init__(self, limit: int) -> None:
+        self._left = limit
+        self._counted: set[bytes] = set()
+
+    def admits(self, step: Step) -> bool:
+        """Count the step, and return whether it fits. After one that doesn't, none does."""
+        if self._left >= 0:
+            _converted(step, self._count, self._count_settings)
+        return self._left >= 0
+
+    def _count(self, text: str) -> str:
+        self._left -= _TEXT_SIZE
+        if len(text) < _LONG:
+            self._left -= len(text)
+        elif (digest := text_digest(text)) not in self._counted:
+            self._counted.add(digest)
+            self._left -= len(text)
+        return text
+
+    def _count_settings(self, settings: Json) -> Json:
+        self._count(orjson.dumps(settings).decode())
+        return settings
+
+
+def text_digest(text: str) -> bytes:
+    return blake2b(text.encode(), digest_size=12).digest()
+
+
+def packed(step: Step, store: Callable[[str], str]) -> Step:
+    """Return the step as a file holds it. `store` is given each long text, and returns a name to find it by.
+
+    A system prompt of 3,000 characters becomes "@NAME". So does the short text "@alice", which would look like a name.
+    Long settings, such as those with a schema for the answer, become {"@": "NAME"}.
+    """
+
+    def text(value: str) -> str:
+        return _APART + store(value) if len(value) >= _LONG or value.startswith(_APART) else value
+
+    def settings(value: Json) -> Json:
+        as_json = orjson.dumps(value).decode()
+        return {_APART: store(as_json)} if len(as_json) >= _LONG or _APART in value else value
+
+    return _converted(step, text, settings)
+
+
+def unpacked(step: Step, fetch: Callable[[str], str]) -> Step:
+    """Undo `packed`. `fetch` returns the text that has a name."""
+    return _converted(
+        step,
+        lambda text: fetch(text.removeprefix(_APART)) if text.startswith(_APART) else text,
+        lambda settings: orjson.loads(fetch(settings[_APART])) if _APART in settings else settings,
+    )
+
+
+def _converted(step: Step, text: Callable[[str], str], settings: Callable[[Json], Json]) -> Step:
+    """Return a copy of the step in which each text, and the settings, have been through these functions."""
+
+    def tool_call(call: ToolCall) -> ToolCall:
+        return ToolCall(text(call.name), text(call.arguments))
+
+    def message(each: Message) -> Message:
+        return replace(
+            each,
+            text=text(each.text),
+            tool_calls=[tool_call(call) for call in each.tool_calls] or (),
+            result_of=each.result_of and tool_call(each.result_of),
+            attachments=[Attachment(text(one.kind), one.size) for one in each.attachments] or (),
+        )
+
+    setup = step.setup
+    return replace(
+        step,
+        model=text(step.model),
+        messages=[message(each) for each in step.messages] or (),
+        answer=step.answer and message(step.answer),
+        setup=setup and Setup(text(setup.system), text(setup.tools), settings(setup.settings)),
+        answered_by=step.answered_by and text(step.answered_by),
+        fingerprint=step.fingerprint and text(step.fingerprint),
+    )

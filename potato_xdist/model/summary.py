@@ -47,7 +47,7 @@ class KeySummary(Estimate):
     tags_left_out: int
 
 
-class Scored(TypedDict):
+class ScoredCount(TypedDict):
     """How much a check rests on, as in 9 of 10 cases."""
 
     count: int
@@ -55,7 +55,7 @@ class Scored(TypedDict):
     unit: Literal["case", "trial"]
 
 
-class Offer(TypedDict):
+class AcceptAdvice(TypedDict):
     """The advice to move the baseline. The command for it is made when it is shown."""
 
     occasion: str  # as in "If the drop is intended"
@@ -64,7 +64,7 @@ class Offer(TypedDict):
     is_record: bool  # the baseline is one run that the user named, which nothing can move
 
 
-class Fall(TypedDict):
+class DropSummary(TypedDict):
     """The change for the worse that made a no-regression check fail."""
 
     before: float | None
@@ -75,7 +75,7 @@ class Fall(TypedDict):
     accepted_run: str | None  # that it is measured from, if that is not the baseline
 
 
-class Check(TypedDict):
+class CheckSummary(TypedDict):
     name: str  # the left side, as typed, with any variant
     rule: str  # without it
     kind: Literal["threshold", "no-regression", "pass rate"]
@@ -87,16 +87,16 @@ class Check(TypedDict):
     requirement: str
     actual: float | None
     shown: str  # never rounded across the bound
-    scored: Scored | None  # None in a record from before format 4
+    scored: ScoredCount | None  # None in a record from before format 4
     is_judged: bool  # false if marks skipped most of its cases, or it looks the wrong way
     is_met: bool  # by that figure, which may yet be in doubt
     passed: bool
     is_open: bool  # the run stopped early, before this one was settled
     status: Status
     message: list[str]  # why it didn't pass
-    offers: list[Offer]
+    offers: list[AcceptAdvice]
     unproved_drop: str | None  # a large one, with which it passed all the same
-    fall: Fall | None  # None in a record from before format 4, like the next
+    fall: DropSummary | None  # None in a record from before format 4, like the next
     why_not_judged: str | None  # as in "marks skipped most of its cases"
 
 
@@ -229,7 +229,7 @@ class Sampled(TypedDict):
 SliceKind = Literal["tag", "function", "variant", "class"]
 
 
-class Part(TypedDict):
+class SliceMeans(TypedDict):
     """The mean of some cases."""
 
     cases: int
@@ -237,27 +237,27 @@ class Part(TypedDict):
     after: float
 
 
-class Where(TypedDict):
+class LossSlice(TypedDict):
     """The slice that holds a loss."""
 
     kind: SliceKind
     name: str
     variant: str | None  # that it is narrowed to
-    inside: Part
-    rest: Part  # of the variant, if there is one
+    inside: SliceMeans
+    rest: SliceMeans  # of the variant, if there is one
 
 
-class Cause(TypedDict):
+class CauseSummary(TypedDict):
     """One reason why the run is red."""
 
     headlines: list[str]
     checks: list[str]  # the names of those that the headlines are about
     quotes: list[str]  # from the user's program, so they may be private
     details: list[str]  # and remedies
-    offers: list[Offer]
+    offers: list[AcceptAdvice]
     key: str | None  # whose scores missed a check
     is_searched: bool  # for a slice that holds the loss
-    where: Where | None
+    where: LossSlice | None
     cases: list[str]  # that show it, among the summary's culprits
     has_errors: bool  # it is the cases that didn't pass, which the summary's errors describe
 
@@ -281,7 +281,7 @@ class Clue(TypedDict):
     text: str  # one line of counts and names, with nothing private in it
 
 
-class Scope(TypedDict):
+class KeyScope(TypedDict):
     """What a name such as f1(label)[model=large] stands for."""
 
     key: str
@@ -300,7 +300,7 @@ class Figures(TypedDict):
     variants: Variants | None
     predictions: list[Predictions]
     comparison: Comparison | None
-    scopes: dict[str, Scope]  # by the `key` of each change, row of variants and table of predictions
+    scopes: dict[str, KeyScope]  # by the `key` of each change, row of variants and table of predictions
     errors: list[ErrorGroup]
     culprits: list[WorstCase]
     where: str | None  # selects the worst cases, and those like them
@@ -308,10 +308,10 @@ class Figures(TypedDict):
 
 class Summary(Figures):
     verdict: Verdict
-    causes: list[Cause]
+    causes: list[CauseSummary]
     changes: Changes | None
     clues: list[Clue]
-    checks: list[Check]
+    checks: list[CheckSummary]
     enforced: bool
     gaps: list[str]  # why the run is incomplete; any quote from the user's program follows the first line
     problems: list[str]  # why else it is red, beyond its checks; likewise
@@ -320,10 +320,10 @@ class Summary(Figures):
     rerun_needs: list[str]  # the flags that it leaves out, as their values may be secrets
 
 
-def plain_cause(text: str) -> Cause:
+def plain_cause(text: str) -> CauseSummary:
     """One that is only a text. Any lines after the first may quote the user's program."""
     headline, *quotes = text.split("\n")
-    return Cause(
+    return CauseSummary(
         headlines=[headline],
         checks=[],
         quotes=quotes,

@@ -1,4 +1,7 @@
-"""A whole run as scoring sees it: a compact table of its results, and what else is known of it."""
+"""The seeded order of a run that may stop early.
+
+A whole run as scoring sees it: a compact table of its results, and what else is known of it.
+"""
 
 from array import array
 from collections import defaultdict
@@ -7,11 +10,20 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from potato_xdist.model.classes import Prediction
-from potato_xdist.model.ranges import Range
+from potato_xdist.model.codec import Prediction, Range, digest
 from potato_xdist.model.results import FAULTY, NOT_RUN, OUTCOMES, Result
-from potato_xdist.model.sampling import Sampling
 from potato_xdist.model.usage import Spending
+
+
+@dataclass
+class Sampling:
+    seed: str
+    whole: Sequence[str] = ()  # the eval tests that run first, and aren't sampled
+
+    def place(self, input_id: str, case: str) -> tuple[str, str]:
+        """To sort by. The variants of one input stay together."""
+        return digest(f"{self.seed} {input_id}"), case
+
 
 _SHARED_OUTCOMES = {outcome: outcome for outcome in OUTCOMES}
 
@@ -209,7 +221,7 @@ class UserSelection:
 
 
 @dataclass
-class Findings:
+class RunFacts:
     """What is known of a run beyond its eval cases."""
 
     gaps: list[str] = field(default_factory=list)  # why it is incomplete
@@ -241,7 +253,7 @@ class RunData(Protocol):
     def table(self) -> Table: ...
 
     @property
-    def findings(self) -> Findings: ...
+    def findings(self) -> RunFacts: ...
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
         """A result for each case, or for these ids alone, sorted by id."""

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import msgspec
 
-from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.config.gate import USAGE_KEYS
 from potato_xdist.util import exact
 
 Figures = dict[str, float | None]  # by usage key
@@ -67,7 +67,7 @@ def _totals(calls: Sequence[Figures]) -> dict[str, Fraction]:
 
 
 @dataclass
-class Tally:
+class UsageTotal:
     """The sum of some calls."""
 
     calls: int = 0
@@ -91,11 +91,11 @@ class Spending:
     is_replayed: bool = False  # replays were instant, and didn't take as long as their calls did
     has_dollar_budget: bool = False
     has_shared_answers: bool = False  # a wider fixture, or code outside any test, called a model
-    made: Tally = field(default_factory=Tally)
-    reused: Tally = field(default_factory=Tally)
-    by_model: dict[str, Tally] = field(default_factory=dict)  # made or reused
-    judge: Tally = field(default_factory=Tally)  # the judges' share of the calls that were made or reused
-    judge_by_model: dict[str, Tally] = field(default_factory=dict)
+    made: UsageTotal = field(default_factory=UsageTotal)
+    reused: UsageTotal = field(default_factory=UsageTotal)
+    by_model: dict[str, UsageTotal] = field(default_factory=dict)  # made or reused
+    judge: UsageTotal = field(default_factory=UsageTotal)  # the judges' share of the calls that were made or reused
+    judge_by_model: dict[str, UsageTotal] = field(default_factory=dict)
     why_unknown: list[str] = field(default_factory=list)
     # What is on the bill and in no case's scores. A call that several workers made for one fixture is here once.
     beyond_cases: dict[str, Figures] = field(default_factory=dict)
@@ -104,10 +104,10 @@ class Spending:
         if not call.owner_unknown:
             tally = self.reused if call.is_reused else self.made
             tally.add(call)
-            self.by_model.setdefault(call.model, Tally()).add(call)
+            self.by_model.setdefault(call.model, UsageTotal()).add(call)
             if call.is_judge:
                 self.judge.add(call)
-                self.judge_by_model.setdefault(call.model, Tally()).add(call)
+                self.judge_by_model.setdefault(call.model, UsageTotal()).add(call)
         if call.why_unknown and call.why_unknown not in self.why_unknown:
             self.why_unknown = sorted([*self.why_unknown, call.why_unknown])
 

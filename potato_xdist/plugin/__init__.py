@@ -11,15 +11,15 @@ from typing import Any
 import pytest
 
 from potato_xdist import plain_imports
+from potato_xdist.plugin import options, parallel, startup
 from potato_xdist.plugin.channel import CHANNEL, Channel, LocalChannel, WorkerChannel
 from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.compat import potato_compat
 from potato_xdist.plugin.controller.exit_guard import ExitGuard
 from potato_xdist.plugin.controller.plugin import ControllerPlugin
-from potato_xdist.plugin.invocation import options, startup
-from potato_xdist.plugin.parallel import engine, forking
+from potato_xdist.plugin.parallel import forking
 from potato_xdist.plugin.worker.plugin import WorkerPlugin
-from potato_xdist.util.gc_pause import without_cycle_collection
+from potato_xdist.util.runtime import without_cycle_collection
 
 # Quoted, or typing's cache would keep our module, and through its loader every report, alive into Python's shutdown.
 _WORKER: "pytest.StashKey[WorkerPlugin]" = pytest.StashKey()
@@ -44,12 +44,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         if settings and settings.concurrency:  # the pool needs to know whether a worker writes files as it starts
             startup.watcher(early_config, settings)
         return (yield)
-    engine.fork_template(early_config, settings)
+    parallel.fork_template(early_config, settings)
     startup.note_environment(early_config)
     if settings and settings.wants_a_run:
         startup.watcher(early_config, settings)
         if settings.resume or settings.shard:
-            from potato_xdist.plugin.controller.job_ends import JobEnds
+            from potato_xdist.plugin.controller.resume import JobEnds
 
             JobEnds.of(early_config, settings)
     exit_guard = ExitGuard.of(early_config).begin(settings)
@@ -67,7 +67,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     startup.note_options(config)
     if not hasattr(config, "workerinput"):
-        engine.turn_on_xdist(config, options.peek(config, is_early=False))
+        parallel.turn_on_xdist(config, options.peek(config, is_early=False))
     else:  # the controller has cleared it, and a worker that starts late would delete the run's shards
         config.option.cacheclear = False
     exit_guard = ExitGuard.of(config)

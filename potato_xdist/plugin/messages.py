@@ -6,10 +6,9 @@ from typing import NamedTuple, TypedDict
 import msgspec
 from msgspec import Struct
 
-from potato_xdist.calls.limits import Permit
-from potato_xdist.calls.pace import Cause, Reservation
+from potato_xdist.calls.limits import Permit, RefusalReason, Reservation
 from potato_xdist.model.results import CaseKey, Result
-from potato_xdist.model.sampling import Sampling
+from potato_xdist.model.table import Sampling
 from potato_xdist.model.usage import Call
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.entries import Chosen, Functions, Head, PlanDigests
@@ -74,17 +73,17 @@ class Plan(Struct):
         return any(hint.limit for hint in self.hints.values())
 
 
-class _Message(Struct, tag=True):
+class _ChannelMessage(Struct, tag=True):
     pass
 
 
-class Collected(_Message):
+class Collected(_ChannelMessage):
     """A process has collected the tests. The reply is `SelectionInputs`."""
 
     differing_variables: list[str]  # by which this forked worker may differ from an ordinary one
 
 
-class SelectionInputs(_Message):
+class SelectionInputs(_ChannelMessage):
     """What every process must know to pick the same tests, in the same order."""
 
     timings: dict[str, float]
@@ -95,13 +94,13 @@ class SelectionInputs(_Message):
     accepted: list[str] | None = None  # the cases that --potato-accept-new need not run
 
 
-class Selected(_Message):
+class Selected(_ChannelMessage):
     """A process has picked this job's tests. The reply is `JobDetails`."""
 
     plan: Plan | None
 
 
-class JobDetails(_Message):
+class JobDetails(_ChannelMessage):
     """What a process needs to run its tests."""
 
     kept: list[str] = []  # tests that a resumed job has finished
@@ -113,43 +112,43 @@ class JobDetails(_Message):
     is_scheduled: bool = False  # by us, and not by xdist
 
 
-class Refusal(_Message):
+class Refusal(_ChannelMessage):
     """Either way, in place of any other message: why the run can't go on."""
 
     reason: str
 
 
-class Append(_Message):
+class Append(_ChannelMessage):
     """A line for the shard of a worker that may not see the controller's disk. The reply is `Appended`."""
 
     line: bytes
 
 
-class Appended(_Message):
+class Appended(_ChannelMessage):
     offset: int = 0
 
 
-class Gap(_Message):
+class Gap(_ChannelMessage):
     """A reason why the run is incomplete."""
 
     reason: str
 
 
-class Hint(_Message):
+class Hint(_ChannelMessage):
     """A line for the user, also in a run that has no summary."""
 
     text: str
 
 
-class WantsWork(_Message):
+class WantsWork(_ChannelMessage):
     """A worker's last test is ending. `Work` follows."""
 
 
-class WantsSlot(_Message):
+class WantsSlot(_ChannelMessage):
     """A worker is ready for work that `needs_slot`. That `Work` comes again when the limits allow it."""
 
 
-class Work(_Message):
+class Work(_ChannelMessage):
     """The tests that a worker is to run next. A slot is the right to have one eval case in flight."""
 
     tests: list[int]  # as indexes into the collection; none if the worker is done
@@ -158,7 +157,7 @@ class Work(_Message):
     isolated: list[int] = []  # were in flight when a worker died, so they overlap with no other
 
 
-class WantsToCall(_Message):
+class WantsToCall(_ChannelMessage):
     """A model call is about to start. The reply is `CallPermit`."""
 
     host: str
@@ -166,11 +165,11 @@ class WantsToCall(_Message):
     is_retry: bool
 
 
-class CallPermit(_Message):
+class CallPermit(_ChannelMessage):
     permit: Permit
 
 
-class RateLimited(_Message):
+class RateLimited(_ChannelMessage):
     """A model call got a 429. The reply is `RateLimitCause`."""
 
     host: str
@@ -179,38 +178,38 @@ class RateLimited(_Message):
     wait: float
 
 
-class RateLimitCause(_Message):
-    cause: Cause
+class RateLimitCause(_ChannelMessage):
+    cause: RefusalReason
 
 
-class Spent(_Message):
+class Spent(_ChannelMessage):
     call: Call
     asked_for: str  # the model, as the request named it
 
 
-class WantsToSpend(_Message):
+class WantsToSpend(_ChannelMessage):
     """A call is about to reach the network. The reply is `MaySpend`."""
 
 
-class MaySpend(_Message):
+class MaySpend(_ChannelMessage):
     refusal: str | None
 
 
-class WantsCodeDigest(_Message):
+class WantsCodeDigest(_ChannelMessage):
     """The reply is `CodeDigest`."""
 
 
-class CodeDigest(_Message):
+class CodeDigest(_ChannelMessage):
     digest: str
 
 
-class CaseEnded(_Message):
+class CaseEnded(_ChannelMessage):
     """One test's scores, in a run that may stop early. The reply is `EarlyStopStatus`."""
 
     results: list[Result]
 
 
-class EarlyStopStatus(_Message):
+class EarlyStopStatus(_ChannelMessage):
     is_settled: bool
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from potato_xdist.config.origins import CI_RUN_IDS
+from potato_xdist.config.settings import CI_RUN_IDS
 from potato_xdist.provenance import git
 from potato_xdist.util.text import escape_surrogates
 

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from potato_xdist.model.codec import digest
-from potato_xdist.util.portable import command_line
+from potato_xdist.util.files import command_line
 from potato_xdist.util.text import listing
 
 IN_FILE = " in "  # shards name a variable of a .env file so: "NAME in .env"

@@ -1,14 +1,26 @@
-"""Digests of files and of settings, which hold nothing of a secret and are the same on every runner."""
+"""Digests of files and of settings, which hold nothing of a secret and are the same on every runner.
+
+One digest of all the project's code, also of what only another process runs.
+
+The versions of installed packages.
+"""
 
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+import secrets
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from potato_xdist.model.codec import digest
+from potato_xdist.provenance import git
 from potato_xdist.secrets.in_errors import without_secrets
+from potato_xdist.secrets.known import env_files, is_env_file
 from potato_xdist.secrets.names import is_secret_name, is_secret_setting
+from potato_xdist.util.files import relative_path
 from potato_xdist.util.text import escape_surrogates
 
 MISSING = "missing"
@@ -90,3 +102,81 @@ def file_digest(path: str) -> str:
             return content.hexdigest()[:16]
     except OSError:
         return MISSING
+
+
+_NOT_THE_PROJECTS = ("__pycache__", "node_modules", "site-packages")
+_MOST_FILES = 5_000
+_MOST_LOOSE_FILES = 200  # as every job reads them, and lists them in its shard
+
+
+def code_digest(root: Path, skipped: Collection[str]) -> str:
+    """Of the commit, its edits, the files that git doesn't ignore, and .env files, which set how the code behaves.
+
+    `skipped` has the files and folders that we and pytest write.
+    """
+    status = git.status(root)
+    unknown = (file for start in sorted(status.untracked if status.tree else [root]) for file in _files(start, skipped))
+    files = [*map(str, status.edited), *islice(unknown, _MOST_FILES)]
+    ignored = git.ignored(root) if status.tree else []
+    files += (str(path) for path in (*ignored, *env_files(root, [])) if is_env_file(path.name))
+    if len(files) >= _MOST_FILES:  # too many to vouch for
+        return secrets.token_hex(8)
+    contents = {ascii(relative_path(file, root)): file_digest(file) for file in files if file not in skipped}
+    return digest([status.tree, sorted(status.submodules.values()), contents])
+
+
+def loose_files(status: git.GitStatus, skipped: Collection[str]) -> list[str] | None:
+    """Return the files that git neither knows nor ignores. None outside git, or if there are too many."""
+    found = (file for start in sorted(status.untracked) for file in _files(start, skipped))
+    files = list(islice(found, _MOST_LOOSE_FILES + 1))
+    return files if status.tree and len(files) <= _MOST_LOOSE_FILES else None
+
+
+def _files(path: Path, skipped: Collection[str]) -> Iterator[str]:
+    if str(path) in skipped or path.name in _NOT_THE_PROJECTS or os.path.exists(path / "pyvenv.cfg"):
+        return
+    if os.path.isdir(path) and not path.is_symlink():
+        for name in os.listdir(path) if os.access(path, os.R_OK) else ():
+            if not name.startswith(".") or (is_env_file(name) and os.path.isfile(path / name)):
+                yield from _files(path / name, skipped)
+    else:
+        yield str(path)
+
+
+_IMPORT = re.compile(r"^[ \t]*(?:from (\w+)|import ([\w., ]+))", re.MULTILINE)
+_TOOLS = re.compile(r"pytest(_\w+)?|potato_xdist")
+
+
+def installed() -> dict[str, str]:
+    """From the names of folders alone, since importlib.metadata would open a file for each package."""
+    versions: dict[str, str] = {}
+    for folder in sys.path:
+        if not str(folder).endswith("-packages"):
+            continue
+        with suppress(OSError):
+            for entry in os.listdir(folder):
+                if entry.endswith(".dist-info"):
+                    name, _, version = escape_surrogates(entry).removesuffix(".dist-info").partition("-")
+                    versions.setdefault(name.lower(), version)
+    return {name: version for name, version in versions.items() if not _TOOLS.fullmatch(name)}
+
+
+def imported_by(modules: Iterable[Path], packages: Collection[str]) -> list[str]:
+    """Those of the packages that these files import."""
+    names: set[str] = set()
+    for path in filter(Path.is_file, modules):
+        for one, several in _IMPORT.findall(path.read_text("utf-8", "replace")):
+            names.update(re.split(r"\W", name.strip())[0] for name in (one or several).split(","))
+    return [package for package in packages if _provides(package, names)]
+
+
+def _provides(package: str, modules: Collection[str]) -> bool:
+    from importlib import metadata
+
+    if package in modules:
+        return True
+    try:
+        files = metadata.files(package) or ()
+    except metadata.PackageNotFoundError:
+        return False
+    return any(file.parts[0].partition(".")[0] in modules for file in files if file.suffix in (".py", ".so", ".pyd"))

@@ -6,14 +6,14 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from potato_xdist.util.portable import command_line
+from potato_xdist.util.files import command_line
 
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}  # in `git status --porcelain=v2`
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")  # a record's may be any text, and must not reach git as an option
 
 
 @dataclass
-class Status:
+class GitStatus:
     tree: str = ""  # the committed content; empty if git can't tell
     edited: list[Path] = field(default_factory=list)
     submodules: dict[Path, str] = field(default_factory=dict)  # that are at another commit than the committed one
@@ -34,18 +34,18 @@ def head(folder: Path) -> str:
     return _run(folder, "rev-parse", "HEAD")[0]
 
 
-def status(folder: Path) -> Status:
+def status(folder: Path) -> GitStatus:
     answer, _ = _run(folder, "rev-parse", "--show-cdup", "HEAD^{tree}")
     if not answer:
-        return Status()
+        return GitStatus()
     up, _, tree = answer.rpartition("\n")
     top = Path(os.path.normpath(folder / up))
-    found = Status(tree)
+    found = GitStatus(tree)
     error = _add_changes(top, found)
-    return Status() if error else found
+    return GitStatus() if error else found
 
 
-def _add_changes(top: Path, found: Status) -> str:
+def _add_changes(top: Path, found: GitStatus) -> str:
     """Also those inside submodules. Returns git's error, if any."""
     options = ("--porcelain=v2", "-z", "--no-renames", "-unormal", "--ignore-submodules=none")
     answer, error = _run(top, "status", *options)

@@ -13,9 +13,9 @@ from pathlib import Path
 from potato_xdist.provenance import git
 from potato_xdist.provenance.conditions import Conditions, Difference
 from potato_xdist.provenance.digests import is_digested_whole
-from potato_xdist.provenance.mentions import mentioned, named_folders
+from potato_xdist.provenance.ownership import mentioned, named_folders
 from potato_xdist.provenance.watcher import InputWatcher, modified_at
-from potato_xdist.secrets.env_files import is_env_file
+from potato_xdist.secrets.known import is_env_file
 
 _SQLITE = b"SQLite format 3\0"
 

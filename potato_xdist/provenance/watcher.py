@@ -10,13 +10,20 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from potato_xdist.provenance import variables
+from potato_xdist.provenance import ownership
 from potato_xdist.provenance.conditions import IN_FILE, ONLY_VARIABLES, Conditions
 from potato_xdist.provenance.digests import file_digest, setting_digests, variable_digest
-from potato_xdist.provenance.imports import OURS, is_of_python, is_own, own_modules
-from potato_xdist.provenance.mentions import mentioned, mentioned_in, texts_in
-from potato_xdist.provenance.places import Places
-from potato_xdist.secrets.env_files import is_env_file, read_env_file
+from potato_xdist.provenance.ownership import (
+    OURS,
+    Places,
+    is_of_python,
+    is_own,
+    mentioned,
+    mentioned_in,
+    own_modules,
+    texts_in,
+)
+from potato_xdist.secrets.known import is_env_file, read_env_file
 from potato_xdist.secrets.names import is_secret_file, is_secret_setting
 from potato_xdist.util.text import escape_surrogates
 
@@ -191,10 +198,10 @@ class InputWatcher:
             self._add_written(path)
 
     def _take_lookups(self) -> None:
-        names = set(variables.of_settings_classes(self._settings_classes))
+        names = set(ownership.of_settings_classes(self._settings_classes))
         while self._lookups:
             name, callers = self._lookups.pop()
-            if variables.is_the_projects(name, callers):
+            if ownership.is_the_projects(name, callers):
                 if name is None:
                     self._has_copied_environment = True
                 elif name:
@@ -202,7 +209,7 @@ class InputWatcher:
         if self._has_copied_environment and len(self._searched) < len(self._modules):
             new = self._modules - self._searched
             self._searched |= new  # first, as opening a module brings us back here
-            names.update(variables.spelled_out(text for module in new for text in texts_in(module)))
+            names.update(ownership.spelled_out(text for module in new for text in texts_in(module)))
         if names:
             self._add_variables(names)
 
@@ -224,7 +231,7 @@ class InputWatcher:
         self.skip_secret_files(settings)
         self.add_files_named_by([value for each, value in settings.items() if each in digests])
         self._news.variables |= {f"{variable}{IN_FILE}{name}": value for variable, value in digests.items()}
-        self._add_variables(set(variables.referred_to(value for each, value in settings.items() if each in digests)))
+        self._add_variables(set(ownership.referred_to(value for each, value in settings.items() if each in digests)))
 
     def _notice(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._process != os.getpid():  # a forked child must not write to the shard

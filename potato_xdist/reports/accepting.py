@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.config.gate import USAGE_KEYS
 from potato_xdist.model.results import Json
 from potato_xdist.reports import terminal, view
 from potato_xdist.store.acceptance import Accepted, when
-from potato_xdist.store.baseline_file import Line
+from potato_xdist.store.baseline_file import BaselineLine
+from potato_xdist.store.old_baseline import Rename
 from potato_xdist.store.record import Record
-from potato_xdist.store.renames import Rename
-from potato_xdist.util.portable import command_line
+from potato_xdist.util.files import command_line
 from potato_xdist.util.text import apart, counted, escape_for_terminal, listing, number, shorten
 
 _KEYS = 5
@@ -112,12 +112,12 @@ def _sensitivity(accepted: Accepted) -> Iterator[str]:
         yield "  If scores vary from run to run, a baseline made with --potato-repeat=5 shows smaller ones."
 
 
-def _mean(line: Line, key: str) -> float | None:
+def _mean(line: BaselineLine, key: str) -> float | None:
     scores = [score for score in line.trials(key) if score is not None]
     return fmean(scores) if scores else None
 
 
-def _means(lines: list[Line]) -> dict[str, float]:
+def _means(lines: list[BaselineLine]) -> dict[str, float]:
     by_key = defaultdict(list)
     for line in lines:
         for key in line.scores.keys() - USAGE_KEYS:

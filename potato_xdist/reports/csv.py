@@ -4,10 +4,9 @@ import codecs
 import csv
 from typing import IO
 
-from potato_xdist.model.classes import Prediction
-from potato_xdist.model.codec import as_text
+from potato_xdist.model.codec import Prediction, as_text
 from potato_xdist.model.results import LOGGED
-from potato_xdist.reports.view import Experiment, shown_outcome
+from potato_xdist.reports.view import ReportedRun, shown_outcome
 from potato_xdist.util.text import as_typed, printable, shorten
 
 _CELL_LIMIT = 16_000  # characters; Excel holds 32,767 UTF-16 units
@@ -15,7 +14,7 @@ _KEPT_IN_A_CELL = "\n\t\u2066\u2067\u2068\u2069"  # the isolates of right-to-lef
 _FORMULA_STARTS = ("=", "+", "-", "@", "\N{FULLWIDTH EQUALS SIGN}")
 
 
-def write(experiment: Experiment, file: IO[bytes]) -> None:
+def write(experiment: ReportedRun, file: IO[bytes]) -> None:
     summary, classified = experiment.summary, _keys_with_classes(experiment)
     keys = [key["key"] for key in summary["keys"]]
     before = ["id", "outcome", "tags", "duration", *(["variant", "input"] if summary["variants"] else [])]
@@ -41,7 +40,7 @@ def write(experiment: Experiment, file: IO[bytes]) -> None:
         writer.writerow([_cell(value) if isinstance(value, str) else value for value in row])
 
 
-def _keys_with_classes(experiment: Experiment) -> list[str]:
+def _keys_with_classes(experiment: ReportedRun) -> list[str]:
     if not experiment.summary["predictions"]:
         return []
     return sorted({key for result in experiment.results() for key in result.predictions or ()})

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from potato_xdist.model.history import CaseHistory, History, KeyHistory, PastRun, Step
 from potato_xdist.model.results import Json
 from potato_xdist.reports.terminal import Line
+from potato_xdist.scoring.history import CaseHistory, History, KeyDrop, KeyHistory, PastRun
 from potato_xdist.util.text import apart, as_typed, counted, escape_for_terminal, number, shorten
 
 _TREND = 8  # means
@@ -46,7 +46,7 @@ def run_name(run: PastRun) -> str:
     return f"{run.id or 'this run'} ({when}{commit})"
 
 
-def drop(step: Step, runs: Sequence[PastRun]) -> str:
+def drop(step: KeyDrop, runs: Sequence[PastRun]) -> str:
     before, after = apart(step.before, step.after)
     return f"got worse at {run_name(runs[step.run])}: from {before} to {after}"
 

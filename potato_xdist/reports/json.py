@@ -4,14 +4,14 @@ import json
 from typing import IO
 
 from potato_xdist.model.results import Json
-from potato_xdist.reports.view import Experiment
+from potato_xdist.reports.view import ReportedRun
 
 
-def write(experiment: Experiment, file: IO[bytes]) -> None:
+def write(experiment: ReportedRun, file: IO[bytes]) -> None:
     file.write(render(experiment).encode())
 
 
-def render(experiment: Experiment) -> str:
+def render(experiment: ReportedRun) -> str:
     return as_json({**public_head(experiment.head), **experiment.summary}) + "\n"
 
 

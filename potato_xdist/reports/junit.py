@@ -5,19 +5,19 @@ from typing import IO, NamedTuple
 from xml.etree import ElementTree
 
 from potato_xdist.model.summary import Summary, is_red
-from potato_xdist.reports import explanation, tables, view
+from potato_xdist.reports import tables, view
 from potato_xdist.util.text import printable
 
 
-class _Test(NamedTuple):
+class _JUnitTest(NamedTuple):
     name: str
     message: list[str]  # none if it passed
     is_excused: bool
     scored: str = ""  # of a check, as in "9 of 10 cases"
 
 
-def write(experiment: view.Experiment, file: IO[bytes]) -> None:
-    tests = list(_tests(explanation.with_typed_ids(experiment)))
+def write(experiment: view.ReportedRun, file: IO[bytes]) -> None:
+    tests = list(_tests(view.with_typed_ids(experiment)))
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root, "testsuite", name=printable(experiment.title), tests=str(len(tests)), errors="0"
@@ -35,14 +35,14 @@ def write(experiment: view.Experiment, file: IO[bytes]) -> None:
     file.write(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True) + b"\n")
 
 
-def _tests(summary: Summary) -> Iterator[_Test]:
+def _tests(summary: Summary) -> Iterator[_JUnitTest]:
     for check in summary["checks"]:
         name = f"{check['name']} {check['requirement']}"
-        yield _Test(name, check["message"], check["status"] != "FAILED", tables.scored(check))
+        yield _JUnitTest(name, check["message"], check["status"] != "FAILED", tables.scored(check))
     name = "the run is complete and its tests passed"
     if sample := summary["sample"]:
         name = f"{sample['ran']} of {sample['of']} cases ran as a sample, and their tests passed"
-    yield _Test(name, [*summary["gaps"], *summary["problems"]], is_excused=False)
+    yield _JUnitTest(name, [*summary["gaps"], *summary["problems"]], is_excused=False)
     for group in summary["errors"]:
-        lines = [explanation.error_heading(group), f"{group['example']}: {group['error'] or group['type']}"]
-        yield _Test(f"no {group['type']}", lines, is_excused=not is_red(summary["verdict"]))  # by a pass rate
+        lines = [view.error_heading(group), f"{group['example']}: {group['error'] or group['type']}"]
+        yield _JUnitTest(f"no {group['type']}", lines, is_excused=not is_red(summary["verdict"]))  # by a pass rate

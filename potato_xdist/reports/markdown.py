@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 from potato_xdist.config.commands import reminder
-from potato_xdist.config.origins import in_ci
+from potato_xdist.config.settings import in_ci
 from potato_xdist.model.summary import ErrorGroup, Summary, WorstCase
-from potato_xdist.reports import explanation, tables, variants, view
-from potato_xdist.secrets.in_names import redact_name
+from potato_xdist.reports import tables, view
+from potato_xdist.secrets.in_values import redact_name
 from potato_xdist.util.text import escape_for_terminal, shorten
 
 _ICONS = {"passed": "✅", "not gated": "⚪"}
@@ -23,11 +23,11 @@ _UNSAFE_IN_A_SPAN = re.compile(r"[`|]|<\S|\]\(")
 _PUNCTUATION = re.compile(r"[^\w\s,.=\x80-\U0010ffff-]|_", re.ASCII)
 
 
-def write(experiment: view.Experiment, file: IO[bytes]) -> None:
+def write(experiment: view.ReportedRun, file: IO[bytes]) -> None:
     file.write(render(experiment).encode())
 
 
-def render(experiment: view.Experiment, quotes: bool = True, max_bytes: int = _MAX_BYTES) -> str:
+def render(experiment: view.ReportedRun, quotes: bool = True, max_bytes: int = _MAX_BYTES) -> str:
     """`quotes` says whether to show inputs, outputs and errors."""
     text, max_bytes = "\n".join(_lines(experiment, quotes)) + "\n", min(max_bytes, _MAX_BYTES)
     if len(text.encode()) <= max_bytes:
@@ -61,8 +61,8 @@ def _named_table(rows: list[list[str]]) -> Iterator[str]:
     )
 
 
-def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
-    summary = explanation.with_typed_ids(experiment)
+def _lines(experiment: view.ReportedRun, quotes: bool) -> Iterator[str]:
+    summary = view.with_typed_ids(experiment)
     # In CI every run has the same id, which is that of another run in the reader's store.
     title = experiment.head["dataset_name"] if in_ci() and experiment.head["id"] else experiment.title
     yield f"## {_ICONS.get(summary['verdict'], '❌')} {view.verdict(summary)}: {_code(title)}\n"
@@ -74,7 +74,7 @@ def _lines(experiment: view.Experiment, quotes: bool) -> Iterator[str]:
     yield f"\n{view.tally(summary)}"
     if calls := view.model_calls(summary):
         yield "\n" + _without_formulas(calls)
-    if errors := explanation.other_errors(summary):
+    if errors := view.other_errors(summary):
         yield "\n### Errors\n"
         yield from _errors(errors, quotes, "")
     yield from _figures(summary, quotes)
@@ -98,22 +98,22 @@ def _without_formulas(text: str) -> str:
 def _explanation(summary: Summary, quotes: bool) -> Iterator[str]:
     for cause in summary["causes"]:
         yield from (f"- {_code(headline)}" for headline in cause["headlines"])
-        if where := explanation.where(cause):
+        if where := view.where(cause):
             yield f"  - **Where:** {_code(where)}"
-        for case in explanation.examples(cause, summary):
+        for case in view.examples(cause, summary):
             yield from _case(case, quotes, "  ")
         if cause["has_errors"]:
             yield from _errors(summary["errors"], quotes, "  ")
         yield from (f"  - {_code(line)}" for line in cause["quotes"] if quotes)
         yield from (f"  - {_code(line, _LONGEST_COMMAND)}" for line in cause["details"])
     yield from (f"- {_code(clue['text'])}" for clue in summary["clues"])
-    if changed := explanation.what_changed(summary["changes"], _FILES):
+    if changed := view.what_changed(summary["changes"], _FILES):
         yield f"- **Changed since the baseline:** {_code(changed, 5_000)}"
 
 
 def _errors(groups: list[ErrorGroup], quotes: bool, indent: str) -> Iterator[str]:
     for group in groups[:_MAX_ERRORS]:
-        yield f"{indent}- {_code(explanation.error_heading(group))}, as in {_code(group['example'], 300)}"
+        yield f"{indent}- {_code(view.error_heading(group))}, as in {_code(group['example'], 300)}"
         if quotes and group["error"]:
             yield f"{indent}  - {_code(group['error'], 300)}"
     if len(groups) > _MAX_ERRORS:
@@ -121,7 +121,7 @@ def _errors(groups: list[ErrorGroup], quotes: bool, indent: str) -> Iterator[str
 
 
 def _case(case: WorstCase, quotes: bool, indent: str) -> Iterator[str]:
-    yield f"{indent}- {_code(case['id'], 300)}: {_code(explanation.reason(case))}"
+    yield f"{indent}- {_code(case['id'], 300)}: {_code(view.reason(case))}"
     texts = {
         "error": case["error"],
         "input": case["inputs"],
@@ -142,15 +142,15 @@ def _figures(summary: Summary, quotes: bool) -> Iterator[str]:
         )
     if side_by_side := summary["variants"]:
         yield "\n### Variants"
-        yield from _named_table(variants.wide(side_by_side))
-        if costs := variants.costs(side_by_side):
+        yield from _named_table(tables.wide(side_by_side))
+        if costs := tables.costs(side_by_side):
             yield from _named_table(costs)
     if summary["model_calls"] and len(summary["model_calls"]["by_model"]) > 1:
-        yield from _named_table(variants.by_model(summary["model_calls"]))
+        yield from _named_table(tables.by_model(summary["model_calls"]))
     for predictions in summary["predictions"]:
         yield f"\n### Classes of {_code(predictions['key'])}"
-        yield from _named_table(variants.by_class(predictions, _CLASSES, quotes))
-        yield from _named_table(variants.confusion(predictions, _CLASSES_ACROSS, quotes))
+        yield from _named_table(tables.by_class(predictions, _CLASSES, quotes))
+        yield from _named_table(tables.confusion(predictions, _CLASSES_ACROSS, quotes))
     if comparison := summary["comparison"]:
         yield f"\n### Against {_code(comparison['baseline'])}"
         header, *rows = (row for row in tables.changes(comparison) if row[0] not in unasked)

@@ -1,7 +1,11 @@
-"""Writes the reports that were asked for, and GitHub's job summary."""
+"""Removes an earlier run's reports, so that a run that dies can't leave a green one in place of its own.
+
+Writes the reports that were asked for, and GitHub's job summary.
+"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -9,10 +13,20 @@ from potato_xdist.config.options import REPORT_FORMATS
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, WriteError
 from potato_xdist.reports import markdown
-from potato_xdist.reports.stale import remove_reports
-from potato_xdist.reports.view import Experiment
-from potato_xdist.util.portable import relative_path
-from potato_xdist.util.whole_files import whole_file
+from potato_xdist.reports.view import ReportedRun
+from potato_xdist.util.files import relative_path, whole_file
+
+
+def remove_reports(paths: Iterable[str]) -> list[str]:
+    """Returns the paths that had a file."""
+    removed = []
+    for path in paths:
+        if Path(path).suffix.lower() in REPORT_FORMATS:
+            with suppress(OSError):  # there is none, or else writing the new one will fail and say why
+                os.unlink(path)
+                removed.append(path)
+    return removed
+
 
 _STEP_SUMMARY_LIMIT = 1_000_000  # bytes; GitHub drops a summary of over 1 MiB whole
 
@@ -29,7 +43,7 @@ class ReportError(WriteError):
         self.path = path
 
 
-def write_reports(experiment: Experiment, paths: Sequence[str]) -> None:
+def write_reports(experiment: ReportedRun, paths: Sequence[str]) -> None:
     """Write all of these reports, or else leave none of them and raise a ReportError.
 
     A command that has lost a report fails, so a report that was written just before may show the wrong verdict.
@@ -44,7 +58,7 @@ def write_reports(experiment: Experiment, paths: Sequence[str]) -> None:
             raise ReportError(path, error) from None
 
 
-def announce(experiment: Experiment, settings: Settings, gives_verdict: bool) -> None:
+def announce(experiment: ReportedRun, settings: Settings, gives_verdict: bool) -> None:
     """Name the reports that were written, and add to the job summary if the command `gives_verdict`.
 
     A job summary can't be taken back, so call this only when nothing is left that could fail.
@@ -57,13 +71,13 @@ def announce(experiment: Experiment, settings: Settings, gives_verdict: bool) ->
         _add_to_job_summary(experiment, step_summary, quotes=settings.step_summary == "full")
 
 
-def publish(experiment: Experiment, settings: Settings, gives_verdict: bool) -> None:
+def publish(experiment: ReportedRun, settings: Settings, gives_verdict: bool) -> None:
     """Write the reports and the job summary of a run that is already recorded. Raises a ReportError."""
     write_reports(experiment, settings.report)
     announce(experiment, settings, gives_verdict)
 
 
-def _add_to_job_summary(experiment: Experiment, path: str, quotes: bool) -> None:
+def _add_to_job_summary(experiment: ReportedRun, path: str, quotes: bool) -> None:
     try:
         with open(path, "ab") as file:
             room = _STEP_SUMMARY_LIMIT - file.tell()

@@ -1,15 +1,35 @@
-"""Puts a judgement in words. Records store the result, and every report is made from it."""
+"""Puts a judgement in words. Records store the result, and every report is made from it.
 
+Adds the commands to a summary. A record holds only their data, as each reader needs commands of their own.
+"""
+
+import posixpath
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import count
 from typing import NamedTuple
 
-from potato_xdist.config.thresholds import Direction, Threshold, needs_a_baseline
-from potato_xdist.model.summary import Cause, Change, Changes, Check, Comparison, Fall, Offer, Summary, plain_cause
-from potato_xdist.reports.wording import ACCEPT_ALL, ACCEPT_NEW, Context, Narrator, lines, words
+from potato_xdist.config import commands
+from potato_xdist.config.commands import Command
+from potato_xdist.config.gate import Direction, Threshold, needs_a_baseline
+from potato_xdist.config.settings import Settings, in_ci
+from potato_xdist.model.results import function_of
+from potato_xdist.model.summary import (
+    AcceptAdvice,
+    CauseSummary,
+    Change,
+    Changes,
+    CheckSummary,
+    Comparison,
+    DropSummary,
+    Summary,
+    plain_cause,
+)
+from potato_xdist.model.table import RunData, trials_of
+from potato_xdist.reports.wording import ACCEPT_ALL, ACCEPT_NEW, Narrator, WordingContext, lines, words
+from potato_xdist.scoring import explain
 from potato_xdist.scoring.checks.check import CheckResult
-from potato_xdist.scoring.explain import causes
 from potato_xdist.scoring.maths.statistics import ALPHA
 from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.verdict import Judgement
@@ -20,16 +40,18 @@ _EXAMPLES = 3  # of each cause
 _SKIP_REASONS = 3
 
 
-class Replaceable(NamedTuple):
+class ReplaceableBaseline(NamedTuple):
     """The baseline that a remedy may offer to move. The fields are those of an `Offer`."""
 
     trials: int
     is_record: bool
 
 
-def summarize(judgement: Judgement, baseline: Replaceable | None = None, changes: Changes | None = None) -> Summary:
+def summarize(
+    judgement: Judgement, baseline: ReplaceableBaseline | None = None, changes: Changes | None = None
+) -> Summary:
     """The summary has no commands yet, as they depend on where it is read. `advice.py` adds them."""
-    context = Context(judgement.is_repeated, judgement.percentage_that_passes)
+    context = WordingContext(judgement.is_repeated, judgement.percentage_that_passes)
     narrator = Narrator(context)
     summary = Summary(
         **judgement.figures,
@@ -51,8 +73,12 @@ def summarize(judgement: Judgement, baseline: Replaceable | None = None, changes
 
 
 def _cause(
-    cause: causes.Cause, judgement: Judgement, context: Context, narrator: Narrator, baseline: Replaceable | None
-) -> Cause:
+    cause: explain.Cause,
+    judgement: Judgement,
+    context: WordingContext,
+    narrator: Narrator,
+    baseline: ReplaceableBaseline | None,
+) -> CauseSummary:
     if cause.finding:
         label = "INCOMPLETE" if cause.finding in judgement.gaps else "FAILED"
         worded = plain_cause(f"{label}: {words(cause.finding, context)}")
@@ -82,7 +108,9 @@ def _without_offers(problems: Iterable[Problem]) -> list[Problem]:
     return [each for each in problems if each.kind not in ACCEPT_ALL | ACCEPT_NEW]
 
 
-def _offers(problems: Iterable[Problem], judgement: Judgement, baseline: Replaceable | None) -> list[Offer]:
+def _offers(
+    problems: Iterable[Problem], judgement: Judgement, baseline: ReplaceableBaseline | None
+) -> list[AcceptAdvice]:
     offers = []
     for problem in problems:
         if baseline and problem.kind in ACCEPT_ALL | ACCEPT_NEW:
@@ -90,7 +118,7 @@ def _offers(problems: Iterable[Problem], judgement: Judgement, baseline: Replace
             if not only_new and _misses_a_threshold(judgement):  # no baseline would make that run green
                 occasion += ", first meet or lower the threshold. After that"
             offers.append(
-                Offer(occasion=occasion, only_new=only_new, trials=baseline.trials, is_record=baseline.is_record)
+                AcceptAdvice(occasion=occasion, only_new=only_new, trials=baseline.trials, is_record=baseline.is_record)
             )
     return offers
 
@@ -109,7 +137,9 @@ def _with_notes(comparison: Comparison, judgement: Judgement) -> Comparison:
     }
 
 
-def _check(result: CheckResult, judgement: Judgement, context: Context, baseline: Replaceable | None) -> Check:
+def _check(
+    result: CheckResult, judgement: Judgement, context: WordingContext, baseline: ReplaceableBaseline | None
+) -> CheckSummary:
     rule, subject = result.rule, result.subject
     name, is_mean = rule.name, False
     if isinstance(rule, Direction):
@@ -132,7 +162,7 @@ def _check(result: CheckResult, judgement: Judgement, context: Context, baseline
         headline = f"{failure} is not judged, as {words(result.why_not_judged)}"
     elif result.passed_as_run:
         headline = f"THRESHOLD FAILED: {name}: the sample shows that the whole run would miss it"
-    return Check(
+    return CheckSummary(
         name=name,
         rule=result.typed_name if subject else "pass rate",
         kind="no-regression" if isinstance(rule, Direction) else "threshold" if subject else "pass rate",
@@ -158,11 +188,11 @@ def _check(result: CheckResult, judgement: Judgement, context: Context, baseline
     )
 
 
-def _fall(result: CheckResult) -> Fall | None:
+def _fall(result: CheckResult) -> DropSummary | None:
     if not result.drop:
         return None
     pairing, change, is_since_accepted, _ = result.drop
-    return Fall(
+    return DropSummary(
         before=change["before"],
         after=change["after"],
         regressed=change["regressed"],
@@ -223,3 +253,82 @@ def _beside_a_bound(value: Fraction, admits: Callable[[Fraction], bool]) -> str:
     places = next(each for each in count(decimals(float(value), 4)) if admits(round(value, each)) == admits(value))
     whole, rest = divmod(abs(round(value * 10**places)), 10**places)
     return f"{'-' if value < 0 else ''}{whole:,}" + (f".{rest:0{places}}" if places else "")
+
+
+_MOST_TESTS = 10  # node ids in one command, unless a single case has more trials
+
+
+@dataclass(frozen=True)
+class Advisor:
+    """Knows how a run was started, and where it is kept."""
+
+    run: RunData
+    settings: Settings
+    record: str | None = None  # the id or the path of its record
+    shards: str | None = None  # or else the folder of its shards
+
+    @property
+    def for_sharing(self) -> "Advisor":
+        """The advisor for all but the terminal."""
+        return replace(self, settings=replace(self.settings, arguments=commands.shareable(self.settings.arguments)))
+
+    def complete(self, summary: Summary) -> Summary:
+        """Return a copy of the summary, with its commands."""
+        summary = self.with_rerun(summary)
+        summary["causes"] = [
+            {**cause, "details": [*cause["details"], *self._lines(cause["offers"])]} for cause in summary["causes"]
+        ]
+        summary["checks"] = [
+            {**check, "message": [*check["message"], *self._lines(check["offers"])]} for check in summary["checks"]
+        ]
+        return summary
+
+    def with_rerun(self, summary: Summary) -> Summary:
+        """Return a copy of the summary, with the command that runs its worst cases."""
+        if not summary["where"]:  # there are none, or it is an older record, with a command of its own
+            return summary.copy()
+        rerun = self._rerun(summary, summary["where"])
+        return {**summary, "rerun": rerun and str(rerun), "rerun_needs": list(rerun.withheld) if rerun else []}
+
+    def _rerun(self, summary: Summary, condition: str) -> Command | None:
+        if in_ci():
+            tests = self._worst_tests(summary)
+            return commands.rerun_tests(tests, self.settings) if tests else None
+        source = self.record or self.shards
+        return commands.rerun_where(condition, source, self.settings) if source else None
+
+    def _worst_tests(self, summary: Summary) -> list[str]:
+        """Return the node ids of the first of the worst cases, from the folder where pytest was started."""
+        table = self.run.table
+        trials: dict[str, list[str]] = {case["id"]: [] for case in summary["culprits"]}
+        for case, test in zip(table.ids, table.tests, strict=True):
+            if case in trials:
+                trials[case].append(_node_id(test))
+        tests: set[str] = set()
+        for own in trials.values():
+            if tests and len(tests.union(own)) > _MOST_TESTS:
+                break
+            tests.update(own)
+        root = self.run.findings.selection.root
+        return sorted(tests if root == "." else (posixpath.join(root, test) for test in tests))
+
+    def _lines(self, offers: list[AcceptAdvice]) -> list[str]:
+        lines = []
+        for offer in offers:
+            first, *later = self._way_to_accept(offer)
+            lines += [f"{offer['occasion']}, {first}", *later]
+        return lines
+
+    def _way_to_accept(self, offer: AcceptAdvice) -> list[str]:
+        settings, trials = self.settings, offer["trials"]
+        if offer["is_record"]:
+            return [commands.way_past_a_named_run(settings)]
+        # A run of fewer trials would make a blunter baseline, and a sample is none at all.
+        is_fit = trials_of(self.run) >= trials and not self.run.findings.sampling
+        return commands.way_to_accept(settings, offer["only_new"], trials, self.record if is_fit else None)
+
+
+def _node_id(test: str) -> str:
+    """Return the test's whole function if its parameters may have lost a folder or a secret on their way to us."""
+    parameters = test.removeprefix(function_of(test))
+    return function_of(test) if "/" in parameters or "redacted-" in parameters else test

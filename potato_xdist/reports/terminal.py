@@ -6,8 +6,8 @@ from typing import Literal
 
 from potato_xdist.config.commands import reminder
 from potato_xdist.model.results import FAULTY, Json
-from potato_xdist.model.summary import Cause, ErrorGroup, Summary, WorstCase, is_red
-from potato_xdist.reports import explanation, tables, variants, view
+from potato_xdist.model.summary import CauseSummary, ErrorGroup, Summary, WorstCase, is_red
+from potato_xdist.reports import tables, view
 from potato_xdist.util.text import (
     counted,
     escape_for_terminal,
@@ -40,7 +40,7 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(row).rstrip() for row in padded]
 
 
-def render(experiment: view.Experiment, subject: str = "verdict", has_every_key: bool = False) -> list[Line]:
+def render(experiment: view.ReportedRun, subject: str = "verdict", has_every_key: bool = False) -> list[Line]:
     """Lines that are safe to print, each with a style. Of a run with checks, it shows only those unless asked."""
     experiment = replace(experiment, summary=experiment.for_terminal or experiment.summary)
     return [(escape_for_terminal(text), style) for text, style in _lines(experiment, subject, has_every_key)]
@@ -68,21 +68,21 @@ def _listed(head: Json) -> list[str]:
     ]
 
 
-def _lines(experiment: view.Experiment, subject: str, has_every_key: bool) -> Iterator[Line]:
-    summary, is_failing = explanation.with_typed_ids(experiment), is_red(experiment.summary["verdict"])
+def _lines(experiment: view.ReportedRun, subject: str, has_every_key: bool) -> Iterator[Line]:
+    summary, is_failing = view.with_typed_ids(experiment), is_red(experiment.summary["verdict"])
     yield from _explanation(summary)
     is_short = bool(summary["checks"]) and not has_every_key
     against = f"against {summary['comparison']['baseline']}" if summary["comparison"] and is_short else None
     yield "; ".join(filter(None, [view.tally(summary), against, view.model_calls(summary)])), ""
-    yield from _errors(explanation.other_errors(summary), "")
+    yield from _errors(view.other_errors(summary), "")
     if not is_short:
         yield from _all_figures(summary)
     else:
         yield from _results(tables.checks_by_variant(summary) or tables.scores(summary, only_checks=True))
     if is_short and not is_failing and (side_by_side := summary["variants"]):  # --potato-by asks to compare them
-        for row in variants.scored(side_by_side):
+        for row in tables.scored_rows(side_by_side):
             if row["key"] in experiment.gated_keys:
-                yield from _table(_with_short_names(variants.of_key(side_by_side, row)))
+                yield from _table(_with_short_names(tables.of_key(side_by_side, row)))
     notes = view.notes(summary, with_cautions=not is_failing)
     yield from ((f"note: {note}", "yellow") for note in notes[:_NOTES])
     yield from _more(len(notes) - _NOTES, "note")
@@ -104,19 +104,19 @@ def _explanation(summary: Summary) -> Iterator[Line]:
     has_shown_cases = False
     for cause in summary["causes"]:
         yield from _headlines(cause, summary)
-        if where := explanation.where(cause):
+        if where := view.where(cause):
             yield f"  where: {where}", ""
         if not has_shown_cases:
-            for case in explanation.examples(cause, summary)[:_CASES]:
+            for case in view.examples(cause, summary)[:_CASES]:
                 has_shown_cases = True
                 yield from _case(case)
         yield from ((f"  {line}", "") for line in (*cause["quotes"], *cause["details"]))
     yield from ((clue["text"], "") for clue in summary["clues"])
-    if summary["comparison"] and (changed := explanation.what_changed(summary["changes"], _FILES)):
+    if summary["comparison"] and (changed := view.what_changed(summary["changes"], _FILES)):
         yield f"changed since {summary['comparison']['baseline']}: {changed}", ""
 
 
-def _headlines(cause: Cause, summary: Summary) -> Iterator[Line]:
+def _headlines(cause: CauseSummary, summary: Summary) -> Iterator[Line]:
     errors = summary["errors"] if cause["has_errors"] else []
     if len(errors) == 1 and errors[0]["cases"] == 1:
         place = f", at {errors[0]['place']}" if errors[0]["place"] else ""
@@ -132,7 +132,7 @@ def _headlines(cause: Cause, summary: Summary) -> Iterator[Line]:
 def _errors(groups: list[ErrorGroup], indent: str) -> Iterator[Line]:
     for group in groups[:_ERRORS]:
         first, *later = _message(group)
-        yield f"{indent}{explanation.error_heading(group)}, as in {shorten(group['example'], 300)}: {first}", ""
+        yield f"{indent}{view.error_heading(group)}, as in {shorten(group['example'], 300)}: {first}", ""
         yield from _continued(later, indent)
     yield from _more(len(groups) - _ERRORS, "error type")
 
@@ -154,7 +154,7 @@ def _continued(lines: list[str], indent: str) -> Iterator[Line]:
 def _case(case: WorstCase) -> Iterator[Line]:
     why, *later = _first_lines(case["comment"] or case["error"] or "")
     comment = f": {why}" if why else ""
-    yield f"  {shorten(case['id'], 300)}: {explanation.reason(case)}{comment}", ""
+    yield f"  {shorten(case['id'], 300)}: {view.reason(case)}{comment}", ""
     yield from _continued(later, "  ")
     if case["inputs"]:
         yield f"    input: {_clipped(case['inputs'])}", ""
@@ -175,11 +175,11 @@ def _all_figures(summary: Summary) -> Iterator[Line]:
     yield from _results([row for row in tables.scores(summary) if row[0] not in left_out])
     yield from _more(len(left_out), "key")
     if side_by_side := summary["variants"]:
-        for rows in variants.narrow(side_by_side):
+        for rows in tables.narrow(side_by_side):
             yield from _table(_with_short_names(rows))
     else:  # with variants, their F1 is above, and a table of classes for each is left to the reports
         for predictions in summary["predictions"]:
-            yield from _table(_with_short_names(variants.by_class(predictions, _CLASSES)))
+            yield from _table(_with_short_names(tables.by_class(predictions, _CLASSES)))
     if comparison := summary["comparison"]:
         yield f"against {comparison['baseline']}:", ""
         yield from _table([row for row in tables.changes(comparison) if row[0] not in left_out])

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from string import Formatter
 from typing import Any, NamedTuple
 
-from potato_xdist.config.origins import in_ci
+from potato_xdist.config.settings import in_ci
 from potato_xdist.scoring.problems import Kind, Problem
-from potato_xdist.util.portable import command_line
+from potato_xdist.util.files import command_line
 from potato_xdist.util.text import apart, as_typed, counted, listing, number
 
 
-class Context(NamedTuple):
+class WordingContext(NamedTuple):
     """What the words need to know beyond the problem itself."""
 
     is_repeated: bool = False
@@ -202,21 +202,21 @@ _SCORE_THEM_KINDS = {Kind.SCORE_THEM, Kind.SCORE_THEM_ZERO_HELPS, Kind.SCORE_THE
 _SAME_ADVICE = (_SCORE_THEM_KINDS, ACCEPT_ALL, ACCEPT_NEW)
 
 
-def words(problem: Problem, context: Context = Context()) -> str:  # noqa: B008
+def words(problem: Problem, context: WordingContext = WordingContext()) -> str:  # noqa: B008
     """In one line, or with its remedy on a second."""
-    return _Fields(problem, context).format(_TEMPLATES[problem.kind])
+    return _TemplateFiller(problem, context).format(_TEMPLATES[problem.kind])
 
 
-def lines(problems: Iterable[Problem], context: Context = Context()) -> list[str]:  # noqa: B008
+def lines(problems: Iterable[Problem], context: WordingContext = WordingContext()) -> list[str]:  # noqa: B008
     """A line break in a user's key or id starts no line."""
     templates = ((problem, line) for problem in problems for line in _TEMPLATES[problem.kind].split("\n"))
-    return [_Fields(problem, context).format(line) for problem, line in templates]
+    return [_TemplateFiller(problem, context).format(line) for problem, line in templates]
 
 
 class Narrator:
     """Words the problems of one cause after another, and leaves out what it has said before."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: WordingContext) -> None:
         self._context = context
         self._said: set[str] = set()
         self._advised: set[Kind] = set()
@@ -240,10 +240,10 @@ class Narrator:
         self._advised.update(*(kinds for kinds in _SAME_ADVICE if problem.kind in kinds))
 
 
-class _Fields(Formatter):
+class _TemplateFiller(Formatter):
     """Fills a template from a problem's fields, its context, and the phrases in `_PHRASES`."""
 
-    def __init__(self, problem: Problem, context: Context) -> None:
+    def __init__(self, problem: Problem, context: WordingContext) -> None:
         self._problem = problem
         self._context = context
 
@@ -273,19 +273,19 @@ def _suggestion(name: str, known: tuple[str, ...], what: str) -> str:
     return f"No {what} were logged: check the selection, or use --potato-no-gate for a run of a few tests."
 
 
-def _other_tags(problem: Problem, _: Context) -> str:
+def _other_tags(problem: Problem, _: WordingContext) -> str:
     """The problem's `number` is the number of variants."""
     hint = " To pick a variant, add --potato-by." if "=" in problem.name and not problem.number else ""
     return _suggestion(problem.name, problem.names, "tags") + hint
 
 
-def _so_not_judged(problem: Problem, _: Context) -> str:
+def _so_not_judged(problem: Problem, _: WordingContext) -> str:
     if not problem.number:
         return ""
     return ", so 1 check is not judged" if problem.number == 1 else f", so {problem.number} checks are not judged"
 
 
-def _what_would_settle_it(problem: Problem, _: Context) -> str:
+def _what_would_settle_it(problem: Problem, _: WordingContext) -> str:
     """The problem's `limit` is a number of trials, or 0 if more of them would not do."""
     if problem.limit:
         return f"--potato-repeat={problem.limit} would settle it."
@@ -297,11 +297,11 @@ def _how_to_resume(*_: object) -> str:
     return "retry the job, which with --potato-resume runs just those" if in_ci() else "--potato-resume runs just those"
 
 
-def _for_a_flaky_provider(_: Problem, context: Context) -> str:
+def _for_a_flaky_provider(_: Problem, context: WordingContext) -> str:
     return f" For a flaky provider, set --potato-unscored={context.percentage}." if context.percentage else ""
 
 
-_PHRASES: dict[str, Callable[[Problem, Context], str]] = {
+_PHRASES: dict[str, Callable[[Problem, WordingContext], str]] = {
     "cases_have": lambda problem, _: "1 case has" if len(problem.cases) == 1 else f"{len(problem.cases):,} cases have",
     "number_and_unit": lambda problem, _: counted(int(problem.number), problem.unit),
     "limit_and_unit": lambda problem, _: counted(int(problem.limit), problem.unit),

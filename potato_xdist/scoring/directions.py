@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold, needs_a_baseline
+from potato_xdist.config.gate import USAGE_KEYS, Direction, Gate, Threshold, needs_a_baseline
 from potato_xdist.model.results import is_named_like_a_measure, looks_like_a_score
 from potato_xdist.model.summary import Better
 from potato_xdist.model.table import Table

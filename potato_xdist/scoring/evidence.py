@@ -4,16 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import PASSED, USAGE_KEYS
+from potato_xdist.config.gate import PASSED, USAGE_KEYS, Gate
 from potato_xdist.model.results import owner_of
 from potato_xdist.model.table import ALL_CASES, RunData, Slice
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.scoring.scores import passed
 from potato_xdist.scoring.scores.losses import Losses, Need, needs_of_outcomes
 from potato_xdist.scoring.scores.missing import Missing, MissingScores
-from potato_xdist.scoring.scores.samples import Scores
-from potato_xdist.scoring.scores.subjects import Named
+from potato_xdist.scoring.scores.samples import KeySelector, Scores
 
 
 def add_passed(run: RunData, gate: Gate) -> None:
@@ -94,12 +92,12 @@ class Evidence:
         return self.losses_of([rule.subject for rule in self.gate.rules])
 
     def losses_of(self, subjects: Collection[str]) -> Losses:
-        needed = dict.fromkeys(Named(named.key, named.slice) for named in map(self.scores.resolve, subjects))
+        needed = dict.fromkeys(KeySelector(named.key, named.slice) for named in map(self.scores.resolve, subjects))
         needs = [Need(each, self.missing(each.key, each.slice)) for each in needed if each.key not in USAGE_KEYS]
         needs += needs_of_outcomes(self.gate, self.table, self.run.findings.derives_passed)
         return Losses(self.table, self.finder, needs, self.gate.allowed_loss)
 
-    def in_each_variant(self, named: Named) -> list[Named]:
+    def in_each_variant(self, named: KeySelector) -> list[KeySelector]:
         """The subject in each variant that has such a score, or should have. Empty if it picks its own variant.
 
         The tests without the parameter count as one more variant.

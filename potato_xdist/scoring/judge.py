@@ -8,17 +8,17 @@ from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import FAULTY
 from potato_xdist.model.summary import is_red
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.baseline.comparison import Pairing
-from potato_xdist.scoring.checks import checks_of, excuses
+from potato_xdist.scoring import explain
+from potato_xdist.scoring.baseline import Pairing
+from potato_xdist.scoring.checks import checks_of, pass_rate
 from potato_xdist.scoring.checks.check import CheckResult
 from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.checks.usage import MOST_REASONS
 from potato_xdist.scoring.directions import contradictions, keys_wanted_low
 from potato_xdist.scoring.evidence import Evidence, add_passed
-from potato_xdist.scoring.explain import causes
-from potato_xdist.scoring.figures.describe import describe
+from potato_xdist.scoring.figures import describe
 from potato_xdist.scoring.problems import Kind, Problem, distinct, reported
-from potato_xdist.scoring.scores import ambiguity
+from potato_xdist.scoring.scores import passed
 from potato_xdist.scoring.verdict import Judgement
 
 # "run" and "recorded run" judge everything. A "part" leaves the gate to `merge`. "checks" ignores failed tests.
@@ -60,7 +60,7 @@ def _judge(evidence: Evidence, scope: Scope) -> Judgement:
     checks = _results_of_checks(evidence) if scope != "part" and run.table.ids else []
     notes = reported(findings.notes)
     notes += dict.fromkeys(note for check in checks if check.subject for note in check.subject.notes)
-    of_scores = causes.of_scores(checks)
+    of_scores = explain.of_scores(checks)
     judgement = Judgement(
         checks=checks,
         is_enforced=not gate.no_gate,
@@ -108,7 +108,7 @@ def _failed_cases(evidence: Evidence, checks: Sequence[CheckResult], scope: Scop
     if failed:
         # The rules that excuse a failure are judged later: by `merge`, or by the runs that use the new baseline.
         is_judged_later = scope == "part" or gate.makes_a_baseline
-        failed -= excuses.cases_left_to_merge(evidence) if is_judged_later else excuses.judged_cases(checks)
+        failed -= pass_rate.cases_left_to_merge(evidence) if is_judged_later else pass_rate.judged_cases(checks)
     if cases := distinct(failed):
         yield Problem(Kind.FAILED_CASES, cases=cases, number=len(cases))
     is_relied_on = scope == "recorded run" or (scope == "run" and gate.has_checks)
@@ -136,11 +136,11 @@ def _other_findings(evidence: Evidence, judgement: Judgement, scope: Scope) -> I
         yield problem, is_relied_on and judgement.is_enforced
 
     said = [check.why_not_judged for check in judgement.checks]
-    for problem in ambiguity.of_every_key(evidence.run):
+    for problem in passed.of_every_key(evidence.run):
         if problem not in said:
             yield problem, False
     for failed in [each for each in judgement.problems if each.kind is Kind.FAILED_CASES]:
-        for note in excuses.notes_on(failed.cases, evidence):
+        for note in pass_rate.notes_on(failed.cases, evidence):
             yield note, False
 
     outcomes = judgement.figures["outcomes"]

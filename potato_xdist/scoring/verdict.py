@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from potato_xdist.model.summary import Figures, Status, Verdict
+from potato_xdist.scoring import explain
 from potato_xdist.scoring.checks.check import CheckResult
-from potato_xdist.scoring.checks.excuses import judges_failures
-from potato_xdist.scoring.explain import causes
-from potato_xdist.scoring.explain.causes import Cause
+from potato_xdist.scoring.checks.pass_rate import judges_failures
+from potato_xdist.scoring.explain import Cause
 from potato_xdist.scoring.problems import Problem
 
 
@@ -35,7 +35,7 @@ class Judgement:
     def causes(self) -> list[Cause]:
         """Why the run is red."""
         failed = [check for check in self.checks if self.status_of(check) == "FAILED"]
-        return causes.complete(self.of_scores, self.checks, failed, [*self.gaps, *self.problems])
+        return explain.complete(self.of_scores, self.checks, failed, [*self.gaps, *self.problems])
 
     def status_of(self, check: CheckResult) -> Status:
         if check.is_open:

@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
 from potato_xdist.secrets.known import LONGEST, SHORTEST, known_secrets, secrets_in
-from potato_xdist.secrets.labels import find_by_label
 from potato_xdist.secrets.names import is_secret_name
-from potato_xdist.secrets.shapes import find_by_shape, looks_random
-from potato_xdist.secrets.spans import Span, blank, occurrences
+from potato_xdist.secrets.patterns import Span, blank, find_by_label, find_by_shape, looks_random, occurrences
 from potato_xdist.util.text import escape_surrogates, shorten
 
 _RUN = re.compile(rf"[A-Za-z0-9+/_-]{{{SHORTEST},}}")  # of the characters that keys are made of

@@ -2,24 +2,43 @@
 
 A logged value is the user's data, so far less of it goes than of an error's text (see `in_errors`):
 a secret variable's value, a URL's password, a vendor's key, and the fields `api_key` and `authorization`.
+
+Keeps secrets out of values that we store unasked: a case's parameters, and what a failed `assert` compared.
+
+Nobody chose to log these, so they lose all that an error does (see `in_errors`), and two things more: each field that
+is named like a secret, and each long word that looks random.
+
+Keeps secrets out of the names that baselines, the history and comments hold: ids, tags, groups, variants and keys.
+
+It finds the same secrets as `in_values`. But names must stay apart, so each secret gives way to its own digest:
+test_login[hunter22-admin] becomes test_login[redacted-1f0c5e9a77b2-admin], in every process and run.
 """
 
+import hashlib
 import json
 import os
 import re
 import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 import orjson
 
-from potato_xdist.secrets import known, shapes
-from potato_xdist.secrets.names import SECRET_FIELDS, SECRET_HEADERS, is_secret_name, is_secret_variable
-from potato_xdist.secrets.spans import MARK, Span, blank, occurrences
-from potato_xdist.util.portable import escape_as_in_ids
-from potato_xdist.util.text import escape_surrogates
+from potato_xdist.secrets import known, patterns
+from potato_xdist.secrets.known import LONGEST
+from potato_xdist.secrets.names import (
+    SECRET_FIELDS,
+    SECRET_HEADERS,
+    is_lookup_key,
+    is_secret_name,
+    is_secret_variable,
+    is_surely_secret,
+)
+from potato_xdist.secrets.patterns import MARK, Span, blank, looks_random, occurrences
+from potato_xdist.util.files import escape_as_in_ids
+from potato_xdist.util.text import escape_surrogates, shorten
 
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}")
 _ONE_TOKEN = re.compile(r"[\w-]+")
@@ -31,7 +50,7 @@ _SHORTEST_KEY = 20
 _KEY_CHARACTERS = f"{string.ascii_letters}{string.digits}_-".encode()
 _KEY_CHARACTERS_AS_X = bytes.maketrans(_KEY_CHARACTERS, b"x" * len(_KEY_CHARACTERS))
 _LONG_WORD = b"x" * _SHORTEST_KEY
-_KEY_PREFIX = re.compile("|".join(shapes.VENDOR_PREFIXES).encode())
+_KEY_PREFIX = re.compile("|".join(patterns.VENDOR_PREFIXES).encode())
 
 
 def redact_json(data: bytes) -> bytes:
@@ -102,14 +121,14 @@ def _redact_text(text: str, secrets: Mapping[str, bytes]) -> str:
 
 
 def _by_shape(text: str) -> Iterator[Span]:
-    yield from (match.span("secret") for match in shapes.URL_PASSWORD.finditer(text))
-    for shape in shapes.VENDOR_KEYS:
+    yield from (match.span("secret") for match in patterns.URL_PASSWORD.finditer(text))
+    for shape in patterns.VENDOR_KEYS:
         yield from (match.span() for match in shape.finditer(text) if _is_a_whole_key(match[0]))
 
 
 def _is_a_whole_key(text: str) -> bool:
     """Not a name with a key's prefix, such as sk-learn-compatible-model-v2. AWS's keys may be all capitals."""
-    return len(text) >= _SHORTEST_KEY and (shapes.looks_random(text) or text.isupper())
+    return len(text) >= _SHORTEST_KEY and (patterns.looks_random(text) or text.isupper())
 
 
 def _secrets_now() -> Mapping[str, bytes]:
@@ -130,8 +149,8 @@ def _secrets(exported: tuple[str | bytes | None, ...], settings: known.NamedValu
     values += (value for name, value in settings if is_secret_variable(name))
     # A name such as GEMINI_KEY may hold a secret, a model's nickname or a path in a bucket. Only its value tells.
     tokens = (value for name, value in settings if is_secret_name(name) and _ONE_TOKEN.fullmatch(value))
-    values += filter(shapes.looks_random, tokens)
-    values += (url["secret"] for _, value in settings for url in shapes.URL_PASSWORD.finditer(value))
+    values += filter(patterns.looks_random, tokens)
+    values += (url["secret"] for _, value in settings for url in patterns.URL_PASSWORD.finditer(value))
     secrets = {}
     for value in values:
         secret = escape_surrogates(value.strip())
@@ -140,3 +159,88 @@ def _secrets(exported: tuple[str | bytes | None, ...], settings: known.NamedValu
             for spelling in (secret, *quoted):
                 secrets[spelling] = orjson.dumps(spelling)[1:-1]
     return secrets
+
+
+_LONG_RUN_OF_LETTERS = re.compile(r"[A-Za-z0-9]{20,}")
+
+
+def redact_unlogged(value: Any, room: int, without_secrets: Callable[[str], str]) -> Any:
+    """Return a copy of plain data without its secrets, and cut to about `room` characters.
+
+    `without_secrets` is a `redactor` of errors. A text is cut only after that has searched it, as half of a secret
+    might not be recognized.
+    """
+
+    def of_text(text: str) -> str:
+        nonlocal room
+        safe = without_secrets(text[:LONGEST])
+        safe = shorten(
+            _LONG_RUN_OF_LETTERS.sub(lambda word: MARK if looks_random(word[0]) else word[0], safe), max(room, 200)
+        )
+        room -= len(safe)
+        return safe
+
+    def of_field(name: object, item: Any) -> Any:
+        return MARK if isinstance(name, str) and _holds_a_secret(name, item) else of(item)
+
+    def of(item: Any) -> Any:
+        nonlocal room
+        room -= 8  # so that a value made of numbers is bounded too
+        if isinstance(item, str):
+            return of_text(item)
+        if isinstance(item, list):
+            is_pair = len(item) == 2  # such as (header, value)
+            items = [of_field(item[0] if is_pair and at else None, each) for at, each in enumerate(item) if room > 0]
+            return items if len(items) == len(item) else [*items, f"... [{len(item) - len(items):,} more items]"]
+        if isinstance(item, dict):
+            fields = {of_text(name): of_field(name, each) for name, each in item.items() if room > 0}
+            return (
+                fields if len(fields) == len(item) else fields | {"...": f"[{len(item) - len(fields):,} more fields]"}
+            )
+        return item
+
+    return of(value)
+
+
+def _holds_a_secret(name: str, value: object) -> bool:
+    """Judge a field by its name: {"password": 1234} holds one, and {"token": 7} and {"key": "small"} don't."""
+    if not value or value is True or len(name) > 100 or " " in name or not is_secret_name(name):
+        return False
+    return is_surely_secret(name) if isinstance(value, int | float) else not is_lookup_key(name, value)
+
+
+_STAND_IN = re.compile(rf"redacted-[0-9a-f]{{12}}|{MARK}")
+_UNGUESSABLE = 20  # characters of a secret that looks random
+_SLOW_ROUNDS = 100_000
+
+
+def redact_name(name: str) -> str:
+    """A name as it is written. One that has been through this before stays as it is."""
+    # What looks like a URL's password across "::", as in test[http://host]::me@example.com, is two names.
+    spans = find_secrets(name, boundary="::")
+    if not spans:
+        return name
+    return blank(name, [(start, end) for start, end in spans if not _STAND_IN.search(name, start, end)], _stand_in)
+
+
+def redact_id(case_id: str) -> str:
+    """Like `redact_name`, but the test's file stays, as we look for it by that path."""
+    path, separator, name = case_id.partition(".py::")
+    return path + separator + redact_name(name) if separator else redact_name(case_id)
+
+
+def _stand_in(secret: str) -> str:
+    """Of characters that -k, a threshold and a shell all take as they are."""
+    # A dataset may hold thousands of made-up keys, and nobody can guess one, so only the rest need to be slow.
+    is_unguessable = len(secret) >= _UNGUESSABLE and looks_random(secret)
+    return f"redacted-{secret_digest(secret, 1 if is_unguessable else _SLOW_ROUNDS)}"
+
+
+@lru_cache(maxsize=1_000)
+def secret_digest(text: str, rounds: int = _SLOW_ROUNDS) -> str:
+    """Slow, so that trying passwords against it is too.
+
+    The salt is fixed, as every worker and run must agree, and as baselines hold these digests.
+    """
+    data = text.encode(errors="backslashreplace")
+    return hashlib.pbkdf2_hmac("sha256", data, b"potato-xdist class", rounds, dklen=6).hex()

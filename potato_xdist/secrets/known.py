@@ -1,19 +1,58 @@
-"""The secrets whose values we know: from variables, .env files, options and ini keys."""
+"""Finds and reads .env files.
+
+The secrets whose values we know: from variables, .env files, options and ini keys.
+"""
 
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from potato_xdist.secrets.env_files import env_files, read_env_file
-from potato_xdist.secrets.labels import find_by_label
 from potato_xdist.secrets.names import is_lookup_key, is_maybe_secret, is_secret_name, is_secret_setting
-from potato_xdist.secrets.shapes import find_by_shape, is_mixed, looks_random
+from potato_xdist.secrets.patterns import find_by_label, find_by_shape, is_mixed, looks_random
+
+_ASSIGNMENT = re.compile(
+    r"""^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*?)(?:[ \t]+#.*)?$)""",
+    re.MULTILINE,
+)
+_ENV_FILE = re.compile(r"(\.env(\.[\w.-]+)?|[\w.-]+\.env)(?<!example)(?<!sample)(?<!template)")
+_COMMENT = re.compile(r"(?m)(^|[ \t])#.*")
+
+
+class EnvFile(NamedTuple):
+    settings: dict[str, str]
+    unread: list[str]  # the words outside any assignment or comment, which another parser may understand
+
+
+def is_env_file(path: str) -> bool:
+    return bool(_ENV_FILE.fullmatch(os.path.basename(path)))
+
+
+def env_files(root: Path, folders: Iterable[Path]) -> Iterator[Path]:
+    """Where python-dotenv and pydantic-settings look: in the rootdir, beside the code, and else above them."""
+    with suppress(OSError):
+        yield from (root / name for name in sorted(os.listdir(root)) if is_env_file(name))
+    inner = {each for folder in folders for each in (folder, *folder.parents) if root in each.parents}
+    yield from (folder / ".env" for folder in sorted(inner))
+    for folder in (root, *root.parents):
+        if os.path.isfile(folder / ".env"):
+            yield folder / ".env"
+            break
+
+
+def read_env_file(path: Path) -> EnvFile:
+    try:
+        text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+    except OSError:
+        text = ""
+    settings = {name: "".join(value) for name, *value in _ASSIGNMENT.findall(text)}
+    return EnvFile(settings, _COMMENT.sub("", _ASSIGNMENT.sub("", text)).split())
+
 
 NamedValues = frozenset[tuple[str, str]]
 _RawVariables = tuple[tuple[str | bytes, str | bytes], ...]

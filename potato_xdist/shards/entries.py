@@ -1,5 +1,11 @@
-"""What a shard says of its job. A field that is added later needs a default, so that older shards still open."""
+"""What a shard says of its job. A field that is added later needs a default, so that older shards still open.
 
+Divides tests among parts, and fingerprints sets of tests.
+"""
+
+import heapq
+from collections.abc import Iterable, Mapping
+from hashlib import blake2b
 from typing import NamedTuple
 
 from msgspec import Struct, field, to_builtins
@@ -7,8 +13,7 @@ from msgspec import Struct, field, to_builtins
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.codec import digest
 from potato_xdist.model.results import CaseKey
-from potato_xdist.model.sampling import Sampling
-from potato_xdist.model.table import UserSelection
+from potato_xdist.model.table import Sampling, UserSelection
 from potato_xdist.provenance.conditions import Conditions
 
 CONTROLLER = "job"  # the role of the file that describes a job; the other roles are its test processes
@@ -157,3 +162,26 @@ class Seal(Entry, tag="seal"):
     gaps: list[str] = []
     sampling: Sampling | None = None  # if it stopped early
     seen: Conditions | None = None  # what the controller read and wrote after the job began
+
+
+_MODULUS = 2**128
+
+
+def assign(weights: Mapping[str, float], bins: int) -> dict[str, int]:
+    """Longest first, each to the lightest bin. The order of `weights` makes no difference."""
+    loads = [(0.0, 0, number) for number in range(bins)]
+    chosen = {}
+    for name in sorted(weights, key=lambda name: (-weights[name], name)):
+        load, members, number = loads[0]
+        heapq.heapreplace(loads, (load + weights[name], members + 1, number))
+        chosen[name] = number
+    return chosen
+
+
+def fingerprint(names: Iterable[str]) -> str:
+    """A digest that ignores order and adds up: the parts' sum to the whole's only if they cover it once."""
+    return add_up(blake2b(name.encode("utf-8", "replace"), digest_size=16).hexdigest() for name in names)
+
+
+def add_up(fingerprints: Iterable[str]) -> str:
+    return f"{sum(int(each, 16) for each in fingerprints) % _MODULUS:032x}"

@@ -1,26 +1,136 @@
-"""The attempts that count, indexed so that their logged values stay on disk until they are asked for."""
+"""Reads a test process's shard back, as whole attempts at its cases.
+
+The attempts that count, indexed so that their logged values stay on disk until they are asked for.
+"""
 
 import contextlib
 import errno
 import sys
 from array import array
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby
 from typing import BinaryIO
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from potato_xdist.errors import InputError
-from potato_xdist.model.results import LOGGED, Result, combine_trials, worst
+from potato_xdist.model.results import LOGGED, NOT_RUN, Ending, Result, combine_trials, worst
 from potato_xdist.model.steps import Step
 from potato_xdist.model.table import Table
 from potato_xdist.model.usage import Figures, Spending, total_of
 from potato_xdist.provenance.conditions import Conditions
-from potato_xdist.shards.files import Shard
-from potato_xdist.shards.journal import Billed, Called, End, PlainTest, Seen, SubcaseEnd, decode_line
-from potato_xdist.shards.replay import EndedAttempt, Replay
+from potato_xdist.shards.files import ENDING_SIZE, Shard
+from potato_xdist.shards.journal import (
+    Ambiguous,
+    Begin,
+    Billed,
+    Called,
+    CaseLog,
+    End,
+    NotApplicable,
+    Open,
+    PlainTest,
+    Score,
+    Seen,
+    ShardLine,
+    Span,
+    Stepped,
+    SubcaseEnd,
+    Value,
+    decode_line,
+)
 from potato_xdist.shards.steps import read_steps
+
+# A line with its offset and size in the file. Both are 0 if it was never written.
+PlacedSubcase = tuple[SubcaseEnd, int, int]
+
+
+class EndedAttempt(Struct, gc=False):
+    """It replaces any earlier attempt at its test, whole."""
+
+    test: str
+    subcases: Sequence[PlacedSubcase]
+    end: End
+    offset: int = 0
+    size: int = 0
+    has_ended_before: bool = False  # and pytest's verdict has since added to that of the case's body
+
+
+class ShardReader:
+    """One pass over one shard. Besides the attempts, it yields the lines of `other_kinds`, and skips the rest.
+
+    With `SubcaseEnd` among them, it holds no subcase for its attempt.
+    """
+
+    def __init__(self, *other_kinds: type[ShardLine]) -> None:
+        self.offset = 0  # how far it has read
+        self._wanted = (_start_of(End), _start_of(SubcaseEnd), *map(_start_of, other_kinds))
+        self._subcases: dict[int, list[PlacedSubcase]] = defaultdict(list)  # by the number of their open attempt
+        self._holds_subcases = SubcaseEnd not in other_kinds
+        self._begun = 0
+        self._ended: set[int] = set()
+
+    def read(self, lines: Iterable[bytes]) -> Iterator[EndedAttempt | ShardLine]:
+        """`lines` start at `offset`. Call it again as the file grows."""
+        offset, wanted, beginning = self.offset, self._wanted, _start_of(Begin)
+        subcases, ended = self._subcases, self._ended
+        for line in lines:
+            if line.startswith(wanted):
+                entry = decode_line(line)
+                if type(entry) is End:
+                    test = entry.result.test if entry.result else entry.test
+                    yield EndedAttempt(test, subcases.pop(entry.n, ()), entry, offset, len(line), entry.n in ended)
+                    ended.add(entry.n)
+                elif type(entry) is SubcaseEnd and self._holds_subcases:
+                    subcases[entry.n].append((entry, offset, len(line)))
+                else:
+                    yield entry
+            elif line.startswith(beginning):
+                self._begun += 1
+            offset += len(line)
+        self.offset = offset
+
+    def cut_short(self, shard: Shard) -> Iterator[EndedAttempt]:
+        """Once all is read, without `Begin` among the kinds: the attempts whose end a kill kept from being written."""
+        if self._begun <= len(self._ended):
+            return
+        for log in _unended_logs(shard, self._ended):
+            for subcase in log.subcases.values():
+                subcase.ending = Ending(log.ending.outcome)
+            *subcases, end = log.closing_lines(0.0)
+            assert isinstance(end, End)
+            yield EndedAttempt(log.case.test, [(each, 0, 0) for each in subcases if isinstance(each, SubcaseEnd)], end)
+
+
+def _start_of(kind: type[ShardLine]) -> bytes:
+    return f'{{"t":"{kind.__struct_config__.tag}"'.encode()
+
+
+def _unended_logs(shard: Shard, ended: set[int]) -> list[CaseLog]:
+    """Rebuild the attempts that never ended from what they had logged."""
+    logs: dict[int, CaseLog] = {}
+    lines = shard.lines()
+    offset = len(next(lines))  # the head
+    for line in lines:
+        offset += len(line)
+        entry = decode_line(line)
+        if isinstance(entry, Begin) and entry.n not in ended:
+            log = logs[entry.n] = CaseLog.begun_by(entry)
+            # Of several cases in flight, none can be blamed for the kill.
+            log.ending = Ending(NOT_RUN if entry.overlaps else "crashed", "its process died while it ran")
+        elif isinstance(entry, Open) and entry.parent in logs:
+            logs[entry.n] = CaseLog(entry.n, entry.case, logs[entry.parent])
+        elif isinstance(entry, Value) and entry.n in logs:
+            setattr(logs[entry.n].spans, entry.name, Span(offset - ENDING_SIZE - len(entry.value), len(entry.value)))
+            logs[entry.n].claim_steps()
+        elif isinstance(entry, Stepped) and entry.n in logs:
+            logs[entry.n].unclaimed_steps.append(Span(offset - len(line), len(line)))
+        elif isinstance(entry, Score | Ambiguous | NotApplicable | Called) and entry.n in logs:
+            logs[entry.n].add(entry)
+    return [log for log in logs.values() if not log.parent]
+
 
 _READ_BEHIND = 3_000
 _BUFFER = 16_384  # for each file, as cases that are neighbours by id mostly lie close together
@@ -33,7 +143,7 @@ class ResultIndex:
         self.has_steps = False
         self.spending = Spending()
         self._shards: list[Shard] = []
-        self._reader = _Reader(self._shards)  # for the inputs, as each shard is taken
+        self._reader = _OpenFiles(self._shards)  # for the inputs, as each shard is taken
         self._places = array("q")  # for each row: its shard, and its line's offset and size
         self._unwritten: list[SubcaseEnd | End] = []  # stand-ins for lines never written; their offset is an index here
         self._replaced: list[int] = []
@@ -60,7 +170,7 @@ class ResultIndex:
             self._take_entries(shard, conditions)
 
     def _take_entries(self, shard: Shard, conditions: Conditions | None) -> None:
-        replay = Replay(PlainTest, Called, Billed, Seen)
+        replay = ShardReader(PlainTest, Called, Billed, Seen)
         for entry in chain(replay.read(shard.lines()), replay.cut_short(shard)):
             if isinstance(entry, EndedAttempt):
                 if entry.test in self._first_rows:
@@ -134,7 +244,7 @@ class ResultIndex:
     def results(self, order: Iterable[int]) -> Iterator[Result]:
         """A result for each run of rows that share an id."""
         places = self._places
-        with contextlib.closing(_Reader(self._shards)) as reader:
+        with contextlib.closing(_OpenFiles(self._shards)) as reader:
             read = reader.read
 
             def load(row: int) -> Result:
@@ -159,7 +269,7 @@ class ResultIndex:
 
     def steps(self, row: int) -> list[Step]:
         shard, offset, size = self._places[3 * row : 3 * row + 3]
-        with contextlib.closing(_Reader(self._shards)) as reader:
+        with contextlib.closing(_OpenFiles(self._shards)) as reader:
             entry = decode_line(reader.read(shard, offset, size)) if size else self._unwritten[offset]
             return read_steps(entry.at.steps, partial(reader.read, shard))
 
@@ -172,7 +282,7 @@ def _result_of(entry: SubcaseEnd | End) -> Result:
     return result
 
 
-class _Reader:
+class _OpenFiles:
     """Random access to more files than a process may hold open."""
 
     def __init__(self, shards: list[Shard]) -> None:

@@ -8,12 +8,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from potato_xdist.errors import WriteError
-from potato_xdist.model.classes import Prediction
-from potato_xdist.model.ranges import Range
+from potato_xdist.model.codec import Prediction, Range
 from potato_xdist.model.results import LOGGED, NOT_RUN, CaseKey, Ending, Feedback, Result
 from potato_xdist.model.step_digests import DigestedStep, digest_of_bytes, stored
-from potato_xdist.model.step_texts import packed, text_digest
-from potato_xdist.model.steps import Step
+from potato_xdist.model.steps import Step, packed, text_digest
 from potato_xdist.model.usage import Call, Figures, scores_of
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.files import ENDING_SIZE, ShardWriter, Sink
@@ -39,30 +37,30 @@ class Spans(Struct, omit_defaults=True, gc=False):
         return Spans(*(getattr(self, name) or getattr(other, name) for name in LOGGED))
 
 
-class Line(Struct, tag_field="t", omit_defaults=True, gc=False):
+class ShardLine(Struct, tag_field="t", omit_defaults=True, gc=False):
     """Any line of a test process's shard, after the head."""
 
 
-class Begin(Line, tag="begin"):
+class Begin(ShardLine, tag="begin"):
     n: int  # ties together the lines of one attempt or one subcase
     case: CaseKey
     overlaps: bool = False  # other cases may be in flight in its process
     is_watched: bool = False  # its model calls are, so that it has usage even if it makes none
 
 
-class Open(Line, tag="open"):
+class Open(ShardLine, tag="open"):
     n: int
     case: CaseKey
     parent: int
 
 
-class Value(Line, tag="value"):
+class Value(ShardLine, tag="value"):
     n: int
     name: str
     value: Raw  # last, so that its place follows from the line's
 
 
-class Score(Line, tag="score"):
+class Score(ShardLine, tag="score"):
     n: int
     key: str
     score: float
@@ -72,37 +70,37 @@ class Score(Line, tag="score"):
     range: Range | None = None  # that the score is known to lie in
 
 
-class Ambiguous(Line, tag="ambiguous"):
+class Ambiguous(ShardLine, tag="ambiguous"):
     """The test gave another tool a second score for the key, so neither counts."""
 
     n: int
     key: str
 
 
-class NotApplicable(Line, tag="not_applicable"):
+class NotApplicable(ShardLine, tag="not_applicable"):
     n: int
     key: str
     reason: str
 
 
-class Called(Line, tag="call"):
+class Called(ShardLine, tag="call"):
     n: int  # of the attempt or the subcase; or 0, if it counts against no case
     call: Call
 
 
-class Text(Line, tag="text"):
+class Text(ShardLine, tag="text"):
     """A long text of one or more steps, which name it by its place in the file, as in "@1200+3002"."""
 
     text: Raw  # last, so that its place follows from the line's
 
 
-class Stepped(Line, tag="step"):
+class Stepped(ShardLine, tag="step"):
     n: int  # of the attempt
     step: Step
     after: Span | None = None  # the line of the step that it continues
 
 
-class Billed(Line, tag="billed"):
+class Billed(ShardLine, tag="billed"):
     """What is on the run's bill and in no case's scores. It is named alike wherever the same call is made."""
 
     caller: str
@@ -111,7 +109,7 @@ class Billed(Line, tag="billed"):
     is_shared: bool = False  # the caller is no test, so many trials may rest on its answer
 
 
-class SubcaseEnd(Line, tag="row"):
+class SubcaseEnd(ShardLine, tag="row"):
     """The result of a subcase of the attempt `n`."""
 
     n: int
@@ -119,7 +117,7 @@ class SubcaseEnd(Line, tag="row"):
     result: Result
 
 
-class End(Line, tag="end"):
+class End(ShardLine, tag="end"):
     """Makes an attempt count, whole. It has no result if the test only held subcases."""
 
     n: int
@@ -128,12 +126,12 @@ class End(Line, tag="end"):
     test: str = ""
 
 
-class PlainTest(Line, tag="test"):
+class PlainTest(ShardLine, tag="test"):
     test: str
     outcome: str
 
 
-class Seen(Line, tag="seen"):
+class Seen(ShardLine, tag="seen"):
     """Files and variables that the process has read or written."""
 
     conditions: Conditions

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from potato_xdist.model.step_texts import Allowance, left_out, unpacked
-from potato_xdist.model.steps import Setup, Step
+from potato_xdist.model.steps import Setup, Step, TextLimit, left_out, unpacked
 from potato_xdist.shards.journal import CaseLog, Journal, Span, Stepped
 
 MAX_OF_A_CASE = 4_000_000  # characters in the steps of one attempt, with those of its subcases
@@ -21,7 +20,7 @@ class StepWriter:
     def __init__(self, journal: Journal, log: CaseLog) -> None:
         self._journal = journal
         self._log = log
-        self._allowance = Allowance(MAX_OF_A_CASE)
+        self._allowance = TextLimit(MAX_OF_A_CASE)
         self._lines: list[Span] = []
 
     def write(self, step: Step) -> int:

@@ -7,31 +7,28 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import PASSED, USAGE_KEYS
+from potato_xdist.config.gate import PASSED, USAGE_KEYS, Gate
 from potato_xdist.errors import InputError, WriteError
 from potato_xdist.model.results import Json, function_of, owner_of
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.scoring.baseline.sensitivity import smallest_drops
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.scores.losses import Losses
-from potato_xdist.store import baseline_file, latest
+from potato_xdist.store import baseline_file, baselines
 from potato_xdist.store.backends import Store
-from potato_xdist.store.baseline_file import Line
-from potato_xdist.store.left_out import left_out
-from potato_xdist.store.old_baseline import OldBaseline
+from potato_xdist.store.baseline_file import BaselineLine
+from potato_xdist.store.baselines import left_out
+from potato_xdist.store.old_baseline import OldBaseline, Rename, find_renames, name_in_file
 from potato_xdist.store.record import Record
-from potato_xdist.store.renames import Rename, find_renames, name_in_file
-from potato_xdist.util.private_folder import make_private_folder
+from potato_xdist.util.files import make_private_folder, whole_file
 from potato_xdist.util.text import counted, listing
-from potato_xdist.util.whole_files import whole_file
 
 _BEYOND_NOISE = 1.2  # the smallest drop is an estimate, so it has grown only if it is this many times the old one
 
 
 @dataclass
-class Request:
+class AcceptOptions:
     """The options of `potato-xdist accept`, or what --potato-accept and --potato-accept-new stand for."""
 
     to: Path | None = None
@@ -44,7 +41,7 @@ class Request:
     repeat: int | None = None  # the trials that the run was asked for, if that is known
 
 
-class Candidate(NamedTuple):
+class RunToAccept(NamedTuple):
     """A complete run, recorded or not. `head` is that of its record."""
 
     run: RunData
@@ -53,11 +50,11 @@ class Candidate(NamedTuple):
 
 
 @dataclass
-class Difference:
+class CaseChanges:
     """How the cases of a run differ from the old baseline's."""
 
-    added: list[Line]
-    removed: list[Line]
+    added: list[BaselineLine]
+    removed: list[BaselineLine]
     renamed: list[Rename]
     rerun: list[Rename]  # the cases that both have, under one id
     kept: set[str]  # old cases that the run left out
@@ -67,7 +64,7 @@ class Difference:
 class Accepted(NamedTuple):
     path: Path
     cases: int
-    difference: Difference
+    difference: CaseChanges
     is_first: bool
     has_old_scores: bool  # for the cases that were renamed, or run again
     keys: list[str]  # those of the gate, or else all
@@ -77,7 +74,7 @@ class Accepted(NamedTuple):
     unaccepted: int  # new cases that were skipped, and so have no line
 
 
-def accept_record(record: Record, store: Store, request: Request) -> Accepted:
+def accept_record(record: Record, store: Store, request: AcceptOptions) -> Accepted:
     record.require_whole()
     if not record.table.scores:
         raise InputError(
@@ -91,15 +88,15 @@ def accept_record(record: Record, store: Store, request: Request) -> Accepted:
         old.require_same_series(record.dataset, record.suite, record.id, remedy)
     if old and old.run.is_baseline_file and not request.force:
         _refuse_an_older_run(record, old.run)
-    candidate = Candidate(record, record.head, record.gate)
+    candidate = RunToAccept(record, record.head, record.gate)
     if request.to:
         return _accept(candidate, old, request, request.to)
     make_private_folder(store.folder)
-    path = latest.accepted_path(store, record.dataset, record.suite)
+    path = baselines.accepted_path(store, record.dataset, record.suite)
     return _accept(candidate, old, request, path, since=_place_in(store, record))
 
 
-def accept_fresh_run(candidate: Candidate, request: Request) -> Accepted:
+def accept_fresh_run(candidate: RunToAccept, request: AcceptOptions) -> Accepted:
     """Accept the run that pytest has just made."""
     assert request.to
     return _accept(candidate, OldBaseline.in_file(request.to, mends_conflicts=True), request, request.to)
@@ -111,7 +108,7 @@ def when(head: Json) -> str:
 
 
 def _accept(
-    candidate: Candidate, old: OldBaseline | None, request: Request, path: Path, since: int | None = None
+    candidate: RunToAccept, old: OldBaseline | None, request: AcceptOptions, path: Path, since: int | None = None
 ) -> Accepted:
     """`since` is for a baseline in the store: the number of the last record that `latest` is to pass over."""
     run = candidate.run
@@ -167,7 +164,7 @@ def _accept(
     )
 
 
-def _write(path: Path, head: Json, lines: Sequence[Line], request: Request) -> None:
+def _write(path: Path, head: Json, lines: Sequence[BaselineLine], request: AcceptOptions) -> None:
     try:
         with whole_file(path) as file:
             file.writelines(baseline_file.encode(head, lines))
@@ -180,11 +177,11 @@ def _write(path: Path, head: Json, lines: Sequence[Line], request: Request) -> N
 
 def _in_store(store: Store, record: Record) -> OldBaseline | None:
     """What `latest` holds runs to: the accepted run or, until there is one, the oldest of the fullest green records."""
-    path = latest.accepted_path(store, record.dataset, record.suite)
+    path = baselines.accepted_path(store, record.dataset, record.suite)
     if path.exists():
         return OldBaseline.in_file(path)
-    _, records = latest.history(store, record.dataset, record.suite)
-    green = [each for each in latest.eligible(records, ()) if not each.is_same_run(record)]
+    _, records = baselines.history(store, record.dataset, record.suite)
+    green = [each for each in baselines.eligible(records, ()) if not each.is_same_run(record)]
     if not green:
         return None
     old = max(green, key=lambda each: each.size)
@@ -228,13 +225,15 @@ def _skipped_lines(run: RunData, old: OldBaseline, new: Collection[str], skipped
     )
 
 
-def _compare(before: dict[str, Line], new: dict[str, Line], kept: set[str], skipped: set[str]) -> Difference:
+def _compare(
+    before: dict[str, BaselineLine], new: dict[str, BaselineLine], kept: set[str], skipped: set[str]
+) -> CaseChanges:
     gone = [line for case, line in before.items() if case not in new and case not in kept and case not in skipped]
     come = [line for case, line in new.items() if case not in before]
     renamed = find_renames([line for line in gone if line.has_a_score], come, kept | (before.keys() & new.keys()))
     paired = {line.id for rename in renamed for line in rename}
     scored_at_last = {case for case in before.keys() & new.keys() if new[case].has_a_score > before[case].has_a_score}
-    return Difference(
+    return CaseChanges(
         added=[line for case, line in new.items() if case in scored_at_last or not (case in before or case in paired)],
         removed=[line for line in gone if line.id not in paired],
         renamed=renamed,
@@ -253,12 +252,12 @@ def _refuse_an_older_run(record: Record, old: Record) -> None:
 
 
 def _refuse_missing_scores(
-    candidate: Candidate,
+    candidate: RunToAccept,
     evidence: Evidence,
     subjects: Collection[str],
     losses: Losses,
     skipped: set[str],
-    request: Request,
+    request: AcceptOptions,
 ) -> None:
     lacking = {trial.id for trial in losses.uncovered}
     lacking.update(evidence.table.ids[row] for row in evidence.finder.unfinished_loops())
@@ -281,7 +280,9 @@ def _refuse_missing_scores(
         )
 
 
-def _with_changes(lines: Sequence[Line], added: list[Line], removed: list[Line]) -> list[Line]:
+def _with_changes(
+    lines: Sequence[BaselineLine], added: list[BaselineLine], removed: list[BaselineLine]
+) -> list[BaselineLine]:
     """The last line stays last. It alone has no comma, so a line after it would change it."""
     gone = {line.id for line in (*removed, *added)}
     staying = [line for line in lines if line.id not in gone]
@@ -296,7 +297,7 @@ def _head(of_record: Json, reason: str | None, repeat: int | None) -> Json:
 
 
 def _describe_lines(
-    head: Json, run: RunData, fresh: Sequence[Line], old: OldBaseline | None, older: Sequence[Line]
+    head: Json, run: RunData, fresh: Sequence[BaselineLine], old: OldBaseline | None, older: Sequence[BaselineLine]
 ) -> None:
     """Say in the head what the scores mean. The `fresh` lines are the run's, and the `older` ones the old baseline's.
 

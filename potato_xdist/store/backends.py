@@ -13,8 +13,7 @@ from typing import IO
 from potato_xdist.errors import InputError, WriteError
 from potato_xdist.model.results import Json
 from potato_xdist.store.record import OUR_ID, Record, read_head, reading
-from potato_xdist.util.private_folder import make_private_folder
-from potato_xdist.util.whole_files import whole_file
+from potato_xdist.util.files import make_private_folder, whole_file
 
 _LOCK_SECONDS = 600
 

@@ -12,18 +12,18 @@ from typing import IO
 import msgspec
 from msgspec import Struct
 
-from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.config.gate import USAGE_KEYS
 from potato_xdist.errors import InputError
-from potato_xdist.model.classes import Prediction
+from potato_xdist.model.codec import Prediction
 from potato_xdist.model.results import CaseKey, Ending, Feedback, Json, Result, combine_trials, without_trial
 from potato_xdist.model.step_digests import for_baseline, from_baseline
 from potato_xdist.model.table import RunData
-from potato_xdist.scoring.baseline.identity import digests_of
+from potato_xdist.scoring.baseline import digests_of
 from potato_xdist.scoring.maths.confusion import hidden
 from potato_xdist.scoring.scores.missing import MissingScores
 from potato_xdist.scoring.scores.passed import results_with_passed
-from potato_xdist.secrets.in_names import redact_id, redact_name
-from potato_xdist.util.portable import command_line, relative_path
+from potato_xdist.secrets.in_values import redact_id, redact_name
+from potato_xdist.util.files import command_line, relative_path
 from potato_xdist.util.text import listing
 
 FORMAT = 3
@@ -37,7 +37,7 @@ _HUNK = re.compile(
 _Score = float | None  # None where the case should have had one
 
 
-class Line(Struct, omit_defaults=True):
+class BaselineLine(Struct, omit_defaults=True):
     """One case."""
 
     id: str
@@ -63,7 +63,7 @@ class Line(Struct, omit_defaults=True):
         return scores if isinstance(scores, list) else [scores]
 
 
-def lines_of(run: RunData) -> Iterator[Line]:
+def lines_of(run: RunData) -> Iterator[BaselineLine]:
     finder = MissingScores(run)
     missing = {}
     for key in sorted(run.table.scores):
@@ -71,7 +71,7 @@ def lines_of(run: RunData) -> Iterator[Line]:
         missing[key] = Counter(each.id for each in found.trials if each.kind.function not in found.unknown_functions)
     expected = {cell.expected for cells in run.table.predictions.values() for cell in cells.values()}
     for result in results_with_passed(run):
-        line = Line(result.id, {})
+        line = BaselineLine(result.id, {})
         for key, times in missing.items():
             scores: list[_Score] = [each.scores[key] for each in result.each_trial if key in each.scores]
             if scores := scores + [None] * times[result.id]:
@@ -93,8 +93,8 @@ def lines_of(run: RunData) -> Iterator[Line]:
             yield _without_secrets(line)
 
 
-def lines_in(document: Json) -> list[Line]:
-    lines = msgspec.convert(document["cases"], list[Line])
+def lines_in(document: Json) -> list[BaselineLine]:
+    lines = msgspec.convert(document["cases"], list[BaselineLine])
     names = "\n".join(f"{line.id}\n{line.test}" for line in lines)
     if redact_name(names) != names:  # one search is far quicker than one for each line
         lines = list(map(_without_secrets, lines))
@@ -103,13 +103,13 @@ def lines_in(document: Json) -> list[Line]:
     return lines
 
 
-def _without_secrets(line: Line) -> Line:
+def _without_secrets(line: BaselineLine) -> BaselineLine:
     """Older files and records have their ids in clear. Spelled as a run now spells them, their cases still pair."""
     line.id, line.test = redact_id(line.id), line.test and redact_id(line.test)
     return line
 
 
-def encode(head: Json, lines: Iterable[Line]) -> Iterator[bytes]:
+def encode(head: Json, lines: Iterable[BaselineLine]) -> Iterator[bytes]:
     head = {MARK: FORMAT} | {name: value for name, value in head.items() if name not in (MARK, "cases")}
     yield msgspec.json.format(msgspec.json.encode(head), indent=2)[:-2] + b',\n  "cases": ['
     separator = b"\n    "
@@ -169,7 +169,7 @@ def _read_line_by_line(content: bytes) -> Json:
     return document
 
 
-def _result(case: Line, keys: set[str], directions: dict[str, bool]) -> Result:
+def _result(case: BaselineLine, keys: set[str], directions: dict[str, bool]) -> Result:
     by_key = {key: case.trials(key) for key in case.scores}
     test = case.test or (f"{case.file}::{case.id}" if case.file else case.id)
     trials, predictions = [], {key: iter(cells) for key, cells in case.predictions.items()}

@@ -17,7 +17,7 @@ from potato_xdist.model.results import (
     older_error_type,
     without_trial,
 )
-from potato_xdist.model.summary import Better, Cause, Summary, plain_cause
+from potato_xdist.model.summary import Better, CauseSummary, Summary, plain_cause
 
 
 def numbers(scores: Json) -> dict[str, float]:
@@ -99,7 +99,7 @@ def complete_summary(stored: Json) -> Summary:
     return cast(Summary, stored)
 
 
-def _causes(stored: Json) -> list[Cause]:
+def _causes(stored: Json) -> list[CauseSummary]:
     """One for each failed check, gap and problem."""
     causes = []
     for headline, *details in (check["message"] for check in stored["checks"] if check["status"] == "FAILED"):

@@ -1,4 +1,7 @@
-"""The record's format: one JSON object, laid out so that its head and each result can be read alone."""
+"""The last part of a record: each trial's steps, and each of their long texts once. Each has a line of its own.
+
+The record's format: one JSON object, laid out so that its head and each result can be read alone.
+"""
 
 import io
 import json
@@ -14,16 +17,91 @@ from typing import IO, Protocol
 
 import msgspec
 import orjson
+from msgspec import Struct
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import InputError
 from potato_xdist.model.codec import plain
 from potato_xdist.model.results import Json, Result
-from potato_xdist.model.steps import Step
+from potato_xdist.model.steps import Step, TextLimit, left_out, packed, text_digest, unpacked
 from potato_xdist.model.summary import Summary
-from potato_xdist.model.table import Findings, Table
-from potato_xdist.store import baseline_file, older, record_steps
+from potato_xdist.model.table import RunFacts, Table
+from potato_xdist.store import baseline_file, older
+
+MAX_OF_A_RUN = 200_000_000  # characters in the steps of one record
+START = b'],"steps":[\n'  # the line that ends the results, if steps follow
+
+_encode = msgspec.json.Encoder().encode
+
+
+class _TextLine(Struct, tag_field="t", tag="text", gc=False):
+    name: str
+    text: str
+
+
+class _StepsLine(Struct, tag_field="t", tag="trial", gc=False):
+    example_id: str
+    trial: int
+    steps: list[Step]
+
+
+class _LineIdentity(Struct, gc=False):
+    """What tells one line from the others."""
+
+    name: str = ""
+    example_id: str = ""
+    trial: int = 0
+
+
+_decode_key = msgspec.json.Decoder(_LineIdentity).decode
+
+
+def lines_of(trials: Iterable[Result], steps_of: Callable[[Result], list[Step]]) -> Iterator[bytes]:
+    """Yield the lines for these trials, up to the first whose steps would take the record over its limit."""
+    allowance = TextLimit(MAX_OF_A_RUN)
+    written: set[bytes] = set()
+    new_texts: list[_TextLine] = []
+
+    def store(text: str) -> str:
+        digest = text_digest(text)
+        if digest not in written:
+            written.add(digest)
+            new_texts.append(_TextLine(digest.hex(), text))
+        return digest.hex()
+
+    for trial in trials:
+        steps = steps_of(trial)
+        if not all(map(allowance.admits, steps)):
+            return
+        line = _StepsLine(trial.id, trial.trial, [packed(step, store) for step in steps])
+        yield from map(_encode, (*new_texts, line))
+        new_texts.clear()
+
+
+class StoredSteps:
+    """Finds a trial's steps among such lines. It keeps only their offsets in memory."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        """The `file` stands at the first of the lines."""
+        self._offsets: dict[str | tuple[str, int], int] = {}
+        offset = file.tell()
+        for line in file:
+            if line.startswith(b"{"):
+                key = _decode_key(line.rstrip(b",\n"))
+                self._offsets[key.name or (key.example_id, key.trial)] = offset
+            offset += len(line)
+
+    def read(self, trial: Result, file: IO[bytes]) -> list[Step]:
+        def line(key: str | tuple[str, int]) -> bytes:
+            file.seek(self._offsets[key])
+            return file.readline().rstrip(b",\n")
+
+        if (trial.id, trial.trial) not in self._offsets:
+            return [Step("", answer=left_out(f"the record had no room for this case's steps ({trial.step_count:,})"))]
+        steps = msgspec.json.decode(line((trial.id, trial.trial)), type=_StepsLine).steps
+        return [unpacked(step, lambda name: msgspec.json.decode(line(name), type=_TextLine).text) for step in steps]
+
 
 FORMAT = 4
 OUR_ID = re.compile(r"ci-(\d{1,18})")
@@ -31,12 +109,11 @@ _RESULTS = b'"results":[\n'
 _END = b"\n]}\n"
 _AFTER_HEAD = re.compile(rb',\s*"(?:details|results)"\s*:')
 _REQUIRED = {"id", "dataset_name", "created_at"}
-_encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Result).decode
 
 
 def encode(
-    head: Json, summary: Summary, gate: Gate, findings: Findings, results: Iterable[Result], steps: Iterable[bytes] = ()
+    head: Json, summary: Summary, gate: Gate, findings: RunFacts, results: Iterable[Result], steps: Iterable[bytes] = ()
 ) -> Iterator[bytes]:
     """Yield a record's bytes. `steps` are the lines that `record_steps.lines_of` yields."""
     yield orjson.dumps(head)[:-1] + b",\n"
@@ -46,7 +123,7 @@ def encode(
     for each in results:
         yield separator + _encode(each)
         separator = b",\n"
-    separator = b"\n" + record_steps.START
+    separator = b"\n" + START
     for line in steps:
         yield separator + line
         separator = b",\n"
@@ -179,7 +256,7 @@ class Record:
             return Gate(**self._contents[0].get("gate", {}))
 
     @cached_property
-    def findings(self) -> Findings:
+    def findings(self) -> RunFacts:
         with reading(self.location):
             stored = self._contents[0].get("findings", {})
             if self.head.get("format", 0) < 3:
@@ -187,7 +264,7 @@ class Record:
             if "format" not in self.head:
                 stored |= {"has_outcomes": False, "derives_passed": bool(self.metadata.get("derives_passed"))}
                 stored["spending"] = {"has_shared_answers": bool(self.metadata.get("has_shared_answers"))}
-            return msgspec.convert(stored | {"usage_may_include_judges": self._may_include_judges(stored)}, Findings)
+            return msgspec.convert(stored | {"usage_may_include_judges": self._may_include_judges(stored)}, RunFacts)
 
     def _may_include_judges(self, findings: Json) -> bool:
         """Whether its `usage.*` scores may hold a judge's calls. In older formats they always may."""
@@ -217,19 +294,19 @@ class Record:
                 return steps.read(trial, file)
 
     @cached_property
-    def _steps(self) -> tuple[record_steps.StoredSteps, IO[bytes] | None]:
+    def _steps(self) -> tuple[StoredSteps, IO[bytes] | None]:
         """Where the steps are, and their bytes if those can only be had whole, as from SQLite."""
         with self._open() as file:
             if self._contents[1] is not None:  # it was reformatted
                 lines = io.BytesIO(b"\n".join(map(orjson.dumps, _parse(file.read()).get("steps", ()))))
             else:
                 for line in file:
-                    if line == record_steps.START:
+                    if line == START:
                         break
                 if not isinstance(file, io.BytesIO):
-                    return record_steps.StoredSteps(file), None
+                    return StoredSteps(file), None
                 lines = io.BytesIO(file.read())
-        return record_steps.StoredSteps(lines), lines
+        return StoredSteps(lines), lines
 
     def document(self) -> Json:
         """All of it, as it was written."""
@@ -255,7 +332,7 @@ class Record:
                     seen += 1
                     if only is None or line[: line.find(b',"test":')] in starts:
                         yield _decode(line.rstrip(b",\n"))
-                elif line == record_steps.START:
+                elif line == START:
                     break
         if seen != self.size:
             raise ValueError(f"it holds {seen} of its {self.size} results")

@@ -5,9 +5,7 @@ import math
 import random
 from typing import NamedTuple
 
-from potato_xdist.calls.budget import BudgetKeeper
-from potato_xdist.calls.limits import Limits
-from potato_xdist.calls.turns import Turn, Turns
+from potato_xdist.calls.limits import BudgetKeeper, Limits, Turn, Turns
 
 
 class Outcome(NamedTuple):

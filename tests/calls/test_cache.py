@@ -11,7 +11,7 @@ from harness import finish, wait_until
 from model_server import COOKIE, KEY
 from suites import ASK, judged, usage
 
-from potato_xdist.calls.cache import Cache, Request
+from potato_xdist.calls.cache import Cache, CacheableRequest
 
 REUSE, OFFLINE = "--potato-calls reuse", "--potato-calls offline"
 
@@ -185,7 +185,7 @@ def test_only_a_cache_over_its_limit_is_looked_at_whole(tmp_path, monkeypatch, l
 
 def test_a_request_is_the_same_after_an_upgrade_and_not_after_a_real_change():
     def digest(body, address="https://host/v1/chat/completions"):
-        return Request(address, {}, body).digest
+        return CacheableRequest(address, {}, body).digest
 
     schema = {"type": "object", "properties": {"reason": {}, "answer": {}}}
     body = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "schema": schema}

@@ -5,9 +5,7 @@ import random
 import pytest
 from simulation import bucket, fixed, refusing, simulate, sliding, too_large
 
-from potato_xdist.calls.budget import BudgetKeeper
-from potato_xdist.calls.limits import Limits
-from potato_xdist.calls.turns import Turn, Turns
+from potato_xdist.calls.limits import BudgetKeeper, Limits, Turn, Turns
 
 LONG_AND_SHORT = random.Random(0).choices([1, 20], [85, 15], k=300)
 

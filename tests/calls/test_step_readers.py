@@ -12,7 +12,7 @@ from tool_server import Reply
 
 from potato_xdist.calls import protocols
 from potato_xdist.calls.protocols import ANTHROPIC, CHAT, EMBEDDINGS, GEMINI, INTERACTIONS, RESPONSES
-from potato_xdist.calls.steps.conversations import READERS, Conversations, FinishedCall
+from potato_xdist.calls.steps import READERS, Conversations, FinishedCall
 from potato_xdist.model.steps import Attachment, Message, Setup, ToolCall
 from potato_xdist.model.usage import Call
 

@@ -3,7 +3,7 @@
 import pytest
 from suites import ASK, COST, usage
 
-from potato_xdist.config.hosts import Host, parse_host
+from potato_xdist.config.values import Host, parse_host
 from potato_xdist.errors import UsageError
 
 NEXT_MONTH = "post('hi', path='/other/v7/musings')"

@@ -9,9 +9,9 @@ from suites import ASK
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.step_digests import Digester, digest_of_bytes, for_baseline, from_baseline, stored
 from potato_xdist.model.steps import Message, Setup, Step, ToolCall
-from potato_xdist.reports.step_clues import step_clues
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
-from potato_xdist.scoring.explain.sent import Part, StepComparison
+from potato_xdist.reports.clues import step_clues
+from potato_xdist.scoring.baseline import Baseline, Pairing
+from potato_xdist.scoring.explain.sent import SentItem, StepComparison
 
 SUITE = f"""{ASK}
 import uuid
@@ -149,17 +149,17 @@ def with_result(result, between=()):
 @pytest.mark.parametrize(
     ("before", "now", "parts"),
     [
-        pytest.param([[opening("A")]], [[opening("B")]], [Part("system")], id="a prompt"),
+        pytest.param([[opening("A")]], [[opening("B")]], [SentItem("system")], id="a prompt"),
         pytest.param([[opening("On 2027-01-02T10:00:01Z")]], [[opening("On 2028-11-12")]], [], id="a date"),
         pytest.param([[opening("A")], [opening("B")]], [[opening("C")]], [], id="what varies between trials"),
-        pytest.param([with_result("1")], [with_result("2")], [Part("tool_result", "find")], id="a tool's result"),
+        pytest.param([with_result("1")], [with_result("2")], [SentItem("tool_result", "find")], id="a tool's result"),
         pytest.param(
             [with_result("1", [opening(answer="1")])], [with_result("2", [opening(answer="2")])], [], id="a sub-agent"
         ),
         pytest.param(
             [[opening(answer=f"{LONG}1"), opening("A", f"{LONG}1")]],
             [[opening(answer=f"{LONG}2"), opening("B", f"{LONG}2")]],
-            [Part("system")],
+            [SentItem("system")],
             id="a prompt after a model's text",
         ),
         pytest.param(

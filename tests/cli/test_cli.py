@@ -72,7 +72,7 @@ def on_a_terminal(code, **env):
 
 
 def test_a_terminal_gets_colour_unless_it_declines():
-    code = "from potato_xdist.cli.console import display; display([('verdict', 'red')])"
+    code = "from potato_xdist.cli.commands import display; display([('verdict', 'red')])"
     assert on_a_terminal(code) == "\x1b[31mverdict\x1b[0m\r\n"
     assert on_a_terminal(code, NO_COLOR="1") == "verdict\r\n"
 
@@ -81,7 +81,7 @@ def test_a_terminal_gets_colour_unless_it_declines():
 def test_only_slow_work_shows_progress():
     code = """
 import time
-from potato_xdist.cli.console import Progress
+from potato_xdist.cli.commands import Progress
 with Progress("quick"): pass
 with Progress("slow"): time.sleep(2.5)
 """

@@ -9,7 +9,7 @@ import pytest
 import xlsxwriter
 import yaml
 
-from potato_xdist.datasets import limits, load
+from potato_xdist.datasets import load
 from potato_xdist.datasets.rows import unshared
 from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import plain
@@ -243,7 +243,7 @@ def test_limits_hold_after_unpacking(read, tmp_path, monkeypatch):
     ):
         with pytest.raises(UsageError, match=message):
             read("a.yaml", text)
-    monkeypatch.setattr(limits, "MAX_BYTES", 30_000)
+    monkeypatch.setattr("potato_xdist.datasets.rows.MAX_BYTES", 30_000)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"q\n" + b"x" * 30_000))
     pandas.DataFrame({"q": ["x" * 30_000]}).to_excel(tmp_path / "a.xlsx")
     for name in ("a.csv.gz", "a.xlsx"):

@@ -9,7 +9,7 @@ from harness import REPOSITORY, TEN, Project, comparable, finish
 from model_server import ModelServer
 from suites import judged
 
-from potato_xdist.util.portable import quote_for_windows
+from potato_xdist.util.files import quote_for_windows
 
 PATHS = """
 FILES = [HERE / "data" / name for name in ("a.txt", "é.txt")]

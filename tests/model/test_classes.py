@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from potato_xdist.model.classes import Prediction, as_written, is_right, prediction, same_classes
+from potato_xdist.model.codec import Prediction, as_written, is_right, prediction, same_classes
 
 CLASSES = [(True, "True"), ("TRUE", "True"), (False, "False"), ("false", "False"), (1, "1"), ("0", "0"), ("No", "No")]
 

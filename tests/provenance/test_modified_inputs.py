@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import Project, finish, slow_after, wait_until
 
-from potato_xdist.provenance.places import Places
+from potato_xdist.provenance.ownership import Places
 
 RESUME = "--potato-resume"
 PART = "--potato-resume --potato-shard=1/1"

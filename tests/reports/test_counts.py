@@ -8,7 +8,7 @@ from runs import Cases, case, judge
 from potato_xdist.config.gate import Gate
 from potato_xdist.reports import tables
 from potato_xdist.reports.html import lead
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline import Baseline, Pairing
 
 RULE = "--potato-baseline=base.json --potato-no-regression=correct"
 ACCEPT = f"{RULE} --potato-accept --potato-repeat=1"

@@ -7,9 +7,9 @@ from runs import Cases, case, judge
 from support_desk import JUDGE, support_desk
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.classes import Prediction
-from potato_xdist.reports import explanation, tables
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.model.codec import Prediction
+from potato_xdist.reports import tables, view
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.util.text import number
 
 RECORD = "--potato-experiment=support"
@@ -218,8 +218,8 @@ def test_where_the_loss_is(is_broken, where, has_baseline):
     before = suite(lambda n: False) if has_baseline else None
     summary = judged(suite(is_broken), before, threshold=["k=0.9"], no_regression=["k"] * has_baseline)
     [cause] = summary["causes"]
-    assert explanation.where(cause).startswith(where)
-    assert ("went from" in explanation.where(cause)) == (has_baseline and bool(cause["where"]))
+    assert view.where(cause).startswith(where)
+    assert ("went from" in view.where(cause)) == (has_baseline and bool(cause["where"]))
     assert len(cause["cases"]) == 3
     assert not cause["where"] or not has_baseline or all(is_broken(int(id[13:-1])) for id in cause["cases"])
 

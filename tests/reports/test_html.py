@@ -3,7 +3,7 @@ from harness import GSM8K, TEN
 from test_gsm8k import REPLAY
 
 from potato_xdist import cli
-from potato_xdist.reports.html import cases, selection
+from potato_xdist.reports.html import cases
 
 
 def column(page, number, part=""):
@@ -52,7 +52,7 @@ def test_a_large_run_says_what_was_left_out_and_keeps_its_failures(project, monk
     project.suite(TEN + "    potato_eval.log_outputs('x' * 999)\n    assert n < 9").pytest(
         "--potato-experiment d"
     ).expect(1)
-    monkeypatch.setattr(selection, "MAX_CASES", 4)
+    monkeypatch.setattr(cases, "MAX_CASES", 4)
     monkeypatch.setattr(cases, "_TEXT_BUDGET", 1_000)
     monkeypatch.chdir(project.path)
     assert cli.main(["show", "latest", "--report=report.html"]) == 0

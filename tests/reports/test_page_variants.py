@@ -4,7 +4,6 @@ import pytest
 from harness import Project
 
 from potato_xdist import cli
-from potato_xdist.reports.html import selection
 
 pytestmark = pytest.mark.slow
 
@@ -67,7 +66,7 @@ def test_the_tables_of_variants_and_classes(project, browse, width):
 
 
 def test_the_case_limit_keeps_the_variants_of_an_input_together(project, browse, monkeypatch):
-    monkeypatch.setattr(selection, "MAX_CASES", 7)
+    monkeypatch.setattr("potato_xdist.reports.html.cases.MAX_CASES", 7)
     monkeypatch.chdir(project.path)
     assert cli.main(["show", "latest", "--report=few.html"]) == 0
     with browse(project.path / "few.html") as page:

@@ -8,8 +8,8 @@ from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import combine_trials
-from potato_xdist.reports import explanation, tables
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.reports import tables, view
+from potato_xdist.scoring.baseline import Baseline, Pairing
 
 AGENT = """
 def answer(n, token):
@@ -124,7 +124,7 @@ def test_numbers_have_the_digits_that_tell_them_apart():
     assert tables.interval([0.00301, 0.00304]) == "0.00301 to 0.00304"
     before, now = ([case(n, {"k": score, "cost": n / 1e4}) for n in range(10)] for score in (1, 0.9999999))
     summary = judged(now, before, no_regression=["k"])
-    assert explanation.reason(summary["culprits"][0]) == "k went from 1 to 0.9999999"
+    assert view.reason(summary["culprits"][0]) == "k went from 1 to 0.9999999"
     assert tables.scores(summary)[-1][1] == "p < 0.001"
     cost = summary["keys"][0]
     assert (cost["direction"], max(cost["histogram"]["counts"]) < 3) == (None, True)
@@ -134,7 +134,7 @@ def test_the_errored_case_is_among_the_worst_and_is_not_gone():
     before = [case(n, {"k": 1}) for n in range(31)]
     now = [case(0, {}, "errored", error="TimeoutError: 1"), *(case(n, {"k": 0}) for n in range(1, 30))]
     summary = judged(now, before, no_regression=["k"], threshold=["k=1", "delta(k)>=0"])
-    assert explanation.reason(summary["culprits"][0]) == "errored with TimeoutError"
+    assert view.reason(summary["culprits"][0]) == "errored with TimeoutError"
     [change] = summary["comparison"]["keys"]
     assert (change["gone"], change["unscored"]) == (1, 1)
     assert sum("--potato-resume" in line for cause in summary["causes"] for line in cause["details"]) == 1

@@ -7,7 +7,7 @@ import pytest
 from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.classes import Prediction, prediction
+from potato_xdist.model.codec import Prediction, prediction
 from potato_xdist.scoring.maths import statistics
 
 

@@ -6,8 +6,8 @@ import pytest
 from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.classes import Prediction
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.model.codec import Prediction
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.scoring.maths.confusion import Metric
 from potato_xdist.scoring.scores.samples import Scores
 

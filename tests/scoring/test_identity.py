@@ -5,7 +5,7 @@ import pytest
 from msgspec import Raw
 from runs import Cases, case
 
-from potato_xdist.scoring.baseline.identity import compare_inputs
+from potato_xdist.scoring.baseline import compare_inputs
 
 
 class WatchedCases(Cases):

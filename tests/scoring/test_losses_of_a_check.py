@@ -7,7 +7,7 @@ import pytest
 from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.table import Findings
+from potato_xdist.model.table import RunFacts
 
 TAGGED = """
 SAFETY = pytest.mark.potato_eval(tags=["safety"])
@@ -41,7 +41,7 @@ def cases_with_errors(size, errors, tagged=0):
             case(f"f[{n}]", {} if n < errors else {"k": True}, "errored" if n < errors else "passed", tags=tags)
             for n, tags in enumerate([("safety",)] * tagged + [()] * (size - tagged))
         ],
-        Findings(is_adopted=True),
+        RunFacts(is_adopted=True),
     )
 
 

@@ -4,15 +4,15 @@ import pytest
 from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.table import Findings
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.model.table import RunFacts
+from potato_xdist.scoring.baseline import Baseline, Pairing
 
 USAGE = {"usage.calls": 1}
 
 
 def adopted(cases, **findings):
     """A run under --potato-evals."""
-    return Cases(cases, Findings(is_adopted=True, **findings))
+    return Cases(cases, RunFacts(is_adopted=True, **findings))
 
 
 def outcomes(count=20, failed=(0, 1), **scores):
@@ -111,7 +111,7 @@ def test_nor_if_the_baseline_logged_it():
 
 
 def test_an_older_record_that_worked_it_out_without_the_option_keeps_it():
-    older = Cases(outcomes(), Findings(derives_passed=True))
+    older = Cases(outcomes(), RunFacts(derives_passed=True))
     assert judge(older, Gate(["passed=0.9"]))["verdict"] == "passed"
 
 

@@ -4,18 +4,17 @@ import pytest
 from runs import Cases, case
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.sampling import Sampling
+from potato_xdist.model.table import Sampling
 from potato_xdist.scoring.checks import checks_of
-from potato_xdist.scoring.checks.early_stop import settle
+from potato_xdist.scoring.checks.early_stop import TotalClaim, settle
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
-from potato_xdist.scoring.maths.betting import Claim
 
 
 def test_a_true_claim_is_refuted_no_more_often_than_its_risk():
     choose, values = random.Random(0), [0.3] * 70 + [-0.7] * 30
     refuted = sum(
-        Claim(choose.sample(values, 100), 100, -0.7, 0.3).refuted_after(0.1) is not None for _ in range(2_000)
+        TotalClaim(choose.sample(values, 100), 100, -0.7, 0.3).refuted_after(0.1) is not None for _ in range(2_000)
     )
     assert 20 < refuted <= 200
 

@@ -8,7 +8,7 @@ import pytest
 from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.scoring.maths import statistics, trials
 from potato_xdist.scoring.maths.trials import Trials, p_value_across_trials
 

@@ -1,11 +1,10 @@
 import pytest
 from runs import Cases, case, judge
 
-from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import parse_threshold
+from potato_xdist.config.gate import Gate, parse_threshold
 from potato_xdist.errors import UsageError
-from potato_xdist.model.table import Findings
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.model.table import RunFacts
+from potato_xdist.scoring.baseline import Baseline, Pairing
 
 
 def check(cases, threshold, **gate):
@@ -113,7 +112,7 @@ def test_trials_are_averaged_first():
     ],
 )
 def test_which_cases_must_have_a_score(others, known, must):
-    run = Cases([case("f[0]", {"k": 1}), *others], Findings(**known))
+    run = Cases([case("f[0]", {"k": 1}), *others], RunFacts(**known))
     assert judge(run, Gate(["k=1"]))["checks"][0]["passed"] != must
 
 

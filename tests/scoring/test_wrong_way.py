@@ -6,7 +6,7 @@ import pytest
 from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline import Baseline, Pairing
 
 SUITE = """
 @pytest.mark.parametrize("n", range(20))

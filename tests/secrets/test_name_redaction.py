@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from potato_xdist.secrets.in_names import redact_id, redact_name
+from potato_xdist.secrets.in_values import redact_id, redact_name
 
 SECRET = "q7Zp2Lm9,Xc4V b8Nw1é"  # made up, with what a dataset's ids and tags would respell
 KEY = "sk-q7Zp2Lm9Xc4Vb8Nw1Rt6Yh3K"

@@ -7,7 +7,7 @@ import pytest
 from harness import Project
 
 from potato_xdist.secrets.in_errors import redact, redactor
-from potato_xdist.secrets.in_unlogged import redact_unlogged
+from potato_xdist.secrets.in_values import redact_unlogged
 
 GONE = "<redacted>"
 

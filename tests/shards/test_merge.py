@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from potato_xdist import cli
-from potato_xdist.shards.partition import assign
+from potato_xdist.shards.entries import assign
 
 GATE = "--potato-experiment=d --potato-threshold correct=0.5"
 

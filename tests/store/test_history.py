@@ -8,8 +8,7 @@ import pytest
 from harness import TEN
 from msgspec.structs import replace
 
-from potato_xdist.model.history import PastKey, PastRun
-from potato_xdist.scoring.history import analyse, comparable
+from potato_xdist.scoring.history import PastKey, PastRun, analyse, comparable
 
 GATED = "--potato-experiment=qa --potato-threshold=correct=0.5"
 

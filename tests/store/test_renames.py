@@ -2,12 +2,12 @@
 
 import pytest
 
-from potato_xdist.store.baseline_file import Line
-from potato_xdist.store.renames import find_renames
+from potato_xdist.store.baseline_file import BaselineLine
+from potato_xdist.store.old_baseline import find_renames
 
 
 def line(case, inputs=None, parameters=None, key="correct"):
-    return Line(case, {key: 1.0}, inputs=inputs, parameters=parameters)
+    return BaselineLine(case, {key: 1.0}, inputs=inputs, parameters=parameters)
 
 
 def pairs(gone, new, staying=()):

@@ -1,14 +1,138 @@
-"""Gives a function the logged values that its parameters name."""
+"""Why an evaluator can't be called.
 
+Tells whether an evaluator needs the reference that its signature calls optional.
+
+Signatures can't say: autoevals' ExactMatch and its Moderation both take `expected=None`, and only one reads it.
+So this reads the source. It is a guess, which can only add an error that asks for the reference.
+
+Keeps the reference out of the inputs that a judge gets, by what `@cases` was told.
+
+Gives a function the logged values that its parameters name.
+"""
+
+import ast
 import inspect
+import json
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
+from types import CodeType
 from typing import Any, NamedTuple
 
-from potato_xdist.api.evaluators.inputs import refuse_a_whole_row
-from potato_xdist.api.evaluators.references import relies_on
-from potato_xdist.api.evaluators.unusable import Unusable, not_logged
+from potato_xdist.datasets.columns import Columns, as_list, find_column
+from potato_xdist.datasets.rows import Row
+from potato_xdist.util.text import listing
+
+
+class Unusable(Exception):
+    """Its text is the rest of a sentence that starts with the evaluator's name."""
+
+
+def not_logged(name: str, wanted: str) -> Unusable:
+    return Unusable(f"needs {name}: call potato_eval.log_{wanted}(...) first")
+
+
+_MAX_HELPERS = 3  # how deep to follow a value into the functions that it is passed to
+
+
+def relies_on(function: Any, name: str, depth: int = 0) -> bool:
+    """Whether its source computes with the variable or attribute `name`, and never asks if there is one."""
+    function = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
+    uses = _uses(function.__code__, name) if hasattr(function, "__code__") else []
+    if any(_is_a_check(use, parent) for use, parent in uses):
+        return False
+    for use, parent in uses:
+        if isinstance(parent, ast.Call) and use in parent.args and isinstance(parent.func, ast.Name):
+            helper = function.__globals__.get(parent.func.id)
+            if inspect.isfunction(helper) and depth < _MAX_HELPERS:
+                parameters = list(inspect.signature(helper).parameters)
+                position = parent.args.index(use)
+                if position < len(parameters) and relies_on(helper, parameters[position], depth + 1):
+                    return True
+                continue
+        if not isinstance(parent, ast.keyword | ast.Dict):  # only passed on, as judges do that may not use it
+            return True
+    return False
+
+
+def _is_a_check(use: ast.AST, parent: ast.AST) -> bool:
+    if isinstance(parent, ast.Compare):
+        return any(isinstance(side, ast.Constant) and side.value is None for side in parent.comparators)
+    return isinstance(parent, ast.BoolOp | ast.UnaryOp) or getattr(parent, "test", None) is use
+
+
+@cache
+def _uses(code: CodeType, name: str) -> list[tuple[ast.AST, ast.AST]]:
+    """Each place where the function reads `name`, with the expression around it."""
+    try:
+        module = ast.parse("".join(inspect.findsource(code)[0]))
+    except (OSError, SyntaxError):
+        return []
+    return [
+        (use, parent)
+        for function in ast.walk(module)
+        if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
+        and min(each.lineno for each in [function, *getattr(function, "decorator_list", ())]) == code.co_firstlineno
+        for parent in ast.walk(function)
+        for use in ast.iter_child_nodes(parent)
+        if isinstance(use, ast.Name | ast.Attribute)
+        and isinstance(use.ctx, ast.Load)
+        and (use.id if isinstance(use, ast.Name) else use.attr) == name
+    ]
+
+
+__tracebackhide__ = True
+
+# Only for the line that an error suggests.
+_NAMED_LIKE_A_REFERENCE = re.compile("answer|expect|reference|gold|label|target|truth|solution|ideal", re.IGNORECASE)
+
+
+class GivenRow(NamedTuple):
+    """A test's row as `@cases` read it, with that decorator's `inputs=` and `reference=`."""
+
+    row: Row
+    inputs: Columns | None
+    reference: Columns | None
+
+
+class WholeRow(Row):
+    """Inputs that may hold the reference, in a column that nobody has named. No evaluator may get them."""
+
+
+def for_judges(logged: Mapping[str, Any], given: GivenRow | None) -> Mapping[str, Any]:
+    """The logged values, with the inputs less the columns in `reference=`, or else marked if they are a whole row."""
+    inputs = logged.get("inputs")
+    if given is None or not given.row or not isinstance(inputs, Mapping):
+        return logged
+    if given.inputs is None and given.reference is None:
+        has_every_column = all(column in inputs for column in given.row)
+        if has_every_column and logged.get("reference_outputs") is not None:
+            return {**logged, "inputs": WholeRow(inputs)}
+    references = (find_column(given.row, name) or name for name in as_list(given.reference))
+    hidden = [column for column in references if column in inputs]
+    if not hidden:
+        return logged
+    row = inputs if isinstance(inputs, Row) else Row(inputs)
+    return {**logged, "inputs": row.hiding(hidden)}
+
+
+def refuse_a_whole_row(*values: object) -> None:
+    """Call this on whatever is handed to an evaluator, so that one that doesn't take the inputs still runs."""
+    for value in values:
+        if isinstance(value, WholeRow):
+            raise Unusable(_remedy([str(column) for column in value]))
+
+
+def _remedy(columns: list[str]) -> str:
+    likely = [column for column in columns if _NAMED_LIKE_A_REFERENCE.search(column)] or ["COLUMN"]
+    argument = json.dumps(likely[0] if len(likely) == 1 else likely, ensure_ascii=False)
+    return (
+        "would get the whole row as its inputs, and the row may hold the reference. "
+        f"Name the columns that it must not see: @cases(..., reference={argument}). "
+        "Use reference=[] if there are none, or inputs= to name those that it may see. "
+        f"The columns are: {listing(columns, 30)}."
+    )
+
 
 # The parameter names in use, and the logged value that each asks for.
 _PARAMETERS = {

@@ -6,10 +6,14 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from potato_xdist.api.evaluators.functions import PreparedCall
-from potato_xdist.api.evaluators.inputs import WholeRow, refuse_a_whole_row
-from potato_xdist.api.evaluators.references import relies_on
-from potato_xdist.api.evaluators.unusable import Unusable, not_logged
+from potato_xdist.api.evaluators.functions import (
+    PreparedCall,
+    Unusable,
+    WholeRow,
+    not_logged,
+    refuse_a_whole_row,
+    relies_on,
+)
 from potato_xdist.model.codec import as_text, plain
 
 Logged = Mapping[str, Any]
@@ -185,10 +189,12 @@ def _pydantic_evals(evaluator: Any, logged: Logged, is_async: bool) -> PreparedC
             for key, each in answer.items()
         ]
 
-    return PreparedCall(partial(evaluator.evaluate if is_async else evaluator.evaluate_sync, _Context(logged)), read)
+    return PreparedCall(
+        partial(evaluator.evaluate if is_async else evaluator.evaluate_sync, _PydanticEvalsContext(logged)), read
+    )
 
 
-class _Context:
+class _PydanticEvalsContext:
     """In place of pydantic-evals' EvaluatorContext, where a made-up duration would pass any limit on it."""
 
     name = metadata = None

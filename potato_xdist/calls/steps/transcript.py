@@ -95,7 +95,7 @@ class Transcript:
         return self.messages[-1]
 
 
-class Reader(NamedTuple):
+class ProtocolReader(NamedTuple):
     """How to read one protocol. Either function may raise if it is given something else."""
 
     request: Callable[[Json, Transcript], None]

@@ -9,7 +9,7 @@ import pytest
 from potato_xdist import datasets
 from potato_xdist.errors import UsageError
 from potato_xdist.plugin.collection import markers
-from potato_xdist.plugin.invocation.secrets import note_secrets_of
+from potato_xdist.plugin.startup import note_secrets_of
 from potato_xdist.util.text import escape_for_terminal
 
 ARGUMENT = "case"

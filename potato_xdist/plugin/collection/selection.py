@@ -1,12 +1,22 @@
-"""Names each collected test, and picks this job's part of them."""
+"""Notices the tests that --lf leaves out, so that a baseline doesn't take them for gone.
+
+-k, -m and --sw report what they drop to `pytest_deselected`. --lf mostly doesn't: it takes tests out of their file's
+collection report, and it answers for a file without a failure before that file is even imported.
+
+What the user asked pytest to run, which tells the cases that they left out from those that are gone.
+
+Names each collected test, and picks this job's part of them.
+"""
 
 import dataclasses
+import glob
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from pathlib import Path
 
 import pytest
 
@@ -15,16 +25,73 @@ from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import digest, plain
 from potato_xdist.model.results import CaseKey, Json, function_of, without_trial
-from potato_xdist.model.sampling import Sampling
-from potato_xdist.plugin.collection import markers, source, user_selection, variants
-from potato_xdist.plugin.collection.adoption import is_adopted
-from potato_xdist.plugin.invocation.secrets import note_secrets_of
+from potato_xdist.model.table import Sampling, UserSelection
+from potato_xdist.plugin.collection import markers, parameters, source
+from potato_xdist.plugin.collection.markers import is_adopted
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.secrets.in_names import redact_id, redact_name
-from potato_xdist.shards.entries import Chosen, Functions, PlanDigests
-from potato_xdist.shards.partition import assign, fingerprint
-from potato_xdist.util.portable import FolderInIds
+from potato_xdist.plugin.startup import note_secrets_of
+from potato_xdist.secrets.in_values import redact_id, redact_name
+from potato_xdist.shards.entries import Chosen, Functions, PlanDigests, assign, fingerprint
+from potato_xdist.util.files import FolderInIds, relative_path
 from potato_xdist.util.text import escape_surrogates, listing
+
+SKIPPED_FILES = pytest.StashKey[list[Path]]()
+
+_Wrapper = Generator[None, pytest.CollectReport, pytest.CollectReport]
+
+
+class LastFailedWatcher:
+    """Its three hooks run around and behind those of --lf, in the order in which they stand here."""
+
+    def __init__(self, config: pytest.Config, on_deselected: Callable[[Iterable[pytest.Item]], None]) -> None:
+        self._on_deselected = on_deselected
+        self._skipped_files = config.stash.setdefault(SKIPPED_FILES, [])
+        self._opened: set[pytest.Collector] = set()
+        self._found: dict[pytest.Collector, list[pytest.Item]] = {}
+
+    @pytest.hookimpl(specname="pytest_make_collect_report", wrapper=True, tryfirst=True)
+    def pytest_see_what_is_left(self, collector: pytest.Collector) -> _Wrapper:
+        report = yield
+        left = set(report.result)
+        self._on_deselected([item for item in self._found.pop(collector, ()) if item not in left])
+        if isinstance(collector, pytest.File) and collector not in self._opened:
+            self._skipped_files.append(collector.path)
+        return report
+
+    @pytest.hookimpl(specname="pytest_make_collect_report", wrapper=True, trylast=True)
+    def pytest_see_what_was_found(self, collector: pytest.Collector) -> _Wrapper:
+        report = yield
+        self._found[collector] = [node for node in report.result if isinstance(node, pytest.Item)]
+        return report
+
+    @pytest.hookimpl(specname="pytest_make_collect_report")
+    def pytest_see_it_opened(self, collector: pytest.Collector) -> None:
+        """This isn't reached for a file that --lf has answered for, which tells that from a file without tests."""
+        self._opened.add(collector)
+
+
+def describe(config: pytest.Config, deselected: list[str], is_presplit: bool) -> UserSelection:
+    """`deselected` has the ids of eval cases."""
+    here = config.invocation_params.dir
+    selection = UserSelection(root=escape_surrogates(relative_path(config.rootpath, here)), deselected=deselected)
+    if is_presplit:  # the paths are the splitting tool's choice
+        return selection
+
+    def from_root(argument: str | Path) -> str:
+        path, separator, names = str(argument).partition("::")
+        return escape_surrogates(relative_path(here / path, config.rootpath) + separator + names)
+
+    paths = [from_root(argument) for argument in config.args]
+    # Ids of tests outside the rootdir, or of packages, don't start with their paths.
+    if not config.getoption("pyargs") and not any(path.partition("/")[0] in (".", "..") for path in paths):
+        selection.paths = paths
+    ignored_paths = [*(config.getoption("ignore") or ()), *sorted(config.stash.get(SKIPPED_FILES, []))]
+    selection.ignored = [
+        *(glob.escape(from_root(path)) for path in ignored_paths),
+        *map(from_root, config.getoption("ignore_glob") or ()),
+    ]
+    return selection
+
 
 _PYTEST_OVERHEAD = 0.001  # seconds, the least that any test takes
 _ORDERING_MARKS = frozenset({"order", "run", "dependency", "incremental"})
@@ -77,7 +144,7 @@ class Selection:
         self.variants: list[str] = []
         if settings.by:
             names = {item: case.test for item, case in self.cases.items()}
-            found, self.variants = variants.find(settings.by, names, is_gated=not settings.gate.no_gate)
+            found, self.variants = parameters.find(settings.by, names, is_gated=not settings.gate.no_gate)
             self.cases.update({item: self.cases[item]._replace(variant=variant) for item, variant in found.items()})
         if wanted is not None:
             items = self._narrow(set(wanted))
@@ -133,7 +200,7 @@ class Selection:
             tests=tests,
             cases=[self.cases[item] for item in self.own if item in self.cases],
             functions=self.functions,
-            chosen=Chosen(user_selection.describe(self.config, left_out, self.settings.presplit)),
+            chosen=Chosen(describe(self.config, left_out, self.settings.presplit)),
             sampling=self.sampling,
             is_adopted=bool(self.settings.evals),
             others=sorted(set(self.names.values()).difference(tests)) if lists_others else [],

@@ -9,10 +9,10 @@ from types import CodeType
 
 import pytest
 
-from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.config.gate import USAGE_KEYS
 from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.compat import pytest_compat
-from potato_xdist.provenance.imports import is_own
+from potato_xdist.provenance.ownership import is_own
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 # The methods that log a score, and the position of their `key`.

@@ -8,19 +8,18 @@ import pytest
 
 from potato_xdist.config.settings import Settings
 from potato_xdist.model.codec import digest
+from potato_xdist.plugin import startup
 from potato_xdist.plugin.compat import pytest_compat
-from potato_xdist.plugin.controller.job_ends import JobEnds
-from potato_xdist.plugin.invocation import startup
-from potato_xdist.plugin.invocation.secrets import ini_values, note_secrets_of
+from potato_xdist.plugin.controller.resume import JobEnds
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.provenance import git, packages
-from potato_xdist.provenance.code import loose_files
+from potato_xdist.plugin.startup import ini_values, note_secrets_of
+from potato_xdist.provenance import digests, git
 from potato_xdist.provenance.conditions import Conditions, configures_a_model
-from potato_xdist.provenance.digests import file_digest, setting_digests, variable_digest
-from potato_xdist.provenance.imports import is_own
+from potato_xdist.provenance.digests import file_digest, loose_files, setting_digests, variable_digest
 from potato_xdist.provenance.modifications import of_databases
+from potato_xdist.provenance.ownership import is_own
 from potato_xdist.provenance.watcher import InputWatcher
-from potato_xdist.secrets.env_files import is_env_file
+from potato_xdist.secrets.known import is_env_file
 
 
 def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: InputWatcher) -> Conditions:
@@ -32,7 +31,7 @@ def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Inp
     conditions = Conditions(
         options=setting_digests(options, watcher.checkout),
         ini=setting_digests(ini, watcher.checkout),
-        packages={name: digest(version) for name, version in packages.installed().items()},
+        packages={name: digest(version) for name, version in digests.installed().items()},
         may_differ=list(settings.may_differ),
     )
     of_models = [name for name in watcher.variables if configures_a_model(name)]

@@ -8,11 +8,10 @@ import pytest
 
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import NOT_RUN, Ending, Result
-from potato_xdist.model.sampling import Sampling
-from potato_xdist.model.table import Table
+from potato_xdist.model.table import Sampling, Table
 from potato_xdist.plugin.controller.planned_run import PlannedRun
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.scoring.checks import checks_of
 from potato_xdist.scoring.checks.early_stop import settle
 from potato_xdist.scoring.evidence import Evidence, add_passed

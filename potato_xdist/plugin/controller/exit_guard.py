@@ -62,11 +62,11 @@ class ExitGuard:
         if settings.wants_a_run:
             self.guard_exit()
         if settings.report:
-            from potato_xdist.reports.stale import remove_reports
+            from potato_xdist.reports.publish import remove_reports
 
             self.removed_reports += remove_reports(settings.report)
         if settings.shard:
-            from potato_xdist.plugin.controller.start_mark import leave_start_mark
+            from potato_xdist.plugin.controller.workspace import leave_start_mark
 
             self.start_marks += leave_start_mark(self._root, settings)
         return self

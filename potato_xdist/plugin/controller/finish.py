@@ -13,18 +13,18 @@ from potato_xdist.plugin.controller import calls, new_baseline
 from potato_xdist.plugin.controller.job import Job
 from potato_xdist.plugin.controller.monitor import Monitor
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.plugin.parallel import timings
+from potato_xdist.plugin.parallel import units
 from potato_xdist.reports import terminal
-from potato_xdist.reports.view import Experiment
+from potato_xdist.reports.view import ReportedRun
 from potato_xdist.secrets.in_errors import redact
 from potato_xdist.shards.entries import Seal
 from potato_xdist.shards.jobs import SelectedJobs, ShardScan, resumed_chain
 from potato_xdist.shards.merge import Run
-from potato_xdist.util.gc_pause import without_cycle_collection
+from potato_xdist.util.runtime import without_cycle_collection
 from potato_xdist.util.text import counted, escape_lines_for_terminal, listing
 
 if TYPE_CHECKING:  # a run that watches no calls doesn't import the cache
-    from potato_xdist.plugin.controller.cache_advice import CacheAdvice
+    from potato_xdist.plugin.controller.calls import CacheAdvice
 
 _OK, _FAILED, _NO_TESTS = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
 
@@ -44,7 +44,7 @@ def end_session(
         monitor = monitor or Monitor(session, job)
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
-        timings.remember(session.config, monitor.seconds, job.name)
+        units.remember(session.config, monitor.seconds, job.name)
         seal = _seal(session, job, monitor, collection_errors)
         with without_cycle_collection():
             run = _merged(job, job.seal(seal))
@@ -115,7 +115,7 @@ def _merged(job: Job, scan: ShardScan) -> Run:
     return run
 
 
-def _finalize(job: Job, run: Run, settings: Settings) -> Experiment:
+def _finalize(job: Job, run: Run, settings: Settings) -> ReportedRun:
     if job.head.watches_calls:
         calls.tidy_up(settings, run.findings.spending, job.paid_answers, is_complete=not run.findings.gaps)
     if not settings.shard:

@@ -10,24 +10,21 @@ from pathlib import Path
 import pytest
 
 from potato_xdist import provenance
-from potato_xdist.config.allowances import parse_budget
 from potato_xdist.config.commands import shareable
 from potato_xdist.config.settings import Settings
+from potato_xdist.config.values import parse_budget
 from potato_xdist.errors import InputError, UsageError, WriteError
 from potato_xdist.finalize import find_baselines, require_shared_cases
+from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import Peer
 from potato_xdist.plugin.controller import conditions, new_baseline
-from potato_xdist.plugin.controller.earlier_run import EarlierRun
 from potato_xdist.plugin.controller.early_stop import EarlyStop
-from potato_xdist.plugin.controller.job_ends import JobEnds
 from potato_xdist.plugin.controller.planned_run import require_rules_that_can_fail
-from potato_xdist.plugin.controller.resume import Resumed, find_resumed
-from potato_xdist.plugin.controller.start_mark import earlier_jobs, identify_run, remove_start_marks
-from potato_xdist.plugin.controller.workspace import Workspace
-from potato_xdist.plugin.invocation import startup
+from potato_xdist.plugin.controller.preparation import EarlierRun
+from potato_xdist.plugin.controller.resume import JobEnds, Resumed, find_resumed
+from potato_xdist.plugin.controller.workspace import Workspace, earlier_jobs, identify_run, remove_start_marks
 from potato_xdist.plugin.messages import JobDetails, Plan
 from potato_xdist.provenance import git
-from potato_xdist.shards.builds import current_build
 from potato_xdist.shards.entries import (
     CONTROLLER,
     Crash,
@@ -42,7 +39,7 @@ from potato_xdist.shards.entries import (
 )
 from potato_xdist.shards.files import Shard, ShardWriter
 from potato_xdist.shards.index import ResultIndex
-from potato_xdist.shards.jobs import ShardScan, file_name, find_jobs
+from potato_xdist.shards.jobs import ShardScan, current_build, file_name, find_jobs
 from potato_xdist.store.baselines import Baselines
 from potato_xdist.util.text import escape_surrogates
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError
+from potato_xdist.finalize import head_of
 from potato_xdist.model.results import CaseKey
 from potato_xdist.model.summary import is_red
 from potato_xdist.plugin.controller.planned_run import PlannedRun, rules_out_of_reach
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.reports import accepting
-from potato_xdist.scoring.baseline.comparison import Baseline, Pairing
+from potato_xdist.scoring.baseline import Baseline, Pairing
 from potato_xdist.scoring.judge import judge
 from potato_xdist.shards.merge import Run
 from potato_xdist.store import acceptance
-from potato_xdist.store.head import head_of
 from potato_xdist.store.record import Record
 from potato_xdist.util.text import counted
 
@@ -46,11 +46,11 @@ def write(run: Run, settings: Settings, plan: Plan | None) -> list[str]:
         return [f"{unchanged} It is written only if the run passes."]
 
     head = head_of(run, settings, judgement) | {"id": f"run-{run.jobs[-1]}"}
-    request = acceptance.Request(
+    request = acceptance.AcceptOptions(
         Path(gate.baseline), only_new=gate.accept_new, is_from_pytest=True, repeat=settings.repeat
     )
     try:
-        accepted = acceptance.accept_fresh_run(acceptance.Candidate(run, head, gate), request)
+        accepted = acceptance.accept_fresh_run(acceptance.RunToAccept(run, head, gate), request)
     except PotatoError as error:
         run.findings.faults.append(str(error))
         return [unchanged]

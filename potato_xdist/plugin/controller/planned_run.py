@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Iterator
 from potato_xdist.config.gate import Gate
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import NOT_RUN, CaseKey, Ending, Result
-from potato_xdist.model.table import Findings, Table
+from potato_xdist.model.table import RunFacts, Table
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.reports.wording import lines
-from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.baseline import Pairing
 from potato_xdist.scoring.checks import checks_on_keys
 from potato_xdist.scoring.checks.regression import rules_that_cannot_fail
 from potato_xdist.scoring.evidence import Evidence
@@ -22,7 +22,7 @@ class PlannedRun:
         """`cases` take the place of the plan's own."""
         cases = plan.cases if cases is None else cases
         self.table = Table.of(Result.of(case, Ending(NOT_RUN)) for case in cases)
-        self.findings = Findings(
+        self.findings = RunFacts(
             marked_keys=plan.functions.marked_keys,
             proved_keys=plan.functions.proved_keys,
             loops=plan.functions.loops,

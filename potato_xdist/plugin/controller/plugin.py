@@ -11,18 +11,17 @@ import pytest
 
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import PotatoError, UsageError
+from potato_xdist.plugin import parallel, startup
 from potato_xdist.plugin.channel import ControllerChannel, LocalChannel, Peer
 from potato_xdist.plugin.controller.exit_guard import ExitGuard
-from potato_xdist.plugin.invocation import startup
-from potato_xdist.plugin.invocation.options import is_dry
-from potato_xdist.plugin.parallel import engine
-from potato_xdist.util.once import once
-from potato_xdist.util.private_folder import make_private_folder
+from potato_xdist.plugin.options import is_dry
+from potato_xdist.util.files import make_private_folder
+from potato_xdist.util.runtime import once
 from potato_xdist.util.text import escape_lines_for_terminal
 
 if TYPE_CHECKING:
     from potato_xdist.calls.limits import Limits
-    from potato_xdist.plugin.controller.cache_advice import CacheAdvice
+    from potato_xdist.plugin.controller.calls import CacheAdvice
     from potato_xdist.plugin.controller.job import Job
     from potato_xdist.plugin.controller.monitor import Monitor
     from potato_xdist.plugin.controller.preparation import Preparation
@@ -56,11 +55,11 @@ class ControllerPlugin:
             make_private_folder(Path(settings.store))
         self._advice: CacheAdvice | None = None
         if settings.calls in ("reuse", "offline"):
-            from potato_xdist.plugin.controller import cache_advice
+            from potato_xdist.plugin.controller import calls
 
-            self._advice = cache_advice.CacheAdvice(settings)
+            self._advice = calls.CacheAdvice(settings)
             config.pluginmanager.register(self._advice, "potato_xdist.cache_advice")
-        if forks := config.stash.get(engine.FORKS, None):
+        if forks := config.stash.get(parallel.FORKS, None):
             from potato_xdist.plugin.parallel import pool
 
             self._pool = pool.WorkerPool(config, forks, settings.concurrency or 1)
@@ -116,7 +115,7 @@ class ControllerPlugin:
         return limits_of(self.settings, self._call_refusals.append)
 
     def _digest_code(self) -> str:
-        from potato_xdist.provenance.code import code_digest
+        from potato_xdist.provenance.digests import code_digest
 
         return code_digest(self.config.rootpath, startup.our_files(self.config, self.settings))
 
@@ -164,7 +163,7 @@ class ControllerPlugin:
         )
         if is_serial:
             self._watch(job)
-            job.add_notes(engine.notes_on_a_serial_run(self.config, self.settings, plan.hints.values()))
+            job.add_notes(parallel.notes_on_a_serial_run(self.config, self.settings, plan.hints.values()))
         elif plan.hints and needs_our_scheduler and not self._has_custom_scheduler:
             self._scheduler = Scheduler(self.config, job, self._channels, self._xdist_workers)
 
@@ -174,13 +173,12 @@ class ControllerPlugin:
 
     def _watch(self, job: "Job") -> None:
         """On the main thread, as it registers plugins."""
-        from potato_xdist.plugin.controller.monitor import Monitor
-        from potato_xdist.plugin.controller.tracebacks import shorten_tracebacks
-        from potato_xdist.plugin.live_line import display
-        from potato_xdist.plugin.live_line.tally import Tally
+        from potato_xdist.plugin import live_line
+        from potato_xdist.plugin.controller.monitor import Monitor, shorten_tracebacks
+        from potato_xdist.plugin.live_line import JobProgress
 
         if cases := job.cases_to_run:
-            display.start(self.config, Tally(job.worker_shards, cases, job.head.gate))
+            live_line.start(self.config, JobProgress(job.worker_shards, cases, job.head.gate))
         shorten_tracebacks(self.config)
         self._monitor = Monitor(self._session, job)
         self.config.pluginmanager.register(self._monitor, "potato_xdist.monitor")

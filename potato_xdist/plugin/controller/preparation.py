@@ -1,27 +1,83 @@
-"""What the controller works out once, before any process can pick its tests."""
+"""For --potato-where: finds the earlier run and picks its tests.
 
+What the controller works out once, before any process can pick its tests.
+"""
+
+import os
 from pathlib import Path
 
 import pytest
 
 from potato_xdist.config.settings import Settings
-from potato_xdist.model.results import owner_of
+from potato_xdist.config.values import parse_where
+from potato_xdist.errors import UsageError
+from potato_xdist.model.results import owner_of, without_trial
+from potato_xdist.model.table import RunData
+from potato_xdist.plugin import startup
 from potato_xdist.plugin.controller import early_stop
-from potato_xdist.plugin.controller.earlier_run import EarlierRun
-from potato_xdist.plugin.controller.start_mark import identify_run
-from potato_xdist.plugin.controller.workspace import cache_folder
-from potato_xdist.plugin.invocation import startup
-from potato_xdist.plugin.invocation.secrets import note_secrets_of
+from potato_xdist.plugin.controller.workspace import cache_folder, identify_run
 from potato_xdist.plugin.messages import SelectionInputs
-from potato_xdist.plugin.parallel import timings
+from potato_xdist.plugin.parallel import units
+from potato_xdist.plugin.startup import note_secrets_of
 from potato_xdist.provenance.digests import setting_digests
+from potato_xdist.reports.wording import lines
+from potato_xdist.scoring.baseline import Baseline, Pairing
+from potato_xdist.scoring.explain.worst_cases import pick
+from potato_xdist.scoring.problems import NoValueError
+from potato_xdist.shards.jobs import find_jobs, select_jobs
+from potato_xdist.shards.merge import Run
+from potato_xdist.store.backends import open_store
+from potato_xdist.store.record import Record
+from potato_xdist.store.references import find
+from potato_xdist.util.files import relative_path
+from potato_xdist.util.text import escape_surrogates
+
+
+class EarlierRun:
+    def __init__(self, settings: Settings, unrecorded: Path | None) -> None:
+        """`unrecorded` holds a folder of shards for each of pytest's last runs."""
+        assert settings.where
+        conditions, source = parse_where(settings.where)
+        name, run = _named(source, settings) if source else _newest(settings, unrecorded)
+        self._baseline = Baseline(name, run, gate=run.gate, picked_the_cases=True)
+        try:
+            self.tests = sorted(set(map(without_trial, pick(run, conditions, "--potato-where").tests)))
+        except NoValueError as error:
+            raise UsageError(f"--potato-where, in {name}: {' '.join(lines(error.problems))}") from None
+        if not self.tests:
+            raise UsageError(
+                f"no case of {name} matches --potato-where={settings.where!r}, so there is nothing to run."
+            )
+
+    def pair(self, run: RunData) -> Pairing:
+        return Pairing(run, self._baseline)
+
+
+def _named(source: str, settings: Settings) -> tuple[str, Record | Run]:
+    if os.path.isdir(source) or source.endswith(".jsonl"):
+        return escape_surrogates(relative_path(source)), Run(select_jobs(find_jobs([Path(source)])), whole=False)
+    if "/" in source and not os.path.exists(source):
+        raise UsageError(f"--potato-where: {source} is gone. Run the whole suite again, and use its rerun command.")
+    record = find(open_store(settings.store, settings.storage), source)
+    return record.id, record
+
+
+def _newest(settings: Settings, unrecorded: Path | None) -> tuple[str, Record | Run]:
+    if settings.experiment:
+        for record in open_store(settings.store, settings.storage).records():
+            if (record.dataset, record.suite) == (settings.experiment, settings.suite):
+                return record.id, record
+    if unrecorded and (shards := list(unrecorded.glob("*/*.jsonl"))):
+        _, run = _named(str(max(shards, key=os.path.getmtime).parent), settings)
+        return "the last run", run
+    raise UsageError("--potato-where found no earlier run. Run the suite once without it.")
 
 
 class Preparation:
     def __init__(self, config: pytest.Config, settings: Settings, has_custom_scheduler: bool) -> None:
         self.notes: list[str] = []
         self.earlier_run = EarlierRun(settings, cache_folder(config)) if settings.where else None
-        self._timings = timings.load(config, settings)
+        self._timings = units.load(config, settings)
         self._variables = _digest_variables(config, settings)
         self._accepted = _accepted_cases(settings) if settings.gate.accept_new else None
         self._seed = None

@@ -1,4 +1,8 @@
-"""Adds workers for --potato-concurrency once the first one has shown what they need, as far as cases and memory go.
+"""How much memory is left for more workers, on a Linux machine and in its container.
+
+Starts each worker's process for --potato-concurrency: a fork of the template, or else an ordinary Python.
+
+Adds workers for --potato-concurrency once the first one has shown what they need, as far as cases and memory go.
 
 Under -n, every worker has started before any test runs, and other tools rely on that. Each of deepeval's workers, for
 one, empties its report file as it starts, so a late one would erase the results so far. Where a start may have such an
@@ -6,19 +10,133 @@ effect, all workers start first. They still get their work only as far as the me
 """
 
 import os
+import re
+import signal
+import subprocess
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import pytest
 
 from potato_xdist.plugin.compat.xdist_compat import XdistSession, start_workers_with
-from potato_xdist.plugin.parallel import memory
 from potato_xdist.plugin.parallel.forking.handle import Forks
-from potato_xdist.plugin.parallel.processes import WorkerProcess, status_of
 from potato_xdist.util.text import counted
+
+_CGROUPS = Path("/sys/fs/cgroup")
+# By controller, of which version 2 has none: the files of the limit and of the use, and the cache's share of that.
+_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+
+
+def available_bytes() -> int:
+    free = re.findall(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
+    return min([*(int(each) * 1024 for each in free), *room_in_cgroups()], default=sys.maxsize)
+
+
+def room_in_cgroups(membership: Path = Path("/proc/self/cgroup"), mount: Path = _CGROUPS) -> Iterator[int]:
+    """Under each limit from this process's group up to the root."""
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    for _, controller, group in (line.split(":", 2) for line in lines):
+        if controller not in _FILES:
+            continue
+        limit, used, cache = _FILES[controller]
+        own = Path(group.lstrip("/"))
+        for folder in (mount / controller / each for each in (own, *own.parents)):
+            with suppress(OSError, ValueError):  # no such group here, or no limit
+                freeable = re.search(rf"(?m)^{cache} (\d+)", (folder / "memory.stat").read_text())
+                room = int((folder / limit).read_text()) - int((folder / used).read_text())
+                yield room + (int(freeable[1]) if freeable else 0)
+
+
+@dataclass
+class ProcessStatus:
+    state: str  # S while it waits, Z once it has ended
+    resident_bytes: int
+
+
+def status_of(pid: int) -> ProcessStatus | None:
+    """None if there is no such process, or the system is not Linux."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return ProcessStatus(fields[0].decode(), int(fields[21]) * os.sysconf("SC_PAGE_SIZE"))
+
+
+class WorkerProcess:
+    """`said` has what workers have printed as they started, so that each such line shows once."""
+
+    def __init__(self, command: list[str], forks: Forks, shares_libraries: bool, said: set[bytes]) -> None:
+        self.is_starting = True
+        self._popen: subprocess.Popen[bytes] | None = None
+        with self._pipes() as streams:
+            pid = forks.start_worker(streams, shares_libraries)
+        if not pid:  # a template that died just after it forked has left a worker on those pipes, which now ends
+            for stream in (self.stdin, self.stdout, self._stderr):
+                stream.close()
+            with self._pipes() as (stdin, stdout, stderr):
+                self._popen = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
+                pid = self._popen.pid
+        self.is_forked = not self._popen
+        self.pid = pid
+        self._forwarder = threading.Thread(target=self._forward, args=(said,), daemon=True)
+        self._forwarder.start()
+
+    @contextmanager
+    def _pipes(self) -> Iterator[list[int]]:
+        """Keeps our ends of new pipes, and lends the worker's."""
+        (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
+        self.stdin: IO[bytes] = open(to_stdin, "wb")  # noqa: SIM115
+        self.stdout: IO[bytes] = open(from_stdout, "rb")  # noqa: SIM115
+        self._stderr: IO[bytes] = open(from_stderr, "rb")  # noqa: SIM115
+        try:
+            yield [stdin, stdout, stderr]
+        finally:
+            for theirs in (stdin, stdout, stderr):
+                os.close(theirs)
+
+    def wait(self) -> None:
+        if self._popen:
+            self._popen.wait()
+        while self._is_a_running_fork():  # which is not our child
+            if self._forwarder.is_alive():
+                self._forwarder.join(0.05)
+            else:
+                time.sleep(0.002)
+        self._forwarder.join(0.1)  # a process that a test left behind may hold the pipe for ever
+        self.stdout.close()
+
+    def kill(self) -> None:
+        if self._popen:
+            self._popen.kill()
+        elif self._is_a_running_fork():
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    def _is_a_running_fork(self) -> bool:
+        status = status_of(self.pid) if self.is_forked else None
+        return status is not None and status.state != "Z"
+
+    def _forward(self, said: set[bytes]) -> None:
+        own: set[bytes] = set()
+        with self._stderr as lines, suppress(OSError):
+            for line in lines:
+                if self.is_starting:
+                    if line in said and line not in own:
+                        continue
+                    said.add(line)
+                    own.add(line)
+                os.write(2, line)
+
 
 if TYPE_CHECKING:  # it brings in much else, which can load while the first worker starts
     from potato_xdist.plugin.parallel.scheduler import Scheduler
@@ -166,7 +284,7 @@ class WorkerPool:
     def _release_the_others(self, idle: int) -> None:
         assert self._scheduler
         growth = _resident_bytes(self._processes[0].pid) - idle
-        room = int(memory.available_bytes() * _USABLE_SHARE / growth) if growth > 0 else len(self._processes)
+        room = int(available_bytes() * _USABLE_SHARE / growth) if growth > 0 else len(self._processes)
         self._sent_away = self._scheduler.end_hold(room)
         if self._sent_away:
             self._limit_reached = _NO_MEMORY
@@ -183,7 +301,7 @@ class WorkerPool:
         self.forks.prepare()
         shared = _resident_bytes(self.forks.prepared.template_pid) if are_forked else 0
         each = max(first - shared, 0) + _COPIED_SHARE * shared + 5 * _MB
-        return int(memory.available_bytes() * _USABLE_SHARE / each)
+        return int(available_bytes() * _USABLE_SHARE / each)
 
     def notes(self, cases: int, asked: int) -> list[str]:
         """Says why there were fewer workers than `asked`, or why they were slow to start."""

@@ -13,7 +13,7 @@ from potato_xdist.plugin.channel import ControllerChannel
 from potato_xdist.plugin.compat.xdist_compat import XdistSession
 from potato_xdist.plugin.messages import SchedulingHint, Work
 from potato_xdist.plugin.parallel import units
-from potato_xdist.plugin.parallel.units import Unit
+from potato_xdist.plugin.parallel.units import WorkUnit
 
 
 class ScheduledJob(Protocol):
@@ -30,8 +30,8 @@ class _Worker:
     pending: deque[int] = field(default_factory=deque)  # sent to it, and not yet done
     has_begun: bool = False
     runs_plain_tests: bool = False
-    running: Unit | None = None  # whose slots it holds
-    reserved: Unit | None = None  # waits for slots
+    running: WorkUnit | None = None  # whose slots it holds
+    reserved: WorkUnit | None = None  # waits for slots
     is_ready: bool = False  # to run that, once it has them
 
 
@@ -50,8 +50,8 @@ class Scheduler:
         self._channels = channels
         self._xdist_workers = xdist_workers
         self._workers: dict[Any, _Worker] = {}
-        self._cases: deque[Unit] = deque()
-        self._plain: deque[Unit] = deque()
+        self._cases: deque[WorkUnit] = deque()
+        self._plain: deque[WorkUnit] = deque()
         self._collected: deque[_Worker] = deque()  # and yet to get their first work
         self._is_holding = False
         self._waiting: deque[_Worker] = deque()  # for slots, in the order of their units
@@ -190,13 +190,13 @@ class Scheduler:
         for unit in units.cut(ids, self._hints, dist, self._xdist_workers, self.has_pool or dist == "loadgroup"):
             self._queue_of(unit).append(unit)
 
-    def _queue_of(self, unit: Unit) -> deque[Unit]:
+    def _queue_of(self, unit: WorkUnit) -> deque[WorkUnit]:
         return self._plain if unit.has_plain_tests and self.has_pool else self._cases
 
     def _find(self, role: str) -> _Worker | None:
         return next((worker for worker in self._workers.values() if worker.channel.role == role), None)
 
-    def _take_unit(self, worker: _Worker) -> Unit | None:
+    def _take_unit(self, worker: _Worker) -> WorkUnit | None:
         # A worker begins with an eval case, since the first one's imports ready the template for the others.
         if self._plain and (worker.has_begun or not self._cases):
             if sum(each.runs_plain_tests for each in self._workers.values()) < self._xdist_workers:
@@ -222,7 +222,7 @@ class Scheduler:
             self._waiting.append(worker)
         worker.channel.send(Work(unit.tests, worker.reserved is unit, unit.slots, unit.isolated))
 
-    def _fits(self, unit: Unit) -> bool:
+    def _fits(self, unit: WorkUnit) -> bool:
         """Whether it can start within its own limit, and those of the running units."""
         running = [unit, *(each.running for each in self._workers.values() if each.running)]
         in_flight = sum(each.slots for each in running)
@@ -241,7 +241,7 @@ class Scheduler:
 
     def _requeue(self, tests: list[int], slots: int = 1, isolated: Sequence[int] = ()) -> None:
         if tests:
-            unit = Unit.of(tests, self._hints, slots)
+            unit = WorkUnit.of(tests, self._hints, slots)
             unit.isolated = list(isolated)
             self._queue_of(unit).appendleft(unit)
 

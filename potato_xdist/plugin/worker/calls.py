@@ -1,33 +1,74 @@
-"""Tells the watcher of model calls which test is running, and gives a test the outcome of a refused call."""
+"""The job's limits on model calls, as a process that runs tests reaches them.
+
+Tells the watcher of model calls which test is running, and gives a test the outcome of a refused call.
+"""
 
 from collections.abc import Callable, Generator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
 from msgspec.structs import replace
 
-from potato_xdist.api.attempt import Attempt
+from potato_xdist.api.case import Attempt
 from potato_xdist.calls import clients
 from potato_xdist.calls.cache import Cache
-from potato_xdist.calls.callers import BudgetSpent, Caller, CallRefused
-from potato_xdist.calls.case_calls import CaseCalls
-from potato_xdist.calls.owners import Owners
+from potato_xdist.calls.callers import BudgetSpent, Caller, CallRefused, Owners
+from potato_xdist.calls.limits import Permit, RefusalReason, Reservation
 from potato_xdist.calls.prices import Prices
-from potato_xdist.calls.steps.conversations import Conversations
-from potato_xdist.calls.watcher import Caches, CallWatcher
-from potato_xdist.config.hosts import parse_host
+from potato_xdist.calls.steps import Conversations
+from potato_xdist.calls.watcher import Caches, CallWatcher, CaseCalls
+from potato_xdist.config.values import parse_host
+from potato_xdist.errors import WriteError
 from potato_xdist.model.codec import digest, plain
 from potato_xdist.model.usage import Call
+from potato_xdist.plugin import messages
 from potato_xdist.plugin.channel import Channel
 from potato_xdist.plugin.collection import markers
-from potato_xdist.plugin.collection.signatures import Signatures
+from potato_xdist.plugin.collection.parameters import Signatures
 from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.messages import CACHE_USE, CacheUse, Gap, JobDetails
-from potato_xdist.plugin.worker.controller_link import ControllerLink
 from potato_xdist.shards.journal import Journal
 from potato_xdist.util.text import escape_surrogates
+
+
+class ControllerLink:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def admit(self, host: str, reservation: Reservation | None, is_retry: bool) -> Permit:
+        try:
+            return self._channel.ask(messages.WantsToCall(host, reservation, is_retry), messages.CallPermit).permit
+        except WriteError as error:
+            return Permit(refusal=str(error))
+
+    def report_429(self, host: str, turn: float, earlier_turn: float | None, wait: float) -> RefusalReason:
+        try:
+            request = messages.RateLimited(host, turn, earlier_turn, wait)
+            return self._channel.ask(request, messages.RateLimitCause).cause
+        except WriteError:
+            return RefusalReason.LIMIT  # the retry will ask for a permit, and hear why there is none
+
+    def spend(self, call: Call, asked_for: str) -> None:
+        if self._channel.settings.budget:
+            self._channel.tell(messages.Spent(call, asked_for))
+
+    def budget_refusal(self) -> str | None:
+        if not self._channel.settings.budget:
+            return None
+        try:
+            return self._channel.ask(messages.WantsToSpend(), messages.MaySpend).refusal
+        except WriteError as error:
+            return str(error)
+
+    def code_digest(self) -> str:
+        return self._code_digest
+
+    @cached_property
+    def _code_digest(self) -> str:
+        return self._channel.ask(messages.WantsCodeDigest(), messages.CodeDigest).digest
+
 
 Note = Callable[[Journal], None]  # adds a line to a shard
 

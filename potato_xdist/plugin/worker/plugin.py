@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from potato_xdist.errors import PotatoError
+from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import Channel, LocalChannel, WorkerChannel
-from potato_xdist.plugin.collection import adoption, markers
-from potato_xdist.plugin.invocation import startup
+from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.parallel.forking import ForkedWorker
-from potato_xdist.util.gc_pause import without_cycle_collection
+from potato_xdist.util.runtime import without_cycle_collection
 from potato_xdist.util.text import escape_lines_for_terminal, escape_surrogates
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class WorkerPlugin:
         self.settings = channel.settings
         self.before_splitting: list[pytest.Item] = []
         self.recorder: Recorder | None = None
-        self.adoption = adoption.Adoption(self.settings.evals) if self.settings.evals else None
+        self.adoption = markers.Adoption(self.settings.evals) if self.settings.evals else None
         self._channel = channel
         self._fork = fork
         self._threads: Threads | None = None
@@ -36,16 +36,16 @@ class WorkerPlugin:
         self._has_collected_all = True
         self._deselected: list[pytest.Item] = []
         if config.getoption("lf", False):
-            from potato_xdist.plugin.collection.last_failed import LastFailedWatcher
+            from potato_xdist.plugin.collection.selection import LastFailedWatcher
 
             config.pluginmanager.register(LastFailedWatcher(config, self._deselected.extend), "potato_xdist.lf")
         if self.settings.wants_a_run:
             startup.watcher(config, self.settings)
         self._calls = self._watch_calls() if self.settings.calls else None
         if isinstance(channel, WorkerChannel) and self.settings.concurrency:
-            from potato_xdist.plugin.parallel import debugging
+            from potato_xdist.plugin import parallel
 
-            debugging.keep_as_in_a_serial_run(config)
+            parallel.keep_as_in_a_serial_run(config)
 
     def _watch_calls(self) -> "CallsPlugin":
         from potato_xdist.plugin.worker.calls import CallsPlugin
@@ -81,7 +81,7 @@ class WorkerPlugin:
         if not markers.has_evals(items):
             from potato_xdist.plugin.messages import Hint
 
-            self._channel.tell(Hint(adoption.hint(items, self.settings.evals)))
+            self._channel.tell(Hint(markers.hint(items, self.settings.evals)))
 
     @pytest.fixture
     def potato_eval(self) -> "EvalCase":
@@ -104,7 +104,7 @@ class WorkerPlugin:
         channel, register = self._channel, self.config.pluginmanager.register
         try:
             if self.adoption and self._has_collected_all:
-                adoption.refuse_if_it_picks_nothing(self.config, self.settings, [*items, *self._deselected])
+                markers.refuse_if_it_picks_nothing(self.config, self.settings, [*items, *self._deselected])
             selection, details = self._join_job(items)
         except PotatoError as error:
             channel.tell(Refusal(str(error)))
@@ -139,14 +139,14 @@ class WorkerPlugin:
         """Picks the job's tests. The first process to do so describes them to the controller, which starts the job."""
         from potato_xdist.plugin.collection.selection import Selection
         from potato_xdist.plugin.messages import Collected, JobDetails, Selected, SelectionInputs
-        from potato_xdist.plugin.parallel.hints import scheduling_hints
+        from potato_xdist.plugin.parallel.units import scheduling_hints
 
         inputs = self._channel.ask(Collected(self._fork.differing_variables() if self._fork else []), SelectionInputs)
         selection = Selection(
             self.config, self.settings, items, self.before_splitting, inputs.timings, inputs.wanted, inputs.accepted
         )
         if inputs.seed:
-            from potato_xdist.plugin.collection.shuffling import shuffle
+            from potato_xdist.plugin.collection.ordering import shuffle
 
             shuffle(selection, inputs.seed)
         watcher = startup.watcher(self.config, self.settings)

@@ -10,23 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from potato_xdist.api.attempt import Attempt
-from potato_xdist.api.case import EvalCase, handle_of
+from potato_xdist.api.case import Attempt, EvalCase, handle_of
 from potato_xdist.api.evaluators import GivenRow
 from potato_xdist.datasets import Dataset
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
 from potato_xdist.model.results import FAULTY, NOT_RUN, Ending, worst
+from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.collection import markers
-from potato_xdist.plugin.collection.adoption import is_adopted
+from potato_xdist.plugin.collection.markers import is_adopted
+from potato_xdist.plugin.collection.parameters import Parameters
 from potato_xdist.plugin.collection.selection import Selection
 from potato_xdist.plugin.compat import pytest_compat
-from potato_xdist.plugin.invocation import startup
 from potato_xdist.plugin.messages import FAULT, Append, Appended, Fault, Gap, JobDetails
-from potato_xdist.plugin.parallel import neighbours
-from potato_xdist.plugin.worker import comparisons, outcomes, surrogates
-from potato_xdist.plugin.worker.parameters import Parameters
+from potato_xdist.plugin.parallel import loop
+from potato_xdist.plugin.worker import outcomes
 from potato_xdist.shards.files import ShardWriter
 from potato_xdist.shards.journal import CaseLog, Journal
 from potato_xdist.util.text import escape_surrogates
@@ -94,7 +93,7 @@ class Recorder:
         self.overlaps: Callable[[pytest.Item], bool] = lambda item: False  # with other cases in this process
         self.on_end: Callable[[CaseLog], None] = lambda log: None
         self._calls = calls
-        pytest_compat.hear_comparisons_between_tests(session.config, comparisons.note)
+        pytest_compat.hear_comparisons_between_tests(session.config, outcomes.note)
         if calls:
             calls.begin_job(details, self._write)
 
@@ -147,7 +146,7 @@ class Recorder:
         attempt.write_ending(ending, seconds)
 
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
-        comparisons.note(op, left, right)
+        outcomes.note(op, left, right)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
@@ -175,7 +174,7 @@ class Recorder:
         attempt = self._attempts.get(item)
         ending = _PASSED
         if self._is_worker and (report.longrepr or report.sections):
-            surrogates.guard(item.config)
+            outcomes.guard(item.config)
         if report.outcome != "passed":
             raised = call.excinfo.value if call.excinfo else None
             ending = self._outcomes.of_report(item, report, raised)
@@ -227,7 +226,7 @@ class Recorder:
         if self._running:
             tests = [each for each in (*self._running, item) if each in self.selection.names]  # and no plugin's own
             if len(tests) > 1 and any(each in self.selection.cases for each in tests):
-                self._channel.tell(Gap(escape_surrogates(neighbours.interleaves_cases(item))))
+                self._channel.tell(Gap(escape_surrogates(loop.interleaves_cases(item))))
                 pytest.exit("another plugin overlaps eval cases", pytest.ExitCode.TESTS_FAILED)
         running = self._running[item] = _RunningTest(item)
         return running

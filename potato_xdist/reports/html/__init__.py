@@ -11,13 +11,12 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from potato_xdist.config.thresholds import USAGE_KEYS
+from potato_xdist.config.gate import USAGE_KEYS
 from potato_xdist.model.summary import Histogram, KeySummary, Summary, WorstCase
-from potato_xdist.reports import explanation, tables, variants, view
 from potato_xdist.reports import history as history_words
-from potato_xdist.reports.html import figures, lead, links, past
-from potato_xdist.reports.html.cases import ListRow, listed_rows
-from potato_xdist.reports.html.selection import select
+from potato_xdist.reports import tables, view
+from potato_xdist.reports.html import figures, lead
+from potato_xdist.reports.html.cases import ListRow, listed_rows, select
 from potato_xdist.reports.html.steps import Texts
 from potato_xdist.util import text
 from potato_xdist.util.text import printable
@@ -47,7 +46,7 @@ _MINOR_KEYS = set(USAGE_KEYS) - {"usage.cost"}  # unless gated, they get no char
 _EXAMPLES = 3
 
 
-class Key(msgspec.Struct, rename="camel"):
+class PageKey(msgspec.Struct, rename="camel"):
     name: str
     direction: str | None
     mean: float
@@ -58,10 +57,10 @@ class Key(msgspec.Struct, rename="camel"):
     has_column: bool
 
 
-class Data(msgspec.Struct, rename="camel"):
+class PageData(msgspec.Struct, rename="camel"):
     """What the script reads."""
 
-    keys: list[Key]
+    keys: list[PageKey]
     variants: list[str]
     runs: list[str]  # that the cases' recent scores are from
     rows: list[ListRow]
@@ -69,11 +68,11 @@ class Data(msgspec.Struct, rename="camel"):
     before_name: str  # the run that the earlier outputs and steps are from
 
 
-def write(experiment: view.Experiment, file: IO[bytes]) -> None:
+def write(experiment: view.ReportedRun, file: IO[bytes]) -> None:
     file.write(render(experiment).encode())
 
 
-def render(experiment: view.Experiment) -> str:
+def render(experiment: view.ReportedRun) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
         autoescape=True,
@@ -95,39 +94,39 @@ def render(experiment: view.Experiment) -> str:
     charted = [key for place, key in enumerate(notable) if place < _MAX_CHARTS or key["key"] in experiment.gated_keys]
     unasked = set(USAGE_KEYS) - experiment.gated_keys
     tagged = [key for key in charted if key["tags"] and key["key"] not in unasked]
-    past.add_to_cases(rows, [histories[key["key"]] for key in charted if key["key"] in histories])
+    figures.add_to_cases(rows, [histories[key["key"]] for key in charted if key["key"] in histories])
     described = [
-        Key(
+        PageKey(
             name=key["key"],
             direction=key["direction"],
             mean=key["mean"],
             wrong=_wrong_score(key),
-            middle=past.middle(history, key["key"]),
+            middle=figures.middle(history, key["key"]),
             histogram=key["histogram"],
             is_usage=key["key"] in USAGE_KEYS,
             has_column=key in charted,
         )
         for key in keys
     ]
-    recent_runs = [history_words.run_name(run) for run in runs[-past.RECENT_RUNS :]]
+    recent_runs = [history_words.run_name(run) for run in runs[-figures.RECENT_RUNS :]]
     before_name = experiment.before_name or "the baseline"
-    data = msgspec.json.encode(Data(described, selection.variants, recent_runs, rows, texts.listed, before_name))
+    data = msgspec.json.encode(PageData(described, selection.variants, recent_runs, rows, texts.listed, before_name))
     script = "".join((_FOLDER / f"script/{name}.js").read_text("utf-8") for name in _SCRIPTS)
     return environment.get_template("page.html").render(
         experiment=experiment,
         summary=summary,
         view=view,
-        explanation=explanation,
+        explanation=view,
         text=text,
         plain_tables=tables,
-        variants=variants,
+        variants=tables,
         figures=figures,
         lead=lead,
         changed=lead.what_changed(summary),
         asked_for=_asked_for(experiment, notable),
         is_repeated=any(len(case.trials) > 1 for row in rows for case in row.cases),
-        links=links,
-        past=past,
+        links=figures,
+        past=figures,
         history_words=history_words,
         time=_time(experiment.head["created_at"]),
         directions={key.name: key.direction for key in described},
@@ -139,8 +138,8 @@ def render(experiment: view.Experiment) -> str:
         tags=_worst_tags_first(tagged),
         examples=_examples(summary),
         omissions=omissions,
-        typed_ids=explanation.typed_ids(experiment),
-        notes=view.notes({**explanation.with_typed_ids(experiment), "disagreement": None}),
+        typed_ids=view.typed_ids(experiment),
+        notes=view.notes({**view.with_typed_ids(experiment), "disagreement": None}),
         # With every "<" escaped, no text can end the element or open a comment in it.
         data=Markup(data.replace(b"<", b"\\u003c").decode()),
         style=Markup("".join((_FOLDER / name).read_text("utf-8") for name in ("page.css", "cases.css"))),
@@ -159,13 +158,13 @@ def _by_importance(summary: Summary) -> list[KeySummary]:
     )
 
 
-def _asked_for(experiment: view.Experiment, notable: list[KeySummary]) -> Summary:
+def _asked_for(experiment: view.ReportedRun, notable: list[KeySummary]) -> Summary:
     """Return the summary for the tables of statistics, without the rows that nobody gated or asked for."""
     summary, gated = experiment.summary.copy(), experiment.gated_keys - {None}
     summary["keys"] = [key for key in summary["keys"] if key in notable]
     if comparison := summary["comparison"]:
         wanted = gated or {key["key"] for key in notable} - set(USAGE_KEYS)
-        changes = [each for each in comparison["keys"] if links.scope(each["key"], summary)["key"] in wanted]
+        changes = [each for each in comparison["keys"] if figures.scope(each["key"], summary)["key"] in wanted]
         summary["comparison"] = {**comparison, "keys": changes}
     return summary
 
@@ -188,7 +187,7 @@ def _worst_tags_first(keys: list[KeySummary]) -> list[str]:
 
 def _examples(summary: Summary) -> list[WorstCase]:
     """Of each cause in turn. If no cause has any, the worst cases."""
-    by_cause = [explanation.examples(cause, summary) for cause in summary["causes"]]
+    by_cause = [view.examples(cause, summary) for cause in summary["causes"]]
     cases = {case["id"]: case for case in chain.from_iterable(zip_longest(*by_cause)) if case}
     return (list(cases.values()) or summary["culprits"])[:_EXAMPLES]
 

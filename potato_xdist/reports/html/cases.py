@@ -1,7 +1,12 @@
-"""The cases as the page's script reads them, cut to what a browser opens quickly."""
+"""Makes a logged value smaller and keeps its shape, so that a long conversation still reads as one.
+
+Chooses the rows that the page lists. A row is a case, or all the variants of one input.
+
+The cases as the page's script reads them, cut to what a browser opens quickly.
+"""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,15 +14,152 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import encode
 
-from potato_xdist.model.classes import Prediction
-from potato_xdist.model.results import FAULTY, NULL, BaselineResult, Result, function_of, parsed
+from potato_xdist.config.gate import USAGE_KEYS
+from potato_xdist.model.codec import Prediction
+from potato_xdist.model.results import (
+    FAULTY,
+    NOT_RUN,
+    NULL,
+    BaselineResult,
+    Result,
+    function_of,
+    is_named_like_a_measure,
+    parsed,
+)
 from potato_xdist.model.steps import Step
 from potato_xdist.model.usage import Call
-from potato_xdist.reports.html import cutting, earlier
-from potato_xdist.reports.html.selection import WORST, Selection, is_listable, row_of
-from potato_xdist.reports.html.steps import STEP_SIZE, PageStep, Texts, question_and_answer
-from potato_xdist.reports.view import Experiment
+from potato_xdist.reports.html.steps import STEP_SIZE, PageStep, Texts, question_and_answer, steps_by_case
+from potato_xdist.reports.view import ReportedRun
 from potato_xdist.util.text import as_typed, counted, printable, shorten
+
+_SHORTEST_TEXT = 80
+_ROOM_FOR_AN_ITEM = 60
+_FEWEST_FIELDS = 16  # a message needs all of its own
+_LARGEST_EXACT = 2**53  # a browser rounds the integers beyond it
+
+
+def fair_limit(sizes: list[int], allowance: int) -> int:
+    """The largest that any of them may be, if the small ones stay whole."""
+    for done, size in enumerate(sorted(sizes)):
+        share = allowance // (len(sizes) - done)
+        if size > share:
+            return max(share, _SHORTEST_TEXT)
+        allowance -= size
+    return max(sizes, default=0)
+
+
+def cut(value: Any, room: int) -> Any:
+    smaller = _cut(value, room)
+    # Each part keeps a little, which adds up in a value that is nested deeply.
+    return smaller if len(encode(smaller)) <= 8 * room + 400 else shorten(encode(value).decode(), room)
+
+
+def _cut(value: Any, room: int) -> Any:
+    if isinstance(value, str):
+        return shorten(value, room)
+    if not isinstance(value, list | dict) or len(encode(value)) <= room:
+        return value
+    most = max(2, room // _ROOM_FOR_AN_ITEM)
+    if isinstance(value, dict):
+        fields = list(value.items())[: max(most, _FEWEST_FIELDS)]
+        limit = fair_limit([len(encode(item)) for _, item in fields], room)
+        rest = {"...": f"[{len(value) - len(fields):,} more fields]"} if len(fields) < len(value) else {}
+        return {name: _cut(item, limit) for name, item in fields} | rest
+    if len(value) > most + 1:  # the end of a conversation holds its answer
+        value = [*value[: most // 2], f"... [{len(value) - most:,} more items]", *value[most // 2 - most :]]
+    limit = fair_limit([len(encode(item)) for item in value], room)
+    return [_cut(item, limit) for item in value]
+
+
+def with_exact_integers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: with_exact_integers(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(with_exact_integers, value))
+    return str(value) if isinstance(value, int) and abs(value) > _LARGEST_EXACT else value
+
+
+MAX_CASES = 20_000
+WORST, URGENT, OTHER = range(3)  # what explains the verdict; what else needs attention; the rest
+_DIGITS = re.compile(r"[0-9]+")
+
+
+@dataclass
+class ListedRows:
+    ranks: dict[str, int]  # by row, in the order of the list
+    sizes: dict[str, int]  # the most cases that each row has
+    variants: list[str]
+    keys: dict[str, set[str]]  # that each test function scores
+    cases: int  # that might have been listed
+    regressed: dict[str, str]  # by case, a key on which it fell; those that explain the verdict come first
+
+
+def row_of(result: Result) -> str:
+    return result.input_id or result.id
+
+
+def is_listable(result: Result, experiment: ReportedRun) -> bool:
+    return result.outcome != NOT_RUN or not experiment.summary["sample"]
+
+
+def select(experiment: ReportedRun) -> ListedRows:
+    summary = experiment.summary
+    signs = {key["key"]: -1 if key["lower_is_better"] else 1 for key in summary["keys"]}
+    # Where rules watch some keys, a wobble in any other is no regression worth a look.
+    signs = {key: sign for key, sign in signs.items() if key in experiment.gated_keys} or signs
+    worst = {case["id"]: place for place, case in enumerate(summary["culprits"])}
+    side_by_side = summary["variants"]
+    variants = dict.fromkeys(side_by_side["names"] if side_by_side else ())
+    keys: dict[str, set[str]] = defaultdict(set)
+    explaining: list[tuple[int, str, bool]] = []
+    found: dict[int, dict[str, bool]] = {URGENT: {}, OTHER: {}}  # whether each row has variants
+    regressed: dict[str, str] = {}
+    cases = 0
+    for result in experiment.results():
+        if not is_listable(result, experiment):
+            continue
+        cases += 1
+        keys[function_of(result.test)].update(result.scores.keys() - USAGE_KEYS)
+        if result.variant:
+            variants[result.variant] = None
+        if fallen := _fallen_key(result, signs):
+            regressed[result.id] = fallen
+        if result.id in worst:
+            explaining.append((worst[result.id], row_of(result), bool(result.variant)))
+        elif len(rows := found[URGENT if fallen or _lacks_a_result(result) else OTHER]) < MAX_CASES:
+            rows[row_of(result)] = bool(result.variant)
+    found = {rank: {row: rows[row] for row in sorted(rows, key=_by_number)} for rank, rows in found.items()}
+    found[WORST] = {row: has_variants for _, row, has_variants in sorted(explaining)}
+
+    regressed = {case: regressed[case] for case in worst if case in regressed} | regressed
+    selection, room = ListedRows({}, {}, list(variants), keys, cases, regressed), MAX_CASES
+    for rank, rows in sorted(found.items()):
+        for row, has_variants in rows.items():
+            size = len(variants) if has_variants else 1
+            if row not in selection.ranks and (size <= room or cases <= MAX_CASES):
+                selection.ranks[row], selection.sizes[row] = rank, size
+                room -= size
+    return selection
+
+
+def _by_number(row: str) -> str:
+    """So that case 100 comes before case 1009, and after case 99."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), row)
+
+
+def _fallen_key(result: Result, signs: dict[str, int]) -> str | None:
+    """Return the key on which a case fell furthest. A time or a cost counts only if no score fell."""
+    if not result.baseline:
+        return None
+    scores, before = result.scores, result.baseline.scores
+    falls = {key: signs.get(key, 0) * (before[key] - scores[key]) for key in scores if key in before}
+    fallen = [key for key, fall in falls.items() if fall > 0]
+    return max(fallen, key=lambda key: (not is_named_like_a_measure(key), falls[key]), default=None)
+
+
+def _lacks_a_result(result: Result) -> bool:
+    return result.outcome in FAULTY or not result.scores
+
 
 _TEXT_BUDGET = 20_000_000  # characters, for the cases that need attention and again for the others
 _MAX_CASE_TEXT = 200_000
@@ -27,7 +169,7 @@ _FEWEST_STEPS = 3
 _LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16}")
 
 
-class Trial(Struct, omit_defaults=True, rename="camel", gc=False):
+class PageTrial(Struct, omit_defaults=True, rename="camel", gc=False):
     number: int
     outcome: str
     duration: float
@@ -51,14 +193,14 @@ class Trial(Struct, omit_defaults=True, rename="camel", gc=False):
     reference: Any = None
 
 
-class Case(Struct, omit_defaults=True, rename="camel", gc=False):
+class PageCase(Struct, omit_defaults=True, rename="camel", gc=False):
     id: str
     function: str
     outcome: str
     duration: float
     tags: Sequence[str]
     scores: dict[str, float]
-    trials: list[Trial]  # one, if it was not repeated
+    trials: list[PageTrial]  # one, if it was not repeated
     variant: str | None = None
     is_unscored: bool = False
     inputs: Any = None
@@ -75,19 +217,19 @@ class Case(Struct, omit_defaults=True, rename="camel", gc=False):
 
 class ListRow(Struct, omit_defaults=True, gc=False):
     id: str
-    cases: list[Case]
+    cases: list[PageCase]
     name: str = ""  # the id as it was typed, if that differs
 
 
-def listed_rows(experiment: Experiment, selection: Selection, texts: Texts) -> tuple[list[ListRow], list[str]]:
+def listed_rows(experiment: ReportedRun, selection: ListedRows, texts: Texts) -> tuple[list[ListRow], list[str]]:
     """The rows, and sentences on what was left out of them. The texts of their steps are added to `texts`."""
     rows = {row: ListRow(row, []) for row in selection.ranks}
     sizes: Counter[int] = Counter()
     for row, rank in selection.ranks.items():
         sizes[rank] += selection.sizes[row]
-    budgets = {rank: _Budget(_TEXT_BUDGET, size) for rank, size in sizes.items()}
-    budgets[WORST] = _Budget(max(_TEXT_BUDGET, _MAX_CASE_TEXT), sizes[WORST])
-    earlier_steps = earlier.steps_by_case(experiment, selection.regressed)
+    budgets = {rank: _TextRoom(_TEXT_BUDGET, size) for rank, size in sizes.items()}
+    budgets[WORST] = _TextRoom(max(_TEXT_BUDGET, _MAX_CASE_TEXT), sizes[WORST])
+    earlier_steps = steps_by_case(experiment, selection.regressed)
     for result in experiment.results():
         if (row := row_of(result)) in rows and is_listable(result, experiment):
             baseline = result.baseline if experiment.summary["comparison"] else None
@@ -116,7 +258,7 @@ def _is_unscored(trial: Result, keys: set[str]) -> bool:
 
 
 @dataclass
-class _Budget:
+class _TextRoom:
     """Room for texts, which so many cases have yet to share."""
 
     room: int
@@ -125,7 +267,7 @@ class _Budget:
 
     def fit(
         self, result: Result, baseline: BaselineResult | None, steps: list[list[Step]], before: list[Step], texts: Texts
-    ) -> Case:
+    ) -> PageCase:
         """Return the case within its share of the room. `steps` has each trial's, and `before` the earlier run's."""
         share = min(_MAX_CASE_TEXT, self.room // max(1, self.cases))
         most_steps = max(_FEWEST_STEPS, share // STEP_SIZE // len(steps))
@@ -141,10 +283,10 @@ class _Budget:
                 return _whole(value)
             if isinstance(value, str):
                 return shorten(value, limit)
-            return cutting.cut(cutting.with_exact_integers(parsed(value)), limit)
+            return cut(with_exact_integers(parsed(value)), limit)
 
         case = _case(result, baseline, measured, None)
-        limit = cutting.fair_limit(sizes, share)
+        limit = fair_limit(sizes, share)
         self.room -= sum(min(size, limit) for size in sizes)
         self.cases -= 1
         if max(sizes) > limit:
@@ -170,13 +312,13 @@ def _whole(value: str | Raw) -> Any:
         return value
     data = bytes(value)
     if not data.startswith(b'"') and _LONG_INTEGER.search(data):
-        return cutting.with_exact_integers(parsed(value))
+        return with_exact_integers(parsed(value))
     return Raw(data)  # a copy, which lets go of the record's buffer
 
 
 def _case(
     result: Result, baseline: BaselineResult | None, fit: Callable[[str | Raw], Any], most_calls: int | None
-) -> Case:
+) -> PageCase:
     def text(value: str | Raw | None, unless: Raw = NULL) -> Any:
         return None if value in (None, NULL, unless) else fit(value or "")
 
@@ -184,7 +326,7 @@ def _case(
         return None if value is None else fit(Raw(encode(value)))
 
     trials = [
-        Trial(
+        PageTrial(
             number=each.trial,
             outcome=each.outcome,
             duration=each.duration,
@@ -205,7 +347,7 @@ def _case(
         )
         for each in result.each_trial
     ]
-    return Case(
+    return PageCase(
         id=result.id,
         function=function_of(result.test),
         outcome=result.outcome,

@@ -3,11 +3,11 @@
 from decimal import Decimal
 from typing import NamedTuple
 
-from potato_xdist.config.thresholds import USAGE_KEYS, Threshold, parse_threshold
+from potato_xdist.config.gate import USAGE_KEYS, Threshold, parse_threshold
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import is_named_like_a_measure
-from potato_xdist.model.summary import Check, Clue, Fall, Part, Summary, Where
-from potato_xdist.reports import explanation, tables
+from potato_xdist.model.summary import CheckSummary, Clue, DropSummary, LossSlice, SliceMeans, Summary
+from potato_xdist.reports import tables, view
 from potato_xdist.util.text import apart, counted, number
 
 _MOST_FILES = 8
@@ -29,7 +29,7 @@ _QUESTIONS = {
 }
 
 
-class Unit(NamedTuple):
+class FigureFormat(NamedTuple):
     """How a figure is written: 0.7 may be 0.7, 70% or $0.7."""
 
     symbol: str = ""
@@ -61,19 +61,19 @@ class Unit(NamedTuple):
 
 
 class Statement(NamedTuple):
-    check: Check
+    check: CheckSummary
     text: str
     detail: str = ""
 
 
-def unit_of(key: str | None, summary: Summary) -> Unit:
+def unit_of(key: str | None, summary: Summary) -> FigureFormat:
     """Return the unit of a key's mean. Without a key, that is of a pass rate."""
     if key is None:
-        return Unit("%")
+        return FigureFormat("%")
     if key in USAGE_KEYS:
-        return Unit({"usage.cost": "$", "usage.seconds": "s"}.get(key, ""))
+        return FigureFormat({"usage.cost": "$", "usage.seconds": "s"}.get(key, ""))
     is_binary = any(each["key"] == key and each["is_binary"] for each in summary["keys"])
-    return Unit("%" if is_binary and not is_named_like_a_measure(key) else "")
+    return FigureFormat("%" if is_binary and not is_named_like_a_measure(key) else "")
 
 
 def missed(summary: Summary) -> list[Statement]:
@@ -98,10 +98,10 @@ def met(summary: Summary) -> list[Statement]:
     return [_statement(check, summary) for check in summary["checks"] if check["passed"]]
 
 
-def contrast(where: Where, key: str | None, summary: Summary) -> str:
+def contrast(where: LossSlice, key: str | None, summary: Summary) -> str:
     """Say how the cases of a slice did, and how the rest did."""
 
-    def level(part: Part) -> str:
+    def level(part: SliceMeans) -> str:
         return unit_of(key, summary).move(part["before"], part["after"])
 
     inside, rest = where["inside"], where["rest"]
@@ -123,22 +123,22 @@ def what_changed(summary: Summary) -> str | None:
     changes = summary["changes"]
     if changes and any(clue["about"] == "this change" for clue in summary["clues"]):
         changes = {**changes, "files": None, "commit": ""}
-    return explanation.what_changed(changes, _MOST_FILES)
+    return view.what_changed(changes, _MOST_FILES)
 
 
-def _is_unmet(check: Check) -> bool:
+def _is_unmet(check: CheckSummary) -> bool:
     return not check["passed"] and not check["is_open"]
 
 
-def _is_unjudged(check: Check) -> bool:
+def _is_unjudged(check: CheckSummary) -> bool:
     return check["is_met"] or not check["is_judged"] or check["actual"] is None
 
 
-def _compares(check: Check) -> bool:
+def _compares(check: CheckSummary) -> bool:
     return check["kind"] == "no-regression"
 
 
-def _rule(check: Check) -> Threshold | None:
+def _rule(check: CheckSummary) -> Threshold | None:
     """Return a check's bound, unless it has none or its key can't be written in one."""
     if _compares(check):
         return None
@@ -149,7 +149,7 @@ def _rule(check: Check) -> Threshold | None:
         return None
 
 
-def _size_of_miss(check: Check) -> float:
+def _size_of_miss(check: CheckSummary) -> float:
     """Return a share from 0 to 1, so that checks in different units compare.
 
     A score of 0.2 that must be 0.8 misses by 0.75. A time of 3 s that may be 2 s misses by 0.33.
@@ -164,12 +164,12 @@ def _size_of_miss(check: Check) -> float:
     return abs(got - wanted) / (max(abs(got), abs(wanted)) or 1)
 
 
-def _scope(check: Check) -> str:
+def _scope(check: CheckSummary) -> str:
     parts = [check["variant"] and check["variant"].replace("=", " ", 1), check["tag"] and f"tag {check['tag']}"]
     return f"With {' and '.join(filter(None, parts))}, " if any(parts) else ""
 
 
-def _subject(check: Check) -> str:
+def _subject(check: CheckSummary) -> str:
     key, rule = check["key"], _rule(check)
     if check["kind"] == "pass rate":
         return "the share of tests that passed"
@@ -183,7 +183,7 @@ def _subject(check: Check) -> str:
     return _STATISTICS[rule.statistic].format(key=name, argument=f"{float(rule.argument):g}")
 
 
-def _statement(check: Check, summary: Summary) -> Statement:
+def _statement(check: CheckSummary, summary: Summary) -> Statement:
     start, unit = _scope(check) + _subject(check), unit_of(check["key"], summary)
     if _compares(check):
         return _comparison(check, start, unit, summary)
@@ -192,13 +192,13 @@ def _statement(check: Check, summary: Summary) -> Statement:
         return Statement(check, f"{start} is {check['shown']}. It must be {check['requirement']}.")
     is_a_share = rule.statistic in ("mean", "pass@", "pass^") and 0 <= rule.limit <= 1
     if rule.statistic == "count" or (unit.symbol == "%" and not is_a_share):
-        unit = Unit()
+        unit = FigureFormat()
     bound = f"{'at most' if rule.is_upper else 'at least'} {unit.write(rule.shown_limit)}"
     zeros = "A missing score counts as 0." if check["has_zeros"] else ""
     return Statement(check, f"{start} is {unit.write(check['shown'])}. It must be {bound}.", zeros)
 
 
-def _comparison(check: Check, start: str, unit: Unit, summary: Summary) -> Statement:
+def _comparison(check: CheckSummary, start: str, unit: FigureFormat, summary: Summary) -> Statement:
     if fall := check["fall"]:
         since = f" since the accepted run {fall['accepted_run']}" if fall["accepted_run"] else ""
         return Statement(check, f"{start} {unit.move(fall['before'], fall['after'])}{since}.", _moves(fall))
@@ -210,7 +210,7 @@ def _comparison(check: Check, start: str, unit: Unit, summary: Summary) -> State
     return Statement(check, f"{start} has no proved drop.")
 
 
-def _moves(fall: Fall) -> str:
+def _moves(fall: DropSummary) -> str:
     if fall["varied"]:
         return (
             f"{counted(fall['regressed'], 'case')} got worse, {number(fall['improved'])} got better, and "

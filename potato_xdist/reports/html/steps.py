@@ -1,12 +1,18 @@
-"""A case's steps as the page's script reads them. Each text is in the page once, and steps give its number."""
+"""A case's steps as the page's script reads them. Each text is in the page once, and steps give its number.
 
-from collections.abc import Iterator, Sequence
+Finds the steps that each regressed case took in the earlier run.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
 
 from msgspec import Struct
 
+from potato_xdist.model.results import Result
 from potato_xdist.model.steps import Attachment, Message, Step, ToolCall
+from potato_xdist.reports.view import ReportedRun
+from potato_xdist.store.record import Record
 from potato_xdist.util.text import shorten
 
 STEP_SIZE = 150  # characters of the page that a step takes without its texts, at a guess
@@ -123,3 +129,29 @@ def _texts_in(steps: Sequence[Step]) -> Iterator[str]:
 
 def _digest(text: str) -> bytes:
     return blake2b(text.encode(), digest_size=12).digest()
+
+
+_MAX_CASES = 500  # each costs a read from the record, and room in the page
+
+
+def steps_by_case(experiment: ReportedRun, regressed: dict[str, str]) -> dict[str, list[Step]]:
+    """Return the steps of each case's best earlier trial, without the judge's.
+
+    `regressed` has the key on which each case fell, with the most important case first.
+    """
+    run = experiment.baseline
+    if not isinstance(run, Record) or not regressed:
+        return {}
+    lower = {key["key"] for key in experiment.summary["keys"] if key["lower_is_better"]}
+    found = {}
+    for result in run.results(set(list(regressed)[:_MAX_CASES])):
+        steps = run.steps_of(_best_trial(result, regressed[result.id], lower))
+        if own := [step for step in steps if not step.is_judge]:
+            found[result.id] = own
+    return found
+
+
+def _best_trial(result: Result, key: str, lower_is_better: Collection[str]) -> Result:
+    sign = -1 if key in lower_is_better else 1
+    scored = [trial for trial in result.each_trial if key in trial.scores]
+    return max(scored, key=lambda trial: sign * trial.scores[key], default=result.each_trial[0])

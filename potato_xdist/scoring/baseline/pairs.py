@@ -11,12 +11,11 @@ from operator import neg, not_, sub
 from statistics import fmean
 from typing import Any
 
-from potato_xdist.model.classes import Prediction
+from potato_xdist.model.codec import Prediction
 from potato_xdist.model.summary import Change
-from potato_xdist.scoring.baseline.sensitivity import LARGE_DROP, Layout, TrialCounts, counts_by_group, width_of
+from potato_xdist.scoring.baseline.sensitivity import LARGE_DROP, ComparisonSize, TrialCounts, counts_by_group, width_of
 from potato_xdist.scoring.maths import statistics
-from potato_xdist.scoring.maths.confusion import Confusion, Metric, in_one_spelling, worth_of_each_cell
-from potato_xdist.scoring.maths.swaps import swapped_p_value
+from potato_xdist.scoring.maths.confusion import Confusion, Metric, in_one_spelling, swapped_p_value, worth_of_each_cell
 from potato_xdist.scoring.maths.trials import Trials, lowest_p_value, p_value_across_trials
 from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.scores.samples import Sample
@@ -246,11 +245,11 @@ class Pairs:
         return None
 
     @property
-    def _layout(self) -> Layout:
+    def _layout(self) -> ComparisonSize:
         if not (self._old.scores.is_repeated or self._new.scores.is_repeated):
-            return Layout([TrialCounts(1, 1)] * self.independent, can_trials_decide=False)
+            return ComparisonSize([TrialCounts(1, 1)] * self.independent, can_trials_decide=False)
         counts = [TrialCounts(len(self._old.trials[case]), len(self._new.trials[case])) for case in self.ids]
-        return Layout(counts_by_group(counts, self.groups), self.can_trials_decide)
+        return ComparisonSize(counts_by_group(counts, self.groups), self.can_trials_decide)
 
 
 class PredictionPairs(Pairs):

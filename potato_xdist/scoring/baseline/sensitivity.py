@@ -23,7 +23,7 @@ class TrialCounts(NamedTuple):
     after: int
 
 
-class Layout(NamedTuple):
+class ComparisonSize(NamedTuple):
     """The cases or groups that a rule compares, without their scores."""
 
     counts: Sequence[TrialCounts]
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
         assert self.can_trials_decide
         return next(repeats for repeats in count(1) if self.with_repeats(repeats).can_fail(tests))
 
-    def with_repeats(self, repeats: int) -> "Layout":
+    def with_repeats(self, repeats: int) -> "ComparisonSize":
         return self._replace(counts=[each._replace(after=repeats) for each in self.counts])
 
     def smallest_drop(self, noise: float, width: float | None, is_binary: bool) -> float:
@@ -114,5 +114,5 @@ def _smallest_drop(sample: Sample, are_independent: bool) -> float:
         noise = 2 * variance(independent) if len(independent) > 1 else 0.0
     counts = counts_by_group([TrialCounts(len(trials), 1) for trials in sample.trials.values()], groups)
     width = width_of(sample)
-    layout = Layout(counts, are_independent and width is not None)
+    layout = ComparisonSize(counts, are_independent and width is not None)
     return layout.smallest_drop(math.sqrt(noise / len(independent)), width, exact.is_binary(sample.trial_values))

@@ -1,16 +1,15 @@
 """Turns a gate's rules into checks: one for each rule and variant."""
 
-from potato_xdist.config.gate import NO_BASELINE, Gate
-from potato_xdist.config.thresholds import Direction, Threshold
+from potato_xdist.config.gate import NO_BASELINE, Direction, Gate, Threshold
 from potato_xdist.scoring.checks.bound import BoundCheck
 from potato_xdist.scoring.checks.check import Check
-from potato_xdist.scoring.checks.headcount import CountsByVariant
 from potato_xdist.scoring.checks.pass_rate import pass_rate_checks
 from potato_xdist.scoring.checks.preconditions import GuardedCheck
 from potato_xdist.scoring.checks.regression import RegressionCheck, RegressionChecks
+from potato_xdist.scoring.checks.subject import CountsByVariant
 from potato_xdist.scoring.directions import with_known_direction
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.scores.subjects import Named
+from potato_xdist.scoring.scores.samples import KeySelector
 
 
 def checks_of(gate: Gate, evidence: Evidence) -> list[Check]:
@@ -36,7 +35,7 @@ def checks_on_keys(gate: Gate, evidence: Evidence) -> list[BoundCheck | Regressi
     return [*bounds, *regressions.checks]
 
 
-def _subjects(rule: Threshold | Direction, evidence: Evidence) -> dict[str, Named]:
+def _subjects(rule: Threshold | Direction, evidence: Evidence) -> dict[str, KeySelector]:
     """By the text that names each."""
     named = evidence.scores.resolve(rule.subject)
     is_a_bill = isinstance(rule, Threshold) and rule.statistic == "sum" and rule.is_upper  # which is of the whole run

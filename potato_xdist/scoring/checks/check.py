@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple, Protocol
 
-from potato_xdist.config.thresholds import Direction, Threshold
-from potato_xdist.model.summary import Change, Scored
-from potato_xdist.scoring.baseline.comparison import Pairing
-from potato_xdist.scoring.checks.early_stop import Claims, SampleOrder, Standing
-from potato_xdist.scoring.checks.subject import Subject
+from potato_xdist.config.gate import Direction, Threshold
+from potato_xdist.model.summary import Change, ScoredCount
+from potato_xdist.scoring.baseline import Pairing
+from potato_xdist.scoring.checks.early_stop import SampleOrder, SettlingConditions, Standing
+from potato_xdist.scoring.checks.subject import CheckScores
 from potato_xdist.scoring.problems import Problem
 
 
@@ -25,7 +25,7 @@ class Drop(NamedTuple):
 class CheckResult:
     rule: Threshold | Direction  # with any variant in its name
     typed_name: str  # without it
-    subject: Subject | None  # None for a pass rate
+    subject: CheckScores | None  # None for a pass rate
     value: Fraction | float | None  # the statistic, or a no-regression rule's p-value
     is_met: bool  # by that value
     problems: list[Problem]  # any of which fails the check; with their remedies
@@ -35,7 +35,7 @@ class CheckResult:
     caution: Problem | None = None  # about that test
     drop: Drop | None = None
     unproved_drop: Problem | None = None  # a large one, with which the rule passed all the same
-    scored: Scored | None = None
+    scored: ScoredCount | None = None
     why_not_judged: Problem | None = None  # if so, it has no value, and `problems` has only the remedy
 
     @property
@@ -69,5 +69,5 @@ class Check(Protocol):
     def result(self, standing: Standing | None = None) -> CheckResult:
         """Judge the cases that ran."""
 
-    def claims(self, order: SampleOrder) -> Claims:
+    def claims(self, order: SampleOrder) -> SettlingConditions:
         """Say what the first cases of a run must show to settle it."""

@@ -4,21 +4,20 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from potato_xdist.config.thresholds import PASSED, USAGE_KEYS, Direction, needs_a_baseline
+from potato_xdist.config.gate import PASSED, USAGE_KEYS, Direction, needs_a_baseline
 from potato_xdist.model.table import Slice
-from potato_xdist.scoring.checks import judges
+from potato_xdist.scoring.checks import usage
 from potato_xdist.scoring.checks.bound import BoundCheck
 from potato_xdist.scoring.checks.check import Check, CheckResult
-from potato_xdist.scoring.checks.early_stop import Claims, SampleOrder, Standing
-from potato_xdist.scoring.checks.headcount import CountsByVariant, Headcount, are_mostly_skipped
+from potato_xdist.scoring.checks.early_stop import SampleOrder, SettlingConditions, Standing, TotalClaim
 from potato_xdist.scoring.checks.pass_rate import PassRateCheck
 from potato_xdist.scoring.checks.regression import RegressionCheck
+from potato_xdist.scoring.checks.subject import CountsByVariant, Headcount, are_mostly_skipped
 from potato_xdist.scoring.directions import change_of_direction
 from potato_xdist.scoring.evidence import Evidence
-from potato_xdist.scoring.maths.betting import Claim
 from potato_xdist.scoring.problems import Kind, Problem, distinct
-from potato_xdist.scoring.scores import ambiguity
-from potato_xdist.scoring.scores.subjects import Named
+from potato_xdist.scoring.scores import passed
+from potato_xdist.scoring.scores.samples import KeySelector
 
 
 class Obstacle(NamedTuple):
@@ -41,7 +40,7 @@ class GuardedCheck:
     @classmethod
     def on_a_key(cls, check: BoundCheck | RegressionCheck) -> "GuardedCheck":
         subject, evidence = check.subject, check.subject.evidence
-        named = Named(subject.key, subject.slice)
+        named = KeySelector(subject.key, subject.slice)
         headcount = Headcount.of_key(named, evidence)
         counts = [headcount]
         if evidence.variants and not subject.slice.variant:  # as for a bill, which is of the whole run
@@ -63,15 +62,15 @@ class GuardedCheck:
         unjudged = replace(result, value=None, is_met=False, drop=None, caution=None, unproved_drop=None)
         return replace(unjudged, why_not_judged=reason, problems=[remedy])
 
-    def claims(self, order: SampleOrder) -> Claims:
+    def claims(self, order: SampleOrder) -> SettlingConditions:
         if self._obstacle:
-            return Claims([], [], "as judged")
+            return SettlingConditions([], [], "as judged")
         claims = self._check.claims(order)
         if not claims.met_by:
             return claims
         return claims._replace(met_by=[*claims.met_by, [self._half_will_run(order)]])
 
-    def _half_will_run(self, order: SampleOrder) -> Claim:
+    def _half_will_run(self, order: SampleOrder) -> TotalClaim:
         """A skip is only seen when its turn comes, so a sample must also show that marks skip at most half."""
         count = self._headcount
         votes = dict.fromkeys([*count.scored, *count.lost], 1.0) | dict.fromkeys(count.skipped, -1.0)
@@ -89,20 +88,20 @@ def _too_many_skips(counts: Collection[Headcount], evidence: Evidence) -> Obstac
 
 def _ambiguous_key(check: BoundCheck | RegressionCheck) -> Obstacle | None:
     key, run, pairing = check.subject.key, check.subject.evidence.run, check.subject.evidence.pairing
-    if reason := ambiguity.in_run(key, run):
+    if reason := passed.in_run(key, run):
         return Obstacle(reason, Problem(Kind.RENAME_PASSED if key == PASSED else Kind.GIVE_ONE_SCORE))
-    if pairing and (reason := ambiguity.in_baseline(key, run, pairing.baseline.run, pairing.baseline.name)):
+    if pairing and (reason := passed.in_baseline(key, run, pairing.baseline.run, pairing.baseline.name)):
         return Obstacle(reason, check.subject.way_out(Kind.ACCEPT_THE_SUITE))
     return None
 
 
 def _not_the_agents_usage(check: BoundCheck | RegressionCheck) -> Obstacle | None:
     subject, evidence, key = check.subject, check.subject.evidence, check.subject.key
-    if evidence.spending.is_only_the_judges and judges.is_on_the_agents_usage(check.rule, key, subject.slice):
+    if evidence.spending.is_only_the_judges and usage.is_on_the_agents_usage(check.rule, key, subject.slice):
         return Obstacle(Problem(Kind.ONLY_JUDGES_CALLED, key), Problem(Kind.SHOW_THE_AGENTS_CALLS))
     if needs_a_baseline(check.rule):
         for pairing in evidence.pairings if isinstance(check.rule, Direction) else evidence.pairings[:1]:
-            if judges.counts_judges_differently(key, evidence.spending, pairing):
+            if usage.counts_judges_differently(key, evidence.spending, pairing):
                 reason = Problem(Kind.JUDGES_IN_BASELINE, key, baseline=pairing.baseline.name)
                 return Obstacle(reason, subject.way_out(Kind.ACCEPT_AGAIN))
     return None

@@ -1,26 +1,97 @@
-"""No-regression rules. They are judged together, since all of their tests share one chance of a false alarm."""
+"""Finds a no-regression rule that could never fail, as it has too few cases and trials.
+
+It counts those that were planned, and looks at no score. So it can speak before any test runs, and an error that
+--potato-unscored covers doesn't turn the rule red on one day and green on the next.
+
+No-regression rules. They are judged together, since all of their tests share one chance of a false alarm.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from potato_xdist.config.thresholds import Direction
+from potato_xdist.config.gate import Direction
+from potato_xdist.model.results import owner_of
 from potato_xdist.model.summary import Change
-from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.baseline import Pairing
+from potato_xdist.scoring.baseline.sensitivity import ComparisonSize, TrialCounts, counts_by_group
 from potato_xdist.scoring.checks.check import Check, CheckResult, Drop
-from potato_xdist.scoring.checks.early_stop import Claims, SampleOrder, Standing, range_of
-from potato_xdist.scoring.checks.reach import is_planned_to_pair, why_it_cannot_fail
-from potato_xdist.scoring.checks.subject import Subject
+from potato_xdist.scoring.checks.early_stop import SampleOrder, SettlingConditions, Standing, range_of
+from potato_xdist.scoring.checks.subject import CheckScores
 from potato_xdist.scoring.directions import question_about
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.problems import Kind, NoValueError, Problem
-from potato_xdist.scoring.scores.subjects import Named
+from potato_xdist.scoring.scores.samples import KeySelector
+
+
+def why_it_cannot_fail(rule_name: str, subject: CheckScores, tests: int) -> list[Problem]:
+    """Return the problem and its remedy, or nothing if the rule can fail against its baseline or the accepted run.
+
+    `tests` is how many tests share the chance of a false alarm.
+    """
+    evidence, needed = subject.evidence, statistics.fewest_pairs(tests)
+    if any(subject.paired_with(pairing).independent >= needed for pairing in evidence.pairings):
+        return []
+    layouts = [_planned_layout(subject, pairing) for pairing in evidence.pairings]
+    if any(layout.can_fail(tests) for layout in layouts):
+        return []
+
+    size = len(layouts[0].counts)
+    unit = "case" if size == len(_planned_pairs(subject, evidence.pairings[0])) else "group"
+    finding = Problem(Kind.CANNOT_FAIL, name=rule_name, number=size, unit=unit)
+    if repeats := [layout.repeats_to_fail(tests) for layout in layouts if layout.counts and layout.can_trials_decide]:
+        remedy = Problem(Kind.ADD_TRIALS, limit=min(repeats))
+    else:
+        remedy = Problem(_what_else_helps(subject), subject.key, unit=unit, limit=needed)
+    problems = [finding, remedy]
+    if repeats and subject.paired_with(evidence.pairings[0]).width is None:  # no test has run, so nobody knows yet
+        problems.append(Problem(Kind.TRIALS_NEED_A_RANGE, subject.key))
+    if evidence.variants and subject.slice.variant == evidence.table.no_variant:
+        problems.append(Problem(Kind.NAME_EACH_VARIANT, subject.key, name=evidence.variants[0]))
+    return problems
+
+
+def is_planned_to_pair(subject: CheckScores) -> bool:
+    """Return whether the baseline has half of the cases that are yet to run. If not, that is the thing to say."""
+    paired = len(_planned_pairs(subject, subject.evidence.pairings[0]))
+    return paired > 0 and 2 * paired >= len(set(subject.missing.not_run))
+
+
+def _what_else_helps(subject: CheckScores) -> Kind:
+    if subject.metric:
+        return Kind.ADD_CASES_FOR_A_METRIC
+    if not subject.paired_with(subject.evidence.pairings[0]).are_trials_independent:
+        return Kind.ADD_CASES_FOR_SHARED_ANSWERS
+    return Kind.ADD_A_RANGE
+
+
+def _planned_layout(subject: CheckScores, pairing: Pairing) -> ComparisonSize:
+    planned, pairs = _planned_pairs(subject, pairing), subject.paired_with(pairing)
+    before, after = pairing.scores.sample(subject.key).trials, Counter(subject.evidence.table.ids)
+    counts = [TrialCounts(len(before.get(case, [0.0])), after[row_id] or 1) for case, row_id in planned.items()]
+    # Until there is a score, nobody knows whether the key has a range.
+    may_have_a_range = not subject.sample.rows and not subject.metric
+    can_trials_decide = pairs.can_trials_decide or (may_have_a_range and pairs.are_trials_independent)
+    return ComparisonSize(counts_by_group(counts, subject.evidence.scores.groups_of(list(planned))), can_trials_decide)
+
+
+def _planned_pairs(subject: CheckScores, pairing: Pairing) -> dict[str, str]:
+    """Return the baseline's cases that the run was to score, each with the id that its trials have in the run.
+
+    That is its own id. But the subcases of a test that hasn't run have only that test's.
+    """
+    planned = {case: case for case in subject.paired_with(pairing).ids}
+    unscored = {*subject.missing.cases, *subject.missing.loops, *subject.missing.not_run}
+    for case in pairing.scored_ids(subject.key) if unscored else ():
+        if owner := owner_of(case, unscored):
+            planned.setdefault(case, owner)
+    return planned
 
 
 @dataclass
-class _Test:
+class _RegressionTest:
     """One rule, against the baseline or against the accepted run."""
 
     check: "RegressionCheck"
@@ -34,18 +105,18 @@ class RegressionChecks:
         self.evidence = evidence
         self.checks: list[RegressionCheck] = []
 
-    def add(self, rule: Direction, typed_name: str, named: Named) -> None:
+    def add(self, rule: Direction, typed_name: str, named: KeySelector) -> None:
         if all(check.rule != rule for check in self.checks):
-            self.checks.append(RegressionCheck(rule, typed_name, Subject(rule, named, self.evidence), self))
+            self.checks.append(RegressionCheck(rule, typed_name, CheckScores(rule, named, self.evidence), self))
 
     @property
     def planned_tests(self) -> int:
         return len(self.checks) * len(self.evidence.pairings)
 
     @cached_property
-    def tests(self) -> list[_Test]:
+    def tests(self) -> list[_RegressionTest]:
         tests = [
-            _Test(check, pairing, pairs.describe(check.rule.subject, check.rule.lower_is_better))
+            _RegressionTest(check, pairing, pairs.describe(check.rule.subject, check.rule.lower_is_better))
             for check in self.checks
             for pairing in self.evidence.pairings
             if not check.question and (pairs := check.subject.paired_with(pairing)).ids
@@ -57,7 +128,7 @@ class RegressionChecks:
 
 
 class RegressionCheck:
-    def __init__(self, rule: Direction, typed_name: str, subject: Subject, family: RegressionChecks) -> None:
+    def __init__(self, rule: Direction, typed_name: str, subject: CheckScores, family: RegressionChecks) -> None:
         self.name = rule.name
         self.rule = rule
         self.subject = subject
@@ -108,7 +179,7 @@ class RegressionCheck:
             return error.problems or [Problem(Kind.NOTHING_TO_COMPARE)]
         return why_it_cannot_fail(self.name, self.subject, self._family.planned_tests)
 
-    def _unproved_drop(self, tests: list[_Test]) -> Problem | None:
+    def _unproved_drop(self, tests: list[_RegressionTest]) -> Problem | None:
         """Return what a reader must know though the rule passed: that some cases broke, or that the mean fell far."""
         is_lower = self.rule.lower_is_better
         # Of the baseline and the accepted run, the one that comes nearest to failing the rule goes first.
@@ -124,16 +195,16 @@ class RegressionCheck:
                 )
         return None
 
-    def claims(self, order: SampleOrder) -> Claims:
+    def claims(self, order: SampleOrder) -> SettlingConditions:
         subject, evidence = self.subject, self.subject.evidence
         if self.question:
-            return Claims([], [], "as judged")
+            return SettlingConditions([], [], "as judged")
         bounds = range_of(subject)
         if not bounds:
-            return Claims([], [], "other")
+            return SettlingConditions([], [], "other")
         tests = self._family.planned_tests
         if not order.will_have_enough_pairs(subject) or why_it_cannot_fail(self.name, subject, tests):
-            return Claims([], [])
+            return SettlingConditions([], [])
         cases = list(dict.fromkeys([*subject.sample.ids, *order.of(subject.slice)]))
         group_sizes = list(Counter(evidence.scores.groups_of(cases) or cases).values())
         width = bounds[1] - bounds[0]
@@ -144,8 +215,8 @@ class RegressionCheck:
             gains.append(order.claim(terms, subject.slice, -width, width))
         missed_by = [gain._replace(known=gain.known + margin) for gain in gains]
         if subject.objections:
-            return Claims(missed_by, [], "as judged")
-        return Claims(missed_by, [[gain] for gain in gains])
+            return SettlingConditions(missed_by, [], "as judged")
+        return SettlingConditions(missed_by, [[gain] for gain in gains])
 
 
 def rules_that_cannot_fail(checks: Sequence[Check]) -> list[Problem]:

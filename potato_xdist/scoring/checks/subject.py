@@ -1,26 +1,33 @@
-"""Picks the scores that one check is judged on, and says why if they are not enough."""
+"""Picks the scores that one check is judged on, and says why if they are not enough.
+
+Counts the cases that a check should rest on: those that it has, and those that marks skipped.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-from potato_xdist.config.thresholds import PASSED, USAGE_KEYS, Direction, Threshold, needs_a_baseline
-from potato_xdist.model.classes import MAX_CLASSES
-from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.config.gate import PASSED, USAGE_KEYS, Direction, Threshold, needs_a_baseline
+from potato_xdist.model.codec import MAX_CLASSES
+from potato_xdist.model.summary import ScoredCount
+from potato_xdist.model.table import Slice
+from potato_xdist.scoring.baseline import Pairing
 from potato_xdist.scoring.baseline.pairs import Pairs
-from potato_xdist.scoring.checks import judges, usage
+from potato_xdist.scoring.checks import usage
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths.confusion import Metric
 from potato_xdist.scoring.problems import Kind, NoValueError, Problem, distinct
 from potato_xdist.scoring.scores.missing import Missing
-from potato_xdist.scoring.scores.subjects import Named
+from potato_xdist.scoring.scores.samples import KeySelector
 
 _MOST_MARKERS = 5  # that a message offers
 
 
-class Subject:
+class CheckScores:
     """The scores that one rule names."""
 
-    def __init__(self, rule: Threshold | Direction, named: Named, evidence: Evidence) -> None:
+    def __init__(self, rule: Threshold | Direction, named: KeySelector, evidence: Evidence) -> None:
         self.evidence = evidence
         self.key, self.slice, self.metric = named
         self.sample = evidence.scores.sample(self.key, self.slice)
@@ -34,7 +41,7 @@ class Subject:
             self._account_for_missing_scores(rule)
         elif left_out := [*self.missing.cases, *self.missing.loops, *self.missing.vanished]:
             self.notes.append(Problem(Kind.LEFT_OUT, self.key, distinct(left_out)))
-        if judges.is_on_the_agents_usage(rule, self.key, self.slice) and judges.may_hide_a_judge(evidence.spending):
+        if usage.is_on_the_agents_usage(rule, self.key, self.slice) and usage.may_hide_a_judge(evidence.spending):
             self.notes.append(Problem(Kind.MAY_HIDE_A_JUDGE, names=distinct(evidence.spending.by_model)))
         self.doubts = usage.unmeasured_figures(rule, self.sample)
         self.objections += self.doubts
@@ -183,3 +190,104 @@ def unfinished_loops(tests: list[str]) -> Problem:
 def _vanished_subcases(missing: Missing, pairing: Pairing) -> Problem:
     cases = distinct(missing.vanished)
     return Problem(Kind.VANISHED_SUBCASES, cases=cases, number=len(missing.vanished), baseline=pairing.baseline.name)
+
+
+@dataclass
+class Headcount:
+    """The cases of one check. Its lists hold a case's id once for each such trial."""
+
+    scored: Collection[str]  # the cases that it is judged on, each once
+    scored_trials: int
+    lost: Sequence[str]  # raised an error or gave no score, whether or not --potato-unscored covers that
+    absent: Sequence[str]  # a mark excused them, they didn't run, or they are loops with no one score
+    not_applicable: Sequence[str]
+    evidence: Evidence
+
+    @classmethod
+    def of_key(cls, named: KeySelector, evidence: Evidence) -> "Headcount":
+        """A zero that stands in for a missing score doesn't count as a score."""
+        sample, missing = evidence.scores.sample(named.key, named.slice), evidence.missing(named.key, named.slice)
+        lost, table = missing.cases, evidence.table
+        if named.key == PASSED and evidence.run.findings.derives_passed:
+            # Here the only trials without a score are those that a percentage has left out.
+            covered = {row for row in evidence.losses.covered_rows if row is not None and table.is_in(row, named.slice)}
+            lost = [table.ids[row] for row in covered.difference(sample.rows)] if covered else []
+        absent = [*missing.by_mark, *missing.not_run, *missing.loops, *missing.ambiguous]
+        return cls(sample.ids, len(sample.rows), lost, absent, missing.not_applicable, evidence)
+
+    @classmethod
+    def of_outcomes(cls, variant: str | None, rows: Collection[int], evidence: Evidence) -> "Headcount":
+        """For a pass rate that counts these rows."""
+        table, counted, cases = evidence.table, set(rows), Slice(variant=variant)
+        lost, absent, not_applicable = [], [], []
+        for row, case in enumerate(table.ids):
+            if row in counted or not table.is_in(row, cases):
+                continue
+            if row not in table.stopped:
+                absent.append(case)
+            elif row in table.not_applicable:
+                not_applicable.append(case)
+            else:
+                lost.append(case)
+        return cls({table.ids[row] for row in rows}, len(rows), lost, absent, not_applicable, evidence)
+
+    @property
+    def shown(self) -> ScoredCount:
+        """In cases, unless those would hide a lost trial."""
+        if self.lost and self.evidence.scores.is_repeated:
+            return ScoredCount(count=self.scored_trials, of=self.scored_trials + len(self.lost), unit="trial")
+        unscored = self._unscored(self.lost, self.absent, self.not_applicable)
+        return ScoredCount(count=len(self.scored), of=len(self.scored) + len(unscored), unit="case")
+
+    @cached_property
+    def cases(self) -> int:
+        """How many it applies to."""
+        return len(self.scored) + len(self._unscored(self.lost, self.absent))
+
+    @cached_property
+    def skipped(self) -> set[str]:
+        """The cases that marks skipped. One that a mark expects to fail has run, so it is not among them."""
+        table, absent = self.evidence.table, self._unscored(self.absent)
+        rows = (row for row, outcome in enumerate(table.outcomes) if outcome == "skipped") if absent else ()
+        return absent.intersection(table.ids[row] for row in rows if table.is_excused_by_mark(row))
+
+    @property
+    def is_wholly_skipped(self) -> bool:
+        return 0 < len(self.skipped) == self.cases
+
+    def _unscored(self, *lists: Sequence[str]) -> set[str]:
+        cases = {case for each in lists for case in each}
+        return cases.difference(self.scored) if cases else cases
+
+
+def are_mostly_skipped(counts: Collection[Headcount]) -> bool:
+    skipped = sum(len(count.skipped) for count in counts)
+    return skipped > 0 and 2 * skipped > sum(count.cases for count in counts)
+
+
+class CountsByVariant:
+    """The cases of a rule that names no variant, in a run that has variants.
+
+    A variant that is wholly skipped, as for lack of one provider's key, is left out. That doesn't hold if all of them
+    are, nor for the tests without the parameter. So if `model=a` and `model=b` have 25 skipped cases each, and one
+    other test passes, the rule rests on 1 of 51 cases.
+    """
+
+    def __init__(self, count_of: Callable[[str], Headcount], evidence: Evidence) -> None:
+        counts = {name: count_of(name) for name in evidence.variants}
+        if any(count.cases and not count.is_wholly_skipped for count in counts.values()):
+            counts = {name: count for name, count in counts.items() if not count.is_wholly_skipped}
+        if no_variant := evidence.table.no_variant:
+            counts[no_variant] = count_of(no_variant)
+        self.counts = counts
+
+    @classmethod
+    def of_key(cls, named: KeySelector, evidence: Evidence) -> "CountsByVariant":
+        return cls(lambda variant: Headcount.of_key(named.in_variant(variant), evidence), evidence)
+
+    @property
+    def to_blame(self) -> list[str]:
+        """The wholly skipped variants that keep the rule from being judged. Each gets a check, which fails."""
+        if not are_mostly_skipped(self.counts.values()):
+            return []
+        return [name for name, count in self.counts.items() if count.is_wholly_skipped]

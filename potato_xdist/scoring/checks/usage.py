@@ -1,14 +1,41 @@
-"""What a check can't rest on where model calls are counted: figures that nobody measured."""
+"""What a check on `usage.*` needs, since those keys are the agent's and leave out the judge's calls.
+
+What a check can't rest on where model calls are counted: figures that nobody measured.
+"""
 
 from collections import Counter, defaultdict
 from fractions import Fraction
 
-from potato_xdist.config.thresholds import USAGE_KEYS, Direction, Threshold
+from potato_xdist.config.gate import USAGE_KEYS, Direction, Threshold
+from potato_xdist.model.table import Slice
 from potato_xdist.model.usage import Spending
+from potato_xdist.scoring.baseline import Pairing
 from potato_xdist.scoring.problems import Kind, Problem, distinct, reported
 from potato_xdist.scoring.scores.missing import Missing
 from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
+
+
+def is_on_the_agents_usage(rule: Threshold | Direction, key: str, cases: Slice) -> bool:
+    """Every rule on a usage key is, but for a `sum` over the whole run, which is the bill."""
+    is_the_bill = isinstance(rule, Threshold) and rule.statistic == "sum" and not any(cases)
+    return key in USAGE_KEYS and not is_the_bill
+
+
+def may_hide_a_judge(spending: Spending) -> bool:
+    """Whether several models were called, and none as a judge. That is only a guess, so it only gives a note."""
+    return len(spending.by_model) > 1 and not spending.judge.calls
+
+
+def counts_judges_differently(key: str, spending: Spending, pairing: Pairing) -> bool:
+    """Whether the baseline's scores for this key may hold the judges' calls that the run's leave out.
+
+    Say the agent cost 1 and the judge 11. The agent now costs 4, and against the baseline's 12 that looks like a gain.
+    """
+    if key not in USAGE_KEYS or not spending.judge.calls or key not in pairing.scores.table.scores:
+        return False
+    return pairing.baseline.run.findings.usage_may_include_judges
+
 
 MOST_REASONS = 5  # in a message
 

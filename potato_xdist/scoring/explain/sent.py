@@ -20,7 +20,7 @@ _CASES_TO_A_FINGERPRINT = 5  # with fewer, two runs may meet none of the same by
 _BEYOND_CHANCE = 2.8  # standard deviations; an unchanged judge gets there in 1 run of 200
 
 
-class Part(NamedTuple):
+class SentItem(NamedTuple):
     """Something that is sent to a model."""
 
     kind: str  # one of `OPENING_PARTS`, or `TOOL_RESULT`
@@ -30,8 +30,8 @@ class Part(NamedTuple):
 class Differences(NamedTuple):
     """The cases, for each part."""
 
-    differing: dict[Part, set[str]]
-    alike: dict[Part, set[str]]
+    differing: dict[SentItem, set[str]]
+    alike: dict[SentItem, set[str]]
 
 
 class Movement(NamedTuple):
@@ -98,7 +98,7 @@ class StepComparison:
 
     @cached_property
     def sent(self) -> Differences:
-        outcomes: dict[Part, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        outcomes: dict[SentItem, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for part, case, outcome in (*self._compare_openings(), *self._compare_tool_results()):
             outcomes[part][outcome].add(case)
         found = Differences({}, {})
@@ -110,9 +110,9 @@ class StepComparison:
                 found.alike[part] = alike
         return found
 
-    def _compare_openings(self) -> Iterator[tuple[Part, str, str]]:
+    def _compare_openings(self) -> Iterator[tuple[SentItem, str, str]]:
         for kind in OPENING_PARTS:
-            part, old, new = Part(kind), self._old.of_openings(kind), self._new.of_openings(kind)
+            part, old, new = SentItem(kind), self._old.of_openings(kind), self._new.of_openings(kind)
             in_baseline, in_run = _cases_having(old), _cases_having(new)
             # These hold on whichever path a case took, so they reach an agent that comes after a model's free text.
             replaced = _replaced(old, new, but=in_baseline)
@@ -132,13 +132,13 @@ class StepComparison:
                 elif sent := new[case] - {UNKNOWN}:
                     yield part, case, "alike" if all(each in in_baseline for each in sent) else "unmatched"
 
-    def _compare_tool_results(self) -> Iterator[tuple[Part, str, str]]:
+    def _compare_tool_results(self) -> Iterator[tuple[SentItem, str, str]]:
         for case in self.cases:
             old, new = self._old.digests[case], self._new.digests[case]
             for call in old.tool_results.keys() & new.tool_results.keys():
                 results = {old.tool_results[call], new.tool_results[call]}
                 outcome = "varies" if VARIES in results else "alike" if len(results) == 1 else "differs"
-                yield Part(TOOL_RESULT, new.tool_names[call]), case, outcome
+                yield SentItem(TOOL_RESULT, new.tool_names[call]), case, outcome
 
     def never_calling(self, tools: Collection[str]) -> set[str]:
         return {case for case, own in self._new.digests.items() if set(own.tool_names.values()).isdisjoint(tools)}

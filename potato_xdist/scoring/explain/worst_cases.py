@@ -1,4 +1,7 @@
-"""Picks the few cases that best explain a verdict."""
+"""Picks the few cases that best explain a verdict.
+
+Picks the cases of a run that meet the conditions of `--potato-where` or `show --where`.
+"""
 
 import heapq
 from collections.abc import Container, Iterator, Sequence
@@ -6,18 +9,19 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from potato_xdist.config.thresholds import USAGE_KEYS, Threshold
-from potato_xdist.config.where import FAILED, UNSCORED
+from potato_xdist.config.gate import USAGE_KEYS, Gate, Threshold, parse_threshold
+from potato_xdist.config.values import FAILED, UNSCORED, Condition
+from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import as_text
 from potato_xdist.model.results import FAULTY, OUTCOMES, Result
 from potato_xdist.model.summary import Change, Comparison, WorstCase
 from potato_xdist.model.table import ALL_CASES, RunData, Slice
-from potato_xdist.scoring.baseline.comparison import Pairing
+from potato_xdist.scoring.baseline import Pairing
 from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.checks.subject import CheckScores
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.scores.missing import Missing
-from potato_xdist.scoring.scores.samples import Sample, Scores
-from potato_xdist.scoring.scores.subjects import Named
+from potato_xdist.scoring.scores.samples import KeySelector, Sample, Scores
 from potato_xdist.util import exact
 from potato_xdist.util.text import from_difference, shorten
 
@@ -25,7 +29,7 @@ PER_REASON = 5
 _QUOTED = 600  # characters of each logged value
 
 
-class Candidate(NamedTuple):
+class ExampleCase(NamedTuple):
     id: str
     reason: str
     key: str | None = None
@@ -39,8 +43,8 @@ class Candidate(NamedTuple):
 
 
 def find(
-    evidence: Evidence, checks: Sequence[CheckResult], examples: list[Candidate], comparison: Comparison | None
-) -> list[Candidate]:
+    evidence: Evidence, checks: Sequence[CheckResult], examples: list[ExampleCase], comparison: Comparison | None
+) -> list[ExampleCase]:
     """`examples`, then the cases that failed or lack a score. In a comparison without checks, any that regressed."""
     candidates = [*examples, *failed(evidence.scores)]
     for check in checks:
@@ -70,30 +74,30 @@ def _that_lost_most(changes: Sequence[Change], scores: Scores, pairing: Pairing)
     return [each for each in ranked if largest <= 0 or loss(each) >= largest / 2]
 
 
-def failed(scores: Scores) -> Iterator[Candidate]:
+def failed(scores: Scores) -> Iterator[ExampleCase]:
     table = scores.table
     rows = (row for row in table.stopped if table.outcomes[row] in FAULTY)
     ranked = {(OUTCOMES.index(table.outcomes[row]), table.ids[row]) for row in rows}
-    return (Candidate(case, OUTCOMES[rank]) for rank, case in heapq.nsmallest(PER_REASON, ranked))
+    return (ExampleCase(case, OUTCOMES[rank]) for rank, case in heapq.nsmallest(PER_REASON, ranked))
 
 
-def unscored(missing: Missing, key: str) -> Iterator[Candidate]:
+def unscored(missing: Missing, key: str) -> Iterator[ExampleCase]:
     cases = heapq.nsmallest(PER_REASON, {*missing.cases, *missing.loops})
-    return (Candidate(case, f"no score for {key}", unscored_key=key) for case in cases)
+    return (ExampleCase(case, f"no score for {key}", unscored_key=key) for case in cases)
 
 
 def regressed(
     sample: Sample, cases: Slice, only: Container[str] | None, pairing: Pairing, lower_is_better: bool
-) -> Iterator[Candidate]:
+) -> Iterator[ExampleCase]:
     """Those of the sample, or `only` of these ids, that lost most."""
     pairs = pairing.pairs(sample, cases)
     ranked = zip(pairs.gains(lower_is_better), pairs.ids, pairs.after, pairs.before, strict=True)
     losing = (each for each in ranked if each[0] < 0 and (only is None or each[1] in only))
     for _, case, after, before in heapq.nsmallest(PER_REASON, losing):
-        yield Candidate(case, "regressed", sample.key, float(after), float(before), pairing, lower_is_better, cases)
+        yield ExampleCase(case, "regressed", sample.key, float(after), float(before), pairing, lower_is_better, cases)
 
 
-def lowest(sample: Sample, cases: Slice, only: Container[str] | None, bound: Threshold) -> Iterator[Candidate]:
+def lowest(sample: Sample, cases: Slice, only: Container[str] | None, bound: Threshold) -> Iterator[ExampleCase]:
     """Those furthest on the wrong side. Where the bound applies to single scores, only those beyond it."""
     sign, limit = -1 if bound.is_upper else 1, None if bound.statistic == "sum" else float(bound.limit)
     is_by_trial = bound.counts_every_trial and sample.scores.is_repeated
@@ -103,10 +107,10 @@ def lowest(sample: Sample, cases: Slice, only: Container[str] | None, bound: Thr
     )
     for value, case in heapq.nsmallest(PER_REASON, ranked):
         if limit is None or value < sign * limit:
-            yield Candidate(case, "worst", sample.key, sign * value, None, None, bound.is_upper, cases, limit)
+            yield ExampleCase(case, "worst", sample.key, sign * value, None, None, bound.is_upper, cases, limit)
 
 
-def describe(candidates: Sequence[Candidate], run: RunData) -> list[WorstCase]:
+def describe(candidates: Sequence[ExampleCase], run: RunData) -> list[WorstCase]:
     """The first candidates with what they logged."""
     chosen = {each.id: each for each in _in_turns(candidates)[: 3 * PER_REASON]}
     results = {each.id: each for each in run.results(chosen)} if chosen else {}
@@ -118,12 +122,12 @@ def describe(candidates: Sequence[Candidate], run: RunData) -> list[WorstCase]:
     return [_worst_case(each, results[case], earlier.get(case)) for case, each in chosen.items() if case in results]
 
 
-def condition(candidates: Sequence[Candidate], scores: Scores) -> str | None:
+def condition(candidates: Sequence[ExampleCase], scores: Scores) -> str | None:
     """For --potato-where: it selects the candidates, and the cases that scored no better."""
-    scored: dict[tuple[Named, bool], list[Candidate]] = {}
+    scored: dict[tuple[KeySelector, bool], list[ExampleCase]] = {}
     for each in candidates:
         if each.key:
-            scored.setdefault((Named(each.key, each.slice), each.lower_is_better), []).append(each)
+            scored.setdefault((KeySelector(each.key, each.slice), each.lower_is_better), []).append(each)
     terms = [f"{named}{_bound(own, scores.sample(named.key), is_lower)}" for (named, is_lower), own in scored.items()]
     covered = {named.key for named, _ in scored if named.slice == ALL_CASES}
     terms += dict.fromkeys(
@@ -134,7 +138,7 @@ def condition(candidates: Sequence[Candidate], scores: Scores) -> str | None:
     return " or ".join(terms) or None
 
 
-def _bound(candidates: Sequence[Candidate], sample: Sample, lower_is_better: bool) -> str:
+def _bound(candidates: Sequence[ExampleCase], sample: Sample, lower_is_better: bool) -> str:
     sign, best = (">", min) if lower_is_better else ("<", max)
     if exact.is_binary(sample.trial_values):
         return ">0" if lower_is_better else "<1"
@@ -144,9 +148,9 @@ def _bound(candidates: Sequence[Candidate], sample: Sample, lower_is_better: boo
     return f"{sign}={float(rounding.plus(Decimal(repr(best(each.score or 0.0 for each in candidates))))):g}"
 
 
-def _in_turns(candidates: Sequence[Candidate]) -> list[Candidate]:
+def _in_turns(candidates: Sequence[ExampleCase]) -> list[ExampleCase]:
     """Each case once, and the worst for each reason before the second worst for any."""
-    by_reason: dict[tuple[str, str | None], list[Candidate]] = {}
+    by_reason: dict[tuple[str, str | None], list[ExampleCase]] = {}
     seen: set[str] = set()
     # An error says more than a low score does.
     for each in sorted(candidates, key=lambda each: each.reason not in ("crashed", "errored")):
@@ -161,7 +165,7 @@ def _extreme_trial(result: Result, key: str | None, highest: bool) -> Result:
     return (max if highest else min)(scored, key=lambda trial: trial.scores[key]) if key and scored else result
 
 
-def _worst_case(candidate: Candidate, result: Result, earlier: Result | None) -> WorstCase:
+def _worst_case(candidate: ExampleCase, result: Result, earlier: Result | None) -> WorstCase:
     """It quotes the trial that scored worst, beside the baseline's best."""
     stopped = next((trial for trial in (result, *result.trials) if trial.error), result)
     result = _extreme_trial(result, candidate.key, highest=candidate.lower_is_better)
@@ -183,3 +187,34 @@ def _worst_case(candidate: Candidate, result: Result, earlier: Result | None) ->
         outputs=shorten(now, _QUOTED),
         baseline_outputs=shorten(was, _QUOTED) or None,
     )
+
+
+class Picked(NamedTuple):
+    cases: set[str]  # by id
+    tests: set[str]  # that ran them
+
+
+def pick(run: RunData, conditions: Sequence[Condition], option: str) -> Picked:
+    """Return what meets any of the conditions. Errors name `option`; NoValueError means that a key is unknown."""
+    evidence = Evidence(run, Gate([f"count({each.subject})>=0" for each in conditions if each.subject]), None)
+    rows = {row for each in conditions for row in _matching(each, evidence, option)}
+    return Picked({evidence.table.ids[row] for row in rows}, {evidence.table.tests[row] for row in rows})
+
+
+def _matching(condition: Condition, evidence: Evidence, option: str) -> Iterator[int]:
+    """Yield the rows of the cases with such a score in any trial, and of those that should have had a score."""
+    table = evidence.table
+    if condition.subject is None:
+        yield from table.errors
+        return
+    named = evidence.scores.resolve(condition.subject)
+    subject = CheckScores(parse_threshold(f"mean({condition.subject})<=0"), named, evidence)
+    if not subject.missing.is_unexcused:
+        subject.require_scores()
+    if subject.metric:
+        raise UsageError(f"{option}: {condition.subject} is one figure for the whole run. Use {subject.key}<1.")
+    cases = {case for case, scores in subject.sample.trials.items() if any(map(condition.admits, scores))}
+    cases.update(subject.missing.cases)
+    tests = set(subject.missing.tests)
+    rows = enumerate(zip(table.ids, table.tests, strict=True))
+    yield from (row for row, (case, test) in rows if case in cases or test in tests)

@@ -15,12 +15,11 @@ from collections.abc import Collection, Iterable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from potato_xdist.config.gate import Gate
-from potato_xdist.config.thresholds import PASSED, pass_rate_threshold
+from potato_xdist.config.gate import PASSED, Gate, pass_rate_threshold
 from potato_xdist.model.results import NOT_RUN, function_of
 from potato_xdist.model.table import Column, Slice, Table
 from potato_xdist.scoring.scores.missing import Missing, MissingScores, Trial
-from potato_xdist.scoring.scores.subjects import Named, resolve
+from potato_xdist.scoring.scores.samples import KeySelector, resolve
 
 _SHARE_OF_A_CHECK = Fraction(1, 10)
 
@@ -38,14 +37,14 @@ _Group = tuple[str, str | None]  # a function, in one variant
 class Need(NamedTuple):
     """The trials that one rule is judged on."""
 
-    subject: Named
+    subject: KeySelector
     missing: Missing | None  # those that lack its key; None if it is on the outcomes, which every trial has
 
 
 class Overrun(NamedTuple):
     """A limit that was broken."""
 
-    subject: Named | None  # of the check, or None for the limit of a whole variant
+    subject: KeySelector | None  # of the check, or None for the limit of a whole variant
     variant: str | None
     lost: int
     trials: int
@@ -56,7 +55,7 @@ def needs_of_outcomes(gate: Gate, table: Table, derives_passed: bool) -> list[Ne
     subjects = [resolve(rule.subject, table) for rule in gate.rules] if derives_passed else []
     needs = [Need(subject, None) for subject in subjects if subject.key == PASSED]
     if gate.min_pass_rate:
-        needs.append(Need(Named(pass_rate_threshold(gate.min_pass_rate, None).name), None))
+        needs.append(Need(KeySelector(pass_rate_threshold(gate.min_pass_rate, None).name), None))
     return needs
 
 

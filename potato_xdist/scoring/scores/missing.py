@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from potato_xdist.config.thresholds import PASSED, USAGE_KEYS
+from potato_xdist.config.gate import PASSED, USAGE_KEYS
 from potato_xdist.model.results import NOT_RUN, function_of, owner_of
 from potato_xdist.model.table import ALL_CASES, Column, RunData, Slice
 
 
-class _Kind(NamedTuple):
+class _CaseShape(NamedTuple):
     """Cases that should have the same keys. A loop's total and its rows' scores, say, are of two kinds."""
 
     function: str
@@ -24,7 +24,7 @@ class Trial(NamedTuple):
 
     id: str
     test: str
-    kind: _Kind
+    kind: _CaseShape
     tags: tuple[str, ...]
     row: int | None  # a test that only held subcases has none
     variant: str | None
@@ -126,7 +126,7 @@ class MissingScores:
         table, unscored = self._table, []
         giving = {case.kind for case in self._cases() if case.row in scored or case.id in in_baseline}
         lost = self._lost_subcases(in_baseline)
-        giving.update(_Kind(case.kind.function, case.kind.depth + 1) for case in lost)
+        giving.update(_CaseShape(case.kind.function, case.kind.depth + 1) for case in lost)
         deepest: dict[str, int] = {}
         for kind in giving:
             deepest[kind.function] = max(kind.depth, deepest.get(kind.function, 0))
@@ -263,7 +263,7 @@ class MissingScores:
             Trial(
                 parent,
                 table.tests[row],
-                _Kind(self._kinds[row].function, 0, True),
+                _CaseShape(self._kinds[row].function, 0, True),
                 table.tags[row],
                 None,
                 table.variant_of(row),
@@ -272,17 +272,17 @@ class MissingScores:
         ]
 
     @cached_property
-    def _kinds(self) -> list[_Kind]:
+    def _kinds(self) -> list[_CaseShape]:
         """By row."""
-        table, shared = self._table, dict[_Kind, _Kind]()
+        table, shared = self._table, dict[_CaseShape, _CaseShape]()
         parent_of = {table.ids[row]: parent for row, parent in table.parents.items()}
         holders = {(parent, table.trials[row]) for row, parent in table.parents.items()}
 
-        def kind(test: str, case: str, trial: int) -> _Kind:
+        def kind(test: str, case: str, trial: int) -> _CaseShape:
             depth, has_subcases = 0, (case, trial) in holders
             while case in parent_of:
                 depth, case = depth + 1, parent_of[case]
-            found = _Kind(function_of(test), depth, has_subcases)
+            found = _CaseShape(function_of(test), depth, has_subcases)
             return shared.setdefault(found, found)
 
         return list(map(kind, table.tests, table.ids, table.trials))

@@ -1,7 +1,6 @@
 import pytest
 
-from potato_xdist.api.attempt import Attempt
-from potato_xdist.api.case import handle_of
+from potato_xdist.api.case import Attempt, handle_of
 from potato_xdist.model.results import CaseKey
 from potato_xdist.shards.entries import Head, RunIdentity
 from potato_xdist.shards.files import Shard, ShardWriter

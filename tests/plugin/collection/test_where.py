@@ -3,7 +3,7 @@
 import pytest
 from harness import TEN
 
-from potato_xdist.config.where import parse_where
+from potato_xdist.config.values import parse_where
 
 GATE = "--potato-threshold=correct=0.9"
 

@@ -47,7 +47,7 @@ def test_a_start_hook_of_the_project_runs_in_every_worker_before_any_test(projec
 
 
 def test_workers_that_started_first_get_work_only_as_far_as_the_memory_goes(project):
-    free = "from potato_xdist.plugin.parallel import memory\nmemory.available_bytes = lambda: 300_000_000"
+    free = "from potato_xdist.plugin.parallel import pool\npool.available_bytes = lambda: 300_000_000"
     project.write("conftest.py", free + EMPTIES_A_REPORT)
     project.suite("""
     @pytest.fixture(scope="session")

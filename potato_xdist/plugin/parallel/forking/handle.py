@@ -17,7 +17,7 @@ import pytest
 
 from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.parallel.forking.libraries import is_listed, is_the_published_one, library_of
-from potato_xdist.plugin.parallel.forking.messages import Prepare, Prepared, Setup, StartWorker, send_streams
+from potato_xdist.plugin.parallel.forking.messages import KeeperSettings, Prepare, Prepared, StartWorker, send_streams
 
 _READ_AT_START = ("PYTHON", "LD_")  # variables that only a new interpreter heeds
 _RUNS_THE_TESTS = ("_pytest", "xdist")
@@ -57,7 +57,7 @@ class Forks:
                 )
                 self._keeper = self._new_python.pid
         warnings_are_errors = any(each.startswith("error") for each in pytest_compat.warning_filters(config))
-        self._connection.send(Setup(warnings_are_errors, shareable, _rewritten_packages(config)))
+        self._connection.send(KeeperSettings(warnings_are_errors, shareable, _rewritten_packages(config)))
 
     def _fork_keeper(self, theirs: Connection, config: pytest.Config) -> int:
         pid = os.fork()

@@ -21,20 +21,18 @@ from potato_xdist import plain_imports
 from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.parallel.forking import template
 from potato_xdist.plugin.parallel.forking.child import Inheritance, fork_worker
-from potato_xdist.plugin.parallel.forking.libraries import library_of
+from potato_xdist.plugin.parallel.forking.libraries import Packages, TlsContext, library_of
 from potato_xdist.plugin.parallel.forking.messages import (
     Import,
     Imported,
+    KeeperSettings,
     Prepare,
     Prepared,
-    Setup,
     StartWorker,
     SuiteImported,
     receive_streams,
     send_streams,
 )
-from potato_xdist.plugin.parallel.forking.packages import Packages
-from potato_xdist.plugin.parallel.forking.tls import TlsContext
 
 
 def serve(controller: Connection, config: pytest.Config) -> NoReturn:
@@ -42,7 +40,7 @@ def serve(controller: Connection, config: pytest.Config) -> NoReturn:
     with open(os.devnull, "r+b") as nothing:
         for stream in range(3):
             os.dup2(nothing.fileno(), stream)
-    setup: Setup = controller.recv()
+    setup: KeeperSettings = controller.recv()
     pytest.register_assert_rewrite(*(name for name in setup.rewritten if name not in sys.modules))
     for name in setup.plugins:
         importlib.import_module(name)
@@ -50,7 +48,7 @@ def serve(controller: Connection, config: pytest.Config) -> NoReturn:
 
 
 class _Keeper:
-    def __init__(self, controller: Connection, setup: Setup, inheritance: Inheritance) -> None:
+    def __init__(self, controller: Connection, setup: KeeperSettings, inheritance: Inheritance) -> None:
         self._controller = controller
         self._setup = setup
         self._inheritance = inheritance

@@ -1,8 +1,20 @@
-"""The libraries that are known to be safe to share. Add one only with a suite in `tests/libraries.py` that uses it."""
+"""The libraries that are known to be safe to share. Add one only with a suite in `tests/libraries.py` that uses it.
 
-from importlib.metadata import distributions
+Reads the installed packages' metadata once. pytest reads all of it twice as it starts, in every worker.
+
+Has the template read the certificates, which costs an SDK 30 ms for each of its first clients in each worker.
+"""
+
+import importlib.metadata
+import os
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import Distribution, distributions
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 OURS = "potato_xdist"
 
@@ -62,3 +74,73 @@ def is_the_published_one(library: str) -> bool:
         is_from_an_index = distribution.read_text("direct_url.json") is None
         return is_from_an_index and folders == {Path(str(distribution.locate_file(library)))}
     return False
+
+
+class _ReadOnce:
+    """Stands in for a `Distribution`, with what pytest asks of it at hand."""
+
+    def __init__(self, real: Distribution) -> None:
+        self._real = real
+        self.entry_points = real.entry_points
+        if any(each.group == "pytest11" for each in self.entry_points):
+            self.files = real.files
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+
+class Packages:
+    def __init__(self) -> None:
+        self._real: Callable[..., Any] = importlib.metadata.distributions
+        self._read = [_ReadOnce(each) for each in self._real()]
+
+    def stand_in(self) -> None:
+        """Until `stand_down`, which comes before any of the project's code runs."""
+        importlib.metadata.distributions = self._distributions
+
+    def stand_down(self) -> None:
+        importlib.metadata.distributions = self._real
+
+    def _distributions(self, **query: Any) -> Any:
+        return self._real(**query) if query else iter(self._read)
+
+
+_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSLKEYLOGFILE")
+_MAX_CONTEXTS = 4
+
+
+@dataclass(frozen=True)
+class TlsContext:
+    """A call of `ssl.create_default_context`. It opens no connection."""
+
+    cafile: str | None
+    capath: str | None
+    circumstances: tuple[object, ...]  # all else that the result depends on, so that equal calls give equal contexts
+
+    @classmethod
+    def of(cls, cafile: str | None = None, capath: str | None = None) -> "TlsContext":
+        variables = [os.environ.get(name) for name in _VARIABLES]
+        times = [os.stat(each).st_mtime_ns for each in (cafile, capath, *variables[:2]) if each]
+        return cls(cafile, capath, (*variables, *times, ssl.SSLContext.__module__))
+
+    def make(self) -> ssl.SSLContext | None:
+        with suppress(OSError):
+            if self == self.of(self.cafile, self.capath) and "SSLKEYLOGFILE" not in os.environ:
+                return ssl.create_default_context(cafile=self.cafile, capath=self.capath)
+        return None
+
+
+def intercept_tls_contexts(find: Callable[[TlsContext], ssl.SSLContext | None], times: int = _MAX_CONTEXTS) -> None:
+    """`find` hears of the next few plain calls, and may answer them."""
+
+    def create_default_context(*arguments: Any, **keywords: Any) -> ssl.SSLContext:
+        nonlocal times
+        times -= 1
+        if times <= 0 and ssl.create_default_context is create_default_context:
+            ssl.create_default_context = usual
+        with suppress(TypeError, OSError):  # other arguments, or a path that is wrong
+            if times >= 0 and not arguments and (found := find(TlsContext.of(**keywords))):
+                return found
+        return usual(*arguments, **keywords)
+
+    usual, ssl.create_default_context = ssl.create_default_context, create_default_context

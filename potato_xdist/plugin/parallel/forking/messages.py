@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 
 
 @dataclass
-class Setup:
+class KeeperSettings:
     """The controller's first message to the keeper."""
 
     warnings_are_errors: bool

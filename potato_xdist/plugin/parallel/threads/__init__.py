@@ -12,12 +12,10 @@ import pytest
 from potato_xdist.plugin.channel import Channel, LocalChannel
 from potato_xdist.plugin.collection.selection import Selection
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.plugin.parallel.hints import scheduling_hints, sort_longest_first
 from potato_xdist.plugin.parallel.loop import WorkLoop
-from potato_xdist.plugin.parallel.threads.batches import BatchKey, batch_key
-from potato_xdist.plugin.parallel.threads.obstacles import Obstacles
-from potato_xdist.plugin.parallel.threads.order import Order
-from potato_xdist.plugin.parallel.threads.runner import Recorder, Runner
+from potato_xdist.plugin.parallel.threads.batches import BatchKey, Obstacles, Order, batch_key
+from potato_xdist.plugin.parallel.threads.runner import CaseRecorder, Runner
+from potato_xdist.plugin.parallel.units import scheduling_hints, sort_longest_first
 from potato_xdist.util.text import counted
 
 
@@ -52,7 +50,7 @@ class Threads:
         self,
         session: pytest.Session,
         items: list[pytest.Item],
-        recorder: Recorder,
+        recorder: CaseRecorder,
         channel: Channel,
         loop: WorkLoop | None,
     ) -> None:

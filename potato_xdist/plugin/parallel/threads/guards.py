@@ -1,8 +1,13 @@
-"""Keeps a body from changing what the whole process shares.
+"""Tells from a stack whose code is running: the project's, a library's, or an import.
+
+Keeps a body from changing what the whole process shares.
 
 A change is refused before it is made, so the cases beside it keep their true scores and nothing can leak.
+
+Says why a run in threads is slow.
 """
 
+import asyncio
 import contextlib
 import io
 import os
@@ -10,19 +15,64 @@ import random
 import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
+from types import FrameType, TracebackType
 from typing import Any
 from unittest import mock
 
 import pytest
 
 from potato_xdist.plugin.channel import Channel
+from potato_xdist.plugin.collection.source import is_project_file
 from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.messages import Gap
-from potato_xdist.plugin.parallel.threads import frames
 from potato_xdist.plugin.parallel.threads.pool import CURRENT, Body
 from potato_xdist.util.text import escape_surrogates
+
+# These act for whoever called them.
+_GO_BETWEENS = frozenset({"potato_xdist", "_pytest", "contextlib", "os", "collections", "_collections_abc"})
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """From the inside out."""
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def here() -> Iterator[FrameType]:
+    return frames_from(sys._getframe(1))
+
+
+def is_called_by_project() -> bool:
+    for frame in here():
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _GO_BETWEENS and frame.f_code.co_filename != "<string>":  # from exec
+            return is_project_file(frame.f_code.co_filename)
+    return False
+
+
+def is_importing(frames: list[FrameType]) -> bool:
+    return any(frame.f_code.co_filename.startswith("<frozen importlib") for frame in frames)
+
+
+def project_only(traceback: TracebackType | None) -> TracebackType | None:
+    if not traceback:
+        return None
+    rest = project_only(traceback.tb_next)
+    if not is_project_file(traceback.tb_frame.f_code.co_filename):
+        return rest
+    return TracebackType(rest, traceback.tb_frame, traceback.tb_lasti, traceback.tb_lineno)
+
+
+def place(frames: list[FrameType]) -> str:
+    """The project's innermost line, as words to follow a verb."""
+    for frame in frames:
+        if is_project_file(frame.f_code.co_filename):
+            return f" at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    return ""
+
 
 _REMEDY = "Drop --potato-threads, so that each case in flight has a process of its own."
 _AUDITED = frozenset({"os.putenv", "os.unsetenv", "os.chdir"})
@@ -70,7 +120,7 @@ class Guards:
             if module and hasattr(module, name):
                 self._guard_function(module, name)
         # Libraries silence their own warnings all the time, which changes no score.
-        self._guard(warnings.catch_warnings, "__enter__", "catch_warnings", frames.is_called_by_project)
+        self._guard(warnings.catch_warnings, "__enter__", "catch_warnings", is_called_by_project)
 
         self._notice_errors_of(*pytest_compat.loop_check())
 
@@ -98,7 +148,7 @@ class Guards:
         if not body.hazard:
             return body.error
         # pytest prints the arguments of the last frame, and those of os.environ's methods hold every secret.
-        return body.hazard.with_traceback(frames.project_only(body.hazard.__traceback__))
+        return body.hazard.with_traceback(project_only(body.hazard.__traceback__))
 
     def _check_error(self, body: Body, error: BaseException | None) -> None:
         """Name the cause if the body failed for being in a thread."""
@@ -148,9 +198,9 @@ class Guards:
 
     def _refuse(self, body: Body, change: str) -> None:
         __tracebackhide__ = True
-        stack = list(frames.here())
-        if not frames.is_importing(stack):  # a module sets itself up once, as it would in any run
-            raise self._condemn(body, f"a case {change}{frames.place(stack)}, which affects all cases in flight")
+        stack = list(here())
+        if not is_importing(stack):  # a module sets itself up once, as it would in any run
+            raise self._condemn(body, f"a case {change}{place(stack)}, which affects all cases in flight")
 
     def _condemn(self, body: Body, what: str) -> NotThreadSafeError:
         """The body errors even if it catches this, and the gap outlasts any retry or pass rate."""
@@ -174,8 +224,49 @@ def _change(event: str, arguments: tuple[Any, ...]) -> str | None:
     if old == new:
         return None
     # A default that is filled in once, by setdefault, load_dotenv or a library, is the same for every case.
-    if old is None and (
-        not frames.is_called_by_project() or any(each.f_code.co_name == "setdefault" for each in frames.here())
-    ):
+    if old is None and (not is_called_by_project() or any(each.f_code.co_name == "setdefault" for each in here())):
         return None
     return f"changed os.environ[{name!r}]"
+
+
+_BLOCKED_TICKS = 10
+
+
+class SlownessNotes:
+    def __init__(self, config: pytest.Config) -> None:
+        self.awaited: Body | None = None
+        self._config = config
+        self._task: object = None
+        self._blocked = 0
+        self._notes: dict[str, str] = {}
+
+    def note(self, topic: str, text: str) -> None:
+        self._notes.setdefault(topic, text)
+
+    def show_notes(self) -> None:
+        """In pytest's summary of warnings, but past its filters: -W error must not fail a test for one."""
+        for text in self._notes.values():
+            warning = pytest.PytestWarning(text)
+            message = warnings.WarningMessage(warning, type(warning), "--potato-threads", 0)
+            self._config.hook.pytest_warning_recorded.call_historic(
+                kwargs={"warning_message": message, "when": "runtest", "nodeid": "", "location": None}
+            )
+
+    def tick(self, running: list[Body]) -> None:
+        if len(running) > 1 and "blocking" not in self._notes:
+            self._look_for_blocking(running[0])
+
+    def _look_for_blocking(self, body: Body) -> None:
+        """A task that is running at two ticks in a row has kept the loop from the others."""
+        last, self._task = self._task, asyncio.current_task(body.loop) if body.loop else None
+        if not last or last is not self._task:
+            return
+        stack = list(frames_from(sys._current_frames().get(body.thread)))
+        if not is_importing(stack):
+            self._blocked += 1
+        if self._blocked >= _BLOCKED_TICKS:
+            self.note(
+                "blocking",
+                f"an async case blocked the event loop{place(stack)}, so the others had to wait. "
+                "Await an async call, use asyncio.to_thread, or drop --potato-threads.",
+            )

@@ -12,8 +12,7 @@ from typing import Any, Protocol
 
 import pytest
 
-from potato_xdist.api.attempt import OVERLAPPING, Attempt
-from potato_xdist.api.case import handle_of
+from potato_xdist.api.case import OVERLAPPING, Attempt, handle_of
 from potato_xdist.calls.callers import BudgetSpent
 from potato_xdist.errors import WriteError
 from potato_xdist.model.results import FAULTY, Ending
@@ -22,18 +21,15 @@ from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.messages import Work
 from potato_xdist.plugin.parallel.threads import stand_ins
-from potato_xdist.plugin.parallel.threads.batches import BatchKey, will_run
-from potato_xdist.plugin.parallel.threads.guards import Guards
-from potato_xdist.plugin.parallel.threads.obstacles import tied_to_main_thread
-from potato_xdist.plugin.parallel.threads.order import Order
-from potato_xdist.plugin.parallel.threads.output import Output
+from potato_xdist.plugin.parallel.threads.batches import BatchKey, Order, tied_to_main_thread, will_run
+from potato_xdist.plugin.parallel.threads.guards import Guards, SlownessNotes
 from potato_xdist.plugin.parallel.threads.pool import CURRENT, Body, BodyPool
-from potato_xdist.plugin.parallel.threads.slowness import SlownessNotes
-from potato_xdist.util.once import once
+from potato_xdist.plugin.parallel.threads.stand_ins import Output
+from potato_xdist.util.runtime import once
 from potato_xdist.util.text import counted
 
 
-class Recorder(Protocol):
+class CaseRecorder(Protocol):
     """What writes the cases' results."""
 
     overlaps: Callable[[pytest.Item], bool]
@@ -51,7 +47,7 @@ class Runner:
         session: pytest.Session,
         order: Order,
         keys: dict[pytest.Item, BatchKey],
-        recorder: Recorder,
+        recorder: CaseRecorder,
         channel: Channel,
     ) -> None:
         self._session = session

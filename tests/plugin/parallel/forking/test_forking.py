@@ -9,7 +9,7 @@ import pytest
 from harness import REPOSITORY
 from overlap import finish_all
 
-from potato_xdist.plugin.parallel import memory
+from potato_xdist.plugin.parallel import pool
 from potato_xdist.plugin.parallel.forking.libraries import SHAREABLE
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
@@ -243,7 +243,7 @@ def test_no_more_workers_start_than_there_are_cases(project):
 
 
 def test_no_more_workers_start_than_the_memory_holds(project):
-    free = "from potato_xdist.plugin.parallel import memory\nmemory.available_bytes = lambda: 150_000_000"
+    free = "from potato_xdist.plugin.parallel import pool\npool.available_bytes = lambda: 150_000_000"
     project.write("conftest.py", free)
     project.suite("""
     @pytest.fixture(scope="session")
@@ -266,7 +266,7 @@ def test_a_containers_limit_counts_less_the_cache_that_can_be_freed(project, mem
     for name, value in files.items():
         path = project.write(f"cgroup/{name}", f"{value}\n")
         path.with_name("memory.stat").write_text("anon 1\ninactive_file 100\ntotal_inactive_file 100\n")
-    assert list(memory.room_in_cgroups(project.write("membership", membership), project.path / "cgroup")) == [500]
+    assert list(pool.room_in_cgroups(project.write("membership", membership), project.path / "cgroup")) == [500]
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-"""How pytest was started: our options, the environment, and the secrets in them."""

@@ -1,1 +1,0 @@
-"""The line that shows how far a long job has got."""

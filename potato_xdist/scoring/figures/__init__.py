@@ -1,1 +1,0 @@
-"""The figures that reports show. None of them changes a verdict."""
