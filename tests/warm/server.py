@@ -48,6 +48,13 @@ def remember_entry_points():
     )
 
 
+def remember_what_is_installed():
+    """Each run that has an eval searches site-packages for projects that were installed from a folder."""
+    from potato_xdist.provenance.watcher import is_own
+
+    is_own(sys.modules["pytest"].__file__)
+
+
 def send(connection, message, files=()):
     socket.send_fds(connection, [json.dumps(message).encode()], files)
 
@@ -200,6 +207,7 @@ def main():
     gc.disable()
     import_everything(sys.argv[2:])
     remember_entry_points()
+    remember_what_is_installed()
     gc.freeze()  # or each fork would copy every page as it searched for garbage
     gc.enable()
     try:
