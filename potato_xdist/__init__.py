@@ -51,4 +51,5 @@ def __getattr__(name: str) -> Any:
     # Every pytest run imports this package, so nothing heavier loads until it is asked for.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with plain_imports.for_a_moment():
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

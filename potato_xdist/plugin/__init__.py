@@ -40,12 +40,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     settings = options.peek(early_config, is_early=True)
     # A worker can't yet be told from a run that is nested in one, so both wait for pytest_configure.
     if "PYTEST_XDIST_WORKER" in os.environ:
-        startup.note_environment(early_config)
+        startup.note_start(early_config, settings)
         if settings and settings.concurrency:  # the pool needs to know whether a worker writes files as it starts
             startup.watcher(early_config, settings)
         return (yield)
     parallel.fork_template(early_config, settings)
-    startup.note_environment(early_config)
+    startup.note_start(early_config, settings)
     if settings and settings.wants_a_run:
         startup.watcher(early_config, settings)
         if settings.resume or settings.shard:
@@ -66,8 +66,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     startup.note_options(config)
+    settings = options.peek(config, is_early=False)
+    startup.note_start(config, settings)
     if not hasattr(config, "workerinput"):
-        parallel.turn_on_xdist(config, options.peek(config, is_early=False))
+        parallel.turn_on_xdist(config, settings)
     else:  # the controller has cleared it, and a worker that starts late would delete the run's shards
         config.option.cacheclear = False
     exit_guard = ExitGuard.of(config)
@@ -93,6 +95,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(plain_imports.end)
     config.add_cleanup(potato_compat.stand_down)
     config.addinivalue_line("markers", markers.HELP)
+    unchecked_settings = options.peek(config, is_early=False)
+    startup.note_start(config, unchecked_settings)
     # A nested run inherits a worker's environment, but not its `workerinput`.
     if workerinput := getattr(config, "workerinput", None):
         if CHANNEL not in workerinput:  # the controller runs without us
@@ -100,7 +104,7 @@ def pytest_configure(config: pytest.Config) -> None:
             return
         channel: Channel = WorkerChannel(workerinput)
     else:
-        exit_guard = ExitGuard.of(config).begin(options.peek(config, is_early=False))
+        exit_guard = ExitGuard.of(config).begin(unchecked_settings)
         try:
             settings = options.load(config, exit_guard.removed_reports)
         except pytest.UsageError:

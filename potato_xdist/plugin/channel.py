@@ -9,6 +9,7 @@ from dataclasses import asdict
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from potato_xdist import plain_imports
 from potato_xdist.config.gate import Gate
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import WriteError
@@ -48,6 +49,7 @@ class ControllerChannel:
         spec = node.gateway.spec
         self.shares_disk = bool(spec.popen and not (spec.via or spec.chdir or spec.python))
         self._answer = answer
+        self._is_in_use = False
         self._channel = node.gateway.newchannel()
         self._channel.setcallback(self._receive)
         # A remote worker has an environment of its own, so it must not work the settings out for itself.
@@ -60,6 +62,9 @@ class ControllerChannel:
             self._channel.send((number, pack(message)))
 
     def _receive(self, message: tuple[int, str]) -> None:
+        if not self._is_in_use:  # In a run with none of our options, this is how the controller learns of evals.
+            self._is_in_use = True
+            plain_imports.begin_if_ended()
         from potato_xdist.plugin.messages import unpack_request
 
         number, request = message

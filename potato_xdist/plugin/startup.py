@@ -1,8 +1,14 @@
-"""Notes which code looks up which environment variable. Every pytest run loads this, so it imports little.
+"""This module notes how pytest was started, and decides when a process begins to watch the project's code.
 
-Notes how pytest was started, before the suite's own code can change any of it, and begins to watch that code.
+To watch is to patch: `os.environ` gets another class, and Python gets an audit hook. So it begins only once the run is
+known to be ours:
 
-Tells redaction of the secrets that a run was configured with.
+- With one of our options, it begins before conftest.py loads.
+- Without one, it begins after collection has found an eval case. Nobody saw which variables the imports looked up, so
+  the job compares all of them (see `has_missed_lookups`).
+- With neither, it never begins.
+
+Every pytest run loads this module, so it imports little.
 """
 
 import os
@@ -15,120 +21,151 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from potato_xdist import plain_imports
 from potato_xdist.config.settings import Settings
 from potato_xdist.plugin.compat import pytest_compat
 
-_GO_BETWEENS = frozenset(each.__code__.co_filename for each in (os.getenv, type(os.environ).get))
-_CALLERS = 5  # enough to get through a library such as python-decouple
+if TYPE_CHECKING:
+    from potato_xdist.provenance.watcher import InputWatcher
+
+# These hold the variables and pytest's options as they were before the suite's own code could change them.
+ENVIRONMENT = pytest.StashKey[dict[str, str]]()
+OPTIONS = pytest.StashKey[dict[str, Any]]()
+_HAS_MISSED_LOOKUPS = pytest.StashKey[bool]()
+_LOOKUP_LOG: "pytest.StashKey[_LookupLog]" = pytest.StashKey()
+_WATCHER: "pytest.StashKey[InputWatcher]" = pytest.StashKey()
+
+# --junitxml, --log-file, --basetemp, pytest-html and pytest-reportlog keep their paths under these names.
+_OUTPUTS_OF_PYTEST = ("xmlpath", "log_file", "basetemp", "htmlpath", "report_log")
+# `os.getenv` and `os.environ.get` only pass a look-up on, so the code in their files is never the one that asked.
+_FILES_OF_GETTERS = frozenset(getter.__code__.co_filename for getter in (os.getenv, type(os.environ).get))
+_MOST_CALLERS = 5  # enough to get through a library such as python-decouple
 
 
-class Lookups:
+class _LookupLog:
+    """A `_LookupLog` notes which code looks up which environment variable."""
+
     def __init__(self) -> None:
-        # A name, or None for a copy of them all, with the functions that asked, innermost first.
+        # Each entry has a variable's name, or None for a copy of them all, and the functions that asked, innermost
+        # first. The `InputWatcher` empties the list.
         self.pending: list[tuple[str | None, list[CodeType]]] = []
         self._seen: set[tuple[str | None, CodeType]] = set()
-        self._usual: Any = type(os.environ)
+        self._usual_class: Any = type(os.environ)
         self._environment = os.environ
 
     def start(self) -> None:
-        """Gives `os.environ` a subclass that notes each look-up."""
-        usual, note = self._usual, self._note
+        """Give `os.environ` a subclass that notes each look-up."""
+        usual_class = self._usual_class
+        note = self._note
         listed: dict[str, str] = {}
 
-        class Watched(usual):  # type: ignore[valid-type, misc]
+        class NotingEnviron(usual_class):  # type: ignore[valid-type, misc]
             def __getitem__(self, name: str) -> Any:
-                if listed.get(name) is not name:  # or it is being copied, by the very name that the listing gave
+                # `dict(os.environ)` asks for each variable with the very string object that `__iter__` gave it.
+                # That is one copy, and not a look-up of every name.
+                if listed.get(name) is not name:
                     note(name)
-                return usual.__getitem__(self, name)
+                return usual_class.__getitem__(self, name)
 
             def __iter__(self) -> Iterator[str]:
                 note(None)
-                for name in usual.__iter__(self):
+                for name in usual_class.__iter__(self):
                     listed[name] = name
                     yield name
 
-        if usual is not dict:  # which a test that runs pytest may have put there
-            self._environment.__class__ = Watched
+        if usual_class is not dict:  # A test that runs pytest may have put a plain dict there.
+            self._environment.__class__ = NotingEnviron
 
     def stop(self) -> None:
-        if type(self._environment) is not self._usual:
-            self._environment.__class__ = self._usual
+        if type(self._environment) is not self._usual_class:
+            self._environment.__class__ = self._usual_class
 
     def _note(self, name: str | None) -> None:
-        frame: FrameType | None = sys._getframe(2)
-        while frame and frame.f_code.co_filename in _GO_BETWEENS:
+        frame: FrameType | None = sys._getframe(2)  # the caller of `NotingEnviron`'s method
+        while frame and frame.f_code.co_filename in _FILES_OF_GETTERS:
             frame = frame.f_back
         if not frame or (name, frame.f_code) in self._seen:
             return
         self._seen.add((name, frame.f_code))
         callers: list[CodeType] = []
-        while frame and len(callers) < _CALLERS:
+        while frame and len(callers) < _MOST_CALLERS:
             callers.append(frame.f_code)
             frame = frame.f_back
         self.pending.append((name, callers))
 
 
-if TYPE_CHECKING:
-    from potato_xdist.provenance.watcher import InputWatcher
+def note_start(config: pytest.Config, settings: Settings | None) -> None:
+    """Note the environment, and begin to watch look-ups if any of our options is given.
 
-ENVIRONMENT = pytest.StashKey[dict[str, str]]()
-OPTIONS = pytest.StashKey[dict[str, Any]]()
-_LOOKUPS: "pytest.StashKey[Lookups]" = pytest.StashKey()
-_WATCHER: "pytest.StashKey[InputWatcher]" = pytest.StashKey()
-# Where --junitxml, --log-file, --basetemp, pytest-html and pytest-reportlog keep their paths.
-_OUTPUTS_OF_PYTEST = ("xmlpath", "log_file", "basetemp", "htmlpath", "report_log")
-
-
-def note_environment(config: pytest.Config) -> None:
-    """Keeps what was noted first. A plugin that a conftest.py loads misses the earliest hook."""
+    Several hooks call this. A plugin that a conftest.py loads misses the earliest ones, and a conftest.py may set an
+    option. `settings` is what `options.peek` gives.
+    """
+    has_options = settings is not None and settings != Settings.of({})
     if ENVIRONMENT not in config.stash:
         config.stash[ENVIRONMENT] = dict(os.environ)
-        config.stash[_LOOKUPS] = lookups = Lookups()
-        lookups.start()
-        config.add_cleanup(lookups.stop)
+        config.stash[_HAS_MISSED_LOOKUPS] = not has_options
+    if has_options:
+        _watch_lookups(config)
+    elif _LOOKUP_LOG not in config.stash:
+        plain_imports.end()
 
 
 def note_options(config: pytest.Config) -> None:
-    note_environment(config)
+    """Note the values of pytest's options, unless that has been done."""
     config.stash.setdefault(OPTIONS, dict(vars(config.option)))
 
 
+def has_missed_lookups(config: pytest.Config) -> bool:
+    """Tell whether the project's code could look up variables in this process before anybody watched."""
+    return config.stash[_HAS_MISSED_LOOKUPS]
+
+
+def _watch_lookups(config: pytest.Config) -> _LookupLog:
+    plain_imports.begin_if_ended()
+    if _LOOKUP_LOG not in config.stash:
+        log = _LookupLog()
+        config.stash[_LOOKUP_LOG] = log
+        log.start()
+        config.add_cleanup(log.stop)
+    return config.stash[_LOOKUP_LOG]
+
+
 def watcher(config: pytest.Config, settings: Settings) -> "InputWatcher":
-    """This process's, which begins to watch files at the first call."""
+    """Return this process's watcher of files and variables. The first call starts it."""
     if _WATCHER not in config.stash:
+        lookups = _watch_lookups(config).pending
         from potato_xdist.provenance.watcher import InputWatcher
 
-        note_environment(config)
-        config.stash[_WATCHER] = found = InputWatcher(
-            config.rootpath, config.stash[_LOOKUPS].pending, our_files(config, settings)
-        )
-        found.start()
-        config.add_cleanup(found.stop)
+        new_watcher = InputWatcher(config.rootpath, lookups, our_files(config, settings))
+        config.stash[_WATCHER] = new_watcher
+        new_watcher.start()
+        config.add_cleanup(new_watcher.stop)
     return config.stash[_WATCHER]
 
 
+def stop_watching(config: pytest.Config) -> None:
+    """Give `os.environ` its class back, once it is known that the run has no work for us."""
+    if _LOOKUP_LOG in config.stash:
+        config.stash[_LOOKUP_LOG].stop()
+
+
 def our_files(config: pytest.Config, settings: Settings) -> list[str]:
-    """The files and folders that potato-xdist and pytest keep in the project."""
-    ours = [settings.store, *settings.report, settings.gate.baseline, settings.durations, cache_dir(config)]
-    given = vars(config.known_args_namespace)  # `config.option` is filled only after conftest.py has loaded
-    ours += (given.get(name) for name in _OUTPUTS_OF_PYTEST)
-    return [os.path.abspath(config.invocation_params.dir / each) for each in ours if each]
+    """Return the files and folders that potato-xdist and pytest keep in the project."""
+    paths = [settings.store, *settings.report, settings.gate.baseline, settings.durations, cache_dir(config)]
+    given = vars(config.known_args_namespace)  # `config.option` is filled only after conftest.py has loaded.
+    paths += (given.get(name) for name in _OUTPUTS_OF_PYTEST)
+    return [os.path.abspath(config.invocation_params.dir / path) for path in paths if path]
 
 
 def cache_dir(config: pytest.Config) -> Path | None:
-    """That of pytest's cache, which is known before `config.cache` is."""
+    """Return the folder of pytest's cache, or None if that is off. This works before `config.cache` exists."""
     if not config.pluginmanager.has_plugin("cacheprovider"):
         return None
     return Path(config.rootpath, os.path.expandvars(os.path.expanduser(config.getini("cache_dir"))))
 
 
-def stop_watching(config: pytest.Config) -> None:
-    """Once it is known that the run has no work for us."""
-    if _LOOKUPS in config.stash:
-        config.stash[_LOOKUPS].stop()
-
-
 def note_secrets_of(config: pytest.Config, code: Iterable[Path]) -> None:
+    """Tell redaction of the secrets in the options, the ini file and the .env files. `code` has files beside those."""
     from potato_xdist.secrets.known import note_secrets
 
     folders = {config.invocation_params.dir, *(path.parent for path in code)}
@@ -136,8 +173,9 @@ def note_secrets_of(config: pytest.Config, code: Iterable[Path]) -> None:
 
 
 def ini_values(config: pytest.Config) -> dict[str, object]:
+    """Return the value of every plugin's ini keys, less those that can't be read."""
     values = {}
     for name in pytest_compat.declared_ini_keys(config):
-        with suppress(TypeError, ValueError, pytest.UsageError):  # its owner will say what is wrong
+        with suppress(TypeError, ValueError, pytest.UsageError):  # The key's own plugin will say what is wrong.
             values[name] = config.getini(name)
     return values

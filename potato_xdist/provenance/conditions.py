@@ -1,6 +1,7 @@
 """The code and the inputs that a job was seen to use, and how those of two jobs differ."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -14,6 +15,15 @@ from potato_xdist.util.text import listing
 IN_FILE = " in "  # shards name a variable of a .env file so: "NAME in .env"
 ONLY_VARIABLES = "variables"  # the digest of a .env file that holds nothing else, or is absent
 _WORDS_OF_A_MODEL = ("MODEL", "PROMPT", "TEMPERATURE", "BASE_URL")
+# These change from one terminal or command to the next. They count only if the project's code is seen to look them up.
+_OF_THE_SESSION = (
+    r"_|SHLVL|OLDPWD|HISTFILE|PS1|TTY|GPG_TTY|STY|WINDOW|WINDOWID|DISPLAY|XAUTHORITY|COLORTERM|COLORFGBG|TMUX(_PANE)?"
+    r"|SSH_(CLIENT|CONNECTION|TTY|AGENT_PID)|TERM_(SESSION_ID|PROGRAM|PROGRAM_VERSION)|WT_(SESSION|PROFILE_ID)"
+    r"|SECURITYSESSIONID|LAUNCHINSTANCEID|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|WSL_INTEROP|DESKTOP_STARTUP_ID"
+    r"|XDG_(SESSION_\w+|RUNTIME_DIR|VTNR)|DBUS_SESSION_BUS_ADDRESS"
+    r"|(ITERM|GNOME_TERMINAL|KONSOLE|KITTY|ALACRITTY|WEZTERM|ZELLIJ|VSCODE|XPC|ATUIN|STARSHIP|DIRENV|_?P9K)_\w+"
+    r"|POTATO_EVAL_\w+"
+)
 
 
 class Conditions(Struct, omit_defaults=True):
@@ -32,6 +42,8 @@ class Conditions(Struct, omit_defaults=True):
     options: dict[str, str] = {}  # the project's own, where they aren't the default
     ini: dict[str, str] = {}
     variables: dict[str, str] = {}  # as NAME, as PREFIX*, or as "NAME in .env"
+    # A job that missed the look-ups of its imports has here the digest of every variable that it was started with.
+    environment: dict[str, str] | None = None
     packages: dict[str, str] = {}
     may_differ: list[str] = []
     mixed: list[str] = []  # what was allowed to differ in this resume and in the ones before it
@@ -57,6 +69,8 @@ class Conditions(Struct, omit_defaults=True):
             known = self.files.setdefault(name, content)
             self.files[name] = content if known == content else digest([known, content])
         self.variables |= seen.variables
+        if seen.environment is not None:
+            self.environment = seen.environment
         self.mentioned |= seen.mentioned
         self.written |= seen.written
         self.folders |= seen.folders
@@ -101,6 +115,20 @@ def _in_any(digests: Sequence[dict[str, str]]) -> list[tuple[str, str]]:
     return sorted({(name, value) for each in digests for name, value in each.items() if value})
 
 
+def variable_digest(wanted: str, variables: Mapping[str, str]) -> str:
+    """Of the variables of this name in any letter case, or with this start if it ends in *. Empty if none is set."""
+    if wanted.endswith("*"):
+        names = [name for name in variables if name.upper().startswith(wanted[:-1])]
+    else:
+        names = [name for name in variables if name.upper() == wanted]
+    return digest(sorted((name, variables[name]) for name in names)) if names else ""
+
+
+def is_of_the_session(name: str) -> bool:
+    """Tell whether a shell, a terminal or potato-xdist itself owns this variable."""
+    return bool(re.fullmatch(_OF_THE_SESSION, name.upper()))
+
+
 def configures_a_model(name: str) -> bool:
     """Such a setting counts though nobody was seen to read it, as a subprocess or a library may."""
     return any(word in name.upper().replace("-", "_") for word in _WORDS_OF_A_MODEL)
@@ -133,8 +161,15 @@ def _seen_by_one(job: Conditions, other: Conditions) -> Iterator[Difference]:
     for name, value in job.variables.items():
         variable, _, file = name.partition(IN_FILE)
         was_unset = (other.knows_env_file(file) or file in named) if file else configures_a_model(variable)
-        if other.variables.get(name, "" if was_unset else value) != value:
+        if not file and name not in other.variables and other.environment is not None:
+            if variable_digest(name, other.environment) != value:
+                yield Difference("variable", name)
+        elif other.variables.get(name, "" if was_unset else value) != value:
             yield Difference("variable", name)
+    if job.environment is not None and other.environment is not None:
+        for name, value in job.environment.items():
+            if other.environment.get(name) != value and not is_of_the_session(name):
+                yield Difference("variable", name.upper())
     yield from (Difference("option", name) for name, value in job.options.items() if other.options.get(name) != value)
     # A key is unknown to a job that didn't load the conftest.py that declares it.
     yield from (Difference("ini key", name) for name, value in job.ini.items() if other.ini.get(name, value) != value)

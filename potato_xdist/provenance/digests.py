@@ -8,7 +8,6 @@ The versions of installed packages.
 import hashlib
 import os
 import re
-import secrets
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -54,15 +53,6 @@ def setting_digests(settings: Mapping[str, object], checkout: Path) -> dict[str,
         if not is_secret_setting(name, value)
         and not _NEVER_COMPARED.fullmatch(name.lstrip("-").replace("-", "_").upper())
     }
-
-
-def variable_digest(wanted: str, variables: Mapping[str, str]) -> str:
-    """Of the variables of this name in any letter case, or with this start if it ends in *. Empty if none is set."""
-    if wanted.endswith("*"):
-        names = [name for name in variables if name.upper().startswith(wanted[:-1])]
-    else:
-        names = [name for name in variables if name.upper() == wanted]
-    return digest(sorted((name, variables[name]) for name in names)) if names else ""
 
 
 def _plain(value: object, checkout: Path) -> object:
@@ -120,7 +110,7 @@ def code_digest(root: Path, skipped: Collection[str]) -> str:
     ignored = git.ignored(root) if status.tree else []
     files += (str(path) for path in (*ignored, *env_files(root, [])) if is_env_file(path.name))
     if len(files) >= _MOST_FILES:  # too many to vouch for
-        return secrets.token_hex(8)
+        return os.urandom(8).hex()
     contents = {ascii(relative_path(file, root)): file_digest(file) for file in files if file not in skipped}
     return digest([status.tree, sorted(status.submodules.values()), contents])
 

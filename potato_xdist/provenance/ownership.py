@@ -33,7 +33,7 @@ def _folders_of_python() -> tuple[str, ...]:
 
 
 @cache
-def _installed_from_here() -> tuple[str, ...]:
+def find_local_installs() -> tuple[str, ...]:
     """The packages that came from a folder or a file, as with `pip install .`, and not from an index."""
     found: set[str] = set()
     for folder in (Path(each) for each in sys.path if str(each).endswith("-packages")):
@@ -56,7 +56,7 @@ def is_own(path: str) -> bool:
     if path.startswith(OURS):
         return False
     if "site-packages" in path or "dist-packages" in path:
-        return (path + os.sep).startswith(_installed_from_here())
+        return (path + os.sep).startswith(find_local_installs())
     return not is_of_python(path)
 
 
@@ -114,7 +114,13 @@ class Places:
         too_wide = {*self.checkout.parents, self._home, self._temporary, *map(Path, _SHARED_BY_ALL)}
         if is_of_the_system(path) or Path(path) in too_wide:
             return False
-        return not any(piece in _OF_LOGINS or is_secret_name(piece) for piece in self.name(path).split("/"))
+        return not self.may_hold_secrets(path)
+
+    def may_hold_secrets(self, path: str) -> bool:
+        """Tell whether the path is outside the checkout and named like a place for secrets, as ~/.aws/config is."""
+        if Path(path).is_relative_to(self.checkout):
+            return False
+        return any(piece in _OF_LOGINS or is_secret_name(piece) for piece in self.name(path).split("/"))
 
     def is_scratch(self, path: str) -> bool:
         """It lies in the temporary folder, and not together with a checkout that is there too."""

@@ -11,8 +11,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 from potato_xdist.provenance import ownership
-from potato_xdist.provenance.conditions import IN_FILE, ONLY_VARIABLES, Conditions
-from potato_xdist.provenance.digests import file_digest, setting_digests, variable_digest
+from potato_xdist.provenance.conditions import IN_FILE, ONLY_VARIABLES, Conditions, is_of_the_session, variable_digest
+from potato_xdist.provenance.digests import file_digest, setting_digests
 from potato_xdist.provenance.ownership import (
     OURS,
     Places,
@@ -70,6 +70,7 @@ class InputWatcher:
         """Watch files too, from now on. An audit hook can't be removed, so a run without evals never gets one."""
         if self._process:
             return
+        ownership.find_local_installs()  # Under the hook, its own listings would start it again and again.
         self._process, notice = os.getpid(), self._notice
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -120,6 +121,12 @@ class InputWatcher:
                 self.add_files_named_by(value)
             elif isinstance(value, str | Path) and value:
                 self._add_named(os.path.abspath(os.path.expanduser(value) if str(value)[:2] == "~/" else value))
+
+    def count_every_variable(self) -> None:
+        """Count all variables, and the files and folders that they name, as any of them may have been looked up."""
+        self._news.environment = dict(self.variables)
+        values = [os.environ.get(name, "") for name in self.variables if not is_of_the_session(name)]
+        self.add_files_named_by(value for value in values if not self._places.may_hold_secrets(os.path.abspath(value)))
 
     def seek_env_files(self) -> None:
         """Counts the .env files that a library may find. It opens none that is absent, so those are noted here too."""

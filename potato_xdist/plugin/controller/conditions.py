@@ -14,8 +14,8 @@ from potato_xdist.plugin.controller.resume import JobEnds
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.plugin.startup import ini_values, note_secrets_of
 from potato_xdist.provenance import digests, git
-from potato_xdist.provenance.conditions import Conditions, configures_a_model
-from potato_xdist.provenance.digests import file_digest, loose_files, setting_digests, variable_digest
+from potato_xdist.provenance.conditions import Conditions, configures_a_model, variable_digest
+from potato_xdist.provenance.digests import file_digest, loose_files, setting_digests
 from potato_xdist.provenance.modifications import of_databases
 from potato_xdist.provenance.ownership import is_own
 from potato_xdist.provenance.watcher import InputWatcher
@@ -42,6 +42,8 @@ def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Inp
     watcher.add_loaded_modules()
     watcher.add_files_named_by(map(config.stash[startup.ENVIRONMENT].get, of_models))
     watcher.add_files_named_by([config.inipath, *map(options.get, conditions.options), *map(ini.get, conditions.ini)])
+    if startup.has_missed_lookups(config):
+        watcher.count_every_variable()
     status = git.status(config.rootpath)
     for path in status.edited:
         watcher.add_file(str(path))

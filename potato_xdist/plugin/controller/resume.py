@@ -23,8 +23,15 @@ from potato_xdist.errors import InputError, UsageError
 from potato_xdist.model.summary import is_red
 from potato_xdist.plugin import startup
 from potato_xdist.provenance import digests, git, modifications
-from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed
-from potato_xdist.provenance.digests import variable_digest
+from potato_xdist.provenance.conditions import (
+    Conditions,
+    Difference,
+    describe,
+    differences,
+    how_to_allow,
+    not_allowed,
+    variable_digest,
+)
 from potato_xdist.provenance.modifications import Modifications, of_databases
 from potato_xdist.provenance.watcher import InputWatcher, modified_at
 from potato_xdist.scoring.evidence import Evidence
@@ -296,6 +303,8 @@ def _take_over(
     now.variables |= {
         name: variable_digest(name, watcher.variables) for name in earlier.variables if " in " not in name
     }
+    if earlier.environment is not None:
+        now.environment = dict(watcher.variables)
     now.written |= earlier.written
     now.mentioned |= earlier.mentioned
     now.folders |= earlier.folders

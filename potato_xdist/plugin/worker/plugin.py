@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from potato_xdist import plain_imports
 from potato_xdist.errors import PotatoError
 from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import Channel, LocalChannel, WorkerChannel
@@ -36,7 +37,8 @@ class WorkerPlugin:
         self._has_collected_all = True
         self._deselected: list[pytest.Item] = []
         if config.getoption("lf", False):
-            from potato_xdist.plugin.collection.selection import LastFailedWatcher
+            with plain_imports.for_a_moment():
+                from potato_xdist.plugin.collection.selection import LastFailedWatcher
 
             config.pluginmanager.register(LastFailedWatcher(config, self._deselected.extend), "potato_xdist.lf")
         if self.settings.wants_a_run:
@@ -70,6 +72,7 @@ class WorkerPlugin:
         if self.adoption:
             self.adoption.adopt([*items, *self._deselected])
         if not self.recorder and (self.settings.wants_a_run or markers.has_evals(items)):
+            plain_imports.begin_if_ended()
             self._start(session, items)
         elif not self.recorder:
             startup.stop_watching(self.config)
@@ -157,6 +160,8 @@ class WorkerPlugin:
             plan = selection.plan(self._deselected)
             plan.skipped_modules = self._skipped_modules
             watcher.add_files_named_by({item.path for item in selection.whole})
+            if startup.has_missed_lookups(self.config):
+                watcher.count_every_variable()
             plan.seen = watcher.take() or plan.seen
         if self.settings.threads:
             from potato_xdist.plugin.parallel.threads import Threads
