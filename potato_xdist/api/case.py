@@ -154,7 +154,7 @@ class _Values:
 
 
 class EvalCase:
-    """Logs one eval case. Whatever a method accepts is on disk when it returns."""
+    """An `EvalCase` is the value of the `potato_eval` fixture. What a method logs is on disk when it returns."""
 
     def __init__(self, attempt: Attempt, log: CaseLog, parent: "EvalCase | None" = None) -> None:
         self._attempt = attempt
@@ -164,21 +164,24 @@ class EvalCase:
 
     @property
     def test_id(self) -> str:
-        """The case's id in the record."""
+        """This is the case's id, as records and baselines have it."""
         return self._log.case.id
 
     @property
     def trial(self) -> int:
-        """Which trial of a repeated case this is, from 0."""
+        """This is the number of the trial, from 0."""
         return self._log.case.trial
 
     def log_inputs(self, inputs: object) -> None:
+        """Store what the agent was given. A later call replaces it."""
         self._log_value("inputs", inputs)
 
     def log_outputs(self, outputs: object) -> None:
+        """Store what the agent answered. A later call replaces it."""
         self._log_value("outputs", outputs)
 
     def log_reference_outputs(self, reference_outputs: object) -> None:
+        """Store the right answer. A later call replaces it."""
         self._log_value("reference_outputs", reference_outputs)
 
     def log_feedback(
@@ -193,6 +196,7 @@ class EvalCase:
     ) -> None:
         """Score this case under `key`, with a bool or a finite number.
 
+        Reports show the `comment` beside the score. A second score for the key raises, unless you pass `replace=True`.
         `lower_is_better` gives the key's direction. `range` gives its lowest and highest possible score, such as
         (1, 5), and a score outside it raises. A bool has the range (0, 1) by itself.
         """
@@ -203,7 +207,10 @@ class EvalCase:
     def log_prediction(
         self, key: str, predicted: object, expected: object, comment: object = None, *, replace: bool = False
     ) -> None:
-        """Score 1 if the classes are equal, and keep both for precision, recall and F1. None predicts nothing."""
+        """Score 1 if the two classes are equal and else 0, and keep both for precision, recall and F1.
+
+        If `predicted` is None, the case gets no score. `comment` and `replace` are as in `log_feedback`.
+        """
         key = _name(key, "key")
         if predicted is not None:
             classes = prediction(predicted, expected)
@@ -234,7 +241,7 @@ class EvalCase:
             self._attempt.journal.add(self._log, line)
 
     def not_applicable(self, key: str, reason: object = None) -> None:
-        """Say that `key` doesn't apply to this case or its subcases, so that a gate misses no score here."""
+        """Say that `key` doesn't apply to this case or its subcases, so that they need no score for it."""
         key = _name(key, "key")
         why = "" if reason is None else redact(str(reason))
         with self._lock():
@@ -266,7 +273,10 @@ class EvalCase:
             attempt.calls.spend_logged_usage(call)
 
     def judging(self) -> AbstractContextManager[None]:
-        """In this `with` block, model calls are the judge's: they are on the bill, and not in the case's `usage.*`."""
+        """Open a `with` block in which model calls are the judge's.
+
+        They count for budgets and for the run's total, but not for the case's `usage.*` keys.
+        """
         return judging(self._attempt)
 
     def evaluate(
@@ -278,9 +288,10 @@ class EvalCase:
         lower_is_better: bool | None = None,
         range: tuple[float, float] | None = None,
     ) -> Any:
-        """Call an evaluator on what was logged, and log and return its score (a dict, if it gives a list).
+        """Call an evaluator on what was logged, and log and return its score.
 
-        With `optional`, a score of None means that its key is not applicable to this case.
+        If the evaluator gives a list of scores, return a dict of them by key. `key` names the score, in place of the
+        evaluator's own name. With `optional=True`, a score of None means that the key doesn't apply to this case.
         `lower_is_better` and `range` are as in `log_feedback`, and hold for each score of a list.
         """
         options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
@@ -298,7 +309,7 @@ class EvalCase:
         lower_is_better: bool | None = None,
         range: tuple[float, float] | None = None,
     ) -> Any:
-        """Like `evaluate`. An evaluator that isn't async runs in a thread."""
+        """Do what `evaluate` does, in an async test. An evaluator that isn't async runs in a thread."""
         options = evaluators.Options(key, optional, as_range(range), _direction(lower_is_better))
         logged = evaluators.for_judges(self._logged, self._attempt.row)
         with self.judging():
@@ -306,7 +317,10 @@ class EvalCase:
         return self._log_judgements(evaluation)
 
     def subcase(self, id: object, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
-        """A handle for one row of a loop or of `subtests`. It counts as a case, and one id gives one handle."""
+        """Return an `EvalCase` for one row of a loop or of `subtests`. The row counts as a case.
+
+        The same `id` gives the same object again. `tags` add to the test's tags, and `group` replaces its group.
+        """
         name = _name(str(id), "subcase id")
         attempt, own = self._attempt, self._log.case
         with self._lock():

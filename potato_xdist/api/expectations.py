@@ -1,4 +1,4 @@
-"""`expect`: assertions that name what they measured."""
+"""This module has `expect`, whose assertions name what they measured when they fail."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,35 +10,44 @@ __tracebackhide__ = True
 
 
 def normalized_edit_distance(a: object, b: object) -> float:
-    """Levenshtein distance over the longer length, on `str()` of each side."""
+    """Return the Levenshtein distance of `str(a)` and `str(b)`, divided by the length of the longer one."""
     from rapidfuzz.distance import Levenshtein
 
     return Levenshtein.normalized_distance(str(a), str(b))
 
 
 class Matcher:
-    """A value to make assertions about. Each returns the matcher, so they chain. NaN satisfies none."""
+    """A `Matcher` makes assertions about its `value`.
+
+    Each assertion returns the matcher, so that you can chain them. NaN satisfies none.
+    """
 
     def __init__(self, value: Any, label: str = "value") -> None:
         self.value = value
         self.label = label
 
     def to_equal(self, expected: Any) -> Self:
+        """Assert that `value == expected`."""
         return self._require(lambda: self.value == expected, "equal {}", expected)
 
     def to_contain(self, item: Any) -> Self:
+        """Assert that `item in value`."""
         return self._require(lambda: item in self.value, "contain {}", item)
 
     def to_be_less_than(self, limit: Any) -> Self:
+        """Assert that `value < limit`."""
         return self._require(lambda: self.value < limit, "be less than {}", limit)
 
     def to_be_greater_than(self, limit: Any) -> Self:
+        """Assert that `value > limit`."""
         return self._require(lambda: self.value > limit, "be greater than {}", limit)
 
     def to_be_between(self, lo: Any, hi: Any) -> Self:
+        """Assert that `lo <= value <= hi`."""
         return self._require(lambda: lo <= self.value <= hi, "be between {} and {}", lo, hi)
 
     def to_be_close_to(self, target: Any, tolerance: float = 1e-6) -> Self:
+        """Assert that the value differs from `target` by at most `tolerance`."""
         return self._require(lambda: abs(self.value - target) <= tolerance, "be within {} of {}", tolerance, target)
 
     def _require(self, holds: Callable[[], object], wanted: str, *values: object) -> Self:
@@ -53,17 +62,23 @@ class Matcher:
 
 
 class Expect:
+    """This is the type of `expect`."""
+
     def __call__(self, value: Any, label: str = "value") -> Matcher:
+        """Return a `Matcher` for the value. A failed assertion calls the value by its `label`."""
         return Matcher(value, label)
 
     def edit_distance(self, a: object, b: object) -> Matcher:
-        """Levenshtein distance over the longer length: 0.0 for equal texts, 1.0 at most."""
+        """Return a `Matcher` for `normalized_edit_distance(a, b)`, which is 0 for equal texts and at most 1."""
         return Matcher(normalized_edit_distance(a, b), "edit_distance")
 
     def embedding_distance(
         self, a: object, b: object, embed_fn: Callable[[str], Sequence[float]] | None = None
     ) -> Matcher:
-        """1 - cosine similarity, by `embed_fn` or else by all-MiniLM-L6-v2."""
+        """Return a `Matcher` for 1 minus the cosine similarity of the two texts.
+
+        `embed_fn` turns a text into a vector. Without it, the model all-MiniLM-L6-v2 does.
+        """
         if embed_fn is None:
             from potato_xdist.api.embeddings import embed as embed_fn
         assert embed_fn is not None

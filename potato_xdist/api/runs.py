@@ -1,4 +1,4 @@
-"""`load` and `runs`: recorded runs, for a notebook or a script."""
+"""This module has `load` and `runs`, which give recorded runs to a notebook or a script."""
 
 import os
 from datetime import datetime
@@ -19,7 +19,11 @@ Folder = str | os.PathLike[str]
 
 
 class RecordedRun:
-    """One run of the store. Its cases are read only by `rows`."""
+    """A `RecordedRun` is one run of the store.
+
+    It has the attributes `id`, `experiment`, `suite`, `created_at`, `commit`, `labels`, `verdict` and `means`.
+    Its cases stay on disk until you call `rows`.
+    """
 
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -36,7 +40,7 @@ class RecordedRun:
         return f"<RecordedRun {self.id} of {self.experiment!r}: {self.verdict}>"
 
     def rows(self) -> list[dict[str, Any]]:
-        """A flat dict for each trial, for `pandas.DataFrame` or `@cases`. All have the same fields.
+        """Return a flat dict for each trial, for `pandas.DataFrame` or `@cases`. All have the same fields.
 
         `case` is the case's id. So is `id`, with `#TRIAL` added for a repeated case, so that no two rows share it.
         Each key has a field of its name (`score:KEY` if that is taken) and one named `comment:KEY`.
@@ -52,14 +56,17 @@ class RecordedRun:
 
 
 def load(reference: Folder = "latest", *, store: Folder | None = None, storage: str | None = None) -> RecordedRun:
-    """The run with this id or path, or the newest. The store is found as the command finds it, unless it is given."""
+    """Return the run with this id or path, or the newest run for "latest".
+
+    `store` and `storage` are as in --potato-store and --potato-storage. Their variables give the defaults.
+    """
     return RecordedRun(find(_open(store, storage), os.fspath(reference)))
 
 
 def runs(
     experiment: str | None = None, *, store: Folder | None = None, storage: str | None = None
 ) -> list[RecordedRun]:
-    """The store's runs, or those of one experiment, newest first."""
+    """Return the store's runs, or those of one experiment, newest first. The other arguments are as in `load`."""
     return [RecordedRun(each) for each in _open(store, storage).records() if experiment in (None, each.dataset)]
 
 

@@ -1,4 +1,4 @@
-"""The `potato-xdist` command: its arguments and exit codes."""
+"""This package is the `potato-xdist` command. This module reads its arguments and gives its exit code."""
 
 import argparse
 import io
@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         options = [each for each in wanted if (name, each.name) != ("compare", "baseline")]
         for option in options:
             own.add_argument(f"--{option.name}", **option.argparse_arguments())
-        own.add_argument("--json", action="store_true", help="print JSON, for scripts")
+        own.add_argument("--json", action="store_true", help="Print JSON, for scripts.")
         own.set_defaults(run=run, options=options)
         return own
 
@@ -75,14 +75,14 @@ def _parser() -> argparse.ArgumentParser:
         "Gate and record a run that was split with --potato-shard. The jobs' gate applies, and thresholds add to it.",
         "artifacts/ --report=report.html",
     )
-    merge.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="shards or folders (default: STORE/shards)")
-    merge.add_argument("--run-id", metavar="ID", help="which run to merge, where the input holds several")
-    merge.add_argument("--allow-partial", action="store_true", help="record an incomplete run too; it still exits 3")
+    merge.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="Shards or folders. Default: STORE/shards.")
+    merge.add_argument("--run-id", metavar="ID", help="Choose the run to merge, if the input holds several.")
+    merge.add_argument("--allow-partial", action="store_true", help="Record an incomplete run too. It still exits 3.")
 
     listing = command(
         "list", commands.list_runs, ("store",), "List the recorded runs, newest first.", "--experiment=qa"
     )
-    listing.add_argument("--experiment", metavar="NAME", help="list only this experiment's runs")
+    listing.add_argument("--experiment", metavar="NAME", help="List only this experiment's runs.")
 
     history = command(
         "history",
@@ -92,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
         "It looks at the last 100 comparable runs of each experiment and suite.",
         "--experiment=qa",
     )
-    history.add_argument("--experiment", metavar="NAME", help="show only this experiment's history")
+    history.add_argument("--experiment", metavar="NAME", help="Show only this experiment's history.")
 
     show = command(
         "show",
@@ -105,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument(
         "--where",
         metavar="CONDITION",
-        help="print the matching cases whole, with their steps, as in --where='correct<1 or failed'",
+        help="Print the matching cases whole, with their steps, as in --where='correct<1 or failed'.",
     )
 
     compare = command(
@@ -124,14 +124,14 @@ def _parser() -> argparse.ArgumentParser:
         "accept",
         commands.accept,
         ("store", "unscored"),
-        "Accept a run as the standard that later runs are compared with. "
+        "Make a run the baseline that later runs are compared with. "
         "It may be red, but must have its scores. Cases that it left out keep their old ones.",
         "latest --to=evals/baseline.json",
     )
     accept.add_argument("reference", metavar="REF", help=f"{_REF}: the newest run")
-    accept.add_argument("--to", type=Path, metavar="PATH", help="write a baseline file to commit, not to the store")
-    accept.add_argument("--reason", metavar="TEXT", help="why, kept with the baseline")
-    accept.add_argument("--only-new", action="store_true", help="add new cases, remove gone ones, and change no other")
-    accept.add_argument("--allow-partial", action="store_true", help="accept it although cases errored or lack scores")
-    accept.add_argument("--force", action="store_true", help="accept it although it is older than the baseline")
+    accept.add_argument("--to", type=Path, metavar="PATH", help="Write a baseline file to commit, not to the store.")
+    accept.add_argument("--reason", metavar="TEXT", help="Keep this reason with the baseline.")
+    accept.add_argument("--only-new", action="store_true", help="Add new cases, remove gone ones, and change no other.")
+    accept.add_argument("--allow-partial", action="store_true", help="Accept it although cases errored or lack scores.")
+    accept.add_argument("--force", action="store_true", help="Accept it although it is older than the baseline.")
     return parser

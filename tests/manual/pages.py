@@ -7,6 +7,7 @@ import re
 import sys
 from dataclasses import dataclass
 
+from generate import GENERATED
 from harness import REPOSITORY, finish
 from model_server import ModelServer
 
@@ -77,6 +78,7 @@ class Reader:
         self.transcript = []
 
     def follow(self, text):
+        text = GENERATED.sub(lambda part: "\n" * part[0].count("\n"), text)  # It has signatures, and no examples.
         for block in BLOCK.finditer(text):
             line = text.count("\n", 0, block.start()) + 1
             if block["directive"]:
@@ -139,8 +141,8 @@ class Reader:
 
 
 def words_of_prose(text):
-    """Count the words that a person reads outside the code blocks, with headings and tables."""
-    prose = re.sub(r"(?s)<!--.*?-->|\]\([^)]*\)", " ", BLOCK.sub("", text))
+    """Count the words outside the code blocks, with headings and tables, but not the generated lists."""
+    prose = re.sub(r"(?s)<!--.*?-->|\]\([^)]*\)", " ", BLOCK.sub("", GENERATED.sub("", text)))
     return sum(bool(re.search(r"\w", word)) for word in prose.split())
 
 
@@ -155,6 +157,6 @@ def count_examples(text):
 
 def sections_without_an_example(text):
     """Give the titles of the sections, at any depth, that have prose and no example of their own."""
-    outline = BLOCK.sub(lambda block: END_OF_OUTPUT * is_example(block), text)
+    outline = BLOCK.sub(lambda block: END_OF_OUTPUT * is_example(block), GENERATED.sub("", text))
     sections = re.findall(r"(?ms)^##+ ([^\n]*)\n(.*?)(?=^#+ |\Z)", outline)
     return [title for title, body in sections if END_OF_OUTPUT not in body and body.strip() and title != "Edge cases"]

@@ -19,7 +19,10 @@ __tracebackhide__ = True
 
 
 class EvaluatorError(Exception):
-    """An evaluator gave no score. Never an AssertionError, so that the case is errored and not failed."""
+    """`evaluate` raises this if an evaluator gives no score.
+
+    It is no AssertionError, so the case counts as errored and not as failed.
+    """
 
 
 class Options(NamedTuple):
