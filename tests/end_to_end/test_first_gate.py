@@ -36,7 +36,9 @@ def test_the_guides_workflow_is_the_recipe():
     ("suite", "block", "lines", "key"), [(PLAIN, 0, 3, "passed"), (SCORED, 1, 2, "correct")], ids=["plain", "scored"]
 )
 def test_the_ini_file_the_command_and_the_workflow_make_a_gate(project, tmp_path, suite, block, lines, key):
-    ini, [command], [failure] = blocks("ini")[block], blocks("sh"), blocks("text")
+    ini, [accepting, failing] = blocks("ini")[block], blocks("console")
+    [command] = re.findall(r"(?m)^\$ (.*\n)", accepting)
+    [failure] = re.findall(r"REGRESSION FAILED.*", failing)
     assert (ini.count("potato_"), command.count("\n")) == (lines, 1)
     project.write("evals/pytest.ini", ini)
     project.write("evals/test_suite.py", suite.format(good=6))

@@ -52,7 +52,8 @@ def write_questions(project, numbers):
 def follow(project, heading, **env):
     """Run the commands under this heading."""
     [section] = [each for each in PAGE.split("\n## ") if each.startswith(heading)]
-    [script] = re.findall(r"(?s)```sh\n(.*?)```", section)
+    [console] = re.findall(r"(?s)```console\n(.*?)```", section)
+    script = "\n".join(re.findall(r"(?m)^\$ (.*)", console))
     (project.path / "calls.log").unlink(missing_ok=True)
     return project.shell(script, **env)
 

@@ -103,7 +103,9 @@ def text_of(part):
 
 
 def current_text(page):
-    return GENERATED.sub(lambda found: f"{found[1]}\n{text_of(found[2]).strip()}\n\n{found[3]}", page.read_text("utf-8"))
+    return GENERATED.sub(
+        lambda found: f"{found[1]}\n{text_of(found[2]).strip()}\n\n{found[3]}", page.read_text("utf-8")
+    )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 contributing/manual.md says how to write one.
 """
 
+import os
 import re
 import sys
 from dataclasses import dataclass
@@ -112,7 +113,8 @@ class Reader:
             self.faults.append(f"line {line}: this block is no file and no command, and doesn't say why it isn't run")
 
     def _shell(self, script):
-        return self._project.shell(script, REPOSITORY=REPOSITORY)
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # It has the page's `python`.
+        return self._project.shell(script, REPOSITORY=REPOSITORY, PATH=path)
 
     def _run_script(self, script, line):
         done = self._shell(script)

@@ -32,6 +32,8 @@ def test_the_default_that_is_shown_is_the_real_one(option):
         assert not getattr(unset.gate if hasattr(unset.gate, option.field) else unset, option.field)
 
 
-@pytest.mark.parametrize("option", [each for each in OPTIONS if each.name in COMMAND_LINE_ONLY], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "option", [each for each in OPTIONS if each.name in COMMAND_LINE_ONLY], ids=lambda each: each.name
+)
 def test_an_option_that_is_shown_without_a_variable_has_none(project, option):
     project.pytest(**{option.variable: option.example}).expect(4, "Give it on the command line")
