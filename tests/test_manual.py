@@ -1,4 +1,4 @@
-"""The names, signatures and options that the manual writes are the real ones."""
+"""The names, signatures, options and links that the manual writes are the real ones."""
 
 import ast
 import inspect
@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 
 import pytest
+from generate import GENERATED
 from harness import REPOSITORY
 
 import potato_xdist
@@ -13,7 +14,7 @@ from potato_xdist import EvalCase, Matcher, RecordedRun, cli, expect
 from potato_xdist.config.options import OPTIONS
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
-FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+FENCE = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 # By the name that the manual has before the dot.
 OWNERS = {"potato_xdist": potato_xdist, "potato_eval": EvalCase, "expect": type(expect)}
 
@@ -36,7 +37,8 @@ def inline_code(page):
 
 
 def blocks(page, *languages):
-    return [code for language, code in FENCE.findall(page.read_text(encoding="utf-8")) if language in languages]
+    text = GENERATED.sub("", page.read_text(encoding="utf-8"))
+    return [code for language, code in FENCE.findall(text) if language in languages]
 
 
 def on_every_page(find):
@@ -106,6 +108,22 @@ def test_each_option_variable_and_ini_key_exists():
     pattern = re.compile(r"--potato-[a-z-]*[a-z]|POTATO_EVAL_[A-Z_]+|\bpotato_(?!xdist)[a-z_]+")
     found = on_every_page(lambda page: pattern.findall(page.read_text(encoding="utf-8")))
     assert [(page, name) for page, name in found if name not in real] == []
+
+
+def anchors_of(page):
+    titles = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", page.read_text(encoding="utf-8")))
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_each_link_leads_somewhere():
+    broken = []
+    for page in [*PAGES, *REPOSITORY.glob("C*.md"), *REPOSITORY.glob("contributing/*.md")]:
+        text = FENCE.sub("", page.read_text(encoding="utf-8"))
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append((page.name, path, anchor))
+    assert broken == []
 
 
 def help_of(command, capsys):
