@@ -1,1 +1,1 @@
-"""What a test or a notebook calls. The package itself exports the public names."""
+"""This package has what a test or a notebook calls. `potato_xdist` itself exports the public names."""

@@ -1,6 +1,6 @@
-"""One execution of an eval test, as the plugin drives it. The test itself sees only handles (see `case`).
+"""This module has the `potato_eval` fixture's value, `EvalCase`, and the `Attempt` behind it.
 
-The handle behind the `potato_eval` fixture.
+The plugin drives an attempt. The test sees only an `EvalCase`, and gets one more for each subcase.
 """
 
 import os
@@ -40,32 +40,36 @@ from potato_xdist.shards.journal import Called, CaseLog, Journal, NotApplicable,
 from potato_xdist.shards.steps import StepWriter
 from potato_xdist.util.text import escape_surrogates, shorten
 
-if TYPE_CHECKING:  # a run that watches no calls doesn't import it
+if TYPE_CHECKING:  # A run that watches no calls doesn't import it.
     from potato_xdist.calls.watcher import CaseCalls
 
 __tracebackhide__ = True
 
-# Where several cases are in flight in one process, the one whose code is running.
+MAX_NAME = 1_000  # characters in a key or a subcase id
+_ON_DISK = object()  # This stands for a logged text that can be read back from the shard.
+
+# Where one process runs several cases at a time, this holds the attempt whose code is running.
 OVERLAPPING: ContextVar["Attempt | None"] = ContextVar("potato_xdist_attempt", default=None)
 
 
 class Attempt:
-    """One execution of one eval test, with all of its subcases. Any thread may log to it."""
+    """An `Attempt` is one try at one trial of a test, with all of its subcases. Any thread may log to it."""
 
     def __init__(self, journal: Journal, case: CaseKey, overlaps: bool = False, is_watched: bool = False) -> None:
         self.journal = journal
         self.log = journal.begin(case, overlaps, is_watched)
-        self.handles: dict[str, Any] = {}  # the EvalCase of the test and of each subcase at any depth, by id
+        self.handles: dict[str, Any] = {}  # It has the `EvalCase` of the test and of each subcase, by id.
         self.lock = threading.RLock()
         self.is_open = True
         self.process = os.getpid()
-        self.last_used = self.log  # takes the verdict of the subtest or the exception that comes next
-        self.calls: CaseCalls | None = None  # if model calls are watched
-        self.prices: Sequence[str] = ()  # of --potato-price
-        self.row: evaluators.GivenRow | None = None  # of @cases
-        self.overlaps = overlaps  # with other cases in this process
-        self.is_adopted = False  # by --potato-evals, so that what it tells other tools is taken as logged
-        self.taken_keys: set[str] = set()  # that it has given them a value for, and not logged itself
+        self.last_used = self.log  # The next exception, or the end of a subtest, is blamed on this case or subcase.
+        self.calls: CaseCalls | None = None  # It is set if model calls are watched.
+        self.prices: Sequence[str] = ()  # These are the values of --potato-price.
+        self.row: evaluators.GivenRow | None = None  # It is set if the test has `@cases`.
+        self.overlaps = overlaps  # Other cases run in this process at the same time.
+        # If --potato-evals picked the test, what it gives to other tools is taken as logged (plugin/adapters.py).
+        self.is_adopted = False
+        self.taken_keys: set[str] = set()  # The test gave these keys to another tool, and didn't log them itself.
         self.taken_values: dict[str, object] = {}
         self.has_taken_error = False
         self.keeps_steps = True
@@ -74,14 +78,18 @@ class Attempt:
         self._is_written = False
 
     def use(self, log: CaseLog) -> None:
-        """Before each change to the `log` of the test or of a subcase."""
+        """Note that the `log` of the test or of a subcase is about to change. Raise if the test has ended."""
         if not self.is_open:
             raise RuntimeError(f"{log.case.id} has ended: wait for its threads and tasks before the test returns")
         self.last_used = log
         self._is_written = False
 
     def blame_subcase(self, ending: Ending) -> bool:
-        """Give an ending to the subcase that was used last, if one was used since the last call."""
+        """Give an ending to the subcase that was used last, and tell whether there was one since the last call.
+
+        Say a loop opens the subcase "peru", and the agent then raises. That error is "peru"'s. An assertion that fails
+        after the loop is the test's own, though "peru" was used last. A subcase that has failed stays failed.
+        """
         log, self.last_used = self.last_used, self.log
         if log.unclaimed_steps and not ending.is_after_loop:
             with self.lock:
@@ -96,10 +104,10 @@ class Attempt:
         return True
 
     def add_call(self, call: Call, log: CaseLog | None = None) -> None:
-        """To the attempt, or to the subcase whose `log` is given."""
+        """Count a model call for the attempt, or for the subcase whose `log` is given."""
         log = log or self.log
         with self.lock:
-            if self._is_written:  # by a thread that outlived the test
+            if self._is_written:  # The call comes from a thread that outlived the test.
                 self.journal.shared_call(call)
                 self.journal.bill(os.urandom(8).hex(), "late", call.figures)
             else:
@@ -124,7 +132,7 @@ class Attempt:
             return self._steps.write(kept)
 
     def write_ending(self, ending: Ending, duration: float) -> None:
-        """It may be written again, if pytest's verdict adds to that of the test's body."""
+        """Write how the attempt ended. It is written again if pytest later reports another ending, as in teardown."""
         if self.has_taken_error and ending.outcome == "failed":
             ending = ending._replace(outcome="errored")
         if self.calls:
@@ -137,18 +145,13 @@ class Attempt:
                 self._is_written = True
 
     def release(self) -> None:
-        """After the last ending. Handles form cycles, which would hold their memory while the run is judged."""
+        """Drop the handles after the last ending. They form cycles, which would hold memory while the run is judged."""
         self.handles.clear()
         self.log.subcases.clear()
 
 
-MAX_NAME = 1_000  # characters in a key or a subcase id
-
-_ON_DISK = object()  # in place of a text that the shard holds unchanged
-
-
 class _Values:
-    """The objects that a case has logged. A quarter of a dict's size, as a test may have a great many subcases."""
+    """This holds the objects that a case has logged. It is a quarter of a dict's size, as subcases may be many."""
 
     __slots__ = LOGGED
 
@@ -228,7 +231,8 @@ class EvalCase:
     ) -> None:
         note = None if comment is None else without_secrets(as_text(plain(comment)))
         with self._lock():
-            if key in self._attempt.taken_keys and not self._parent:  # from another tool, which gives way
+            # The test's own score replaces one that it gave to another tool.
+            if key in self._attempt.taken_keys and not self._parent:
                 self._attempt.taken_keys.remove(key)
                 replace = True
             if (key in self._log.feedback or key in self._log.not_applicable) and not replace:
@@ -298,7 +302,7 @@ class EvalCase:
         logged = evaluators.for_judges(self._logged, self._attempt.row)
         with self.judging():
             evaluation = evaluators.call(evaluator, logged, options)
-        return self._log_judgements(evaluation)
+        return self._log_evaluation(evaluation)
 
     async def aevaluate(
         self,
@@ -314,7 +318,7 @@ class EvalCase:
         logged = evaluators.for_judges(self._logged, self._attempt.row)
         with self.judging():
             evaluation = await evaluators.call_async(evaluator, logged, options)
-        return self._log_judgements(evaluation)
+        return self._log_evaluation(evaluation)
 
     def subcase(self, id: object, tags: Iterable[str] = (), group: object = None) -> "EvalCase":
         """Return an `EvalCase` for one row of a loop or of `subtests`. The row counts as a case.
@@ -344,7 +348,7 @@ class EvalCase:
 
     @property
     def _logged(self) -> dict[str, Any]:
-        """The objects themselves, for evaluators. A subcase has its parent's values until it logs its own."""
+        """Return the logged objects, for evaluators. A subcase has its parent's values until it logs its own."""
         own = {name: self._own_value(name) for name in LOGGED if hasattr(self._values, name)}
         return (self._parent._logged if self._parent else {}) | own
 
@@ -355,19 +359,17 @@ class EvalCase:
                 return orjson.loads(file.read_back(span.offset, span.size))
             return unshared(value)
 
-    def _log_judgements(self, evaluation: evaluators.Evaluation) -> Any:
-        for key, score, comment, bounds, lower_is_better in evaluation.judgements:
+    def _log_evaluation(self, evaluation: evaluators.Evaluation) -> Any:
+        for key, score, comment, bounds, lower_is_better in evaluation.scores:
             if score is None:
                 self.not_applicable(key, comment)
             else:
                 self.log_feedback(key, score, comment=comment, lower_is_better=lower_is_better, range=bounds)
         if evaluation.error:
             raise evaluation.error
-        return (
-            {each.key: each.score for each in evaluation.judgements}
-            if evaluation.is_list
-            else evaluation.judgements[0].score
-        )
+        if evaluation.is_list:
+            return {each.key: each.score for each in evaluation.scores}
+        return evaluation.scores[0].score
 
     def _log_value(self, name: str, value: object) -> None:
         data = snapshot(value)
@@ -386,10 +388,10 @@ class EvalCase:
 
 
 def handle_of(attempt: Attempt) -> EvalCase:
-    """The test's own handle, which is the value of the fixture."""
+    """Return the test's own `EvalCase`, which is the value of the fixture."""
     case_id = attempt.log.case.id
     if case_id not in attempt.handles:
-        attempt.handles.setdefault(case_id, EvalCase(attempt, attempt.log))  # another thread may have been quicker
+        attempt.handles.setdefault(case_id, EvalCase(attempt, attempt.log))  # Another thread may have been quicker.
     handle: EvalCase = attempt.handles[case_id]
     return handle
 
@@ -411,6 +413,6 @@ def _name(name: object, what: str) -> str:
     return _as_written(str.__str__(name))
 
 
-@lru_cache(maxsize=1_000)  # the same few keys and tags come with every case
+@lru_cache(maxsize=1_000)  # The same few keys and tags come with every case.
 def _as_written(name: str) -> str:
     return redact_name(escape_surrogates(name))

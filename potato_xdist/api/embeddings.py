@@ -1,4 +1,4 @@
-"""The default embedding model, run through ONNX the way sentence-transformers runs it."""
+"""This module runs an embedding model through ONNX, in the way that sentence-transformers runs it."""
 
 import json
 import os
@@ -14,8 +14,8 @@ __tracebackhide__ = True
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _VARIABLE = "POTATO_EVAL_EMBEDDING_MODEL"
-_DEFAULT_LENGTH = 256  # sentence-transformers' limit for the default model, whose tokenizer.json says 128
-_NO_LIMIT = 1_000_000  # transformers writes a huge number for "unknown"
+_DEFAULT_LENGTH = 256  # sentence-transformers uses this for the default model, whose tokenizer.json says 128.
+_NO_LIMIT = 1_000_000  # transformers writes a huge number for "unknown".
 _POOLING: dict[str, Callable[[Any], Any]] = {
     "cls": lambda states: states[0],
     "max": lambda states: states.max(axis=0),
@@ -29,14 +29,19 @@ _OLDER_NAMES = {"cls_token": "cls", "max_tokens": "max", "mean_tokens": "mean", 
 _loading = threading.Lock()
 
 
-class _Recipe(NamedTuple):
-    length: int
-    pooling: list[str]  # the vectors of several modes are joined
+class _ModelSettings(NamedTuple):
+    """These settings say what sentence-transformers does before and after the network."""
+
+    length: int  # in tokens
+    pooling: list[str]  # The vectors of several modes are joined.
     is_lower_case: bool
 
 
-def _recipe(settings: Callable[[str], Any]) -> _Recipe:
-    """What sentence-transformers does around the network. Raises ValueError for a step that we lack."""
+def _read_settings(settings: Callable[[str], Any]) -> _ModelSettings:
+    """Read a model's settings, or raise ValueError if it has a step that we lack.
+
+    `settings` returns the content of one of the model's JSON files, or an empty dict if there is no such file.
+    """
     folders = {module["type"].rpartition(".")[2]: module["path"] for module in settings("modules.json")}
     if others := folders.keys() - {"Transformer", "Pooling", "Normalize"}:
         raise ValueError(f"its {min(others)} module isn't supported. Pass embed_fn= to use this model.")
@@ -58,10 +63,11 @@ def _recipe(settings: Callable[[str], Any]) -> _Recipe:
             settings("config.json").get("max_position_embeddings"),
         )
         length = min((limit for limit in limits if limit and 0 < limit < _NO_LIMIT), default=_DEFAULT_LENGTH)
-    return _Recipe(int(length), modes, bool(own.get("do_lower_case")))
+    return _ModelSettings(int(length), modes, bool(own.get("do_lower_case")))
 
 
 def embed(text: str) -> list[float]:
+    """Return the vector of a text. The model is downloaded and loaded at the first call."""
     name = os.environ.get(_VARIABLE) or DEFAULT_MODEL
     with _loading:
         model = _load(DEFAULT_MODEL if name.removeprefix("sentence-transformers/") == "all-MiniLM-L6-v2" else name)
@@ -70,6 +76,7 @@ def embed(text: str) -> list[float]:
 
 @cache
 def _load(name: str) -> Callable[[str], list[float]]:
+    """Load the model with this name on the hub, or in this folder, and return the function that embeds a text."""
     try:
         import numpy
         import onnxruntime
@@ -91,7 +98,7 @@ def _load(name: str) -> Callable[[str], list[float]]:
         except Exception as error:
             if os.path.isdir(name):
                 is_absent = isinstance(error, FileNotFoundError)
-            else:  # a hub that is down says nothing about the file, but the cache remembers an earlier 404
+            else:  # A hub that is down says nothing about the file, but the cache remembers an earlier 404.
                 status = getattr(getattr(error, "response", None), "status_code", None)
                 is_absent = status == 404 or not isinstance(try_to_load_from_cache(name, file), str | None)
             if is_absent:
@@ -102,15 +109,15 @@ def _load(name: str) -> Callable[[str], list[float]]:
         weights = Path(name, "model.onnx")
         session = onnxruntime.InferenceSession(weights if weights.is_file() else fetch("onnx/model.onnx"))
         settings = json.loads(fetch("tokenizer.json").read_bytes())
-        recipe = _recipe(optional_settings)
-    except Exception as error:  # the hub and the runtime each have families of errors of their own
+        recipe = _read_settings(optional_settings)
+    except Exception as error:  # The hub and the runtime each have their own families of errors.
         raise UsageError(
             f"can't load the embedding model {name!r}: {error}\n"
             f"Set {_VARIABLE} to a hub model or a folder that has tokenizer.json and onnx/model.onnx."
         ) from None
     truncation = {"max_length": recipe.length, "direction": "Right", "strategy": "LongestFirst", "stride": 0}
     tokenizer: Any = Tokenizer.from_str(json.dumps({**settings, "padding": None, "truncation": truncation}))
-    if hasattr(tokenizer, "compile"):  # tokenizers 1.x; transformers still holds its users to 0.x
+    if hasattr(tokenizer, "compile"):  # It is new in tokenizers 1, and transformers holds its users to 0.x.
         tokenizer = tokenizer.compile()
     wanted = [each.name for each in session.get_inputs()]
 

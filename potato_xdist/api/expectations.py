@@ -55,7 +55,7 @@ class Matcher:
         try:
             if holds():
                 return self
-        except (TypeError, ArithmeticError) as error:  # an agent's None, or a decimal NaN, is a miss like any other
+        except (TypeError, ArithmeticError) as error:  # An agent's None, or a decimal NaN, is an ordinary miss.
             cause = error.with_traceback(None)
         got, *others = (shorten(repr(value), 2_000) for value in (self.value, *values))
         raise AssertionError(f"expected {self.label} to {wanted.format(*others)}, got {got}") from cause

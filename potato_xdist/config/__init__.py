@@ -1,1 +1,1 @@
-"""The options, and the small languages of their values. Every pytest run imports this, so it stays light."""
+"""This package declares the options, and reads their values. Every pytest run imports it, so it stays light."""

@@ -1,4 +1,4 @@
-"""Every command that a message offers. Each must work where it is read.
+"""This module makes every command that a message offers. Each must work where it is read.
 
 A pytest command repeats the run's own *arguments*, which `plugin/options.py` collects. Each of them is one
 word: a path, a switch, or FLAG=VALUE, as in `evals --llm -m=slow --potato-evals=llm`.
@@ -20,13 +20,13 @@ from potato_xdist.util.text import escape_surrogates
 
 WITHHELD = "<redacted>"  # in place of a value that may be a secret
 
-# The options of ours that a command repeats. The others are about one job, such as its shard or its reports.
+# A command repeats these options of ours. The others are about one job, such as its shard or its reports.
 _OF_THE_CASES = (
     *("evals", "by", "repeat", "concurrency", "threads"),
     *("calls", "no-steps", "instant-replay", "budget", "rate", "price", "model-host"),
 )
 _OF_THE_GATE = ("baseline", "no-regression", "threshold", "min-pass-rate", "unscored", "experiment", "suite")
-# The flags of pytest and xdist whose values only say which tests to run, and how.
+# The values of these flags of pytest and xdist only say which tests to run and how, so anyone may read them.
 _SHAREABLE = (
     *("-k", "-m", "-c", "-p", "-n", "-W", "--config-file", "--rootdir", "--confcutdir", "--import-mode"),
     *("--deselect", "--ignore", "--ignore-glob", "--numprocesses", "--dist", "--asyncio-mode", "--timeout", "--reruns"),
@@ -35,7 +35,7 @@ _FIRST_BASELINE_FILE = "baseline.json"
 
 
 class Command(NamedTuple):
-    """A command line, and the flags that the reader must add to it, as their values may be secrets."""
+    """A `Command` is a line to paste. The reader must add the flags in `withheld`, whose values may be secrets."""
 
     words: Sequence[str]
     withheld: Sequence[str] = ()
@@ -49,26 +49,31 @@ class Command(NamedTuple):
 
 
 def reminder(withheld: Sequence[str]) -> str:
+    """Return the words that ask the reader to add these flags, or nothing if there are none."""
     return f" (add your {', '.join(withheld)})" if withheld else ""
 
 
 def _as_typed(word: str) -> str:
+    """Quote a word for the shell. "-m=not slow" becomes -m 'not slow', as a short flag takes no equals sign."""
     flag, equals, value = word.partition("=")
     if not (flag.startswith("-") and equals):
         return command_line([word])
     return command_line([flag]) + ("=" if flag.startswith("--") else " ") + command_line([value])
 
 
-# The arguments
+# These functions prepare the arguments of a run.
 
 
 def as_arguments(given: Mapping[str, Any]) -> list[str]:
-    """Spell out the options of ours that a command repeats. `given` is what `origins.resolve` returns."""
+    """Spell out the options of ours that a command repeats. `given` is what `settings.resolve` returns."""
     arguments = []
     for name in (*_OF_THE_CASES, *_OF_THE_GATE):
         value = given.get(name.replace("-", "_"))
-        for each in value if isinstance(value, list) else [value] if value else []:
-            arguments.append(f"--potato-{name}" if each is True else f"--potato-{name}={from_here(str(each))}")
+        if value is True:
+            arguments.append(f"--potato-{name}")
+        elif value:
+            values = value if isinstance(value, list) else [value]
+            arguments += [f"--potato-{name}={from_here(str(each))}" for each in values]
     return arguments
 
 
@@ -92,10 +97,12 @@ def shareable(arguments: Iterable[str]) -> list[str]:
 
 
 def _without_secrets(arguments: Iterable[str]) -> list[str]:
-    from potato_xdist.secrets.in_errors import redactor  # an idle plugin imports this module
+    """Withhold each value that is known to be a secret, or whose option is named like one."""
+    from potato_xdist.secrets.in_errors import redactor  # This is late, as an idle plugin imports this module.
     from potato_xdist.secrets.names import is_secret_setting
 
-    redact, found = redactor(), []
+    redact = redactor()
+    found = []
     for argument in arguments:
         flag, equals, value = argument.partition("=")
         if flag.startswith("--potato-"):  # --potato-threshold=token=1 only looks like a secret
@@ -108,30 +115,44 @@ def _without_secrets(arguments: Iterable[str]) -> list[str]:
 
 
 def arguments_of_all(parts: Sequence[Sequence[str]]) -> list[str]:
-    """Return the arguments that run a whole split run: every part's paths, and the options that they all had."""
+    """Return the arguments that run a whole split run: every part's paths, and the options that they all had.
+
+    The parts `a.py -k=x` and `b.py -k=x -n=2` give `a.py b.py -k=x`. A part without a path collected every test, and
+    then the command has no path either.
+    """
     paths = [[each for each in part if not each.startswith("-")] for part in parts]
     options = [each for each in parts[0] if each.startswith("-") and all(each in part for part in parts)]
-    return [*dict.fromkeys(path for own in paths for path in own if all(paths)), *options]
+    if not all(paths):
+        return options
+    return [*dict.fromkeys(path for own in paths for path in own), *options]
 
 
 def _pytest(arguments: Iterable[str], *own: str, leave_out: Collection[str] = ()) -> Command:
-    """`leave_out` names options of ours. An option in `own` takes the place of the run's."""
+    """Return a pytest command with the run's `arguments`, and then the command's `own`.
+
+    An option in `own` takes the place of the run's. `leave_out` names further options of ours to drop.
+    """
     dropped = {f"--potato-{name}" for name in leave_out} | {each.partition("=")[0] for each in own}
     words, withheld = ["pytest"], []
     for argument in dict.fromkeys(_without_secrets(arguments)):
         flag, _, value = argument.partition("=")
-        if flag not in dropped:
-            withheld += [flag] if value == WITHHELD else []
-            words += [] if value == WITHHELD else [argument]
+        if flag in dropped:
+            continue
+        if value == WITHHELD:
+            withheld.append(flag)
+        else:
+            words.append(argument)
     return Command([*words, *own], withheld)
 
 
 def _store_options(settings: Settings, prefix: str) -> list[str]:
+    """Return the options that find this run's store, unless it is the default one."""
     given = {"store": relative_path(settings.store), "storage": settings.storage}
     return [f"{prefix}{name}={value}" for name, value in given.items() if value != getattr(Settings, name)]
 
 
-# The commands. tests/reports/test_remedies.py wants a test that pastes each function that returns a `Command`.
+# Each function below returns a `Command`, and its docstring says what that command does.
+# tests/reports/test_remedies.py demands a test that pastes each.
 
 
 def rerun_where(condition: str, run: str, settings: Settings) -> Command:
@@ -155,7 +176,8 @@ def write_baseline(settings: Settings, only_new: bool, path: str | None = None) 
     own = [f"--potato-baseline={path}"] if path else []
     if settings.calls == "offline" or "--potato-calls=offline" in settings.arguments:
         own.append("--potato-calls=refresh")
-    own += [] if in_ci() else _store_options(settings, "--potato-")
+    if not in_ci():
+        own += _store_options(settings, "--potato-")
     own.append("--potato-accept-new" if only_new else "--potato-accept")
     return _pytest(settings.arguments, *own, leave_out=["repeat"])
 
@@ -172,16 +194,20 @@ def record_run(settings: Settings, trials: int) -> Command:
 
 def accept_run(run: str, settings: Settings, only_new: bool) -> Command:
     """Make a recorded run the one that the baseline `latest` starts from."""
-    return Command(["potato-xdist", "accept", run, *["--only-new"] * only_new, *_store_options(settings, "--")])
+    options = ["--only-new"] if only_new else []
+    return Command(["potato-xdist", "accept", run, *options, *_store_options(settings, "--")])
 
 
 def record_shards(shards: Iterable[Path], settings: Settings, allow_partial: bool) -> Command:
     """Record a run from its shards, in the store and under the name that it was meant for."""
     options = [f"--experiment={settings.experiment}", *_store_options(settings, "--")]
-    return Command(["potato-xdist", "merge", *map(str, shards), *options, *["--allow-partial"] * allow_partial])
+    if allow_partial:
+        options.append("--allow-partial")
+    return Command(["potato-xdist", "merge", *map(str, shards), *options])
 
 
 def show_page(run: str, settings: Settings) -> Command:
+    """Write the HTML report of a recorded run."""
     return Command(["potato-xdist", "show", run, *_store_options(settings, "--"), "--report=report.html"])
 
 
@@ -193,11 +219,11 @@ def download_artifact() -> Command | None:
     host = urlsplit(os.environ.get("GITHUB_SERVER_URL", "")).netloc
     if host not in ("", "github.com"):
         repository = f"{host}/{repository}"
-    # A folder for each run, as gh overwrites no file.
+    # Each run gets its own folder, because gh overwrites no file.
     return Command(["gh", "run", "download", run, f"--repo={repository}", f"--name={name}", f"--dir={name}-{run}"])
 
 
-# Which of them moves a baseline
+# These functions choose the command that moves a baseline.
 
 
 def way_to_accept(settings: Settings, only_new: bool = False, trials: int = 0, run: str | None = None) -> list[str]:
@@ -218,7 +244,7 @@ def way_to_accept(settings: Settings, only_new: bool = False, trials: int = 0, r
 
 
 def way_past_a_named_run(settings: Settings) -> str:
-    """For a baseline that is one record, which no command moves."""
+    """Return the advice for a baseline that is named as one record, which no command can move."""
     return _way_to_leave_the_store(settings) if in_ci() else "choose a newer baseline."
 
 

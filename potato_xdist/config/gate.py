@@ -1,7 +1,4 @@
-"""The threshold language, shared by the command line, the ini file and stored runs.
-
-The options that decide a verdict.
-"""
+"""This module reads the rules of a gate, as the command line, the ini file and stored runs write them."""
 
 import re
 from collections.abc import Mapping
@@ -15,20 +12,31 @@ from potato_xdist.config.values import parse_number
 from potato_xdist.errors import UsageError
 from potato_xdist.util.text import escape_surrogates
 
-# Left for `re` to compile on use, as every pytest run imports this module.
-_BOUND = r"(?s)(?P<name>.*?[^<>=!\s])\s*(?P<sign>>=|<=|=)\s*(?P<limit>[^<>=]*)"
-_CALL = r"(?s)(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)"
-_WITH_AN_ARGUMENT = r"(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})"
-# Those without an argument. scoring/checks/bound.py works each out.
+# `re` compiles these patterns when they are first used, because every pytest run imports this module.
+_BOUND = r"(?s)(?P<name>.*?[^<>=!\s])\s*(?P<sign>>=|<=|=)\s*(?P<limit>[^<>=]*)"  # p95(latency)<=2
+_CALL = r"(?s)(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)"  # p95(latency)
+_WITH_AN_ARGUMENT = r"(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})"  # p95, pass@3, pass^3
+
+# These are the statistics that take no argument. scoring/checks/bound.py works out the value of each.
 STATISTICS = ("mean", "min", "max", "sum", "count", "median", "delta")
-# A higher score never lowers these. Only a bound on one of them tells which scores are bad, or can take 0 for one.
+# A higher score never lowers these statistics. So a limit on one of them tells us which scores are the bad ones, and
+# --potato-unscored=zero can count a missing score as 0. Neither is so for a count, or for a measure of spread.
 _RISING_WITH_SCORES = ("mean", "min", "max", "sum", "delta", "p", "pass@", "pass^")
-METRICS = ("precision", "recall", "f1")  # of predictions. Until the keys are known, each stands like one.
-PASSED = "passed"  # the key that is worked out from the outcomes under --potato-evals
-USAGE_KEYS = ("usage.cost", "usage.tokens", "usage.calls", "usage.seconds")  # of model calls; lower is better
+# These come from predictions. A user's key may be called "f1(label)" too, so until the run's keys are known, such a
+# name is read as a key.
+METRICS = ("precision", "recall", "f1")
+PASSED = "passed"  # Under --potato-evals, this key is worked out from the outcomes.
+USAGE_KEYS = ("usage.cost", "usage.tokens", "usage.calls", "usage.seconds")  # Lower is better for each.
+NO_BASELINE = "none"
 
 
 class Threshold(NamedTuple):
+    """A `Threshold` is a limit on a statistic.
+
+    For 'p95(latency[search])<=2', `name` is "p95(latency[search])", `statistic` is "p", `argument` is 95, `subject`
+    is "latency[search]", `is_upper` is True, and `limit` is 2.
+    """
+
     name: str  # the left side, as typed
     statistic: str
     argument: Fraction  # the NN of pNN, or the K of pass@K
@@ -41,12 +49,15 @@ class Threshold(NamedTuple):
 
     @property
     def counts_every_trial(self) -> bool:
-        """Such a bound limits what really happened, which a case's average would understate."""
+        """Tell whether the statistic is taken over all trials, and not over each case's mean.
+
+        Such a limit is about what really happened. Trials of 1 s and 5 s miss 'max(latency)<=4', whatever their mean.
+        """
         return self.is_upper and self.statistic in ("sum", "max", "p")
 
     @property
     def target(self) -> tuple[str, Fraction, str, bool]:
-        """What is bounded, and from which side."""
+        """Return what is limited, and from which side. A threshold replaces an earlier one with the same target."""
         return self.statistic, self.argument, self.subject, self.is_upper
 
     @property
@@ -59,27 +70,31 @@ class Threshold(NamedTuple):
 
     @property
     def is_implied_minimum(self) -> bool:
-        """Whether it takes higher scores for better, though the user never said so."""
+        """Tell whether it takes higher scores for better, though the user wrote only `=` and never said so."""
         return self.has_no_side and self.rises_with_scores
 
     @property
     def with_each_side(self) -> tuple[str, str]:
-        """The bound as one would type it with <=, and with >=. There, a key with parentheses needs its mean()."""
+        """Return the threshold as a user would type it with <=, and with >=.
+
+        With those signs a key that has parentheses needs its statistic: bleu(en)=0.8 becomes mean(bleu(en))<=0.8.
+        """
         needs_a_statistic = self.name == self.subject and "(" in self.name
         name = f"mean({self.name})" if needs_a_statistic else self.name
         return f"{name}<={self.shown_limit}", f"{name}>={self.shown_limit}"
 
     def on(self, subject: str) -> "Threshold":
-        """The same bound, on another subject."""
+        """Return the same threshold on another key or tag."""
         before, _, after = self.name.rpartition(self.subject)
         return self._replace(name=before + subject + after, subject=subject)
 
     def admits(self, value: Fraction) -> bool:
+        """Tell whether this value of the statistic meets the threshold."""
         return value <= self.limit if self.is_upper else value >= self.limit
 
 
 class Direction(NamedTuple):
-    """A KEY or KEY[TAG], and which way is better."""
+    """A no-regression rule names a KEY or KEY[TAG], and says which way is better."""
 
     subject: str
     lower_is_better: bool
@@ -96,6 +111,7 @@ class Direction(NamedTuple):
 
 @lru_cache
 def parse_threshold(text: str) -> Threshold:
+    """Read KEY=MIN, STAT>=N or STAT<=N, or raise a UsageError."""
     text = escape_surrogates(text.strip())
     bound = re.fullmatch(_BOUND, text)
     if not bound and not set(text) & set("<>="):
@@ -113,11 +129,25 @@ def parse_threshold(text: str) -> Threshold:
         raise UsageError(f"the bound {limit!r} is not a finite number{hint}")
     if is_potato_form and not is_relative and Decimal(repr(float(number))) == number:
         limit = repr(float(number))
-    return Threshold(name, statistic, argument, subject, sign == "<=", number, limit, is_relative, is_potato_form)
+    return Threshold(
+        name=name,
+        statistic=statistic,
+        argument=argument,
+        subject=subject,
+        is_upper=sign == "<=",
+        limit=number,
+        shown_limit=limit,
+        is_relative=is_relative,
+        has_no_side=is_potato_form,
+    )
 
 
 def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:
-    """The statistic, its argument and its subject. A bare subject stands for its mean."""
+    """Return the statistic, its argument, and the key that it is taken of.
+
+    "pass@3(correct)" gives ("pass@", 3, "correct"), and a bare "correct" gives ("mean", 0, "correct").
+    With `any_key`, a name such as "bleu(en)" is a key. Without it, that is taken for a mistyped statistic.
+    """
     call = re.fullmatch(_CALL, name)
     function = call["function"] if call else ""
     with_argument = re.fullmatch(_WITH_AN_ARGUMENT, function)
@@ -140,6 +170,7 @@ def _split_statistic(name: str, any_key: bool) -> tuple[str, Fraction, str]:
 
 
 def parse_direction(text: str) -> Direction:
+    """Read a no-regression rule: KEY, KEY:lower or KEY:higher. Any other colon is part of the key."""
     text = escape_surrogates(text.strip())
     subject, colon, way = text.rpartition(":")
     if not colon or way not in ("lower", "higher"):
@@ -151,11 +182,12 @@ def parse_direction(text: str) -> Direction:
 
 
 def needs_a_baseline(rule: Threshold | Direction) -> bool:
+    """Tell whether the rule compares the run with a baseline."""
     return isinstance(rule, Direction) or rule.statistic == "delta"
 
 
 def parse_unscored(text: str) -> Fraction | None:
-    """The share of trials that may lack a score, if the setting is a percentage."""
+    """Return the share of trials that may lack a score, or None if the setting is no percentage."""
     if text in ("fail", "zero", "ignore"):
         return None
     percent = parse_number(text[:-1]) if text.endswith("%") else None
@@ -165,6 +197,7 @@ def parse_unscored(text: str) -> Fraction | None:
 
 
 def parse_rate(text: str) -> Fraction:
+    """Read the value of --potato-min-pass-rate."""
     rate = parse_number(text)
     if rate is None or not 0 <= rate <= 1:
         raise UsageError("a rate is a number from 0 to 1")
@@ -172,17 +205,23 @@ def parse_rate(text: str) -> Fraction:
 
 
 def pass_rate_threshold(minimum: str, variant: str | None) -> Threshold:
-    """--potato-min-pass-rate, as a bound like any other."""
+    """Return --potato-min-pass-rate as a threshold, so that it is judged and shown like any other."""
     name = f"pass rate[{variant}]" if variant else "pass rate"
-    return Threshold(name, "mean", Fraction(0), name, False, parse_rate(minimum), minimum, False)
-
-
-NO_BASELINE = "none"
+    return Threshold(
+        name=name,
+        statistic="mean",
+        argument=Fraction(0),
+        subject=name,
+        is_upper=False,
+        limit=parse_rate(minimum),
+        shown_limit=minimum,
+        is_relative=False,
+    )
 
 
 @dataclass(frozen=True)
 class Gate:
-    """What decides a verdict. It travels in shards and records, so it holds values as they were typed."""
+    """A `Gate` has the options that decide a verdict. Shards and records store it, so its values stay as typed."""
 
     threshold: list[str] = field(default_factory=list)
     no_regression: list[str] = field(default_factory=list)
@@ -195,7 +234,7 @@ class Gate:
 
     @property
     def makes_a_baseline(self) -> bool:
-        """Whether the run is to be written to the baseline file, and not compared with it."""
+        """Tell whether the run is to be written to the baseline file, and not compared with it."""
         return self.accept or self.accept_new
 
     @property
@@ -204,16 +243,16 @@ class Gate:
 
     @property
     def rules(self) -> list[Threshold | Direction]:
-        """The checks that are on a key."""
+        """Return the rules that are on a key, which is all of them but the pass rate."""
         return [*map(parse_threshold, self.threshold), *map(parse_direction, self.no_regression)]
 
     @property
     def allowed_loss(self) -> Fraction | None:
-        """The share of trials that may raise an error or lack a score."""
+        """Return the share of trials that may raise an error or lack a score, if a percentage was given."""
         return parse_unscored(self.unscored)
 
     def extended(self, given: Mapping[str, Any]) -> "Gate":
-        """This gate with more checks added and its other settings replaced."""
+        """Return this gate with the `given` rules added, and with the other `given` settings in place of its own."""
         # Accepting is what one pytest command does. Whatever judges its run again must make the comparisons.
         changes: dict[str, Any] = {"accept": False, "accept_new": False}
         changes |= {each.name: given[each.name] for each in fields(self) if each.name in given}
@@ -230,6 +269,7 @@ class Gate:
         return any(map(needs_a_baseline, self.rules))
 
     def validate(self) -> None:
+        """Raise a UsageError if a rule needs a baseline and none is given."""
         if self.needs_a_baseline and not self.baseline:
             raise UsageError(
                 "no-regression and delta() compare with a baseline, and none is given. "
@@ -238,11 +278,11 @@ class Gate:
 
 
 def without_comparisons(given: Mapping[str, Any]) -> dict[str, Any]:
-    """These options, less the checks that need a baseline."""
+    """Return these options without the rules that need a baseline."""
     thresholds = [text for text in given.get("threshold", ()) if not needs_a_baseline(parse_threshold(text))]
     return {**given, "threshold": thresholds, "no_regression": []}
 
 
 def is_path(reference: str) -> bool:
-    """Whether a baseline is named by its path, and not by an id or as `latest`."""
+    """Tell whether a baseline is named by its path, and not by an id or as `latest`."""
     return any(char in reference for char in "./\\")

@@ -1,11 +1,4 @@
-"""How a number is written in any option.
-
-The values of --potato-budget, --potato-rate and --potato-price.
-
-A server's address, and the value of --potato-model-host.
-
-The language of --potato-where: conditions joined by `or`, and perhaps `in` and the run to look at.
-"""
+"""This module reads the values of the options that are no rules of the gate: numbers, limits, hosts and filters."""
 
 import operator
 import re
@@ -15,23 +8,35 @@ from typing import NamedTuple
 
 from potato_xdist.errors import UsageError
 
-# Left for `re` to compile on use, as every pytest run imports this module.
+# These are words of --potato-where, as in 'failed or correct=none'.
+FAILED = "failed"
+UNSCORED = "none"
+
+# `re` compiles these patterns when they are first used, because every pytest run imports this module.
 NUMBER = r"[-+]?(?:[0-9][0-9_]{0,100}\.?[0-9]{0,100}|\.[0-9]{1,100})(?:[eE][-+]?[0-9]{1,3})?"
+_CONDITION = (
+    rf"(?s)(?:{FAILED}|(?P<subject>.+?)\s*(?:(?P<sign>[<>!]=|[<>]|==?)\s*(?P<limit>{NUMBER})|==?\s*{UNSCORED}))"
+    r"(?:\s+or\s+(?=.)|\s+in\s+(?P<source>.+)|\Z)"
+)
+_SIGNS = {"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "<": operator.lt, ">": operator.gt, "=": operator.eq}
 _LARGEST = 10**300
+_SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_LOOPBACK = ("127.0.0.1", "::1", "0.0.0.0")
+_USUAL_PORTS = (None, 80, 443)
+_ANY_PORT = -1
 
 
 def parse_number(text: str) -> Fraction | None:
-    """Exactly the decimal that was typed. None if it is no number, or too large for a float."""
+    """Return exactly the decimal that was typed, or None if it is no number or is too large for a float."""
     if not re.fullmatch(NUMBER, text.strip()):
         return None
     number = Fraction(Decimal(text.replace("_", "")))
     return number if abs(number) < _LARGEST else None
 
 
-_SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
-
-
 class Budget(NamedTuple):
+    """A `Budget` is the most that a run may spend on model calls, in US dollars or in tokens."""
+
     amount: float
     is_in_tokens: bool
 
@@ -40,7 +45,7 @@ class Budget(NamedTuple):
 
 
 class Price(NamedTuple):
-    """In dollars for a million tokens."""
+    """A `Price` says what a million tokens of a model cost, in US dollars."""
 
     model: str
     input: float
@@ -49,6 +54,7 @@ class Price(NamedTuple):
 
 
 def parse_budget(text: str) -> Budget:
+    """Read a value of --potato-budget, such as 5, $5 or 2000000tokens."""
     text = text.lower()
     is_in_tokens = text.endswith("tokens")
     amount = _amount(text.removesuffix("tokens") if is_in_tokens else text.removeprefix("$"))
@@ -58,7 +64,7 @@ def parse_budget(text: str) -> Budget:
 
 
 def parse_request_rate(text: str) -> float:
-    """In requests a second."""
+    """Read a value of --potato-rate, such as 600/min, and return it in requests a second."""
     number, _, unit = text.lower().partition("/")
     requests = _amount(number)
     if not requests or unit.strip() not in _SECONDS:
@@ -67,6 +73,7 @@ def parse_request_rate(text: str) -> float:
 
 
 def parse_price(text: str) -> Price:
+    """Read a value of --potato-price. Cached input costs as much as other input, unless it has its own price."""
     model, _, numbers = text.rpartition("=")
     match [_amount(number) for number in numbers.split(",")]:
         case [float(of_input), float(of_output)] if model.strip():
@@ -77,22 +84,20 @@ def parse_price(text: str) -> Price:
 
 
 def _amount(text: str) -> float | None:
-    """None unless it is a number of 0 or more."""
+    """Return the number, or None unless it is a number of 0 or more."""
     number = parse_number(text)
     return None if number is None or number < 0 else float(number)
 
 
-_LOOPBACK = ("127.0.0.1", "::1", "0.0.0.0")
-_USUAL_PORTS = (None, 80, 443)
-_ANY_PORT = -1
-
-
 class Host(NamedTuple):
+    """A `Host` is a server's name and port."""
+
     name: str
     port: int | None  # None for HTTP's and HTTPS's own
 
     @classmethod
     def at(cls, name: str, port: int | None) -> "Host":
+        """Return the host in one spelling, so that 127.0.0.1:80 and LOCALHOST are equal."""
         name = name.lower().strip("[]").rstrip(".")
         return cls("localhost" if name in _LOOPBACK else name, None if port in _USUAL_PORTS else port)
 
@@ -101,6 +106,7 @@ class Host(NamedTuple):
         return self._replace(port=_ANY_PORT)
 
     def covers(self, other: "Host") -> bool:
+        """Tell whether `other` is this host. localhost:* covers every port of localhost."""
         return self.name == other.name and self.port in (other.port, _ANY_PORT)
 
     def __str__(self) -> str:
@@ -108,7 +114,7 @@ class Host(NamedTuple):
 
 
 def parse_host(text: str) -> Host:
-    """It may be written as a URL."""
+    """Read a value of --potato-model-host, which may be written as a URL."""
     match = re.fullmatch(r"(?a)(?:https?://)?([\w.-]+|\[[\w:.]+\])(?::(\d{1,5}|\*))?(?:/\S*)?", text)
     if not match:
         raise UsageError("write HOST, HOST:PORT, or HOST:* for any port")
@@ -116,18 +122,9 @@ def parse_host(text: str) -> Host:
     return Host.at(name, _ANY_PORT if port == "*" else int(port) if port else None)
 
 
-FAILED = "failed"
-UNSCORED = "none"
-
-_SIGNS = {"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "<": operator.lt, ">": operator.gt, "=": operator.eq}
-_CONDITION = re.compile(
-    rf"(?:{FAILED}|(?P<subject>.+?)\s*(?:(?P<sign>[<>!]=|[<>]|==?)\s*(?P<limit>{NUMBER})|==?\s*{UNSCORED}))"
-    r"(?:\s+or\s+(?=.)|\s+in\s+(?P<source>.+)|\Z)",
-    re.DOTALL,
-)
-
-
 class Condition(NamedTuple):
+    """A `Condition` is one part of --potato-where, such as correct<1, correct=none or failed."""
+
     subject: str | None  # None for the cases that failed
     sign: str | None  # None for just those without a score
     limit: float
@@ -137,18 +134,25 @@ class Condition(NamedTuple):
 
 
 class WhereFilter(NamedTuple):
+    """A `WhereFilter` picks the cases that meet any of its conditions, in the run that `source` names."""
+
     conditions: list[Condition]
     source: str | None
 
 
 def parse_where(text: str) -> WhereFilter:
-    conditions, start, source = [], 0, None
+    """Read conditions that are joined by `or`, and perhaps end in a run, as in 'correct<1 or failed in ci-0002'."""
+    conditions = []
+    source = None
+    start = 0
     while start < len(text):
-        if not (match := _CONDITION.match(text, start)):
+        match = re.compile(_CONDITION).match(text, start)
+        if not match:
             raise UsageError(f"write KEY<N (or <=, >, >=, =, !=), KEY={UNSCORED} or {FAILED}, and quote it in a shell")
         if re.search(rf"[<>=]\s*{NUMBER}\s+and\s", match["subject"] or ""):
             raise UsageError("conditions can only be joined by `or`. Narrow the run further with -k")
         sign = match["sign"] and match["sign"].replace("==", "=")
         conditions.append(Condition(match["subject"], sign, float((match["limit"] or "0").replace("_", ""))))
-        start, source = match.end(), match["source"]
+        source = match["source"]
+        start = match.end()
     return WhereFilter(conditions, source)

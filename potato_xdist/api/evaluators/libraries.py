@@ -1,4 +1,4 @@
-"""deepeval, ragas and pydantic-evals, which each take a case as an object of their own."""
+"""This module calls the evaluators of deepeval, ragas and pydantic-evals, which each have a type for a case."""
 
 import copy
 import inspect
@@ -26,7 +26,7 @@ _RAGAS_LISTS = ("retrieved_contexts", "reference_contexts", "retrieved_context_i
 
 
 def adapter_of(evaluator: Any) -> Adapter | None:
-    """What prepares a call of this evaluator, if it is of one of these libraries."""
+    """Return the function that prepares a call of this evaluator, or None if it is from none of these libraries."""
     if _is_from("deepeval", evaluator) and hasattr(evaluator, "measure"):
         return _deepeval
     if _is_from("ragas", evaluator) and (hasattr(evaluator, "single_turn_ascore") or hasattr(evaluator, "ascore")):
@@ -37,7 +37,10 @@ def adapter_of(evaluator: Any) -> Adapter | None:
 
 
 def name_of(evaluator: Any) -> str:
-    # Not deepeval's __name__: a threshold would read the brackets of "Correctness [GEval]" as a tag.
+    """Return the key for a library's evaluator.
+
+    It is not deepeval's `__name__`, because a threshold would read the brackets of "Correctness [GEval]" as a tag.
+    """
     if hasattr(evaluator, "get_default_evaluation_name"):  # pydantic-evals
         name = evaluator.get_default_evaluation_name()
     else:
@@ -50,16 +53,21 @@ def _is_from(package: str, value: Any) -> bool:
 
 
 def _fields(logged: Logged, texts: Mapping[str, str], others: Collection[str]) -> dict[str, Any]:
-    """The three logged values as texts. Any other field is the entry of that name in a logged mapping."""
+    """Return the fields of a library's test case, from the logged values.
+
+    `texts` maps the library's three main fields to the logged values that fill them. Each of the `others` is the entry
+    of that name in a logged mapping. For deepeval, the inputs {"question": "Why?", "context": "A text"} give
+    input="Why?" and context=["A text"].
+    """
     fields = {}
     for field, source in texts.items():
         value = logged.get(source)
         if isinstance(value, Mapping):
             found = {name: value[name] for name in others if name in value and name not in texts}
-            for name, each in found.items():  # a table's cell holds one text where a list of them is wanted
+            for name, each in found.items():  # A table's cell holds one text where a list of them is wanted.
                 fields[name] = [each] if isinstance(each, str) and name in _DEEPEVAL_LISTS + _RAGAS_LISTS else each
             if isinstance(value, WholeRow) and field not in value:
-                fields[field] = value  # refused by the caller, if its metric takes this field
+                fields[field] = value  # The caller refuses it, if its metric takes this field.
                 continue
             rest = {name: each for name, each in value.items() if name not in found}
             if field in value:
@@ -74,6 +82,7 @@ def _fields(logged: Logged, texts: Mapping[str, str], others: Collection[str]) -
 
 
 def _require(names: Collection[str], fields: Logged, texts: Mapping[str, str]) -> None:
+    """Raise `Unusable`, with the way to log it, for the first of these fields that is missing."""
     for name in sorted(set(names) - set(fields)):
         if name in texts:
             raise not_logged(name, texts[name])
@@ -81,7 +90,7 @@ def _require(names: Collection[str], fields: Logged, texts: Mapping[str, str]) -
 
 
 def _own_code_needs_a_reference(method: Any, package: str) -> bool:
-    """The library's own evaluators check for themselves."""
+    """Tell whether a user's subclass relies on the reference. The library's own evaluators check for themselves."""
     return method.__module__.partition(".")[0] != package and relies_on(method, "expected_output")
 
 
@@ -94,7 +103,7 @@ def _deepeval(shared: Any, logged: Logged, is_async: bool) -> PreparedCall:
     is_async = is_async and not getattr(metric.a_measure, "__isabstractmethod__", False)
     measure = metric.a_measure if is_async else metric.measure
     case = logged.get("outputs")
-    if not _is_from("deepeval", case):  # else a whole test case, such as a conversation
+    if not _is_from("deepeval", case):  # The outputs may be a whole test case, such as a conversation.
         declared = getattr(metric, "evaluation_params", None) or getattr(metric, "_required_params", None)
         needed = ["input", "actual_output"]
         if type(declared) is list:
@@ -130,7 +139,10 @@ def is_lower_better_for(metric: Any) -> bool | None:
 
 
 def _own_copy(value: Any) -> Any:
-    """A metric keeps its result on itself, and so do the metrics inside it. Its model's client stays shared."""
+    """Copy a deepeval metric and the metrics inside it, but not their model's client.
+
+    A metric keeps its result on itself, so two cases that share one would read each other's scores.
+    """
     if type(value) in (list, tuple, set):
         return type(value)(map(_own_copy, value))
     if type(value) is dict:
@@ -195,7 +207,7 @@ def _pydantic_evals(evaluator: Any, logged: Logged, is_async: bool) -> PreparedC
 
 
 class _PydanticEvalsContext:
-    """In place of pydantic-evals' EvaluatorContext, where a made-up duration would pass any limit on it."""
+    """This stands for pydantic-evals' EvaluatorContext, which needs a duration. A made-up one would pass any limit."""
 
     name = metadata = None
 
