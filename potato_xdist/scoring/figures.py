@@ -1,14 +1,6 @@
-"""The figures that reports show. None of them changes a verdict.
+"""This module works out the figures that reports show, none of which changes a verdict.
 
-Describes each key: its mean, its interval, its distribution and its tags.
-
-Groups a run's errors by their type.
-
-Describes each key's predictions: by class, and as a confusion matrix.
-
-Sets the variants side by side.
-
-Gathers all the figures of a run.
+`describe` gathers them all: for each key, for its predictions, for the variants, and for the errors.
 """
 
 from collections import Counter, defaultdict
@@ -21,7 +13,6 @@ from potato_xdist.model.results import NOT_RUN, looks_like_a_score
 from potato_xdist.model.summary import (
     Better,
     CallTotals,
-    Change,
     ClassScores,
     Comparison,
     Disagreement,
@@ -55,20 +46,77 @@ from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.scores.samples import KeySelector, Sample, Scores
 from potato_xdist.util import exact
 
-MAX_TAGS = 100  # summarized for each key; a threshold may name any tag
-_BINS = 10
+_MAX_TAGS = 100  # So many tags are summarized for each key. A threshold may still name any tag.
+_BINS = 10  # in a histogram
+_MOST_DISTINCT_SCORES = 10  # A key with more is a measurement, such as a latency.
+_ENOUGH_SHARED_INPUTS = 0.9  # of a variant's cases
+_SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", NOT_RUN)
 
 
-def describe_key(evidence: Evidence, key: str, direction: Better) -> KeySummary:
-    sample, slices, missing = evidence.scores.sample(key), evidence.scores.by_tag(key), evidence.missing(key)
+def describe(
+    evidence: Evidence, checks: Sequence[CheckResult], examples: list[ExampleCase], notes: list[Problem]
+) -> Figures:
+    """Return all the figures of a run, and append to `notes` what their reader should know.
+
+    `examples` are the cases behind the missed checks.
+    """
+    run, scores = evidence.run, evidence.scores
+    directions = directions_of(evidence)
+    outcomes = Counter(scores.case_outcomes)
+    cases = outcomes.total()
+    comparison = _compare(evidence, evidence.pairing, checks, directions) if evidence.pairing else None
+    candidates = worst_cases.find(evidence, checks, examples, comparison)
+    keys = [_describe_key(evidence, key, directions[key]) for key in sorted(run.table.scores)]
+    notes += slices.find(evidence, checks, keys)
+    predictions = _describe_predictions(evidence, notes)
+    variants = _describe_variants(evidence, directions, notes)
+    return Figures(
+        cases=cases,
+        outcomes={outcome: outcomes[outcome] for outcome in _SHOWN_OUTCOMES if outcomes[outcome]},
+        retries=run.findings.retries,
+        sample=Sampled(ran=cases - outcomes[NOT_RUN], of=cases) if run.findings.sampling else None,
+        model_calls=_model_calls(evidence.spending),
+        keys=keys,
+        disagreement=_disagreement(scores),
+        variants=variants,
+        predictions=predictions,
+        comparison=comparison,
+        scopes=_scopes(scores, predictions, variants, comparison),
+        errors=_group_errors(run),
+        culprits=worst_cases.describe(candidates, run),
+        where=worst_cases.condition(candidates, scores),
+    )
+
+
+def _scopes(
+    scores: Scores, predictions: list[Predictions], variants: Variants | None, comparison: Comparison | None
+) -> dict[str, KeyScope]:
+    """Split the name of each row, such as `f1(intent)[refund]`, into its key, tag and variant, so no report has to."""
+    names = [row["key"] for row in predictions]
+    if variants:
+        names += (row["key"] for row in variants["rows"])
+    if comparison:
+        names += (row["key"] for row in comparison["keys"])
+    scopes = {}
+    for name in names:
+        selector = scores.resolve(name)
+        scopes[name] = KeyScope(key=selector.key, tag=selector.slice.tag, variant=selector.slice.variant)
+    return scopes
+
+
+def _describe_key(evidence: Evidence, key: str, direction: Better) -> KeySummary:
+    """Return a key's mean, interval, histogram and tags, and how many cases lack its score."""
+    sample = evidence.scores.sample(key)
+    by_tag = evidence.scores.by_tag(key)
+    missing = evidence.missing(key)
     is_binary = exact.is_binary(sample.values)
-    changes = _changes_by_tag(evidence, sample, slices)
-    kept = _telling_tags(slices, changes, direction)
+    changes = _changes_by_tag(evidence, sample, by_tag)
+    kept = _tags_to_show(by_tag, changes, direction)
     unscored = {*missing.cases, *missing.loops, *missing.by_mark, *missing.not_applicable, *missing.not_run}
     unscored.update(missing.ambiguous)
     return KeySummary(
         key=key,
-        **estimate(sample),
+        **_estimate(sample),
         expected=len(sample.values) + (len(unscored.difference(sample.ids)) if unscored else 0),
         trials=len(sample.trial_values),
         unscored_trials=len(missing.trials) if evidence.scores.is_repeated else 0,
@@ -78,58 +126,68 @@ def describe_key(evidence: Evidence, key: str, direction: Better) -> KeySummary:
         lower_is_better=direction == "lower",
         direction=direction,
         histogram=_histogram(key, sample.values, is_binary),
-        tags={tag: TagSummary(**estimate(slices[tag]), change=changes.get(tag)) for tag in sorted(kept)},
-        tags_left_out=len(slices) - len(kept),
+        tags={tag: TagSummary(**_estimate(by_tag[tag]), change=changes.get(tag)) for tag in sorted(kept)},
+        tags_left_out=len(by_tag) - len(kept),
     )
 
 
-def _changes_by_tag(evidence: Evidence, sample: Sample, slices: dict[str, Sample]) -> dict[str, float]:
-    if not slices or not evidence.pairing:
+def _changes_by_tag(evidence: Evidence, sample: Sample, by_tag: dict[str, Sample]) -> dict[str, float]:
+    """Return how each tag's mean changed since the baseline, over the cases that both runs scored."""
+    if not by_tag or not evidence.pairing:
         return {}
     pairs = evidence.pairing.pairs(sample)
     places = {case: place for place, case in enumerate(pairs.ids)}
     changes = {}
-    for tag, tagged in slices.items():
-        if paired := [places[case] for case in tagged.ids if case in places]:
-            before, after = (exact.mean([side[place] for place in paired]) for side in (pairs.before, pairs.after))
+    for tag, tagged in by_tag.items():
+        paired = [places[case] for case in tagged.ids if case in places]
+        if paired:
+            before = exact.mean([pairs.before[place] for place in paired])
+            after = exact.mean([pairs.after[place] for place in paired])
             changes[tag] = float(after - before)
     return changes
 
 
-def _telling_tags(slices: dict[str, Sample], changes: dict[str, float], direction: Better) -> list[str]:
-    """In turns: the worst means, the worst changes, and the largest tags. Without a direction, both ends."""
-    tags = sorted(slices, key=lambda tag: (-len(slices[tag].values), tag))
-    if len(tags) <= MAX_TAGS:
-        return tags
-    means = {tag: float(slices[tag].mean) for tag in tags}
-    orders = [
-        sorted(tags, key=lambda tag: figures.get(tag, 0.0), reverse=is_lower)
-        for figures in filter(None, (means, changes))
-        for is_lower in ([direction == "lower"] if direction else [False, True])
+def _tags_to_show(by_tag: dict[str, Sample], changes: dict[str, float], direction: Better) -> list[str]:
+    """Return all the tags or, if there are too many, those that tell most.
+
+    They are taken in turns: the one with the worst mean, the one with the worst change, the largest, then the second
+    of each, and so on. If the key has no direction, both the lowest and the highest count as worst.
+    """
+    largest_first = sorted(by_tag, key=lambda tag: (-len(by_tag[tag].values), tag))
+    if len(largest_first) <= _MAX_TAGS:
+        return largest_first
+    means = {tag: float(by_tag[tag].mean) for tag in largest_first}
+    worst_first = [
+        sorted(largest_first, key=lambda tag: figures.get(tag, 0.0), reverse=is_highest_worst)
+        for figures in ([means, changes] if changes else [means])
+        for is_highest_worst in ([direction == "lower"] if direction else [False, True])
     ]
-    return list(dict.fromkeys(chain.from_iterable(zip(*orders, tags, strict=True))))[:MAX_TAGS]
+    in_turns = chain.from_iterable(zip(*worst_first, largest_first, strict=True))
+    return list(dict.fromkeys(in_turns))[:_MAX_TAGS]
 
 
-def disagreements(scores: Scores) -> Disagreement | None:
-    """The cases whose trials differ."""
+def _disagreement(scores: Scores) -> Disagreement | None:
+    """Return the cases whose trials differ in outcome or in a score, or None if there is none."""
     if not scores.is_repeated:
         return None
     cases = {case for case, outcomes in scores.trial_outcomes.items() if len(set(outcomes) - {NOT_RUN}) > 1}
     for key in scores.table.scores.keys() - USAGE_KEYS:
         sample = scores.sample(key)
         # Measurements such as latency always differ, and would hide the cases that flip.
-        if len(set(sample.trial_values)) <= _BINS:
+        if len(set(sample.trial_values)) <= _MOST_DISTINCT_SCORES:
             cases.update(case for case, values in sample.trials.items() if len(set(values)) > 1)
     return Disagreement(cases=len(cases), examples=sorted(cases)[:3]) if cases else None
 
 
-def estimate(sample: Sample, metric: Metric | None = None) -> Estimate:
+def _estimate(sample: Sample, metric: Metric | None = None) -> Estimate:
+    """Return the mean of the scores with its interval, or else the `metric` of the predictions, which has none."""
     if metric:
         return Estimate(mean=float(sample.confusion.value(metric)), interval=None, scored=len(sample.predictions))
-    mean, ceiling = float(sample.mean), None if sample.key in USAGE_KEYS else statistics.ceiling_of(sample.trial_values)
+    mean = float(sample.mean)
+    ceiling = None if sample.key in USAGE_KEYS else statistics.ceiling_of(sample.trial_values)
     interval = statistics.mean_interval(sample.values, mean, ceiling, sample.scores.groups_of(sample.ids))
-    if interval and interval[0] < 0 <= min(sample.trial_values):  # as for a cost or a time
-        interval[0] = max(interval[0], 0.0)
+    if interval and interval[0] < 0 <= min(sample.trial_values):  # A cost or a time can't be below 0.
+        interval[0] = 0.0
     return Estimate(mean=mean, interval=interval, scored=len(sample.values))
 
 
@@ -141,155 +199,132 @@ def _histogram(key: str, values: exact.Values, is_binary: bool) -> Histogram:
         low, high = 0.0, 1.0
     width = high - low or 1.0
     bins = Counter(int((value - low) / width * _BINS) for value in values)
-    bins[_BINS - 1] += bins[_BINS]
+    bins[_BINS - 1] += bins[_BINS]  # The top of the range belongs to the last bin.
     return Histogram(low=low, high=high, counts=[bins[index] for index in range(_BINS)])
 
 
-def group_errors(run: RunData) -> list[ErrorGroup]:
-    """The commonest first, and failed assertions last."""
-    table, groups = run.table, []
-    cases: dict[str, dict[str | None, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for row, (kind, place) in table.errors.items():
-        cases[kind][place].add(table.ids[row])
-    for kind, by_place in cases.items():
-        place = min(by_place, key=lambda each: (not each, -len(by_place[each]), each))
-        groups.append(
-            ErrorGroup(
-                type=kind,
-                cases=len(set().union(*by_place.values())),
-                place=place,
-                other_places=len(by_place.keys() - {place, None}),
-                example=min(by_place[place]),
-                error=None,
-            )
-        )
-    examples = run.results({group["example"] for group in groups}) if groups else ()
-    errors = {
-        (result.id, trial.fault, trial.place): trial.error
-        for result in examples
-        for trial in reversed(result.each_trial)
-    }
+def _group_errors(run: RunData) -> list[ErrorGroup]:
+    """Return the run's errors by type. The commonest comes first, but failed assertions come last."""
+    table = run.table
+    cases: dict[str, dict[str | None, set[str]]] = defaultdict(lambda: defaultdict(set))  # by type, then by place
+    for row, (error_type, place) in table.errors.items():
+        cases[error_type][place].add(table.ids[row])
+    if not cases:
+        return []
+    groups = [_error_group(error_type, by_place) for error_type, by_place in cases.items()]
+
+    # The table has no messages, so we read the results of the examples. Of trials that failed alike, the first wins.
+    messages: dict[tuple[str, str, str | None], str | None] = {}
+    for result in run.results({group["example"] for group in groups}):
+        for trial in result.each_trial:
+            messages.setdefault((result.id, trial.fault, trial.place), trial.error)
     for group in groups:
-        group["error"] = errors.get((group["example"], group["type"], group["place"]))
+        group["error"] = messages.get((group["example"], group["type"], group["place"]))
     return sorted(groups, key=lambda group: (group["type"] == "AssertionError", -group["cases"], group["type"]))
 
 
-def describe_predictions(evidence: Evidence, notes: list[Problem]) -> list[Predictions]:
-    """Adds to `notes` the keys with too many classes."""
+def _error_group(error_type: str, cases_by_place: dict[str | None, set[str]]) -> ErrorGroup:
+    """Describe the errors of one type, without their message. The example is from the commonest known place."""
+    commonest = min(cases_by_place, key=lambda place: (not place, -len(cases_by_place[place]), place))
+    return ErrorGroup(
+        type=error_type,
+        cases=len(set().union(*cases_by_place.values())),
+        place=commonest,
+        other_places=len(cases_by_place.keys() - {commonest, None}),
+        example=min(cases_by_place[commonest]),
+        error=None,
+    )
+
+
+def _describe_predictions(evidence: Evidence, notes: list[Problem]) -> list[Predictions]:
+    """Describe each key's predictions, in each variant. A key with too many classes gets a note in `notes` instead."""
     described = []
     for key in map(KeySelector, sorted(evidence.table.predictions)):
-        for named in evidence.in_each_variant(key) or [key]:
-            confusion = evidence.scores.sample(named.key, named.slice).confusion
+        for selector in evidence.in_each_variant(key) or [key]:
+            confusion = evidence.scores.sample(selector.key, selector.slice).confusion
             if len(confusion.classes) > MAX_CLASSES:
-                notes.append(Problem(Kind.NO_TABLE_OF_CLASSES, name=str(named), limit=MAX_CLASSES))
+                notes.append(Problem(Kind.NO_TABLE_OF_CLASSES, name=str(selector), limit=MAX_CLASSES))
             elif confusion.classes:
-                described.append(_predictions(named, confusion))
+                described.append(_predictions(selector, confusion))
     return described
 
 
-def _predictions(named: KeySelector, confusion: Confusion) -> Predictions:
+def _predictions(selector: KeySelector, confusion: Confusion) -> Predictions:
     places = {name: place for place, name in enumerate(confusion.classes)}
     cells = [(places[cell.expected], places[cell.predicted], float(cases)) for cell, cases in confusion.cells.items()]
     return Predictions(
-        key=str(named),
-        average=_scores(confusion, None),
-        classes=[_scores(confusion, name) for name in confusion.classes],
+        key=str(selector),
+        average=_class_scores(confusion, None),
+        classes=[_class_scores(confusion, name) for name in confusion.classes],
         confusion=sorted(cells),
     )
 
 
-def _scores(confusion: Confusion, name: str | None) -> ClassScores:
+def _class_scores(confusion: Confusion, name: str | None) -> ClassScores:
+    """Return the precision, recall and F1 of one class or, if `name` is None, their averages over all classes."""
     precision, recall, f1 = (float(confusion.value(Metric(kind, name))) for kind in ("precision", "recall", "f1"))
     expected = sum(confusion.expected.values()) if name is None else confusion.expected[name]
     return ClassScores(name=name or "", precision=precision, recall=recall, f1=f1, expected=float(expected))
 
 
-def side_by_side(evidence: Evidence, directions: dict[str, Better], notes: list[Problem]) -> Variants | None:
-    """Adds to `notes` where a variant shares few inputs with the first."""
-    table, rows = evidence.table, []
-    for key in sorted(table.scores) if evidence.variants else ():
+def _describe_variants(evidence: Evidence, directions: dict[str, Better], notes: list[Problem]) -> Variants | None:
+    """Set the variants side by side, with a row for each key, and one for its F1 if it has predictions.
+
+    A variant that shares few inputs with the first gets a note in `notes`.
+    """
+    if not evidence.variants:
+        return None
+    table = evidence.table
+    rows = []
+    for key in sorted(table.scores):
         sample = evidence.scores.sample(key)
         if not sample.variants - {table.no_variant}:
             continue
-        subjects = [KeySelector(key)]
+        row = _variant_row(KeySelector(key), evidence, directions[key])
+        rows.append(row)
+        notes += _few_shared_inputs(row, evidence.variants)
         if key in table.predictions and len(sample.confusion.classes) <= MAX_CLASSES:
-            subjects.append(KeySelector(key, metric=Metric("f1")))
-        own = [
-            VariantRow(key=str(named), lower_is_better=directions[key] == "lower", scores=list(_cells(named, evidence)))
-            for named in subjects
-        ]
-        notes += _caveats(own[0], evidence.variants)
-        rows += own
+            rows.append(_variant_row(KeySelector(key, metric=Metric("f1")), evidence, directions[key]))
     return Variants(names=evidence.variants, is_repeated=evidence.scores.is_repeated, rows=rows) if rows else None
 
 
-def _caveats(row: VariantRow, variants: list[str]) -> Iterator[Problem]:
+def _variant_row(selector: KeySelector, evidence: Evidence, direction: Better) -> VariantRow:
+    scores = list(_variant_scores(selector, evidence))
+    return VariantRow(key=str(selector), lower_is_better=direction == "lower", scores=scores)
+
+
+def _few_shared_inputs(row: VariantRow, variants: list[str]) -> Iterator[Problem]:
     first, *others = row["scores"]
     for name, score in zip(variants[1:], others, strict=True):
-        if first and score and score["paired"] < 0.9 * max(first["scored"], score["scored"]):
+        if first and score and score["paired"] < _ENOUGH_SHARED_INPUTS * max(first["scored"], score["scored"]):
             yield Problem(Kind.FEW_SHARED_INPUTS, row["key"], name=name, number=score["paired"])
 
 
-def _cells(named: KeySelector, evidence: Evidence) -> Iterator[VariantScore | None]:
+def _variant_scores(selector: KeySelector, evidence: Evidence) -> Iterator[VariantScore | None]:
+    """Yield each variant's score, or None if it has none. Its change is from the first variant, on shared inputs."""
     scores = evidence.scores
-    samples = [scores.sample(named.key, Slice(variant=variant)) for variant in evidence.variants]
-    first, first_inputs = samples[0], scores.inputs_of(samples[0].ids)
+    samples = [scores.sample(selector.key, Slice(variant=variant)) for variant in evidence.variants]
+    first = samples[0]
+    first_inputs = scores.inputs_of(first.ids)
     for sample in samples:
         if not sample.rows:
             yield None
             continue
-        total = float(exact.total(sample.trial_values)) if named.key in USAGE_KEYS else None
-        own = VariantScore(**estimate(sample, named.metric), paired=0, change=None, change_interval=None, total=total)
+        total = float(exact.total(sample.trial_values)) if selector.key in USAGE_KEYS else None
+        estimate = _estimate(sample, selector.metric)
+        score = VariantScore(**estimate, paired=0, change=None, change_interval=None, total=total)
         if first.rows and sample is not first:
-            pairs = pair(first, first_inputs, sample, scores.inputs_of(sample.ids), named.metric)
+            pairs = pair(first, first_inputs, sample, scores.inputs_of(sample.ids), selector.metric)
             if pairs.ids:
-                own["paired"], own["change"] = len(pairs.ids), float(pairs.delta)
-                own["change_interval"] = pairs.interval if any(pairs.differences) else None
-        yield own
+                score["paired"] = len(pairs.ids)
+                score["change"] = float(pairs.delta)
+                score["change_interval"] = pairs.interval if any(pairs.differences) else None
+        yield score
 
 
-_SHOWN_OUTCOMES = ("passed", "failed", "errored", "crashed", "skipped", "xfailed", NOT_RUN)
-
-
-def describe(
-    evidence: Evidence, checks: Sequence[CheckResult], examples: list[ExampleCase], notes: list[Problem]
-) -> Figures:
-    """`examples` are the cases behind the missed checks. Adds to `notes` what a reader of the figures should know."""
-    run, scores, directions = evidence.run, evidence.scores, directions_of(evidence)
-    outcomes = Counter(scores.case_outcomes)
-    cases = outcomes.total()
-    comparison = _compare(evidence, evidence.pairing, checks, directions) if evidence.pairing else None
-    candidates = worst_cases.find(evidence, checks, examples, comparison)
-    keys = [describe_key(evidence, key, directions[key]) for key in sorted(run.table.scores)]
-    notes += slices.find(evidence, checks, keys)
-    predictions = describe_predictions(evidence, notes)
-    variants = side_by_side(evidence, directions, notes)
-    rows: list[Predictions | VariantRow | Change] = list(predictions)
-    rows += variants["rows"] if variants else ()
-    rows += comparison["keys"] if comparison else ()
-    subjects = {row["key"]: scores.resolve(row["key"]) for row in rows}
-    return Figures(
-        cases=cases,
-        outcomes={outcome: outcomes[outcome] for outcome in _SHOWN_OUTCOMES if outcomes[outcome]},
-        retries=run.findings.retries,
-        sample=Sampled(ran=cases - outcomes[NOT_RUN], of=cases) if run.findings.sampling else None,
-        model_calls=_model_calls(evidence.spending),
-        keys=keys,
-        disagreement=disagreements(scores),
-        variants=variants,
-        predictions=predictions,
-        comparison=comparison,
-        scopes={
-            name: KeyScope(key=key, tag=tag, variant=variant) for name, (key, (tag, variant), _) in subjects.items()
-        },
-        errors=group_errors(run),
-        culprits=worst_cases.describe(candidates, run),
-        where=worst_cases.condition(candidates, scores),
-    )
-
-
-def totals(tally: UsageTotal) -> CallTotals:
-    return CallTotals(calls=tally.calls, tokens=tally.tokens, cost=tally.cost, unpriced=tally.unpriced)
+def totals(usage: UsageTotal) -> CallTotals:
+    """Return the calls, tokens and cost in the form that a summary stores."""
+    return CallTotals(calls=usage.calls, tokens=usage.tokens, cost=usage.cost, unpriced=usage.unpriced)
 
 
 def _model_calls(spending: Spending) -> ModelCalls | None:
@@ -298,32 +333,35 @@ def _model_calls(spending: Spending) -> ModelCalls | None:
     return ModelCalls(
         made=totals(spending.made),
         reused=totals(spending.reused),
-        by_model={model: totals(tally) for model, tally in sorted(spending.by_model.items())},
+        by_model={model: totals(usage) for model, usage in sorted(spending.by_model.items())},
         judge=totals(spending.judge) if spending.judge.calls else None,
-        judge_by_model={model: totals(tally) for model, tally in sorted(spending.judge_by_model.items())},
+        judge_by_model={model: totals(usage) for model, usage in sorted(spending.judge_by_model.items())},
     )
 
 
 def _compare(
     evidence: Evidence, pairing: Pairing, checks: Sequence[CheckResult], directions: dict[str, Better]
 ) -> Comparison:
+    """Return the change of every key since the baseline. A key that a check compared keeps that check's figures."""
     changes = {}
     for check in checks:
         if check.change:
-            changes[check.change["key"]] = change = check.change.copy()
-            if check.value is not None:  # the p that decided, which allows for the other tests
+            change = check.change.copy()
+            if check.value is not None:  # This is the p that decided, which allows for the other tests.
                 change["p_value"] = float(check.value)
+            changes[change["key"]] = change
     for key in (evidence.table.scores.keys() | pairing.scores.table.scores.keys()) - changes.keys():
         if counts_judges_differently(key, evidence.spending, pairing):
             continue
-        changes[key] = pairing.pairs(evidence.scores.sample(key)).describe(key, directions[key] == "lower")
-        changes[key]["direction"] = directions[key]
+        change = pairing.pairs(evidence.scores.sample(key)).describe(key, directions[key] == "lower")
+        change["direction"] = directions[key]
         if pairing.baseline.picked_the_cases:
-            changes[key].update({"gone": 0, "p_value": None, "interval": None})
+            change.update({"gone": 0, "p_value": None, "interval": None})
+        changes[key] = change
     return Comparison(
         baseline=pairing.baseline.name,
         before=pairing.before_record,
-        keys=[changes[subject] for subject in sorted(changes)],
+        keys=[changes[name] for name in sorted(changes)],
         shifted=len(pairing.inputs.changed),
         notes=[],
     )

@@ -1,6 +1,7 @@
-"""What is kept of each run for its history, and what a series of them shows. It holds only ids and scores.
+"""This module finds what a series of runs shows: where each key dropped, and which cases fail or are flaky.
 
-What a series of runs shows: where each key dropped, and which cases are flaky, always fail or newly fail.
+It needs only the ids and scores of each run, which store/history.py keeps as a `PastRun`. A run is known by its place
+in the series, where 0 is the oldest. contributing/statistics.md has the method.
 """
 
 import math
@@ -18,44 +19,67 @@ from potato_xdist.model.codec import Range
 from potato_xdist.model.summary import Better
 from potato_xdist.scoring.maths import statistics
 
+# A history has at most `_MAX_RUNS`. Large runs are fewer, so that a key has at most `_MAX_SCORES` over all of them,
+# but that never cuts it below `_FEWEST_RUNS`.
+_MAX_RUNS = 100
+_MAX_SCORES = 2_000_000
+_FEWEST_RUNS = 10
+_SHARED_CASES = 0.8  # A run is comparable if the next one still has this share of its cases.
+
+# These are the chances of a false alarm that each finding allows.
+_CHANCE = 0.01  # for a change of level, or a case's streak of failures
+_CHANCE_WITH_A_DROP = 0.2  # for a streak that began in the very run in which the key dropped
+_CHANCE_OF_WORSE = 0.05  # This is lax, as `is_worse` only ever withholds an answer.
+
+_FEWEST_LEVELS_FOR_NOISE = 10  # With fewer runs, their levels don't show how much whole runs differ.
+_MEDIAN_SQUARED_CHANGE = 0.91  # between two normal values that each have a variance of 1
+
 _Value = TypeVar("_Value")
+_CaseScores = Sequence[float | None]  # one case's scores, run by run
 
 
 class PastKey(Struct):
+    """A `PastKey` holds the scores of one key in one run. It is stored, so its fields are a format."""
+
     mean: float
     direction: Better
-    range: Range | None  # a score in its worse half counts as a failure
+    range: Range | None  # A score in its worse half counts as a failure.
     is_gated: bool
     scores: list[float | None]  # in the order of the run's cases
-    is_judged: bool = True  # or else the run is a gap in this key's history
+    is_judged: bool = True  # If not, the run is a gap in this key's history.
     baseline: float | None = None  # the mean that the run was compared with
-    # For each case, how many of its trials failed, and how many it had. They are empty if every case had just one.
+    # These say how many trials each case failed, and how many it had. They are empty if every case had just one.
     failed_trials: list[int] = []
     trials: list[int] = []
 
     def fails(self, score: float) -> bool:
-        """Return whether the score is no better than the middle of the range. The key must have both."""
+        """Tell whether the score is no better than the middle of the range. The key must have a range and a direction.
+
+        Where higher is better, 0.5 fails in a range of 0 to 1, and 3 fails in a range of 1 to 5.
+        """
         assert self.range
         middle = sum(self.range) / 2
         return score <= middle if self.direction == "higher" else score >= middle
 
 
 class PastRun(Struct):
+    """A `PastRun` is what the history keeps of one run. It is stored, so its fields are a format."""
+
     id: str | None  # of its record, in the store that made it
     created_at: str
     commit: str
     verdict: str | None
     is_gated: bool
     keys: dict[str, PastKey]
-    jobs: list[str] = []  # a resumed run has those of the run that it finished too
-    cases: list[str] = []  # sorted; they are stored apart, as most runs have the same
+    jobs: list[str] = []  # A resumed run also has those of the run that it finished.
+    cases: list[str] = []  # These ids are sorted. They are stored apart, as most runs have the same.
 
     # Version 1 of the files has none of these.
     code: str = ""  # a digest of the committed files, and of every other file and setting that it was seen to use
     settings: str = ""  # a digest of the settings alone
-    knows_checkout: bool = False  # so `code` covers the files that only another process reads too
-    is_edited: bool = False  # its files differed from the commit
-    has_replays: bool = False  # some call was answered from the cache
+    knows_checkout: bool = False  # whether `code` also covers the files that only another process reads
+    is_edited: bool = False  # whether its files differed from the commit
+    has_replays: bool = False  # whether any call was answered from the cache
     checks: dict[str, bool] = {}  # whether each passed, if its figure decided that
     replayed: list[int] = []  # the places of the cases that made calls, and had every one answered from the cache
     retried: list[int] = []  # the places of the cases that needed another attempt
@@ -67,20 +91,25 @@ class PastRun(Struct):
         return list(map(dict(zip(self.cases, values, strict=True)).get, cases))
 
     def scores_of(self, key: str, cases: list[str]) -> Sequence[float | None]:
+        """Return this run's score for each of `cases`, with None where it has none."""
         past = self.keys.get(key)
         return self.in_order_of(cases, past.scores) if past and past.is_judged else [None] * len(cases)
 
 
 class KeyDrop(NamedTuple):
+    """A `KeyDrop` is a change in a key's level. `before` and `after` are the means of the runs at each level."""
+
     run: int  # the first at the new level, as a place in `History.runs`
     before: float
     after: float
 
 
 class CaseHistory(NamedTuple):
+    """A `CaseHistory` counts how often one case failed on one key."""
+
     id: str
     failures: int  # runs in which a trial failed
-    runs: int  # that scored it
+    runs: int  # runs that scored it
     since: int  # the place of the run in which its failures began
     failed_trials: int
     trials: int
@@ -89,34 +118,27 @@ class CaseHistory(NamedTuple):
 
 @dataclass
 class KeyHistory:
+    """A `KeyHistory` is all that a series of runs shows about one key."""
+
     key: str
     direction: Better
     means: list[float | None]  # by run; None is a gap
     scores: dict[str, Sequence[float | None]]  # by case, then by run
-    drops: list[KeyDrop] = field(default_factory=list)  # that it hasn't recovered from
+    drops: list[KeyDrop] = field(default_factory=list)  # those that it hasn't recovered from
     newly_fail: list[CaseHistory] = field(default_factory=list)
     always_fail: list[CaseHistory] = field(default_factory=list)
     flaky: list[CaseHistory] = field(default_factory=list)
 
 
 class History(NamedTuple):
-    runs: list[PastRun]  # that are comparable, oldest first
+    """A `History` is a series of comparable runs, oldest first, and what they show about each key."""
+
+    runs: list[PastRun]
     keys: list[KeyHistory]
 
 
-MAX_RUNS = 100
-_MAX_SCORES = 2_000_000  # of one key, over all runs
-_FEWEST_RUNS = 10  # that are looked at, however large
-_SHARED_CASES = 0.8
-_CHANCE = 0.01  # that a step, or a case's run of failures, is only noise
-_CHANCE_WITH_A_DROP = 0.2  # the same for a case, if its failures began in the very run in which the key dropped
-_CHANCE_OF_WORSE = 0.05  # it is lax, as "worse" only ever withholds an answer
-
-_Series = Sequence[float | None]  # one case's scores, run by run
-
-
-class _Showing(NamedTuple):
-    """How one case did in one run."""
+class _CaseRun(NamedTuple):
+    """A `_CaseRun` says how one case did in one run."""
 
     failed: int  # trials
     trials: int
@@ -130,15 +152,15 @@ def comparable(newest: PastRun, earlier: Iterable[PastRun], any_gate: bool = Fal
     Gated runs are kept apart from the others, which are mostly for debugging, unless `any_gate` is set.
     """
     runs = [newest]
-    most = min(MAX_RUNS, max(_FEWEST_RUNS, _MAX_SCORES // max(1, len(newest.cases))))
+    most = min(_MAX_RUNS, max(_FEWEST_RUNS, _MAX_SCORES // max(1, len(newest.cases))))
     jobs = set(newest.jobs)
     for run in earlier:
-        is_replaced = not jobs.isdisjoint(run.jobs)  # by a later run that kept its results
+        is_replaced = not jobs.isdisjoint(run.jobs)  # A later run resumed it, and kept its results.
         jobs.update(run.jobs)
         if is_replaced or not (any_gate or run.is_gated == newest.is_gated):
             continue
-        # With 40, 3 and 52 cases, the run of 3 looks like the start of a dataset until we reach the run of 40.
-        # That shows it to be a selection, as with -k, and takes its place.
+        # Say the runs have 40, 3 and 52 cases, oldest first. Going back from 52, the run of 3 looks like the start of
+        # the dataset. Then the run of 40 shows it to be a selection, as with -k, and takes its place.
         kept = len(runs)
         while kept > 1 and len(runs[kept - 1].cases) < _SHARED_CASES * len(run.cases):
             kept -= 1
@@ -155,10 +177,10 @@ def _mostly_kept(earlier: list[str], later: list[str]) -> bool:
 
 def without_repeats(runs: list[PastRun]) -> list[PastRun]:
     """Leave out each run that only replayed answers, and came to the scores of the run before it."""
-    return [runs[0], *(run for before, run in pairwise(runs) if not _repeats(run, before))]
+    return [runs[0], *(run for before, run in pairwise(runs) if not _only_replays(run, before))]
 
 
-def _repeats(run: PastRun, before: PastRun) -> bool:
+def _only_replays(run: PastRun, before: PastRun) -> bool:
     return len(run.replayed) == len(run.cases) and all(
         list(run.scores_of(key, run.cases)) == list(before.scores_of(key, run.cases))
         for key in run.keys
@@ -167,7 +189,10 @@ def _repeats(run: PastRun, before: PastRun) -> bool:
 
 
 def is_worse(run: PastRun, than: PastRun, key: str) -> bool:
-    """Return whether the cases of both runs give a hint that the key got worse, or nothing can be told."""
+    """Tell whether the key may have got worse in `run`, by the cases that both runs scored.
+
+    It also says so if they have no such case. If the key has no direction, any clear change counts.
+    """
     pairs = zip(run.scores_of(key, run.cases), than.scores_of(key, run.cases), strict=True)
     changes = [now - before for now, before in pairs if now is not None and before is not None]
     if not changes:
@@ -180,12 +205,13 @@ def is_worse(run: PastRun, than: PastRun, key: str) -> bool:
 def analyse(runs: list[PastRun]) -> History:
     """Analyse the newest run's cases and keys. After an outage, which leaves no keys, those of the run before it."""
     keys = next((run.keys for run in reversed(runs) if run.keys), {})
-    return History(runs, [_of_key(key, newest, runs) for key, newest in keys.items()])
+    return History(runs, [_key_history(key, newest, runs) for key, newest in keys.items()])
 
 
-def _of_key(key: str, newest: PastKey, runs: list[PastRun]) -> KeyHistory:
+def _key_history(key: str, newest: PastKey, runs: list[PastRun]) -> KeyHistory:
+    """Find the key's drops and its failing cases. The `newest` run that has the key gives its direction and range."""
     cases = runs[-1].cases
-    by_case: list[_Series] = list(zip(*(run.scores_of(key, cases) for run in runs), strict=True))
+    by_case: list[_CaseScores] = list(zip(*(run.scores_of(key, cases) for run in runs), strict=True))
     means = [run.keys[key].mean if key in run.keys and run.keys[key].is_judged else None for run in runs]
     history = KeyHistory(key, newest.direction, means, dict(zip(cases, by_case, strict=True)))
     # A provider's speed differs from run to run, so a slower one is news only to a team that gates on it.
@@ -195,25 +221,39 @@ def _of_key(key: str, newest: PastKey, runs: list[PastRun]) -> KeyHistory:
     replayed = [{run.cases[place] for place in run.replayed} for run in runs]
     if any(replayed):
         by_case = [_without_replays(case, scores, replayed) for case, scores in history.scores.items()]
-    sign = 1 if newest.direction == "higher" else -1
-    steps = _steps(by_case, means)
-    for step in steps:
-        has_lasted = sign * (steps[-1].after - (step.before + step.after) / 2) < 0
-        if sign * (step.after - step.before) < 0 and has_lasted:
-            history.drops.append(step)
+    history.drops = _lasting_drops(_level_changes(by_case, means), newest.direction)
 
     if newest.range:
-        showings = zip(*(run.in_order_of(cases, _showings(run, key, newest)) for run in runs), strict=True)
-        for case, scores, own in zip(cases, by_case, showings, strict=True):
-            counted = {run: each for run, each in enumerate(own) if each and scores[run] is not None}
-            _label(case, counted, runs, history)
+        runs_by_case = zip(*(run.in_order_of(cases, _case_runs(run, key, newest)) for run in runs), strict=True)
+        for case, scores, case_runs in zip(cases, by_case, runs_by_case, strict=True):
+            by_run = {run: result for run, result in enumerate(case_runs) if result and scores[run] is not None}
+            _label(case, by_run, runs, history)
         history.newly_fail.sort(key=lambda case: case.since)
+        # The case that comes closest to failing every second time is the most flaky.
         history.flaky.sort(key=lambda case: -min(case.failed_trials, case.trials - case.failed_trials))
     return history
 
 
-def _without_replays(case: str, scores: _Series, replayed: list[set[str]]) -> _Series:
-    """A replay is no new trial. If it came to another score, though, then the code around the call has changed."""
+def _lasting_drops(changes: list[KeyDrop], direction: Better) -> list[KeyDrop]:
+    """Return the changes for the worse, less those of which the newest level has made up at least half.
+
+    Say a key went from 0.9 to 0.5. That drop lasts if the newest level is 0.6, and not if it is 0.8.
+    """
+    sign = 1 if direction == "higher" else -1
+    drops = []
+    for change in changes:
+        is_for_the_worse = sign * (change.after - change.before) < 0
+        has_lasted = sign * (changes[-1].after - (change.before + change.after) / 2) < 0
+        if is_for_the_worse and has_lasted:
+            drops.append(change)
+    return drops
+
+
+def _without_replays(case: str, scores: _CaseScores, replayed: list[set[str]]) -> _CaseScores:
+    """Put None in place of each score that a replay only repeated, as a replay is no new trial.
+
+    A replay that came to another score is kept, as the code around the call must then have changed.
+    """
     kept, last = list(scores), None
     for run, score in enumerate(scores):
         if score == last and case in replayed[run]:
@@ -223,78 +263,106 @@ def _without_replays(case: str, scores: _Series, replayed: list[set[str]]) -> _S
     return kept
 
 
-def _showings(run: PastRun, key: str, newest: PastKey) -> Sequence[_Showing | None]:
-    """Return one for each of the run's cases. Without counts of its trials, a case's score stands for one trial."""
+def _case_runs(run: PastRun, key: str, newest: PastKey) -> Sequence[_CaseRun | None]:
+    """Return how each of the run's cases did on the key, with None for a case that has no trial to count."""
     past = run.keys.get(key)
     if not past:
         return [None] * len(run.cases)
     counts: Iterable[tuple[int, int]] = zip(past.failed_trials, past.trials, strict=True)
-    if not past.trials:
+    if not past.trials:  # Each score then stands for one trial.
         counts = ((0, 0) if score is None else (int(newest.fails(score)), 1) for score in past.scores)
-    retried, shared = set(run.retried), cache(_Showing)  # a million cases have only a few different ones
-    return [shared(*each, place in retried) if each[1] else None for place, each in enumerate(counts)]
+    retried = set(run.retried)
+    shared = cache(_CaseRun)  # A million cases have only a few different ones, so they share the objects.
+    return [
+        shared(failed, trials, place in retried) if trials else None for place, (failed, trials) in enumerate(counts)
+    ]
 
 
-def _label(case: str, showings: dict[int, _Showing], runs: list[PastRun], history: KeyHistory) -> None:
-    """Add the case to the list that fits it, if any. `showings` is by run, oldest first."""
-    troubled = [run for run, each in showings.items() if each.failed or each.was_retried]
+def _label(case: str, by_run: dict[int, _CaseRun], runs: list[PastRun], history: KeyHistory) -> None:
+    """Add the case to the list of `history` that fits it, if any. `by_run` is oldest first.
+
+    Over four runs of the same code, 0, 0, 0, 0 always fails, 1, 1, 0, 0 newly fails, and 1, 0, 1, 1 is flaky.
+    """
+    troubled = [run for run, result in by_run.items() if result.failed or result.was_retried]
     if not troubled:
         return
-    failed, trials, retries = map(sum, zip(*showings.values(), strict=True))
-    failures = sum(each.failed > 0 for each in showings.values())
-    found = CaseHistory(case, failures, len(showings), troubled[0], failed, trials, retries)
-    if failed == trials:
+    failed_trials, trials, retries = map(sum, zip(*by_run.values(), strict=True))
+    found = CaseHistory(
+        case,
+        failures=sum(result.failed > 0 for result in by_run.values()),
+        runs=len(by_run),
+        since=troubled[0],
+        failed_trials=failed_trials,
+        trials=trials,
+        retries=retries,
+    )
+    if failed_trials == trials:
         if trials > 1:
             history.always_fail.append(found)
-    elif (since := _broken_since(showings, history.drops)) is not None:
+    elif (since := _broken_since(by_run, history.drops)) is not None:
         history.newly_fail.append(found._replace(since=since))
-    elif retries or _disagree_on_the_same_code(showings, runs):
+    elif retries or _disagree_on_the_same_code(by_run, runs):
         history.flaky.append(found)
 
 
-def _broken_since(showings: dict[int, _Showing], drops: list[KeyDrop]) -> int | None:
+def _broken_since(by_run: dict[int, _CaseRun], drops: list[KeyDrop]) -> int | None:
     """Return the run from which every trial has failed, unless the case's earlier failures make that likely anyway.
 
     Say that it failed 1 of 9 trials, and then 2 in a row. By chance that happens one time in 44, which is too often to
     say that it broke. But if the whole key dropped in the first of those two runs, then it broke with the others.
     """
-    broken = list(takewhile(lambda run: showings[run].failed == showings[run].trials, reversed(showings)))
+    broken = list(takewhile(lambda run: by_run[run].failed == by_run[run].trials, reversed(by_run)))
     if not broken:
         return None
     since = broken[-1]
-    earlier = [each for run, each in showings.items() if run < since]
-    failed_earlier = sum(each.failed for each in earlier)
-    rate = (failed_earlier + 0.5) / (sum(each.trials for each in earlier) + 1)
-    chance = rate ** sum(showings[run].trials for run in broken)
-    limit = _CHANCE_WITH_A_DROP if any(step.run == since for step in drops) else _CHANCE / len(showings)
+    earlier = [result for run, result in by_run.items() if run < since]
+    failed_earlier = sum(result.failed for result in earlier)
+    # One made-up trial, which half failed, keeps the rate from being too sure after only a few trials.
+    rate = (failed_earlier + 0.5) / (sum(result.trials for result in earlier) + 1)
+    chance = rate ** sum(by_run[run].trials for run in broken)
+    limit = _CHANCE_WITH_A_DROP if any(drop.run == since for drop in drops) else _CHANCE / len(by_run)
     return since if not failed_earlier or chance < limit else None
 
 
-def _disagree_on_the_same_code(showings: dict[int, _Showing], runs: list[PastRun]) -> bool:
-    """Of a run from before the code was digested, only the commit is known. So there one change may be a fix."""
-    if sum(bool(one.failed) != bool(other.failed) for one, other in pairwise(showings.values())) > 1:
-        codes = {place: runs[place].code or runs[place].commit for place in showings}
-    else:
-        codes = {place: runs[place].code or str(place) for place in showings}
-    failed_on = {codes[place] for place, each in showings.items() if each.failed}
-    return any(codes[place] in failed_on for place, each in showings.items() if each.failed < each.trials)
+def _disagree_on_the_same_code(by_run: dict[int, _CaseRun], runs: list[PastRun]) -> bool:
+    """Tell whether the case both failed a trial and passed one, on code with the same digest.
 
-
-def _steps(by_case: list[_Series], means: list[float | None]) -> list[KeyDrop]:
-    """The runs from which the scores stayed at another level."""
-    levels, noise = _levels(by_case, len(means))
-    runs = list(levels)
-    ends = [0, *sorted(_cuts(list(levels.values()), noise, 0)), len(runs)]
-    stretches = [fmean(means[run] or 0.0 for run in runs[start:end]) for start, end in pairwise(ends) if start < end]
-    return [KeyDrop(runs[cut], *around) for cut, around in zip(ends[1:], pairwise(stretches), strict=False)]
-
-
-def _levels(by_case: list[_Series], runs: int) -> tuple[dict[int, float], float]:
-    """By run, how far its cases were from their usual scores, so that a new or a removed case moves nothing.
-
-    And the variance of one such level, as far as the changes of single cases from run to run show it.
+    A run from version 1 of the files has no digest, only a commit. On one commit, 0, 0, 1 may be a fix that wasn't
+    committed yet. So the commit stands for the code only if the case flipped more than once, as in 0, 1, 0.
     """
-    totals, counts, squares, changes = [0.0] * runs, [0] * runs, 0.0, 0
+    flips = sum(bool(one.failed) != bool(other.failed) for one, other in pairwise(by_run.values()))
+    if flips > 1:
+        codes = {run: runs[run].code or runs[run].commit for run in by_run}
+    else:
+        codes = {run: runs[run].code or str(run) for run in by_run}
+    failed_on = {codes[run] for run, result in by_run.items() if result.failed}
+    return any(codes[run] in failed_on for run, result in by_run.items() if result.failed < result.trials)
+
+
+def _level_changes(by_case: list[_CaseScores], means: list[float | None]) -> list[KeyDrop]:
+    """Return each run from which the scores stayed at another level, whether that is better or worse."""
+    levels, noise = _levels(by_case, len(means))
+    if not levels:
+        return []
+    runs = list(levels)
+    cuts = sorted(_cuts(list(levels.values()), noise, offset=0))
+    stretches = (runs[start:end] for start, end in pairwise([0, *cuts, len(runs)]))
+    stretch_means = [fmean(means[run] or 0.0 for run in stretch) for stretch in stretches]
+    return [
+        KeyDrop(runs[cut], before, after) for cut, (before, after) in zip(cuts, pairwise(stretch_means), strict=True)
+    ]
+
+
+def _levels(by_case: list[_CaseScores], runs: int) -> tuple[dict[int, float], float]:
+    """Return the level of each run, and the variance of one such level.
+
+    A run's level is how far its cases were from their own usual scores, on average. So a new case that always scores 0
+    lowers the mean, but is no drop. The variance comes from the changes of single cases between runs.
+    """
+    totals = [0.0] * runs
+    counts = [0] * runs
+    squares = 0.0
+    changes = 0
     for series in by_case:
         scores = [score for score in series if score is not None]
         if len(scores) < 2:
@@ -307,23 +375,32 @@ def _levels(by_case: list[_Series], runs: int) -> tuple[dict[int, float], float]
         squares += sum((one - other) ** 2 for one, other in pairwise(scores))
         changes += len(scores) - 1
     levels = {run: totals[run] / counts[run] for run in range(runs) if counts[run]}
-    return levels, squares / changes / 2 * fmean(1 / counts[run] for run in levels) if changes else 0.0
+    noise = squares / changes / 2 * fmean(1 / counts[run] for run in levels) if changes else 0.0
+    return levels, noise
 
 
 def _cuts(levels: list[float], noise: float, offset: int) -> Iterator[int]:
-    """The best place to cut them in two, if it stands out; and then the same within each half."""
-    size, sums = len(levels), list(accumulate(levels))
+    """Yield the best place to cut the levels in two, if it stands out from the noise. Then do so within each part.
+
+    `noise` is the variance of a level, and `offset` is the place of the first one in the whole series. Three levels of
+    0.1 and then three of -0.1 are cut at 3 if the noise is 0.001. That cut has a z of 7.7, and it needs 2.9.
+    """
+    size = len(levels)
     if size < 2 or not noise:
         return
+    sums = list(accumulate(levels))
 
     def explained(cut: int) -> float:
+        """Return the sum of squares that the means on the two sides of this cut explain."""
         difference = sums[cut - 1] / cut - (sums[-1] - sums[cut - 1]) / (size - cut)
         return difference**2 * cut * (size - cut) / size
 
     cut = max(range(1, size), key=explained)
-    # Whole runs differ too, as a provider has good and bad days. The median leaves out the steps themselves.
-    wobbles = sorted((one - other) ** 2 for one, other in pairwise(levels))
-    between_runs = wobbles[len(wobbles) // 2] / 0.91 if size >= _FEWEST_RUNS else 0.0
+    between_runs = 0.0
+    if size >= _FEWEST_LEVELS_FOR_NOISE:
+        # Whole runs differ too, as a provider has good and bad days. The median leaves out the real changes of level.
+        squared_changes = sorted((one - other) ** 2 for one, other in pairwise(levels))
+        between_runs = squared_changes[len(squared_changes) // 2] / _MEDIAN_SQUARED_CHANGE
     if math.sqrt(explained(cut) / max(noise, between_runs)) > statistics.critical_z(_CHANCE / (size - 1)):
         yield offset + cut
         yield from _cuts(levels[:cut], noise, offset)

@@ -1,4 +1,4 @@
-"""The cases that two runs, or two variants, both scored, and how their scores differ."""
+"""This module pairs the scores of two runs, or of two variants, and tests whether they got worse."""
 
 import math
 from array import array
@@ -21,48 +21,60 @@ from potato_xdist.scoring.problems import Kind, Problem
 from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
 
-USEFUL_DROP = 0.05  # of 0/1 scores; of others, that share of the baseline's mean
-_MOST_REPEATS = 10  # that are worth suggesting
+# A rule that can't find a drop of this size gets a note. For scores other than 0 and 1, it is a share of the
+# baseline's mean.
+_USEFUL_DROP = 0.05
+_MOST_REPEATS = 10  # More trials than this aren't worth suggesting.
 
 
 class Pairs:
+    """`Pairs` holds the cases that two samples of one key both scored, with each case's score before and after.
+
+    `ids`, `before`, `after` and `groups` are in the same order. A repeated case has the mean of its trials.
+    """
+
     def __init__(self, old: Sample, old_names: Iterable[str], new: Sample, new_names: Sequence[str]) -> None:
-        """Cases pair by these names, which are in the order of each sample's ids."""
-        earlier = dict(zip(old_names, self._values_of(old), strict=True))
-        matches = list(map(earlier.get, new_names))
-        chosen = [each is not None for each in matches]
-        self.ids = list(compress(new.ids, chosen))
-        self.before: Any = _packed(list(compress(matches, chosen)))
+        """Pair the cases that have the same name. The names are in the order of each sample's ids."""
+        old_by_name = dict(zip(old_names, self._values_of(old), strict=True))
+        matches = list(map(old_by_name.get, new_names))
+        is_paired = [match is not None for match in matches]
+        self.ids = list(compress(new.ids, is_paired))
+        self.before: Any = _packed(list(compress(matches, is_paired)))
         self.after: Any = self._values_of(new)
-        if len(self.ids) < len(chosen):
-            self.after = _packed(list(compress(self.after, chosen)))
+        if len(self.ids) < len(is_paired):
+            self.after = _packed(list(compress(self.after, is_paired)))
         self.groups = new.scores.groups_of(self.ids)
-        self.new = len(chosen) - len(self.ids)
-        self.gone = len(earlier) - len(self.ids)
-        self.unscored = 0
+        self.new = len(is_paired) - len(self.ids)  # how many cases only the new sample has
+        # `Pairing` corrects the next three, as it knows the whole of both runs.
+        self.gone = len(old_by_name) - len(self.ids)  # how many cases only the old sample has
+        self.unscored = 0  # how many of the old cases ran again, and got no score
         self.are_trials_independent = True
-        self._old, self._new = old, new
-        self._p_values: dict[bool, float] = {}
+        self._old = old
+        self._new = new
+        self._is_repeated = old.scores.is_repeated or new.scores.is_repeated
+        self._p_values: dict[bool, float] = {}  # by `lower_is_better`
 
     def _values_of(self, sample: Sample) -> Sequence[Any]:
         return sample.values
 
     @property
     def independent(self) -> int:
-        """How many pairs count in a test."""
+        """Return how many pairs count in a test. A group counts as one."""
         return len(set(self.groups)) if self.groups else len(self.ids)
 
     @property
     def unit(self) -> str:
-        """Of `independent`."""
+        """Return the word for what `independent` counts."""
         return "group" if self.groups else "pair"
 
     @cached_property
     def differences(self) -> Sequence[float]:
+        """Return each case's score after, less its score before."""
         return array("d", map(sub, map(float, self.after), map(float, self.before)))
 
     @cached_property
     def means(self) -> tuple[Fraction, Fraction]:
+        """Return the mean before and the mean after."""
         return exact.mean(self.before), exact.mean(self.after)
 
     @property
@@ -71,6 +83,7 @@ class Pairs:
 
     @property
     def interval(self) -> list[float] | None:
+        """Return the 95% interval of `delta`, if it has one."""
         return statistics.change_interval(self.differences, float(self.delta), self._ceiling, self.groups)
 
     @property
@@ -83,25 +96,30 @@ class Pairs:
 
     @cached_property
     def width(self) -> float | None:
-        """The width of the key's range, or None if nothing bounds its scores."""
+        """Return the width of the key's range, or None if nothing bounds its scores."""
         return width_of(self._old, self._new)
 
     @property
     def can_trials_decide(self) -> bool:
-        """Whether the test across trials is enough to show a large drop."""
+        """Tell whether the test across trials is enough to show a large drop."""
         return self.are_trials_independent and self.width is not None
 
     def is_large_drop(self, lower_is_better: bool) -> bool:
+        """Tell whether the mean got worse by at least a tenth of the key's range. A key without one never does."""
         drop = self.delta if lower_is_better else -self.delta
         return self.width is not None and drop >= LARGE_DROP * exact.exact(self.width)
 
     def is_worth_a_word(self, lower_is_better: bool) -> bool:
-        """Return whether the mean moved so far that a pass must mention it. Without a range, that is by half."""
+        """Tell whether the mean got so much worse that even a check that is met must mention it.
+
+        That takes a large drop or, if the key has no range, over half of the baseline's mean.
+        """
         if self.width is not None:
             return self.is_large_drop(lower_is_better)
         return (self.delta if lower_is_better else -self.delta) > abs(self.means[0]) / 2
 
     def gains(self, lower_is_better: bool) -> Sequence[float]:
+        """Return each case's difference, with the sign that makes a change for the better positive."""
         return array("d", map(neg, self.differences)) if lower_is_better else self.differences
 
     def p_value(self, lower_is_better: bool) -> float | None:
@@ -111,7 +129,7 @@ class Pairs:
         return self._p_values.get(lower_is_better)
 
     def _p_value(self, lower_is_better: bool) -> float:
-        """A large drop needs only the test across trials. Any other drop must pass both tests.
+        """Return the p across trials for a large drop. For any other, return the higher p of the two tests.
 
         With 5 trials in the baseline and 3 in the run, a case that breaks for good has a p of 1/56 across trials. Of 6
         cases that is a large drop, and fails the rule. Of 100 it isn't, and across cases it takes 5 such cases.
@@ -119,12 +137,12 @@ class Pairs:
         The test across cases isn't enough alone. A hard case that passes 1 trial in 5 usually scores less in a single
         trial, and five of those in a row are no evidence of anything.
         """
-        if not (self._old.scores.is_repeated or self._new.scores.is_repeated):  # the two tests are then the same
+        if not self._is_repeated:  # The two tests are then the same.
             return self._p_across_cases(lower_is_better)
         if self.can_trials_decide and self.is_large_drop(lower_is_better):
             return p_value_across_trials(self._trials(lower_is_better))
         across_cases = self._p_across_cases(lower_is_better)
-        if across_cases > statistics.ALPHA:
+        if across_cases > statistics.ALPHA:  # The other test could not make the rule fail, so we save its time.
             return across_cases
         return max(across_cases, p_value_across_trials(self._trials(lower_is_better)))
 
@@ -132,28 +150,34 @@ class Pairs:
         return statistics.drop_p_value(statistics.one_for_each_group(self.gains(lower_is_better), 0.0, self.groups))
 
     def _trials(self, lower_is_better: bool) -> Iterator[Trials]:
-        """Yield those of each case or group, with their signs turned where lower is better."""
+        """Yield the trials of each case or group. Where lower is better, their signs are turned."""
         sign = -1 if lower_is_better else 1
         for before, after in zip(self._trials_in(self._old), self._trials_in(self._new), strict=True):
             yield Trials([sign * score for score in before], [sign * score for score in after])
 
     def _trials_in(self, sample: Sample) -> Iterable[Sequence[float]]:
-        """A group's trials are its totals over the first trial of each case, the second of each, and so on."""
+        """Return one sample's trials for each case, or for each group if there are groups.
+
+        A group's first trial is the total of its cases' first trials, and so on. If one of its cases has 1, 0, 1 and
+        the other has 1, 1, the group has 2, 1.
+        """
         if not self.groups:
             return map(sample.trials.__getitem__, self.ids)
         members = defaultdict(list)
         for group, case in zip(self.groups, self.ids, strict=True):
             members[group].append(sample.trials_in_order[case])
-        return ([math.fsum(scores) for scores in zip(*own, strict=False)] for own in members.values())
+        return ([math.fsum(scores) for scores in zip(*cases, strict=False)] for cases in members.values())
 
     def broken_cases(self, lower_is_better: bool) -> list[str]:
         """Return the cases that did far worse in every trial than in any of the baseline's, too often for chance.
 
-        A lucky day for a flaky case can hide them in the mean.
+        A lucky day for a flaky case can hide them in the mean. Say one of 10 cases passed its 5 trials in the baseline,
+        and fails all 5 now. Its p is 1/252, which is below 0.05 / 10, so it is returned. With 3 trials now, it isn't.
         """
         if not self.can_trials_decide or not self._new.scores.is_repeated:
             return []
-        broken, least_drop = [], float(LARGE_DROP) * (self.width or 0.0)
+        least_drop = float(LARGE_DROP) * (self.width or 0.0)
+        broken = []
         for case in self.ids:
             before, after = self._old.trials[case], self._new.trials[case]
             drop = min(after) - max(before) if lower_is_better else min(before) - max(after)
@@ -162,11 +186,14 @@ class Pairs:
         return sorted(broken)
 
     def repeats_to_settle(self, lower_is_better: bool, tests: int) -> int | None:
-        """Return how many trials would fail the rule if this run's scores held, or None if no likely number would."""
+        """Return how many trials would fail the rule if this run's scores held, or None if no likely number would.
+
+        `tests` is how many tests share the chance of a false alarm.
+        """
         if not self.can_trials_decide:
             return None
         trials = list(self._trials(lower_is_better))
-        repeats = max(len(each.after) for each in trials)
+        repeats = max(len(case.after) for case in trials)
         for times in range(2, max(2, _MOST_REPEATS // repeats) + 1):
             more = (Trials(before, [*after] * times) for before, after in trials)
             if p_value_across_trials(more) <= statistics.ALPHA / tests:
@@ -174,12 +201,16 @@ class Pairs:
         return None
 
     def describe(self, key: str, lower_is_better: bool) -> Change:
-        gains, p_value = self.gains(lower_is_better), self.p_value(lower_is_better)
-        varied: list[float] = []
-        if self._old.scores.is_repeated or self._new.scores.is_repeated:
+        """Return the figures of the change, as reports show them under the name `key`."""
+        p_value = self.p_value(lower_is_better)
+        gains = self.gains(lower_is_better)
+        varied: list[float] = []  # the gains that count as neither regressed nor improved
+        if self._is_repeated:
             only_varied = [gain != 0 and self._only_varied(case) for case, gain in zip(self.ids, gains, strict=True)]
-            varied, gains = list(compress(gains, only_varied)), list(compress(gains, map(not_, only_varied)))
-        drops, rises = [-gain for gain in gains if gain < 0], [gain for gain in gains if gain > 0]
+            varied = list(compress(gains, only_varied))
+            gains = list(compress(gains, map(not_, only_varied)))
+        drops = [-gain for gain in gains if gain < 0]
+        rises = [gain for gain in gains if gain > 0]
         change = Change(
             key=key,
             paired=len(self.ids),
@@ -203,11 +234,12 @@ class Pairs:
         )
         if p_value is not None:
             change["before"], change["after"] = map(float, self.means)
-            change["change"], change["interval"] = float(self.delta), self._interval_beside(p_value, lower_is_better)
+            change["change"] = float(self.delta)
+            change["interval"] = self._interval_agreeing_with(p_value, lower_is_better)
         return change
 
     def _only_varied(self, case: str) -> bool:
-        """Return whether the runs have unequal trials, and those of the one with fewer show nothing new.
+        """Tell whether one run has fewer trials of the case than the other, and those few show nothing new.
 
         Say a case passed 4 of the baseline's 5 trials. Its one trial now is 1 or 0, so its mean has to move from 0.8,
         and mostly up. That is no improvement, as the baseline gave both scores too.
@@ -219,18 +251,27 @@ class Pairs:
         is_within = min(more) <= min(fewer) and max(fewer) <= max(more)
         return is_within and abs(fmean(fewer) - fmean(more)) * len(fewer) <= max(more) - min(more)
 
-    def _interval_beside(self, p_value: float, lower_is_better: bool) -> list[float] | None:
-        """One that agrees with the test: it reaches past 0 only if the change for the worse may be chance."""
-        bounds, delta = self.interval, float(self.delta)
+    def _interval_agreeing_with(self, p_value: float, lower_is_better: bool) -> list[float] | None:
+        """Return the interval of the change, moved so that it doesn't contradict the test.
+
+        Say higher is better. If p is over 0.05, the drop may be chance, so -0.2 to -0.01 is stretched to end at 0.
+        If p is at most 0.05, the drop is real, so -0.3 to 0.02 is cut to end at 0.
+        """
+        bounds = self.interval
         if not bounds:
             return None
-        better_end, clamp_to_worse, clamp_to_better = (0, max, min) if lower_is_better else (1, min, max)
+        if lower_is_better:
+            better_end, worse_of, better_of = 0, max, min
+        else:
+            better_end, worse_of, better_of = 1, min, max
         if p_value > statistics.ALPHA:
-            bounds[better_end] = clamp_to_better(bounds[better_end], 0.0)
+            bounds[better_end] = better_of(bounds[better_end], 0.0)
         elif bounds[0] < 0 < bounds[1]:
-            if not self.is_large_drop(lower_is_better):  # the allowance for unseen extremes swamps a steady change
+            if not self.is_large_drop(lower_is_better):
+                # The allowance for unseen extremes swamps a small, steady change, so we use Student's t without it.
+                delta = float(self.delta)
                 bounds = statistics.change_interval(self.differences, delta, None, self.groups) or [delta, delta]
-            bounds[better_end] = clamp_to_worse(bounds[better_end], 0.0)
+            bounds[better_end] = worse_of(bounds[better_end], 0.0)
         return bounds
 
     def caution(self, change: Change) -> Problem | None:
@@ -239,23 +280,31 @@ class Pairs:
             return None
         differences = statistics.one_for_each_group(self.differences, 0.0, self.groups)
         noise = statistics.standard_error(differences, fmean(differences)) if len(differences) > 1 else 0.0
-        smallest = self._layout.smallest_drop(noise, self.width, self._is_binary)
-        if math.inf > smallest > USEFUL_DROP * (1 if self._is_binary else abs(self.means[0])):
+        smallest = self._size.smallest_drop(noise, self.width, self._is_binary)
+        useful = _USEFUL_DROP if self._is_binary else _USEFUL_DROP * abs(self.means[0])
+        if useful < smallest < math.inf:
             return Problem(Kind.LOST_IN_NOISE, change["key"], number=self.independent, unit=self.unit, limit=smallest)
         return None
 
     @property
-    def _layout(self) -> ComparisonSize:
-        if not (self._old.scores.is_repeated or self._new.scores.is_repeated):
+    def _size(self) -> ComparisonSize:
+        if not self._is_repeated:
             return ComparisonSize([TrialCounts(1, 1)] * self.independent, can_trials_decide=False)
         counts = [TrialCounts(len(self._old.trials[case]), len(self._new.trials[case])) for case in self.ids]
         return ComparisonSize(counts_by_group(counts, self.groups), self.can_trials_decide)
 
 
-class PredictionPairs(Pairs):
-    """A case's difference is its share in the change of a metric. Their mean is that change, so it has their sign."""
+class _PredictionPairs(Pairs):
+    """These pairs compare precision, recall or F1. Their `before` and `after` hold the predictions of each case.
 
-    _ceiling, _is_binary, width, can_trials_decide = 1.0, True, 1.0, False
+    A case's difference is its share in the metric's change, times the number of cases. So the mean of the differences
+    is exactly that change, and the test across cases applies.
+    """
+
+    _ceiling = 1.0
+    _is_binary = True
+    width = 1.0
+    can_trials_decide = False
 
     def __init__(
         self, old: Sample, old_names: Iterable[str], new: Sample, new_names: Sequence[str], metric: Metric
@@ -269,9 +318,11 @@ class PredictionPairs(Pairs):
         return [cells and list(map(self._spelled.__getitem__, cells)) for cells in trials]
 
     def _p_value(self, lower_is_better: bool) -> float:
+        """Return the p across cases. If a run predicts a class that no case expects, a second test must agree."""
         by_shares = self._p_across_cases(lower_is_better)
-        has_strays = any(not each.expected[name] for each in self._confusions for name in each.classes)
-        if by_shares > statistics.ALPHA or not has_strays or self._metric.only is not None or self.delta > 0:
+        has_strays = any(not confusion.expected[name] for confusion in self._confusions for name in confusion.classes)
+        is_average = self._metric.only is None
+        if by_shares > statistics.ALPHA or not (has_strays and is_average) or self.delta > 0:
             return by_shares
         return max(by_shares, swapped_p_value(self.groups or self.ids, self.before, self.after, self._metric.kind))
 
@@ -284,7 +335,7 @@ class PredictionPairs(Pairs):
         worth = worth_of_each_cell(*self._confusions, self._metric) if self.ids else {}
 
         def share(before: Sequence[Prediction], after: Sequence[Prediction]) -> float:
-            """Exactly 0 if the case gave the same answers, in however many trials."""
+            """Return one case's difference. It is exactly 0 if it gave the same answers, in however many trials."""
             moves = (
                 (cell, after.count(cell) / len(after) - before.count(cell) / len(before)) for cell in {*before, *after}
             )
@@ -299,11 +350,12 @@ class PredictionPairs(Pairs):
 
 
 def pair(old: Sample, old_names: Iterable[str], new: Sample, new_names: Sequence[str], metric: Metric | None) -> Pairs:
+    """Pair two samples by the names of their cases. With a `metric`, compare their predictions and not their scores."""
     if metric:
-        return PredictionPairs(old, old_names, new, new_names, metric)
+        return _PredictionPairs(old, old_names, new, new_names, metric)
     return Pairs(old, old_names, new, new_names)
 
 
 def _packed(values: list[Any]) -> Sequence[Any]:
-    """Floats take a quarter of the room in an array. The means of trials stay fractions."""
+    """Put floats in an array, where they take a quarter of the room. Return other values as they are."""
     return array("d", values) if values and type(values[0]) is float else values

@@ -1,10 +1,11 @@
-"""Why a run is red: each cause once, with where the loss is and the cases that show it.
+"""This package explains a verdict, and never changes one.
 
-Sorts all that makes a run red into causes, so that each is said once.
+This module sorts all that makes a run red into causes, so that each is said once. `slices` finds where a loss is,
+`worst_cases` picks the cases that show it, and `sent` finds what was sent to the models differently.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from potato_xdist.config.gate import Direction, Threshold, needs_a_baseline
@@ -20,7 +21,7 @@ from potato_xdist.scoring.explain.worst_cases import ExampleCase
 from potato_xdist.scoring.maths.statistics import ALPHA
 from potato_xdist.scoring.problems import Kind, Problem, distinct
 
-# What a check says of cases without a score. Where they raised an error, that error says it all.
+# A check says these of cases without a score. Where those cases raised an error, that error says it all.
 _OF_MISSING_SCORES = {
     Kind.UNSCORED,
     Kind.SCORE_THEM,
@@ -31,133 +32,183 @@ _OF_MISSING_SCORES = {
     Kind.RERUN_FIRST,
     Kind.MEND_FIRST,
 }
-_FIRST_STEPS = {Kind.RERUN_FIRST, Kind.MEND_FIRST}  # that stand in for the advice to accept
-_CONSEQUENCES = _OF_MISSING_SCORES | {Kind.UNKNOWN_KEY, Kind.UNSCORED_VARIANT}  # the last two, if no case has one
+# These take the place of the advice to accept the run.
+_FIRST_STEPS = {Kind.RERUN_FIRST, Kind.MEND_FIRST}
+# Errors can cause all of these. A key or a variant is missing as a whole if every one of its cases raised.
+_CONSEQUENCES = _OF_MISSING_SCORES | {Kind.UNKNOWN_KEY, Kind.UNSCORED_VARIANT}
+
+# By the `id()` of each failed check, this has those of its problems that no other cause has taken over.
+_ProblemsByCheck = dict[int, list[Problem]]
 
 
 @dataclass
 class Cause:
-    """Checks that missed for one reason, or one thing that is wrong with the run."""
+    """A `Cause` is one reason why a run is red: some checks that failed alike, or one thing wrong with the run."""
 
     checks: list[CheckResult] = field(default_factory=list)
-    finding: Problem | None = None  # its headline, if that is no check's
-    problems: list[Problem] = field(default_factory=list)
-    is_searched: bool = False  # for a slice that holds the loss
-    where: LossSlice | None = None
+    finding: Problem | None = None  # the headline, if it doesn't come from a check
+    problems: list[Problem] = field(default_factory=list)  # details and advice
+    is_searched: bool = False  # whether we looked for a slice that holds the loss
+    where: LossSlice | None = None  # the slice that was found
     examples: list[ExampleCase] = field(default_factory=list)
 
 
 def of_scores(results: Sequence[CheckResult]) -> list[Cause]:
-    """A cause for each key whose scores miss a check. Keys that lose in the same slice share one."""
+    """Return a cause for each key whose scores miss a check.
+
+    Keys that lose in the same slice share one. So `correct` and `polite` do, if both lose in the tag `refund`.
+    """
     by_key: dict[str | None, list[CheckResult]] = defaultdict(list)
     for check in results:
         if check.has_missed_by_value:
             by_key[check.subject.key if check.subject else None].append(check)
     causes: dict[object, Cause] = {}
     for key, checks in by_key.items():
-        cause = _locate(checks)
+        cause = _cause_of_one_key(checks)
         where = cause.where
-        first = causes.setdefault((where["kind"], where["name"], where["variant"]) if where else key, cause)
-        if first is not cause:
-            first.checks += cause.checks
-            first.examples += cause.examples
+        slice_or_key = (where["kind"], where["name"], where["variant"]) if where else key
+        if slice_or_key in causes:
+            causes[slice_or_key].checks += cause.checks
+            causes[slice_or_key].examples += cause.examples
+        else:
+            causes[slice_or_key] = cause
     return list(causes.values())
 
 
 def complete(
     by_score: list[Cause], checks: Sequence[CheckResult], failed: Sequence[CheckResult], findings: Sequence[Problem]
 ) -> list[Cause]:
-    """All the causes of a red run: its scores', then its `findings`, then what keeps checks from being judged."""
-    of_findings = [Cause(finding=each) for each in findings]
-    problems = {id(check): list(check.problems) for check in failed}
-    unjudged = [check for check in failed if not check.has_missed_by_value]
-    for cause in of_findings:
-        if cause.finding and cause.finding.kind is Kind.FAILED_CASES:
-            cause.problems = list(_take_consequences(set(cause.finding.cases), failed, problems))
-            cause.problems += pass_rate.new_failures(cause.finding.cases, checks)
-    enforced = (replace(cause, checks=[each for each in cause.checks if id(each) in problems]) for cause in by_score)
-    causes = [cause for cause in enforced if cause.checks]
-    alike: dict[Kind, Cause] = {}
-    for check in unjudged:
-        if own := problems[id(check)]:
-            alike.setdefault(own[0].kind, Cause()).checks.append(check)
-        elif not check.problems:
-            causes.append(Cause([check]))
-    for cause in (*causes, *alike.values()):
-        cause.problems = _with_missing_scores_once([each for check in cause.checks for each in problems[id(check)]])
-    return [*causes, *of_findings, *alike.values()]
+    """Return all the causes of a red run: first its scores, then its `findings`, then why checks are not judged.
 
+    `by_score` is what `of_scores` returned. `failed` are those of the `checks` that make the run red, and `findings`
+    are what else is wrong with it.
 
-def _take_consequences(
-    faulty: set[str], failed: Sequence[CheckResult], problems: dict[int, list[Problem]]
-) -> Iterator[Problem]:
-    """Take from each check's `problems` the scores that only these faulty cases lack, and say that once."""
-    taken: list[Problem] = []
-    unjudged = 0
+    Say 3 cases raised an error, so the checks on `correct` and `polite` lack their scores and are not judged. That is
+    one cause and not three: the errors, with a line that says what they did to the two checks.
+    """
+    problems_of = {id(check): list(check.problems) for check in failed}
+
+    of_findings = []
+    for finding in findings:
+        cause = Cause(finding=finding)
+        if finding.kind is Kind.FAILED_CASES:
+            cause.problems = _take_consequences(set(finding.cases), failed, problems_of)
+            cause.problems += pass_rate.new_failures(finding.cases, checks)
+        of_findings.append(cause)
+
+    missed = []
+    for cause in by_score:
+        failed_checks = [check for check in cause.checks if id(check) in problems_of]
+        if failed_checks:
+            missed.append(replace(cause, checks=failed_checks))
+
+    # Checks that are not judged share a cause if their first problems are of one kind.
+    not_judged: dict[Kind, Cause] = {}
     for check in failed:
-        unscored = [each for each in check.problems if each.kind is Kind.UNSCORED]
+        if check.has_missed_by_value:
+            continue
+        if remaining := problems_of[id(check)]:
+            not_judged.setdefault(remaining[0].kind, Cause()).checks.append(check)
+        elif not check.problems:  # If it had problems, the cause of the failed cases has taken them all.
+            missed.append(Cause([check]))
+
+    for cause in (*missed, *not_judged.values()):
+        problems = [problem for check in cause.checks for problem in problems_of[id(check)]]
+        cause.problems = _with_missing_scores_once(problems)
+    return [*missed, *of_findings, *not_judged.values()]
+
+
+def _take_consequences(faulty: set[str], failed: Sequence[CheckResult], problems_of: _ProblemsByCheck) -> list[Problem]:
+    """Remove from `problems_of` what only follows from these faulty cases, and return it, to be said once.
+
+    A check gives up its problems about missing scores only if all the cases that lack one are faulty.
+    """
+    taken: list[Problem] = []
+    not_judged = 0
+    for check in failed:
+        unscored = [problem for problem in check.problems if problem.kind is Kind.UNSCORED]
         if unscored and faulty.issuperset(unscored[0].cases):
-            taken += (each for each in check.problems if each.kind in _OF_MISSING_SCORES)
-            problems[id(check)] = [each for each in check.problems if each.kind not in _CONSEQUENCES]
-            unjudged += not check.has_missed_by_value
-    if taken:
-        for own in problems.values():
-            own[:] = [each for each in own if each.kind not in _FIRST_STEPS]
-        unscored_once, *rest = _with_missing_scores_once(taken)
-        yield unscored_once._replace(kind=Kind.UNSCORED_BY_FAULTS, number=unjudged)
-        # A case that raised an error wasn't left unscored on purpose, so SCORE_THEM doesn't fit.
-        yield from (each for each in rest if each.kind not in {Kind.UNSCORED, Kind.SCORE_THEM, *_FIRST_STEPS})
+            taken += (problem for problem in check.problems if problem.kind in _OF_MISSING_SCORES)
+            problems_of[id(check)] = [problem for problem in check.problems if problem.kind not in _CONSEQUENCES]
+            if not check.has_missed_by_value:
+                not_judged += 1
+    if not taken:
+        return []
+    for problems in problems_of.values():
+        problems[:] = [problem for problem in problems if problem.kind not in _FIRST_STEPS]
+    all_unscored, *advice = _with_missing_scores_once(taken)
+    # A case that raised an error wasn't left unscored on purpose, so SCORE_THEM doesn't fit.
+    unfitting = {Kind.UNSCORED, Kind.SCORE_THEM, *_FIRST_STEPS}
+    return [
+        all_unscored._replace(kind=Kind.UNSCORED_BY_FAULTS, number=not_judged),
+        *(problem for problem in advice if problem.kind not in unfitting),
+    ]
 
 
 def _with_missing_scores_once(problems: list[Problem]) -> list[Problem]:
-    """With one problem for all the keys and variants that lack scores."""
-    unscored = [each for each in problems if each.kind is Kind.UNSCORED]
+    """Replace each problem about unscored cases with the same one, which has the keys and the cases of them all."""
+    unscored = [problem for problem in problems if problem.kind is Kind.UNSCORED]
     if not unscored:
         return problems
-    keys = tuple(dict.fromkeys(each.key for each in unscored))
-    merged = Problem(Kind.UNSCORED, cases=distinct(case for each in unscored for case in each.cases), names=keys)
-    return [merged if each.kind is Kind.UNSCORED else each for each in problems]
+    keys = tuple(dict.fromkeys(problem.key for problem in unscored))
+    cases = distinct(case for problem in unscored for case in problem.cases)
+    merged = Problem(Kind.UNSCORED, cases=cases, names=keys)
+    return [merged if problem.kind is Kind.UNSCORED else problem for problem in problems]
 
 
-def _locate(checks: list[CheckResult]) -> Cause:
-    """They are on one key. The one that compares with a baseline, if any, leads."""
+def _cause_of_one_key(checks: list[CheckResult]) -> Cause:
+    """Return the cause of these missed checks on one key, with the slice that holds the loss and some of its cases."""
+    cause = Cause(checks)
+    # One check is explained for all of them. If any compares with a baseline, it is that one.
     lead = min(checks, key=lambda check: (not check.drop, not needs_a_baseline(check.rule)))
-    cause, subject, rule = Cause(checks), lead.subject, lead.rule
-    if not subject or not (isinstance(rule, Direction) or rule.rises_with_scores):
+    check_scores, rule = lead.subject, lead.rule
+    # No case is to blame for a pass rate, or for a statistic such as a count.
+    if not check_scores or not (isinstance(rule, Direction) or rule.rises_with_scores):
         return cause
-    pairing = _pairing_behind(lead, subject)
-    scored = _scores_behind(lead, subject, pairing)
-    variants = {check.subject.slice.variant for check in checks if check.subject}
+    pairing = _pairing_behind(lead, check_scores)
+    scored = _scores_behind(lead, check_scores, pairing)
+
+    variants = {check.subject.slice.variant for check in checks if check.subject}  # those that missed
     if None in variants:
-        variants.update(subject.evidence.variants)
-    cases, only = subject.slice if len(variants) == 1 else Slice(subject.slice.tag), None
-    cause.is_searched = not subject.metric or subject.metric.only is None  # else the rule itself names the class
+        variants.update(check_scores.evidence.variants)
+    cases = check_scores.slice if len(variants) == 1 else Slice(check_scores.slice.tag)
+
+    # A rule such as recall(intent:refund) names its class itself, so there is nothing to search for.
+    cause.is_searched = not check_scores.metric or check_scores.metric.only is None
+    ids_in_slice = None
     if cause.is_searched and (found := slices.locate(scored, rule.wants_it_low, variants)):
-        cause.where, only = found
+        cause.where, ids_in_slice = found
         if cause.where["kind"] == "tag" and cases.tag is None:
             cases = Slice(cause.where["name"], cause.where["variant"] or cases.variant)
-    sample = subject.evidence.scores.sample(subject.key, cases)
+
+    sample = check_scores.evidence.scores.sample(check_scores.key, cases)
     if pairing:
-        cause.examples = list(worst_cases.regressed(sample, cases, only, pairing, rule.wants_it_low))
+        cause.examples = list(worst_cases.regressed(sample, cases, ids_in_slice, pairing, rule.wants_it_low))
     elif isinstance(rule, Threshold):
-        cause.examples = list(worst_cases.lowest(sample, cases, only, rule))
+        cause.examples = list(worst_cases.lowest(sample, cases, ids_in_slice, rule))
     return cause
 
 
-def _pairing_behind(check: CheckResult, subject: CheckScores) -> Pairing | None:
-    """The baseline that the scores fell from. None if they are just too low, or no lower than chance explains."""
-    pairing = check.drop.pairing if check.drop else subject.evidence.pairing
+def _pairing_behind(check: CheckResult, check_scores: CheckScores) -> Pairing | None:
+    """Return the pairing with the baseline that the scores fell from.
+
+    For a plain threshold, return None unless they fell by more than chance explains. They are then just too low.
+    """
+    pairing = check.drop.pairing if check.drop else check_scores.evidence.pairing
     if not pairing or needs_a_baseline(check.rule):
         return pairing
-    p_value = pairing.pairs(subject.sample, subject.slice, subject.has_zeros).p_value(check.rule.wants_it_low)
+    pairs = pairing.pairs(check_scores.sample, check_scores.slice, check_scores.has_zeros)
+    p_value = pairs.p_value(check.rule.wants_it_low)
     return pairing if p_value is not None and p_value <= ALPHA else None
 
 
-def _scores_behind(check: CheckResult, subject: CheckScores, pairing: Pairing | None) -> ScoredCases:
-    """Of every variant, unless the user's rule names one."""
-    cases = subject.slice if check.rule.name == check.typed_name else Slice(subject.slice.tag)
-    sample = subject.sample if cases == subject.slice else subject.evidence.scores.sample(subject.key, cases)
+def _scores_behind(check: CheckResult, check_scores: CheckScores, pairing: Pairing | None) -> ScoredCases:
+    """Return the scores in which to look for the loss. They are of every variant, unless the user's rule names one."""
+    is_as_typed = check.rule.name == check.typed_name
+    cases = check_scores.slice if is_as_typed else Slice(check_scores.slice.tag)
+    is_same_slice = cases == check_scores.slice
+    sample = check_scores.sample if is_same_slice else check_scores.evidence.scores.sample(check_scores.key, cases)
     if not pairing:
-        return ScoredCases(sample, sample.ids, sample.values, None)
-    pairs = pairing.pairs(sample, cases, subject.has_zeros and cases == subject.slice)
-    return ScoredCases(sample, pairs.ids, pairs.after, pairs.before)
+        return ScoredCases(sample, sample.ids, after=sample.values, before=None)
+    pairs = pairing.pairs(sample, cases, zeros=check_scores.has_zeros and is_same_slice)
+    return ScoredCases(sample, pairs.ids, after=pairs.after, before=pairs.before)

@@ -1,1 +1,1 @@
-"""Statistics on plain numbers and classes. Nothing here knows of a run."""
+"""This package does statistics on plain numbers and class names. It knows nothing of runs."""
