@@ -1,7 +1,8 @@
+import gc
 import os
+from contextlib import suppress
 
 import pytest
-from hypothesis import settings
 
 # No library reports on a test run.
 os.environ.update(
@@ -15,14 +16,28 @@ pytest.register_assert_rewrite("harness")
 
 from harness import Project  # noqa: E402
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("seeded")
+with suppress(ModuleNotFoundError):  # the property tests are then skipped
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+    settings.load_profile("seeded")
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """One more than the cores, as many tests wait."""
     return os.cpu_count() + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collection imports and makes lives to the end, so Python need not search it for garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ AMBIENT = (
     "FORCE_COLOR",
     "NO_COLOR",
     "PY_COLORS",
+    "PYENV_ROOT",  # a resume may look at every file in a folder that a variable names
 )
 # A fork can't heed these, as Python or the C library reads them once.
 READ_AT_START = re.compile(r"(PYTHON|LD_|LC_|COVERAGE_).*|LANG|TZ")
@@ -39,6 +40,7 @@ ONLY_NEW_INTERPRETERS = bool(os.environ.get("NEW_INTERPRETERS")) or sys.platform
 # Forks of one server hash strings alike. Runs take turns between two servers, so that a set's order differs.
 TURNS = itertools.cycle(range(2))
 PROGRAMS = {"pytest": "pytest", "potato-xdist": "potato_xdist"}
+MISSING_MODULE = re.compile(r"No module named '[\w.]+'")
 
 PRELUDE = """\
 import os, signal, time, pathlib, pytest
@@ -98,7 +100,9 @@ def read_at_start(environment):
 
 @functools.cache
 def warm_server(libraries, turn):
-    return warm.Server(FIRST_ENVIRONMENT, libraries)
+    if libraries:
+        return warm_server((), turn).with_libraries(libraries)
+    return warm.start_server(FIRST_ENVIRONMENT)
 
 
 FIRST_ENVIRONMENT = clean_environment()
@@ -117,6 +121,18 @@ def wait_until(condition, seconds=60):
         time.sleep(0.005)
 
 
+def let_children_be_interrupted():
+    """A shell's background job ignores Ctrl-C, and so would its children. They don't inherit a handler.
+
+    A `preexec_fn` would do it too, but then each child would begin as a copy of this large process.
+    """
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
+
+
+let_children_be_interrupted()
+
+
 def new_process(command, folder, environment, files=()):
     return subprocess.Popen(
         command,
@@ -128,7 +144,6 @@ def new_process(command, folder, environment, files=()):
         errors="replace",
         pass_fds=files,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
 
 
@@ -142,6 +157,8 @@ def finish(process):
         out, _ = process.communicate(timeout=180)
     finally:
         kill_group(process)
+    for error in sorted(set(MISSING_MODULE.findall(out))):
+        print(f"A run said: {error}")  # pytest shows this if the test fails, whatever the test asserts
     return Done(process.returncode, out)
 
 
@@ -151,7 +168,7 @@ class Project:
         self.store = path / "eval_store"
         self.env = {}  # for every process
         self.new_interpreter = new_interpreter  # for every run, in place of a fork of a warm one
-        self.libraries = ()  # slow to import, so a warm run finds them imported
+        self.libraries = ()  # slow to import, so a warm run finds them imported, if they are installed
         self.write("pytest.ini", "[pytest]\n")
 
     def write(self, name, content):

@@ -37,7 +37,7 @@ class Watched(type(os.environ)):
         return super().__getitem__(name)
 os.environ.__class__ = Watched
 from warm.server import import_everything
-import_everything([])
+import_everything()
 """
 
 

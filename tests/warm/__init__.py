@@ -17,30 +17,44 @@ import time
 from pathlib import Path
 
 
-class Server:
-    """Our end of server.py, which imports `libraries` too."""
+def start_server(environment):
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("server.py"), str(theirs.fileno())],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    return Server(process, ours)
 
-    def __init__(self, environment, libraries):
+
+class Server:
+    """Our end of server.py."""
+
+    def __init__(self, process, connection):
+        self._process = process
+        self._socket = connection
         self._lock = threading.Lock()
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, Path(__file__).with_name("server.py"), str(theirs.fileno()), *libraries],
-                env=environment,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
         atexit.register(self._close)
+
+    def with_libraries(self, libraries):
+        """Fork another server, which imports those of the libraries that it can."""
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            return Server(self._fork({"libraries": libraries}, theirs.fileno()), ours)
 
     def start(self, module, arguments, folder, environment):
         command = {"module": module, "arguments": arguments, "path": [os.path.realpath(folder)]}
-        request = command | {"folder": str(folder), "environment": environment}
+        return self._fork(command | {"folder": str(folder), "environment": environment})
+
+    def _fork(self, request, *more_files):
         ours, theirs = os.pipe()
         try:
-            return Process(self, self.ask(request, [theirs, theirs]), ours)
+            return Process(self, self.ask(request, [theirs, theirs, *more_files]), ours)
         finally:
             os.close(theirs)
 

@@ -1,4 +1,4 @@
-"""The warm server: `python server.py SOCKET LIBRARY...`. It imports once, and forks a run for each request."""
+"""The warm server: `python server.py SOCKET`. It imports once, and forks a run for each request."""
 
 import atexit
 import gc
@@ -13,19 +13,27 @@ import runpy
 import signal
 import socket
 import sys
-from contextlib import suppress
+import tempfile
+from contextlib import chdir, redirect_stdout, suppress
+from pathlib import Path
 
 # Each is left for the run that needs it, as it imports an optional library.
 LEFT_OUT = re.compile(r"potato_xdist\.(.*\.)?(__main__|calls|embeddings|workbooks|yaml_files)\b")
 # These keep what they find in the environment as they are imported.
 READ_THE_ENVIRONMENT = ("potato_xdist.secrets.known",)
+REHEARSAL = """
+import pytest
+@pytest.mark.parametrize("n", range(10))
+def test_all_but_one_pass(n):
+    assert n > 0
+"""
 
 
-def import_everything(libraries):
+def import_everything():
     import potato_xdist  # before pytest, or it would install its finder
 
     # Not xdist, which keeps `sys.path` as it is imported.
-    for name in ("pytest", "pdb", "execnet", *libraries):
+    for name in ("pytest", "pdb", "execnet"):
         importlib.import_module(name)
     import_modules_of(sys.modules["_pytest"])
     import_modules_of(potato_xdist)
@@ -34,9 +42,46 @@ def import_everything(libraries):
 def import_modules_of(package):
     for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
         if not LEFT_OUT.match(found.name):
-            module = importlib.import_module(found.name)
-            if found.ispkg:
+            module = try_to_import(found.name)
+            if module and found.ispkg:
                 import_modules_of(module)
+
+
+def try_to_import(name):
+    """Return the module, or None. A run that needs it will meet the same error, and the other runs will not."""
+    with suppress(Exception):
+        return importlib.import_module(name)
+
+
+def rehearse():
+    """Run pytest once without any plugin, so that no fork repeats its late imports or compiles its patterns."""
+    import pytest
+
+    path = sys.path.copy()
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(io.StringIO()):
+        Path("pytest.ini").touch()
+        Path("test_rehearsal.py").write_text(REHEARSAL)
+        pytest.main(["-q"])
+    # A new interpreter would have none of these.
+    sys.path[:] = path
+    del sys.modules["test_rehearsal"]
+    tempfile.tempdir = None
+    for name in ("LINES", "COLUMNS"):  # readline sets them, and doesn't tell `os.environ`
+        os.unsetenv(name)
+
+
+def shorten_the_lists_of_pytests_plugins():
+    """Have `dir()` give only the hooks and fixtures of pytest's own plugins.
+
+    Each run examines all their 2,500 names twice to find these, which takes a tenth of its time.
+    """
+    from _pytest.config import default_plugins
+    from _pytest.fixtures import getfixturemarker
+
+    for plugin in (sys.modules[f"_pytest.{name}"] for name in default_plugins):
+        names = [name for name, value in vars(plugin).items() if name.startswith("pytest_") or getfixturemarker(value)]
+        plugin.__dir__ = names.copy
 
 
 def remember_entry_points():
@@ -46,13 +91,6 @@ def remember_entry_points():
     importlib.metadata.PathDistribution.entry_points = property(
         lambda package: known[package._path] if package._path in known else usual(package)
     )
-
-
-def remember_what_is_installed():
-    """Each run that has an eval searches site-packages for projects that were installed from a folder."""
-    from potato_xdist.provenance.watcher import is_own
-
-    is_own(sys.modules["pytest"].__file__)
 
 
 def send(connection, message, files=()):
@@ -68,7 +106,9 @@ def receive(connection):
 
 
 def serve(connection):
-    """Returns only in a fork, with what that is to run."""
+    """Return only in a fork, with the request that it is to run."""
+    gc.freeze()  # or each fork would copy every page as it searched for garbage
+    gc.enable()
     while True:
         request, files = receive(connection)
         if "poll" in request:
@@ -81,10 +121,20 @@ def serve(connection):
             os.setsid()
             send(connection, os.getpid())  # only now can the test signal its group
             connection.close()
-            for number, file in enumerate(files, 1):
+            for number, file in enumerate(files[:2], 1):
                 os.dup2(file, number)
                 os.close(file)
+            if "libraries" in request:
+                return serve_with(request["libraries"], socket.socket(fileno=files[2]))
             return request
+
+
+def serve_with(libraries, connection):
+    """Become another server, which has imported these too."""
+    gc.disable()
+    for name in libraries:
+        try_to_import(name)
+    return serve(connection)
 
 
 def settle_in(request):
@@ -205,11 +255,10 @@ def main():
     del sys.path[0]
     signal.signal(signal.SIGINT, signal.default_int_handler)
     gc.disable()
-    import_everything(sys.argv[2:])
+    import_everything()
     remember_entry_points()
-    remember_what_is_installed()
-    gc.freeze()  # or each fork would copy every page as it searched for garbage
-    gc.enable()
+    shorten_the_lists_of_pytests_plugins()
+    rehearse()
     try:
         run(serve(socket.socket(fileno=int(sys.argv[1]))))
     except SystemExit as stop:
