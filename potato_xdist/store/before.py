@@ -1,8 +1,7 @@
-"""Finds the record that shows what the cases did before. A baseline file can't, as it holds no outputs or steps.
+"""This module finds what came before a run, for reports to show. No verdict depends on it.
 
-Such a record only illustrates. So nothing here may raise: one that is lost or damaged just shows less.
-
-What changed between a baseline and a run: the files that git reports, and the models that were called.
+A baseline file holds no outputs or steps, so `show_before` looks for a record that does. If that record is lost or
+damaged, nothing raises, and the report just shows less. `changes_between` lists the files and models that have changed.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -25,12 +24,14 @@ from potato_xdist.store.baselines import find_root
 from potato_xdist.store.record import Record
 from potato_xdist.util.files import relative_path
 
-KEPT = "before"  # a folder of the store, for records that were brought from other runs of CI and are never baselines
-_MOST_COMMITS = 20  # that git is asked about
+# This folder of the store holds records that were brought from other runs of CI. They are never baselines.
+KEPT = "before"
+_MOST_COMMITS = 20  # Git is asked about no more than these.
+_MOST_FILES = 50  # in each list of `Changes`
 
 
 class ThisRun(NamedTuple):
-    """The run that is being reported."""
+    """`ThisRun` identifies the run that is being reported."""
 
     experiment: str | None
     suite: str
@@ -39,10 +40,10 @@ class ThisRun(NamedTuple):
 
 
 class EarlierRecord(Record):
-    """A record whose damage is no error."""
+    """An `EarlierRecord` is a record that is only quoted. Where it is damaged, it gives less instead of raising."""
 
     def __init__(self, record: Record, name: str | None) -> None:
-        """`name` is for reports, and None if this is the baseline's own run."""
+        """Wrap a record. `name` is what reports call it, or None if it is the baseline's own run."""
         super().__init__(record.location, record.head, record._open)
         self.reference = BeforeRecord(name=name, id=record.id, created_at=record.head["created_at"])
 
@@ -63,11 +64,12 @@ def show_before(pairing: Pairing, run: RunData, this_run: ThisRun, settings: Set
         return
     if not baseline.is_baseline_file:
         pairing.before_record = EarlierRecord(baseline, None).reference
-    elif found := _stand_in(open_store(settings.store, settings.storage), baseline, run, this_run):
-        pairing.before, pairing.before_record = found, found.reference
+    elif found := _record_to_quote(open_store(settings.store, settings.storage), baseline, run, this_run):
+        pairing.before = found
+        pairing.before_record = found.reference
 
 
-def _stand_in(store: Store, baseline: Record, run: RunData, this_run: ThisRun) -> EarlierRecord | None:
+def _record_to_quote(store: Store, baseline: Record, run: RunData, this_run: ThisRun) -> EarlierRecord | None:
     """Return the record of the run that the baseline file was made from, or else an ancestor's newest green one."""
     records = _records_in(store)
     for record in records:
@@ -75,7 +77,7 @@ def _stand_in(store: Store, baseline: Record, run: RunData, this_run: ThisRun) -
         if record.is_same_run(baseline) or baseline.id == f"run-{record.jobs[-1]}":
             return EarlierRecord(record, None)
 
-    candidates = [record for record in records if _is_a_green_run_of_its_commit(record, this_run)]
+    candidates = [record for record in records if _is_a_clean_green_run(record, this_run)]
     commits = list(dict.fromkeys(str(record.metadata["git_sha"]) for record in candidates))[:_MOST_COMMITS]
     for commit in commits:
         if git.is_ancestor(find_root(run) or Path.cwd(), commit, this_run.commit):
@@ -93,7 +95,7 @@ def find_again(store: Store, reference: BeforeRecord) -> EarlierRecord | None:
 
 
 def _records_in(store: Store) -> list[Record]:
-    """Newest first: the store's own, and then those that were brought."""
+    """Return the store's own records, and then those that were brought to it. Each lot is newest first."""
     records = []
     with suppress(InputError):
         records += store.records()
@@ -103,8 +105,8 @@ def _records_in(store: Store) -> list[Record]:
     return records
 
 
-def _is_a_green_run_of_its_commit(record: Record, this_run: ThisRun) -> bool:
-    """It must also be of the same series as this run, and be another run."""
+def _is_a_clean_green_run(record: Record, this_run: ThisRun) -> bool:
+    """Tell whether it is another run of this experiment and suite, which passed in full on a commit without edits."""
     return (
         record.verdict == "passed"
         and not record.is_sample
@@ -115,25 +117,25 @@ def _is_a_green_run_of_its_commit(record: Record, this_run: ThisRun) -> bool:
     )
 
 
-_MOST_FILES = 50
-
-
 def changes_between(before: Json, now: Json, run: RunData, settings: Settings, read: Collection[str]) -> Changes:
-    """`before` and `now` are the metadata of the two. The files that the run is known to have `read` come first."""
+    """Return the files and the models that differ between a baseline and a run.
+
+    `before` and `now` are the metadata of the two. The files that the run is known to have `read` are listed first.
+    Our own files are left out: the store, the baseline and the reports.
+    """
     root = find_root(run) or Path.cwd()
-    files = _changed_files(before, now, root)
     ours = [relative_path(path, root) for path in (settings.store, settings.gate.baseline, *settings.report) if path]
 
     def without_ours(names: Iterable[str]) -> list[str]:
-        return [name for name in names if not any(name == each or name.startswith(f"{each}/") for each in ours)]
+        return [name for name in names if not any(name == path or name.startswith(f"{path}/") for path in ours)]
 
-    theirs = without_ours(files or ())
-    compared = {*(before.get("edits") or ()), *(now.get("edits") or ()), *theirs}
+    changed = _changed_files(before, now, root)
+    files = sorted(without_ours(changed or ()), key=lambda name: (name not in read, name))
+    compared = {*(before.get("edits") or ()), *(now.get("edits") or ()), *files}
     untracked = without_ours(_untracked_inputs(set(read) - compared, run, root))
-    theirs.sort(key=lambda name: (name not in read, name))
     return Changes(
-        files=None if files is None else theirs[:_MOST_FILES],
-        more_files=max(0, len(theirs) - _MOST_FILES),
+        files=None if changed is None else files[:_MOST_FILES],
+        more_files=max(0, len(files) - _MOST_FILES),
         untracked=untracked[:_MOST_FILES],
         commit=str(before.get("git_sha") or "") if now.get("git_sha") else "",
         models_before=list(before.get("models") or ()),
@@ -142,24 +144,31 @@ def changes_between(before: Json, now: Json, run: RunData, settings: Settings, r
 
 
 def _untracked_inputs(read: set[str], run: RunData, root: Path) -> list[str]:
-    """Return those that git neither tracks nor ignores, but for the run's own outputs."""
+    """Return those of the files `read` that git neither tracks nor ignores, and that the run didn't write itself."""
     if not read or not isinstance(run, Run):
         return []
     inputs = read.difference(*(seen.written for seen in run.conditions.values()))
-    unknown = git.status(root).untracked
-    return sorted(
-        name for name in inputs if (path := root / name).is_file() and not unknown.isdisjoint({path, *path.parents})
-    )
+    untracked = git.status(root).untracked  # It may name just the folder of a file.
+    found = []
+    for name in sorted(inputs):
+        path = root / name
+        if path.is_file() and not untracked.isdisjoint({path, *path.parents}):
+            found.append(name)
+    return found
 
 
 def _changed_files(before: Json, now: Json, root: Path) -> set[str] | None:
-    """Named from the rootdir. None if git can't tell."""
+    """Return the files that differ between the two runs, named from the rootdir. Return None if git can't tell.
+
+    Say the baseline ran with an uncommitted edit of prompt.txt, which was then committed as it was. Git lists that file
+    between the two commits. But it has the digest that the baseline noted, so it hasn't changed.
+    """
     committed = git.changed_files(root, str(before.get("git_sha")), str(now.get("git_sha")))
     if committed is None:
         return None
     # Each run has a digest of the files that it had edited and not committed.
     edits_before, edits_now = dict(before.get("edits") or {}), dict(now.get("edits") or {})
-    if git.head(root) == now["git_sha"]:  # those of the baseline may have been committed since
+    if git.head(root) == now["git_sha"]:  # The baseline's edits may have been committed since.
         edits_now = {name: file_digest(str(root / name)) for name in edits_before} | edits_now
     same = {name for name, content in edits_before.items() if edits_now.get(name) == content}
     return {*(relative_path(path, root) for path in committed), *edits_before, *edits_now} - same

@@ -1,4 +1,4 @@
-"""Reads what is stored in layouts other than today's: Potato's, and our older ones."""
+"""This module reads what is stored in other formats than the current one: Potato's, and our older ones."""
 
 from typing import Any, cast
 
@@ -21,13 +21,15 @@ from potato_xdist.model.summary import Better, CauseSummary, Summary, plain_caus
 
 
 def numbers(scores: Json) -> dict[str, float]:
-    """Potato writes null or NaN for a case that it could not score."""
+    """Return the scores that are numbers. Potato writes null or NaN for a case that it could not score."""
+    # NaN is the only value that differs from itself.
     return {plain(key): as_score(key, score) for key, score in scores.items() if score is not None and score == score}
 
 
 def from_potato(theirs: Json) -> Result:
+    """Turn one result of a record that Potato wrote into one of ours."""
     case = plain(str(theirs["example_id"]))
-    comments: dict[str, Any] = {each.get("key"): each.get("comment") for each in theirs.get("results") or ()}
+    comments: dict[str, Any] = {item.get("key"): item.get("comment") for item in theirs.get("results") or ()}
     feedback = [
         Feedback(key, score, comment=plain(str(comments.get(key) or "")))
         for key, score in numbers(theirs["scores"]).items()
@@ -38,69 +40,75 @@ def from_potato(theirs: Json) -> Result:
 
 
 def from_format_1(result: Result) -> Result:
-    """It didn't mark subcases, but their ids show them."""
+    """Set `parent` on a result of format 1, and return it.
+
+    That format didn't mark subcases, but their ids show them: `test_qa::peru` is a subcase of its test, `test_qa`.
+    """
     for trial in (result, *result.trials):
         owners = (trial.test, without_trial(trial.test))
-        trial.parent = next((each for each in owners if trial.id.startswith(f"{each}::")), None)
+        trial.parent = next((owner for owner in owners if trial.id.startswith(f"{owner}::")), None)
     return result
 
 
 def complete_summary(stored: Json) -> Summary:
-    """Give a stored summary the fields that were added since it was written."""
+    """Give a stored summary, in place, the fields that its format lacks. Raise KeyError if it is damaged."""
     _fill(stored, sample=None, model_calls=None, variants=None, predictions=[], errors=[], where=None, changes=None)
     _fill(stored, causes=None, clues=[], disagreement=None, scopes={}, rerun_needs=[])
     if missing := Summary.__required_keys__ - stored.keys():
         raise KeyError(min(missing))
     for key in stored["keys"]:
-        _fill(
-            key,
-            trials=key["scored"],
-            unscored_trials=0,
-            excused_by_mark=0,
-            not_applicable=0,
-            tags_left_out=0,
-            direction=_direction(key),
-        )
-        for tag in key["tags"].values():
-            _fill(tag, change=None)
+        _complete_key(key)
     for check in stored["checks"]:
         _complete_check(check, stored["enforced"])
     if stored["changes"]:
         _fill(stored["changes"], untracked=[])
     if stored["comparison"]:
-        _fill(stored["comparison"], before=None)
-    for change in stored["comparison"]["keys"] if stored["comparison"] else ():
-        _fill(
-            change,
-            mean_drop=None,
-            mean_gain=None,
-            unscored=0,
-            direction="higher",
-            varied_worse=0,
-            varied_better=0,
-            varied_by=None,
-        )
+        _complete_comparison(stored["comparison"])
     for case in stored["culprits"]:
         _fill(case, comment="", place=None, error_type=older_error_type(case["reason"], case["error"]))
     if stored["model_calls"]:
         _fill(stored["model_calls"], by_model={}, judge=None, judge_by_model={})
     if stored["variants"]:
-        _fill(stored["variants"], is_repeated=False)
-        for score in filter(None, (score for row in stored["variants"]["rows"] for score in row["scores"])):
+        _complete_variants(stored["variants"])
+    _complete_causes(stored)
+    return cast(Summary, stored)
+
+
+def _complete_key(key: Json) -> None:
+    _fill(key, trials=key["scored"], unscored_trials=0, excused_by_mark=0, not_applicable=0, tags_left_out=0)
+    _fill(key, direction=_direction(key))
+    for tag in key["tags"].values():
+        _fill(tag, change=None)
+
+
+def _complete_comparison(comparison: Json) -> None:
+    _fill(comparison, before=None)
+    for change in comparison["keys"]:
+        _fill(change, mean_drop=None, mean_gain=None, unscored=0, direction="higher")
+        _fill(change, varied_worse=0, varied_better=0, varied_by=None)
+
+
+def _complete_variants(variants: Json) -> None:
+    _fill(variants, is_repeated=False)
+    for row in variants["rows"]:
+        for score in filter(None, row["scores"]):
             _fill(score, total=None)
+
+
+def _complete_causes(stored: Json) -> None:
     if stored["causes"] is None:
         stored["causes"] = _causes(stored)
-    for each in (*stored["causes"], *stored["checks"]):
-        _fill(each, offers=[])
+    for cause_or_check in (*stored["causes"], *stored["checks"]):
+        _fill(cause_or_check, offers=[])
+    # An older cause doesn't name its checks, but its headlines quote the first line of each one's message.
     missed = [check for check in stored["checks"] if check["message"]]
     for cause in stored["causes"]:
         headlines = "\n".join(cause["headlines"])
         _fill(cause, checks=[check["name"] for check in missed if check["message"][0] in headlines])
-    return cast(Summary, stored)
 
 
 def _causes(stored: Json) -> list[CauseSummary]:
-    """One for each failed check, gap and problem."""
+    """Make up the causes of a summary that has none: one for each failed check, gap and problem."""
     causes = []
     for headline, *details in (check["message"] for check in stored["checks"] if check["status"] == "FAILED"):
         causes.append(plain_cause(headline) | {"details": details})
@@ -111,10 +119,18 @@ def _causes(stored: Json) -> list[CauseSummary]:
 
 
 def _complete_check(check: Json, is_enforced: bool) -> None:
-    name, has_a_value = check["name"], check["actual"] is not None
-    kind = "no-regression" if check["requirement"].startswith("p ") else "threshold" if check["key"] else "pass rate"
-    miss = "FAILED" if is_enforced or (kind == "pass rate" and has_a_value) else "missed"
-    status = "open" if check.get("is_open") else "ok" if check["passed"] else miss
+    name = check["name"]
+    has_a_value = check["actual"] is not None
+    kind = _kind_of(check)
+    if check.get("is_open"):
+        status = "open"
+    elif check["passed"]:
+        status = "ok"
+    elif is_enforced or (kind == "pass rate" and has_a_value):
+        status = "FAILED"
+    else:
+        status = "missed"
+    # The formats whose checks have no `variant` show a p as a bare number.
     if kind == "no-regression" and has_a_value and "variant" not in check:
         check["shown"] = f"p = {check['shown']}"
     has_zeros = name == check["key"] and not check["is_mean"] and has_a_value
@@ -123,8 +139,17 @@ def _complete_check(check: Json, is_enforced: bool) -> None:
     _fill(check, fall=None, why_not_judged=None)
 
 
+def _kind_of(check: Json) -> str:
+    if check["requirement"].startswith("p "):
+        return "no-regression"
+    return "threshold" if check["key"] else "pass rate"
+
+
 def _direction(key: Json) -> Better:
-    """Format 1 says only where lower is better."""
+    """Guess a key's direction. Format 1 says only where lower is better.
+
+    Otherwise higher is better for scores from 0 to 1, unless all are in the histogram's first bar, as costs would be.
+    """
     if key["lower_is_better"]:
         return "lower"
     bars = key["histogram"]
@@ -133,4 +158,5 @@ def _direction(key: Json) -> Better:
 
 
 def _fill(stored: Json, **defaults: object) -> None:
+    """Set the fields that `stored` lacks."""
     stored.update(defaults | stored)
