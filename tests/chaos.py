@@ -23,9 +23,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import psutil
 from harness import Project, wait_until
+from optional import Library
 from overlap import finish_all
+
+psutil = Library("psutil")
 
 ENGINES = {"workers": "--potato-concurrency=4", "threads": "--potato-concurrency=4 --potato-threads"}
 CASES = 20

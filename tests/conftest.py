@@ -1,6 +1,5 @@
 import gc
 import os
-from contextlib import suppress
 
 import pytest
 
@@ -15,12 +14,6 @@ os.environ.update(
 pytest.register_assert_rewrite("harness")
 
 from harness import Project  # noqa: E402
-
-with suppress(ModuleNotFoundError):  # the property tests are then skipped
-    from hypothesis import settings
-
-    settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-    settings.load_profile("seeded")
 
 
 @pytest.hookimpl(optionalhook=True)

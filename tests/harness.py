@@ -70,6 +70,10 @@ class Done:
     code: int
     out: str
 
+    def __post_init__(self):
+        for error in sorted(set(MISSING_MODULE.findall(self.out))):
+            print(f"A run said: {error}")  # pytest shows this if the test fails, whatever the test asserts
+
     def expect(self, code, *texts):
         __tracebackhide__ = True
         assert self.code == code, self.out
@@ -157,8 +161,6 @@ def finish(process):
         out, _ = process.communicate(timeout=180)
     finally:
         kill_group(process)
-    for error in sorted(set(MISSING_MODULE.findall(out))):
-        print(f"A run said: {error}")  # pytest shows this if the test fails, whatever the test asserts
     return Done(process.returncode, out)
 
 

@@ -4,8 +4,10 @@ import contextlib
 import os
 import time
 
-import psutil
 from harness import Done, kill_group
+from optional import Library
+
+psutil = Library("psutil")
 
 # `meet()` returns once MEET processes have reached it in the same test function, so it passes only if cases overlap.
 MEETING = """

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -11,8 +12,9 @@ from warm.server import READ_THE_ENVIRONMENT
 pytestmark = pytest.mark.skipif(ONLY_NEW_INTERPRETERS, reason="no run is warm")
 
 PROBE = """
-import atexit, json, sys
-def test_probe():
+import atexit, json, sys, tempfile
+def test_probe(pytestconfig):
+    manager = pytestconfig.pluginmanager
     is_worker = "PYTEST_XDIST_WORKER" in os.environ
     seen = {
         "is_warm": sys.orig_argv[1].endswith("server.py"),
@@ -21,6 +23,8 @@ def test_probe():
         "path": sys.path,
         "folder": os.getcwd(),
         "environment": {**os.environ, "PYTEST_XDIST_TESTRUNUID": "", "LINES": "", "COLUMNS": ""},  # from readline
+        "temporary": tempfile.gettempdir(),
+        "hooks": sorted(hook.name for plugin in manager.get_plugins() for hook in manager.get_hookcallers(plugin)),
         "leads": os.getsid(0) == os.getpgid(0) == (os.getppid() if is_worker else os.getpid()),
         "signals": [str(signal.getsignal(each)) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)],
     }
@@ -45,11 +49,19 @@ import_everything()
 def test_a_warm_run_sees_what_a_new_interpreter_sees(project, how):
     project.suite(PROBE)
     for project.new_interpreter in (False, False, True):
-        project.pytest(how, OWN="é").expect(1, "1 failed")
+        project.pytest(how, OWN="é", TMPDIR=project.path.parent).expect(1, "1 failed")
     runs = [json.loads(line) for line in project.calls()]
     assert [run.pop("is_warm") for run in runs] == [True, True, False]
     assert len({run.pop("hash") for run in runs}) == 3 or "PYTHONHASHSEED" in os.environ
     assert runs[0] == runs[1] == runs[2]
+
+
+def test_a_warm_run_has_all_the_fixtures(project):
+    lists = []
+    for project.new_interpreter in (False, True):
+        lists.append(re.findall(r"(?m)^(\w+) .*-- ", project.pytest("--fixtures").out))
+    assert "monkeypatch" in lists[0]
+    assert lists[0] == lists[1]
 
 
 def test_each_module_that_reads_the_environment_at_import_is_loaded_again(project):

@@ -1,12 +1,14 @@
 import subprocess
 import sys
 
-import pandas
 import pytest
 from harness import TEN
+from optional import Library
 
 import potato_xdist
 from potato_xdist.errors import UsageError
+
+pandas = Library("pandas")
 
 RESCORE = """
 from potato_xdist import cases, load

@@ -5,6 +5,7 @@ import random
 
 import model_server
 import pytest
+from optional import needs
 from suites import ASK, usage
 
 from potato_xdist.calls.prices import Prices, is_a_provider
@@ -209,6 +210,7 @@ def test_no_value_in_an_answer_breaks_its_pricing():
         ("arn:aws:bedrock:us-east-1:1:application-inference-profile/abc", None),
     ],
 )
+@needs("genai_prices")
 def test_logged_usage_is_priced_by_the_models_name(model, cost):
     call = Prices().of_usage(model, 1000, 1000, None)
     assert (call.cost, bool(call.why_unknown)) == (cost and pytest.approx(cost / 1000), not cost)

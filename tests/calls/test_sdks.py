@@ -1,15 +1,13 @@
 """The real SDKs. These fail if one of them changes so that its calls become invisible."""
 
-from importlib.util import find_spec
-
 import model_server
 import pytest
+from optional import needs
 from suites import usage
 
 from potato_xdist.calls import protocols
 
-PACKAGES = ("openai", "anthropic", "google", "litellm", "langchain_anthropic", "pydantic_ai", "boto3")
-pytestmark = pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the SDKs of the test extra")
+needs_the_sdks = needs("openai", "anthropic", "google", "litellm", "langchain_anthropic", "pydantic_ai", "boto3")
 
 SUITE = """
 import asyncio, anthropic, litellm, openai
@@ -89,6 +87,7 @@ COSTS = {"gpt": 0.00018, "claude": 0.00342, "gemini": 0.000442, "embeddings": 0.
 
 @pytest.mark.slow
 @pytest.mark.new_interpreter
+@needs_the_sdks
 def test_every_sdks_calls_are_counted_priced_and_replayed(project, server):
     project.suite(SUITE).pytest("--potato-calls reuse").expect(0, "26 passed", "model calls: 26 made")
     first, outputs = usage(project), [each["outputs"] for each in project.results().values()]
@@ -126,6 +125,7 @@ def test_call(potato_eval, name):
 
 @pytest.mark.slow
 @pytest.mark.new_interpreter
+@needs_the_sdks
 def test_an_sdks_call_that_we_cannot_read_is_unknown_and_is_not_sent_offline(project, server):
     project.env |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULTS_MODE": "legacy"}
     project.suite(UNREAD).pytest("--potato-calls reuse").expect(0, "7 passed", "4 calls of unknown cost")
@@ -137,6 +137,7 @@ def test_an_sdks_call_that_we_cannot_read_is_unknown_and_is_not_sent_offline(pro
 
 
 @pytest.mark.slow
+@needs("openai", "anthropic", "google")
 def test_the_servers_answers_have_the_fields_that_the_sdks_declare():
     from anthropic.types import Usage
     from google.genai.interactions import Usage as InteractionUsage
@@ -162,6 +163,7 @@ def test_the_servers_answers_have_the_fields_that_the_sdks_declare():
     "headers",
     [{"retry-after": "2"}, {"retry-after": "0.5"}, {"retry-after-ms": "1500"}, {"retry-after": "soon"}, {}, "a date"],
 )
+@needs("openai", "httpx2")
 def test_retry_after_is_read_as_the_openai_sdk_reads_it(headers):
     import email.utils
     import time

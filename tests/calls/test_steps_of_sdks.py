@@ -1,17 +1,17 @@
 """A tool-calling agent's steps are what the server received and sent, however the run is made."""
 
 import json
-from importlib.util import find_spec
 
 import pytest
 from libraries import NO_TELEMETRY
+from optional import needs
 from suites import ASK
 from tool_server import ToolServer
 
 import potato_xdist
 
 PACKAGES = ("openai", "anthropic", "google", "langchain", "langchain_anthropic", "langchain_openai", "pydantic_ai")
-needs_the_sdks = pytest.mark.skipif(not all(map(find_spec, PACKAGES)), reason="needs the SDKs of the test extra")
+needs_the_sdks = needs(*PACKAGES)
 
 TOOL = '''
 SYSTEM, QUESTION = "Be brief.", "How warm are Paris and Oslo?"
@@ -119,6 +119,7 @@ PARIS, OSLO = ({"name": "weather", "arguments": f'{{"city":"{city}","unit":"C"}}
 
 @pytest.fixture
 def server(project):
+    pytest.importorskip("genai_prices")
     project.libraries = ("httpx2", "httpcore2", "requests", "genai_prices.data", "potato_xdist.calls.clients")
     with ToolServer() as server:
         project.env = server.env | NO_TELEMETRY

@@ -3,8 +3,7 @@ import io
 import json
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
-from hypothesis import strategies as st
+from properties import HealthCheck, assume, given, settings, st
 
 from potato_xdist.datasets import load
 from potato_xdist.errors import UsageError

@@ -3,16 +3,18 @@ import gzip
 import json
 from datetime import date, datetime, time, timedelta
 
-import openpyxl
-import pandas
 import pytest
-import xlsxwriter
-import yaml
+from optional import Library
 
 from potato_xdist.datasets import load
 from potato_xdist.datasets.rows import unshared
 from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import plain
+
+openpyxl = Library("openpyxl")
+pandas = Library("pandas")
+xlsxwriter = Library("xlsxwriter")
+yaml = Library("yaml")
 
 ROWS = [
     {"id": "007", "userQuery": 'Größe, "groß"; oder\tklein?', "answer": "no"},

@@ -4,9 +4,11 @@ import io
 import zipfile
 
 import pytest
-import xlsxwriter
+from optional import Library
 
 from potato_xdist.errors import UsageError
+
+xlsxwriter = Library("xlsxwriter")
 
 
 def workbook(**sheets):

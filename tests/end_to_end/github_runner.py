@@ -9,9 +9,11 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-import yaml
 from harness import REPOSITORY, Done
+from optional import Library
 from platforms import Pipeline, shell
+
+yaml = Library("yaml")
 
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 US = "OWNER/potato-xdist@REF"

@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 from string import Template
 
-import yaml
 from harness import REPOSITORY, TEN, Done, Project
 from model_server import KEY
+from optional import Library
+
+yaml = Library("yaml")
 
 CI = REPOSITORY / "ci"
 BASELINE = "evals/baseline.json"

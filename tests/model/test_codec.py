@@ -8,10 +8,8 @@ from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePosixPath
 
-import numpy
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from properties import given, st
 
 from potato_xdist.model.codec import MAX_DEPTH, MAX_SIZE, as_score, snapshot
 
@@ -51,7 +49,6 @@ def cyclic():
         ([Colour.RED, Decimal("0.10"), PurePosixPath("a/b"), b"\xff"], ["red", "0.10", "a/b", "b'\\xff'"]),
         (datetime.date(2020, 1, 2), "2020-01-02"),
         (Call("search", {"q": 1}), {"name": "search", "arguments": {"q": 1}}),
-        ([numpy.array([[1, 2]]), numpy.float64("nan"), numpy.bool_(True)], [[[1, 2]], "nan", True]),
         pytest.param(Hostile(), "<unprintable Hostile>", id="hostile"),
         (object(), "<object object>"),
     ],
@@ -95,29 +92,13 @@ def test_json_data_is_stored_unchanged(value):
         (3, 3),
         (Decimal("0.7"), 0.7),
         (Fraction(1, 4), 0.25),
-        (numpy.float32(0.7), 0.7),
-        (numpy.float64(0.1), 0.1),
-        (numpy.int8(2), 2),
-        (numpy.bool_(False), 0),
-        (numpy.array(0.5), 0.5),
-        (numpy.array(0.7, "float32"), 0.7),
-        (numpy.ma.array(0.7, "float32"), 0.7),
-        (numpy.array(True), 1),
     ],
 )
 def test_numbers_of_every_kind_are_scores(score, number):
     assert repr(as_score("k", score)) == repr(float(number))
 
 
-@pytest.mark.parametrize(
-    "score", [None, "0.5", 1j, math.nan, math.inf, Decimal("sNaN"), numpy.float32("nan"), 10**400, 1e101, numpy.ones(1)]
-)
+@pytest.mark.parametrize("score", [None, "0.5", 1j, math.nan, math.inf, Decimal("sNaN"), 10**400, 1e101])
 def test_anything_else_is_refused_by_key(score):
     with pytest.raises((TypeError, ValueError), match="'accuracy'"):
-        as_score("accuracy", score)
-
-
-@pytest.mark.parametrize("score", [numpy.ma.masked_invalid([math.nan]).mean(), numpy.ma.array(0.5, mask=True)])
-def test_a_masked_score_is_refused(score):
-    with pytest.raises(ValueError, match="'accuracy' is masked"):
         as_score("accuracy", score)

@@ -2,7 +2,6 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 WIDTHS = {"desktop": 1280, "phone": 390}
 EVENTS = ("console", "pageerror", "dialog", "request")
@@ -12,7 +11,7 @@ EVENTS = ("console", "pageerror", "dialog", "request")
 def chromium():
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic", "--disable-gpu"])
 
 

@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 
 import pytest
 from harness import Project
-from markdown_it import MarkdownIt
 
 TEXTS = [
     "</script><script>alert(1)</script><img src=x><!--",
@@ -58,7 +57,8 @@ def test_in_the_terminal(project):
 
 
 def test_in_markdown(project):
-    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render((project.path / "r.md").read_text())
+    markdown = pytest.importorskip("markdown_it").MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    html = markdown.render((project.path / "r.md").read_text())
     page = ElementTree.fromstring(f"<div>{html}</div>")
     ours = {"div", "h2", "h3", "p", "ul", "li", "code", "strong", "table", "thead", "tbody", "tr", "th", "td"}
     assert {element.tag for element in page.iter()} <= ours

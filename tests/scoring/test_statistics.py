@@ -2,14 +2,15 @@ import random
 from fractions import Fraction
 from itertools import combinations
 
-import numpy
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
+from optional import Library
+from properties import given, st
 
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.util import exact
+
+numpy = Library("numpy")
+stats = Library("scipy.stats")
 
 SIZES = [1, 2, 3, 20, 1_000, 100_000]
 
@@ -58,8 +59,9 @@ def test_one_score_has_no_t_interval_and_neither_have_equal_scores():
     assert statistics.t_interval([0.7] * 9, 0.7) is None
 
 
-@pytest.mark.parametrize("values", [*map(skewed, SIZES), [0.7] * 9], ids=len)
-def test_percentiles_agree_with_numpy(values):
+@pytest.mark.parametrize(("n", "are_equal"), [*((n, False) for n in SIZES), (9, True)])
+def test_percentiles_agree_with_numpy(n, are_equal):
+    values = [0.7] * n if are_equal else skewed(n)
     for percent in ("0", "1", "50", "95", "99.9", "100"):
         assert float(statistics.percentile(values, Fraction(percent))) == close(
             numpy.percentile(values, float(percent))

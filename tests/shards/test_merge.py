@@ -5,8 +5,7 @@ from zlib import crc32
 
 import pytest
 from harness import TEN, Project, comparable, finish
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from properties import HealthCheck, given, settings, st
 
 from potato_xdist import cli
 from potato_xdist.shards.entries import assign

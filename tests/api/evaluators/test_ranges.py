@@ -1,11 +1,13 @@
 import asyncio
 import math
 
-import numpy
 import pytest
+from optional import Library
 
 from potato_xdist import EvaluatorError
 from potato_xdist.shards.files import Shard
+
+numpy = Library("numpy")
 
 
 def written(case, field):
@@ -13,25 +15,33 @@ def written(case, field):
     return {line["key"]: line.get(field) for line in lines}
 
 
-@pytest.mark.parametrize(
-    ("score", "declared", "stored"),
-    [
-        (1, (1, 5), [1, 5]),
-        (5.0, [1, numpy.int64(5)], [1, 5]),
-        (True, (0, 5), [0, 5]),
-        (False, None, [0, 1]),
-        (numpy.bool_(True), None, [0, 1]),
-        (numpy.array(False), None, [0, 1]),
-        (1, None, None),
-        (numpy.int64(1), None, None),
-    ],
-)
-def test_the_range_that_a_score_is_stored_with(case, score, declared, stored):
+def check_the_stored_range(case, score, declared, stored):
     case.log_feedback("logged", score, range=declared)
     case.evaluate(lambda outputs: score, "judged", range=declared)
     asyncio.run(case.aevaluate(lambda outputs: [{"score": score}], "awaited", range=declared))
     case.log_prediction("class", "a", "b")
     assert written(case, "range") == {"logged": stored, "judged": stored, "awaited:0": stored, "class": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("score", "declared", "stored"),
+    [(1, (1, 5), [1, 5]), (True, (0, 5), [0, 5]), (False, None, [0, 1]), (1, None, None)],
+)
+def test_the_range_that_a_score_is_stored_with(case, score, declared, stored):
+    check_the_stored_range(case, score, declared, stored)
+
+
+NUMPY_RANGES = {
+    "an integer in the range": lambda: (5.0, [1, numpy.int64(5)], [1, 5]),
+    "a boolean": lambda: (numpy.bool_(True), None, [0, 1]),
+    "a boolean array": lambda: (numpy.array(False), None, [0, 1]),
+    "an integer": lambda: (numpy.int64(1), None, None),
+}
+
+
+@pytest.mark.parametrize("kind", NUMPY_RANGES)
+def test_the_range_that_is_stored_for_values_of_numpy(case, kind):
+    check_the_stored_range(case, *NUMPY_RANGES[kind]())
 
 
 def test_a_score_outside_its_range_raises_and_loses_no_other(case):

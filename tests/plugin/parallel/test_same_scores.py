@@ -4,18 +4,13 @@ import json
 import textwrap
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.util import find_spec
 
 import pytest
 from harness import PRELUDE, comparable
+from optional import needs
 from overlap import MEETING, finish_all
 
 THREE = MEETING + "three = pytest.mark.parametrize('n', range(3))\n"
-
-
-def needs(*modules):
-    missing = [name for name in modules if not find_spec(name)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {missing}")
 
 
 def run_both_ways(project, source, options, *texts, code=0, width=3, **env):
