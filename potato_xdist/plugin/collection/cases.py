@@ -1,4 +1,4 @@
-"""`@cases`: a test for each row of a dataset."""
+"""This module has the `@cases` decorator, which makes a test for each row of a dataset."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +12,7 @@ from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.startup import note_secrets_of
 from potato_xdist.util.text import escape_for_terminal
 
-ARGUMENT = "case"
+_ARGUMENT = "case"
 
 
 def cases(
@@ -38,35 +38,48 @@ def cases(
     """
     mark: pytest.MarkDecorator = getattr(pytest.mark, markers.NAME)
     tags = [tags] if isinstance(tags, str) else tags or ()
-    load = partial(datasets.load, source, id=id, tags=tags, group=group)
-    return mark(cases=Cases(partial(load, columns=columns, key=key, sheet=sheet, inputs=inputs, reference=reference)))
+    load = partial(
+        datasets.load,
+        source,
+        id=id,
+        tags=tags,
+        group=group,
+        columns=columns,
+        key=key,
+        sheet=sheet,
+        inputs=inputs,
+        reference=reference,
+    )
+    return mark(cases=Cases(load))
 
 
 class Cases:
-    """A dataset that is read when its first test is collected, and only then."""
+    """A `Cases` is the dataset of one `@cases` decorator. It is not read until its first test is collected."""
 
     def __init__(self, load: Callable[..., datasets.Dataset]) -> None:
         self._load = load
-        self._loaded: dict[Path, datasets.Dataset] = {}
+        self._loaded: dict[Path, datasets.Dataset] = {}  # by test file, as a dataset's path is relative to that
 
     def dataset(self, test_file: Path) -> datasets.Dataset:
-        """The rows that this file's tests were made from."""
+        """Return the dataset that this file's tests were made from."""
         return self._loaded[test_file]
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
+        """Make a test for each row. A bad dataset becomes a collection error."""
         test_file = metafunc.definition.path
         try:
-            if ARGUMENT not in metafunc.fixturenames:
-                raise UsageError(f"@cases gives each row as an argument named `{ARGUMENT}`: add it to the test.")
+            if _ARGUMENT not in metafunc.fixturenames:
+                raise UsageError(f"@cases gives each row as an argument named `{_ARGUMENT}`: add it to the test.")
             if test_file not in self._loaded:
-                note_secrets_of(metafunc.config, [test_file])  # which ids, tags and groups must not hold
-                self._loaded[test_file] = self._load(test_file.parent, root=_checkout(metafunc.config.rootpath))
+                # The secrets must be known first, so that they are kept out of the rows' ids, tags and groups.
+                note_secrets_of(metafunc.config, [test_file])
+                self._loaded[test_file] = self._load(test_file.parent, root=_top_of_checkout(metafunc.config.rootpath))
         except UsageError as error:
             raise pytest.Collector.CollectError(escape_for_terminal(f"{metafunc.definition.name}: {error}")) from None
         dataset = self.dataset(test_file)
-        metafunc.parametrize(ARGUMENT, dataset.rows, ids=dataset.ids)
+        metafunc.parametrize(_ARGUMENT, dataset.rows, ids=dataset.ids)
 
 
-def _checkout(rootdir: Path) -> Path:
-    """The top of the git checkout, which may be above pytest's rootdir."""
+def _top_of_checkout(rootdir: Path) -> Path:
+    """Return the top folder of the git checkout, which may be above pytest's rootdir."""
     return next((folder for folder in (rootdir, *rootdir.parents) if (folder / ".git").exists()), rootdir)

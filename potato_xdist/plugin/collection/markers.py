@@ -1,6 +1,7 @@
-"""What makes a test an eval case, and the arguments of the `potato_eval` marker.
+"""This module decides which tests are eval cases, and reads the arguments of their `potato_eval` markers.
 
---potato-evals: makes eval cases of tests that were written without us.
+A test is an eval case if it has our fixture or our marker. `--potato-evals` *adopts* tests that were written without
+us, by giving them the marker. Every pytest run imports this module, so it must stay cheap.
 """
 
 from collections import Counter
@@ -18,23 +19,41 @@ from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.util.text import as_typed, escape_surrogates, listing
 
 NAME = "potato_eval"  # of the marker and of the fixture
-TRIAL = "potato_trial"
+TRIAL = "potato_trial"  # the parameter that numbers the trials of a repeated case
 HELP = (
     f"{NAME}(id=None, tags=(), keys=None, group=None, repeat=None, concurrency=None): "
     "an eval case, whose scores are gated."
 )
 
+_EVERY_TEST = "all"  # as in --potato-evals=all
+_ADOPTED = pytest.StashKey[bool]()
+
+# These marks say how a test runs, and not what it is. So they are never suggested for --potato-evals.
+_TECHNICAL_MARKS = {
+    "parametrize",
+    "skip",
+    "skipif",
+    "xfail",
+    "usefixtures",
+    "filterwarnings",
+    "asyncio",
+    "anyio",
+    "timeout",
+}
+
 
 def has_evals(items: list[pytest.Item]) -> bool:
-    """Every pytest run pays for this, so it looks at each node once."""
-    collectors = {node for parent in {item.parent for item in items} if parent for node in parent.listchain()}
-    return any(NAME in getattr(item, "fixturenames", ()) for item in items) or any(
-        mark.name == NAME for node in (*collectors, *items) for mark in node.own_markers
-    )
+    """Tell whether any of these tests is an eval case."""
+    # Every pytest run pays for this, so it looks at each module and class only once.
+    parents = {item.parent for item in items}
+    collectors = {node for parent in parents if parent for node in parent.listchain()}
+    if any(NAME in getattr(item, "fixturenames", ()) for item in items):
+        return True
+    return any(mark.name == NAME for node in (*collectors, *items) for mark in node.own_markers)
 
 
 def is_an_eval_function(obj: object) -> bool:
-    """As far as the function alone shows it."""
+    """Tell whether this is a function that takes our fixture or has our marker. Its class and module don't count."""
     if type(obj) is not FunctionType:
         return False
     marks = getattr(obj, "pytestmark", None)
@@ -42,27 +61,32 @@ def is_an_eval_function(obj: object) -> bool:
 
 
 def uses_our_fixture(item: pytest.Item) -> bool:
-    """And not one of the same name that overrides it."""
+    """Tell whether the test uses our `potato_eval` fixture, and not one of the same name that overrides it."""
     definition = pytest_compat.fixture_definition(item, NAME)
     return bool(definition and definition.func.__module__ == "potato_xdist.plugin.worker.plugin")
 
 
 def parameters(item: pytest.Item | None) -> dict[str, Any]:
-    """The values that `parametrize` gave to a test, by name."""
+    """Return the values that `parametrize` gave to a test, by name."""
     return item.callspec.params if item and hasattr(item, "callspec") else {}
 
 
 def marks_of(node: Any) -> list[pytest.Mark]:
-    """From the module's to the parameter's."""
-    return [mark for each in node.listchain() for mark in each.own_markers if mark.name == NAME]
+    """Return our marks on a test or a collector, from the outermost (the module's) to the innermost (a parameter's)."""
+    return [mark for owner in node.listchain() for mark in owner.own_markers if mark.name == NAME]
 
 
 def marks_of_parameters(item: pytest.Item) -> list[pytest.Mark]:
+    """Return our marks that a test got from `pytest.param(..., marks=...)`."""
     return [mark for mark in item.callspec.marks if mark.name == NAME] if hasattr(item, "callspec") else []
 
 
 def arguments(marks: Iterable[pytest.Mark], test: str) -> dict[str, Any]:
-    """Tags add up. For the rest, the last mark wins."""
+    """Check and merge the arguments of our marks on a test. `test` is its name, for a UsageError.
+
+    Tags add up. For any other argument, the last mark wins. So with `tags="a", repeat=2` on the module and `tags="b",
+    repeat=5` on the function, the result is `{"tags": ["a", "b"], "repeat": 5}`.
+    """
     merged: dict[str, Any] = {}
     for mark in marks:
         if mark.args:
@@ -70,34 +94,37 @@ def arguments(marks: Iterable[pytest.Mark], test: str) -> dict[str, Any]:
         for name, value in mark.kwargs.items():
             try:
                 if value is not None:
-                    merged[name] = _argument(name, value, merged)
+                    merged[name] = _checked_argument(name, value, merged)
             except UsageError as error:
                 raise UsageError(f"{test}: {NAME}({name}={value!r}): {error}") from None
     return merged
 
 
-def _argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
+def _checked_argument(name: str, value: Any, merged: dict[str, Any]) -> Any:
+    """Return the value that one argument of a mark is to have. `merged` has the arguments of the marks before it."""
     if name in ("repeat", "concurrency"):
         return parse_count(str(value))
     if name in ("id", "group"):
         if not isinstance(value, str | int) or value == "":
             raise UsageError("give a text, such as 'refund-policy'")
-        return _as_written(str(value))
+        return _safe_to_store(str(value))
     if name == "tags":
         tags = value if isinstance(value, list | tuple | set | frozenset) else [value]
-        return sorted({*merged.get("tags", ()), *(_as_written(str(tag)) for tag in tags)})
+        return sorted({*merged.get("tags", ()), *(_safe_to_store(str(tag)) for tag in tags)})
     if name == "keys":
         keys = [value] if isinstance(value, str) else value
         if not isinstance(keys, list | tuple | set | frozenset) or not all(isinstance(key, str) for key in keys):
             raise UsageError("list the keys that the function gives, such as ['tone'], or [] for none")
-        return sorted({_as_written(str.__str__(key)) for key in keys})
+        # `str.__str__` gives the value of a string enum's member, where `str` may give its name.
+        return sorted({_safe_to_store(str.__str__(key)) for key in keys})
     if name == "cases" and hasattr(value, "parametrize"):  # from @cases
         return value
     raise UsageError("the arguments are id, tags, keys, group, repeat and concurrency")
 
 
-def _as_written(name: str) -> str:
-    from potato_xdist.secrets.in_values import redact_name  # a run without evals imports this module too
+def _safe_to_store(name: str) -> str:
+    """Return a name from a mark as it is stored: without secrets or lone surrogates."""
+    from potato_xdist.secrets.in_values import redact_name  # A run without evals must not import this.
 
     return redact_name(escape_surrogates(name))
 
@@ -108,7 +135,7 @@ def add_keywords(items: list[pytest.Item]) -> None:
         typed = as_typed(item.nodeid)
         if typed != item.nodeid and (marks_of(item) or NAME in getattr(item, "fixturenames", ())):
             item.extra_keyword_matches.add(typed.partition("::")[2])
-        with suppress(UsageError):  # the selection reports it
+        with suppress(UsageError):  # `Selection` reports a bad mark.
             given = arguments(marks_of(item), item.nodeid)
             row = parameters(item).get("case") if "cases" in given else None
             tags = [*given.get("tags", ()), *getattr(row, "tags", ())]
@@ -116,6 +143,7 @@ def add_keywords(items: list[pytest.Item]) -> None:
 
 
 def add_cases(metafunc: pytest.Metafunc) -> None:
+    """Make a test for each row, if the function has `@cases`."""
     for mark in metafunc.definition.iter_markers(NAME):
         if hasattr(mark.kwargs.get("cases"), "parametrize"):
             mark.kwargs["cases"].parametrize(metafunc)
@@ -125,51 +153,54 @@ def add_cases(metafunc: pytest.Metafunc) -> None:
 def add_trials(
     metafunc: pytest.Metafunc, repeat: int | None, adopts: Callable[[Iterable[pytest.Mark]], bool] | None
 ) -> None:
-    """Make each trial of a case an item of its own. A marker's `repeat` wins over the option's.
+    """Make each trial of a case a pytest item of its own.
 
-    `adopts` says whether --potato-evals picks a test with these marks.
+    `repeat` is the value of --potato-repeat. A marker's `repeat` wins over it.
+    `adopts` tells whether --potato-evals picks a test with these marks.
     """
+    # pytest can only give every case of a function the same number of trials. So all get the highest number, and the
+    # spare ones are taken out. With --potato-repeat=2, and `repeat=3` on the parameter "b", pytest plans a-trial0 to
+    # a-trial2 and b-trial0 to b-trial2. Then a-trial2 is taken out.
     definition = metafunc.definition
-    shared = marks_of(definition)
+    function_marks = marks_of(definition)
     uses_fixture = NAME in metafunc.fixturenames
     calls = pytest_compat.planned_calls(metafunc)
 
-    def count(own: Sequence[pytest.Mark]) -> int:
-        marks = [*shared, *(mark for mark in own if mark.name == NAME)]
+    def count_trials(parameter_marks: Sequence[pytest.Mark]) -> int:
+        marks = [*function_marks, *(mark for mark in parameter_marks if mark.name == NAME)]
         if not marks:
-            is_a_case = uses_fixture or (repeat and adopts and adopts([*definition.iter_markers(), *own]))
-            return (repeat or 1) if is_a_case else 1
+            if not repeat:
+                return 1
+            is_a_case = uses_fixture or (adopts and adopts([*definition.iter_markers(), *parameter_marks]))
+            return repeat if is_a_case else 1
         try:
             return int(arguments(marks, definition.nodeid).get("repeat", repeat or 1))
         except UsageError:
-            return 1  # the selection reports it, as a usage error
+            return 1  # `Selection` reports a bad mark.
 
-    plain = count(())
-    most = max((count(call.marks) if call.marks else plain for call in calls), default=plain)
+    usual = count_trials(())
+    most = max((count_trials(call.marks) if call.marks else usual for call in calls), default=usual)
     if most > 1:
         metafunc.fixturenames.append(TRIAL)
         metafunc.parametrize(TRIAL, range(most), ids=[f"trial{trial}" for trial in range(most)])
         calls = pytest_compat.planned_calls(metafunc)
-        calls[:] = [call for call in calls if call.params[TRIAL] < (count(call.marks) if call.marks else plain)]
-
-
-EVERY_TEST = "all"
-_ADOPTED = pytest.StashKey[bool]()
-# These say how a test runs, and not what it is.
-_PLUMBING = {"parametrize", "skip", "skipif", "xfail", "usefixtures", "filterwarnings", "asyncio", "anyio", "timeout"}
+        calls[:] = [call for call in calls if call.params[TRIAL] < (count_trials(call.marks) if call.marks else usual)]
 
 
 class Adoption:
+    """An `Adoption` makes eval cases of the tests that --potato-evals picks."""
+
     def __init__(self, expression: str) -> None:
-        """Raises UsageError."""
-        self._matches = None if expression == EVERY_TEST else pytest_compat.marker_expression(expression)
+        """`expression` is "all", or a marker expression as for pytest's -m. A bad one raises UsageError."""
+        self._matches = None if expression == _EVERY_TEST else pytest_compat.marker_expression(expression)
         self._mark: pytest.MarkDecorator = getattr(pytest.mark, NAME)
 
     def picks(self, marks: Iterable[pytest.Mark]) -> bool:
+        """Tell whether a test with these marks is to be an eval case."""
         return not self._matches or self._matches(list(marks))
 
     def adopt(self, items: Iterable[pytest.Item]) -> None:
-        """Give our marker to those that it picks."""
+        """Give our marker to each of these tests that the expression picks."""
         for item in items:
             if not is_adopted(item) and self.picks(item.iter_markers()):
                 item.stash[_ADOPTED] = True
@@ -177,30 +208,33 @@ class Adoption:
 
 
 def is_adopted(item: pytest.Item) -> bool:
+    """Tell whether --potato-evals picked this test."""
     return _ADOPTED in item.stash
 
 
 def refuse_if_it_picks_nothing(config: pytest.Config, settings: Settings, items: list[pytest.Item]) -> None:
-    """Stop a mistyped marker before the suite runs and pays. `items` includes the tests that -k and -m left out.
+    """Raise UsageError if --potato-evals picks no test, so that a mistyped marker stops the run before it pays.
 
-    A default in the ini file must still let `pytest tests/unit` run. So it is refused only if the gate would fail
-    anyway, for want of any case.
+    `items` includes the tests that -k and -m left out.
+
+    An option that was typed on the command line is always refused. A default in the ini file must still let `pytest
+    tests/unit` run. So it is refused only if the gate would fail anyway, because the run has no eval case.
     """
     if not items or any(map(is_adopted, items)):
         return
-    if settings.presplit or config.getoption("lf", False):  # the marked tests may be in files that were not collected
+    if settings.presplit or config.getoption("lf", False):  # The marked tests may be in files that were not collected.
         return
-    is_typed = any(str(each).partition("=")[0] == "--potato-evals" for each in config.invocation_params.args)
+    is_typed = any(str(argument).partition("=")[0] == "--potato-evals" for argument in config.invocation_params.args)
     is_gated = settings.gate.has_checks and not settings.gate.no_gate
     if is_typed or (is_gated and not has_evals(items)):
         raise UsageError(hint(items, settings.evals))
 
 
 def hint(items: Sequence[pytest.Item], expression: str | None) -> str:
-    """Say that `expression` picks none of these tests, and what would."""
-    counts = Counter(name for item in items for name in {mark.name for mark in item.iter_markers()} - _PLUMBING)
+    """Return a message which says that none of these tests is an eval case, and how to pick some."""
+    counts = Counter(name for item in items for name in {mark.name for mark in item.iter_markers()} - _TECHNICAL_MARKS)
     names = sorted(counts, key=lambda name: (-counts[name], name))
     problem = f"--potato-evals={expression} picks no test" if expression else "no test is an eval case"
     choices = f"--potato-evals={names[0]} (the markers are: {listing(names, 8)}), or " if names else ""
     verb = "use" if expression else "add"
-    return f"{problem}. To make cases of existing tests, {verb} {choices}--potato-evals={EVERY_TEST}."
+    return f"{problem}. To make cases of existing tests, {verb} {choices}--potato-evals={_EVERY_TEST}."

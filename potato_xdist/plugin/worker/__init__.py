@@ -1,1 +1,1 @@
-"""Each process that collects and runs tests: an xdist worker, or in a serial run the controller itself."""
+"""This package works in each process that collects and runs tests: an xdist worker, or a serial run's controller."""

@@ -1,4 +1,4 @@
-"""In each process that runs tests: writes what happens to them to that process's shard."""
+"""This module writes what happens to each test to the shard of the process that runs it."""
 
 import sys
 import threading
@@ -38,24 +38,27 @@ _PASSED = Ending()
 
 @dataclass
 class _RunningTest:
-    """How far pytest has got with the running test."""
+    """A `_RunningTest` gathers the reports of a test's phases into one ending."""
 
     item: pytest.Item
     ending: Ending = _PASSED
-    # The latest report of the call phase, and whether a subcase took it. Until teardown it may be a subtest's.
+    # This is the latest report of the call phase. Each subtest has such a report too, and the test's own comes last.
+    # So only the teardown shows whose it is.
     call: Ending | None = None
-    is_a_subcases: bool = False
+    call_went_to_subcase: bool = False  # whether a subcase took that report as its own ending
     seconds: float = 0.0
 
     def add(self, ending: Ending) -> None:
-        now = self.ending.outcome
-        if now == "passed" or (ending.outcome in FAULTY and worst([now, ending.outcome]) != now):
+        """Keep the first ending that is not a pass, unless this one is a worse fault."""
+        # "failed" and then "errored" gives "errored". "failed" and then "skipped" stays "failed".
+        so_far = self.ending.outcome
+        if so_far == "passed" or (ending.outcome in FAULTY and worst([so_far, ending.outcome]) != so_far):
             self.ending = ending
 
 
 @dataclass
-class _Relay:
-    """Has the controller write the shard of a process that may not see its disk."""
+class _RemoteShard:
+    """A `_RemoteShard` has the controller write each line, for a worker that may not see the controller's disk."""
 
     channel: Channel
 
@@ -65,6 +68,12 @@ class _Relay:
 
 
 class Recorder:
+    """A `Recorder` is the pytest plugin that opens an `Attempt` for each eval case, and writes each test's ending.
+
+    Other parts of the plugin may set two callbacks. `overlaps` tells whether a case runs beside others in this process,
+    and `on_end` is given the log of each attempt that has ended.
+    """
+
     def __init__(
         self,
         session: pytest.Session,
@@ -90,22 +99,24 @@ class Recorder:
         self._running: dict[pytest.Item, _RunningTest] = {}  # several only if another plugin interleaves them
         self._is_worker = isinstance(channel, WorkerChannel)
         self._adds_properties = bool(getattr(session.config.option, "xmlpath", None))
-        self.overlaps: Callable[[pytest.Item], bool] = lambda item: False  # with other cases in this process
+        self.overlaps: Callable[[pytest.Item], bool] = lambda item: False
         self.on_end: Callable[[CaseLog], None] = lambda log: None
         self._calls = calls
-        pytest_compat.hear_comparisons_between_tests(session.config, outcomes.note)
+        pytest_compat.hear_comparisons_between_tests(session.config, outcomes.note_comparison)
         if calls:
             calls.begin_job(details, self._write)
 
     def running_case(self) -> EvalCase | None:
+        """Return the handle of the test that pytest began last, or None if that is not a running eval case."""
         attempt = self.open_attempt(next(reversed(self._running))) if self._running else None
         return handle_of(attempt) if attempt else None
 
     def open_attempt(self, item: pytest.Item) -> Attempt | None:
+        """Return the attempt at a test, or None if none has begun."""
         return self._attempts.get(item)
 
     def attempt(self, item: pytest.Item) -> Attempt:
-        """The open attempt at an eval case, begun if need be."""
+        """Return the open attempt at an eval case, and begin it if need be. Any thread may call this."""
         with self._lock:
             if item not in self._attempts:
                 row = self.selection.rows.get(item)
@@ -113,45 +124,50 @@ class Recorder:
                 digest = self._parameters.digest(item, row, dataset.id_column if dataset else None)
                 case = self.selection.cases[item]._replace(parameters_digest=digest)
                 attempt = Attempt(self._open_journal(), case, self.overlaps(item), bool(self._calls))
-                self._attempts[item], attempt.prices = attempt, self._channel.settings.price
+                self._attempts[item] = attempt
+                attempt.prices = self._channel.settings.price
                 attempt.is_adopted = is_adopted(item)
                 attempt.keeps_steps = self._channel.settings.keeps_steps
                 if self._calls:
                     self._calls.begin_case(item, attempt)
                 if dataset and row is not None:
                     attempt.row = GivenRow(row, dataset.inputs, dataset.reference)
-                    _hand_over(dataset, row, item, handle_of(attempt))
+                    _give_row(dataset, row, item, handle_of(attempt))
             return self._attempts[item]
 
-    def _write(self, note: Callable[[Journal], None]) -> None:
+    def _write(self, add_line: Callable[[Journal], None]) -> None:
         with self._lock:
-            note(self._open_journal())
+            add_line(self._open_journal())
 
     def end_ahead(
         self, item: pytest.Item, error: BaseException | None, fixtures: Mapping[str, Any], seconds: float
     ) -> Ending | None:
-        """A case's body has ended before pytest's report of it. Writes and returns the ending, if that is certain."""
+        """Write the ending of a case whose body has ended in a thread, before pytest reports it.
+
+        Return that ending. If it is not yet certain, write nothing and return None.
+        """
         ending = outcomes.of_body(item, error, fixtures)
         if attempt := self._attempts.get(item):
-            attempt.is_open = False  # to a body that has timed out and still runs
+            attempt.is_open = False  # A body that has timed out may still run, and must log nothing more.
             if ending:
                 attempt.blame_subcase(ending)
-                with suppress(WriteError):  # it recurs, and is reported, when pytest reaches the case
+                with suppress(WriteError):  # The error comes again, and is reported, when pytest reaches the case.
                     self._write_ending(item, attempt, ending, seconds)
         return ending
 
     def _write_ending(self, item: pytest.Item, attempt: Attempt, ending: Ending, seconds: float) -> None:
-        if not attempt.log.spans.inputs:  # known only now, and most cases are spared the work
+        # The parameters stand in for inputs that the case never logged. Most cases log some, and are spared the work.
+        if not attempt.log.spans.inputs:
             ending = ending._replace(parameters=self._parameters.shown(item))
         attempt.write_ending(ending, seconds)
 
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
-        outcomes.note(op, left, right)
+        outcomes.note_comparison(op, left, right)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
         __tracebackhide__ = True
-        if item in self._running:  # a retry plugin that runs the phases itself has given up on an attempt
+        if item in self._running:  # A retry plugin that runs the phases itself has given up on an attempt.
             self._finish(self._running[item], "failed")
         self._begin(item)
         if item in self.selection.cases:
@@ -174,7 +190,7 @@ class Recorder:
         attempt = self._attempts.get(item)
         ending = _PASSED
         if self._is_worker and (report.longrepr or report.sections):
-            outcomes.guard(item.config)
+            outcomes.escape_reports(item.config)
         if report.outcome != "passed":
             raised = call.excinfo.value if call.excinfo else None
             ending = self._outcomes.of_report(item, report, raised)
@@ -185,33 +201,37 @@ class Recorder:
                 setattr(report, FAULT, fault)
 
         if call.when == "call":
-            # A subtest outside any subcase. If it was skipped, a loop has lost a row.
+            # If there was an earlier report of this phase, it was a subtest's. Unless a subcase took it, it counts
+            # against the test itself when it is a fault. In a test with subcases a skip counts too, because the loop
+            # has lost a row.
             has_subcases = attempt and attempt.log.subcases
-            if running.call and not running.is_a_subcases and (running.call.outcome in FAULTY or has_subcases):
+            if running.call and not running.call_went_to_subcase and (running.call.outcome in FAULTY or has_subcases):
                 running.add(running.call)
-            running.call, running.seconds = ending, report.duration
-            running.is_a_subcases = bool(attempt and attempt.blame_subcase(ending))
+            running.call = ending
+            running.seconds = report.duration
+            running.call_went_to_subcase = bool(attempt and attempt.blame_subcase(ending))
             return report
         if call.when == "setup":
             running.add(ending)
             if attempt and type(item) is not pytest.Function and "unittest" in sys.modules:
                 _offer_to_unittest(item, handle_of(attempt))
             return report
+
+        # This is the teardown, so the last report of the call phase was the test's own.
         if running.call:
             running.add(running.call)
         running.add(ending)
         if attempt and self._adds_properties:
-            recorded = {name for name, *_ in report.user_properties} if attempt.is_adopted else ()
-            scores = attempt.log.feedback.items()
-            report.user_properties.extend((key, each.score) for key, each in scores if key not in recorded)
+            _add_junit_properties(report, attempt)
         self._finish(running, running.ending.outcome)
         return report
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        for running in list(self._running.values()):  # interrupted, which is not the test's doing
+        # A test that is still running was interrupted. That is not its fault, so it counts as not run.
+        for running in list(self._running.values()):
             attempt = self._attempts.get(running.item)
-            if not attempt or attempt.is_open:  # else its body ended beside others, and has its outcome
+            if not attempt or attempt.is_open:  # Otherwise its body ended in a thread, and its outcome is written.
                 self._finish(running, NOT_RUN)
         self._watcher.on_news = lambda: None
         if self._journal:
@@ -221,24 +241,29 @@ class Recorder:
             self._file.close()
 
     def _begin(self, item: pytest.Item) -> _RunningTest:
-        """Ends the run if an eval case would overlap another test, since their scores and calls would be mixed up."""
+        """Note that pytest has begun a test.
+
+        End the run if an eval case would overlap another test, since their scores and calls would be mixed up.
+        """
         __tracebackhide__ = True
         if self._running:
-            tests = [each for each in (*self._running, item) if each in self.selection.names]  # and no plugin's own
-            if len(tests) > 1 and any(each in self.selection.cases for each in tests):
+            # An item that another plugin made up for its own use has no name, and doesn't count.
+            tests = [test for test in (*self._running, item) if test in self.selection.names]
+            if len(tests) > 1 and any(test in self.selection.cases for test in tests):
                 self._channel.tell(Gap(escape_surrogates(loop.interleaves_cases(item))))
                 pytest.exit("another plugin overlaps eval cases", pytest.ExitCode.TESTS_FAILED)
         running = self._running[item] = _RunningTest(item)
         return running
 
     def _finish(self, running: _RunningTest, outcome: str) -> None:
+        """Write a test's outcome, and close its attempt if it is an eval case."""
         item = running.item
         del self._running[item]
         if self._calls:
             self._calls.end_test(item)
-        if self._has_lost_a_write and outcome not in FAULTY:  # whatever the test made of that error
+        if self._has_lost_a_write and outcome not in FAULTY:  # The test may have caught the WriteError.
             outcome = NOT_RUN
-        with suppress(WriteError):  # the run has been stopped for it
+        with suppress(WriteError):  # The run has already been stopped for it.
             if attempt := self._attempts.pop(item, None):
                 self._write_ending(item, attempt, running.ending._replace(outcome=outcome), running.seconds)
                 self.on_end(attempt.log)
@@ -248,31 +273,41 @@ class Recorder:
                     self._open_journal().plain_test(self.selection.names[item], outcome)
 
     def _open_journal(self) -> Journal:
+        """Return this process's journal. Its shard is not created until there is something to write."""
         if not self._journal:
             if self._details.shard:
                 path, head = self._details.shard
                 try:
                     self._file = ShardWriter(Path(path), head)
                 except WriteError as error:
-                    self._stop(error)
+                    self._stop_for_lost_write(error)
                     raise
-            self._journal = Journal(self._file or _Relay(self._channel), self._stop, self._watcher.take)
+            self._journal = Journal(
+                self._file or _RemoteShard(self._channel), self._stop_for_lost_write, self._watcher.take
+            )
             self._watcher.on_news = self._journal.note_conditions
         return self._journal
 
-    def _stop(self, error: WriteError) -> None:
-        """Something is lost, so the run is incomplete. More model calls would be paid for, and lost too."""
+    def _stop_for_lost_write(self, error: WriteError) -> None:
+        """End the run as incomplete. More model calls would be paid for, and their scores lost too."""
         self._has_lost_a_write = True
         self.stop_for(str(error))
 
     def stop_for(self, reason: str) -> None:
-        """End the run, as incomplete."""
+        """End the run as incomplete, for this reason."""
         self._session.shouldfail = self._session.shouldfail or reason
         self._channel.tell(Gap(escape_surrogates(reason)))
 
 
-def _hand_over(dataset: Dataset, row: Row, item: pytest.Item, handle: EvalCase) -> None:
-    """Give a test its own copy of its row, and log that until the test logs something else."""
+def _add_junit_properties(report: pytest.TestReport, attempt: Attempt) -> None:
+    """Put a case's scores in pytest's JUnit file. An adopted test may have recorded some there itself."""
+    recorded = {name for name, *_ in report.user_properties} if attempt.is_adopted else ()
+    scores = attempt.log.feedback.items()
+    report.user_properties.extend((key, feedback.score) for key, feedback in scores if key not in recorded)
+
+
+def _give_row(dataset: Dataset, row: Row, item: pytest.Item, handle: EvalCase) -> None:
+    """Give a test its own copy of its row. Log the row's inputs and reference, which the test may replace."""
     row = markers.parameters(item)["case"] = row.fresh()
     inputs, reference = dataset.logged(row)
     handle.log_inputs(inputs)
@@ -281,6 +316,6 @@ def _hand_over(dataset: Dataset, row: Row, item: pytest.Item, handle: EvalCase) 
 
 
 def _offer_to_unittest(item: Any, handle: EvalCase) -> None:
-    """unittest's methods can't take fixtures, so they find ours as `self.potato_eval`."""
+    """Give a unittest case its handle as `self.potato_eval`, because its methods can't take fixtures."""
     if isinstance(instance := getattr(item, "instance", None), sys.modules["unittest"].TestCase):
         instance.potato_eval = handle
