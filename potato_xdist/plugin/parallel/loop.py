@@ -1,6 +1,6 @@
-"""The refusals for a plugin that runs tests in its own way, as pytest-asyncio-concurrent does.
+"""This module has a worker's loop, which runs the tests that our scheduler sends.
 
-Runs the tests that our scheduler sends, and asks for the next only as the last one ends.
+It also has the messages that refuse a plugin with a loop of its own, such as pytest-asyncio-concurrent.
 """
 
 import os
@@ -15,35 +15,23 @@ from potato_xdist.plugin.compat.xdist_compat import XdistWorker
 from potato_xdist.plugin.messages import Gap, WantsSlot, WantsWork, Work
 from potato_xdist.util.text import listing
 
-_KNOWN_LOOPS = ("_pytest", "xdist", "__channelexec__", "potato_xdist", "pytest_cov")  # the third is xdist's worker
-
-
-def interleaves_cases(item: pytest.Item) -> str:
-    """For a test that began before the one before it had ended."""
-    return (
-        f"{_plugins_with_a_loop(item.config)} began {item.nodeid} while another test was running, so their scores "
-        "and model calls can't be told apart. Run the eval cases without it, and overlap them with "
-        "--potato-concurrency=N."
-    )
-
-
-def takes_tests_away(config: pytest.Config) -> str:
-    """For a worker whose list of tests has changed since it was collected."""
-    return (
-        f"{_plugins_with_a_loop(config)} takes tests out of pytest's loop to run them itself, so they can't be shared "
-        "among workers. Run the tests without it, or without workers."
-    )
-
-
-def _plugins_with_a_loop(config: pytest.Config) -> str:
-    """Name the plugins that have a hand in how pytest goes through its tests."""
-    hooks = config.hook.pytest_runtestloop.get_hookimpls()
-    packages = {each.function.__module__.partition(".")[0] for each in hooks}.difference(_KNOWN_LOOPS)
-    return f"a plugin ({listing(sorted(packages))})" if packages else "a plugin"
+# These packages have a harmless `pytest_runtestloop`. "__channelexec__" is the module of xdist's worker.
+_KNOWN_LOOPS = ("_pytest", "xdist", "__channelexec__", "potato_xdist", "pytest_cov")
 
 
 class WorkLoop:
-    """A test that waited in line behind a slow one would leave other workers idle."""
+    """A `WorkLoop` replaces xdist's loop in a worker. It asks for more work only as its last test ends.
+
+    xdist's own worker always holds a second test, because pytest must know the next test to decide which fixtures to
+    tear down. That test may wait behind a slow one while other workers are idle. So this loop gives pytest a guess, and
+    corrects it during the teardown.
+
+    For example, a worker has only a.py::test_1, and tells pytest that a.py::test_2 follows. So pytest keeps the
+    module's fixtures. At the end of the teardown the worker asks for work, and gets b.py::test_1. It then tears down
+    the fixtures of a.py itself, and an error in them still counts against a.py::test_1.
+
+    The threads set two callbacks: `on_work` hears of each new unit of work, and `on_stop` that the run is stopping.
+    """
 
     def __init__(self, session: pytest.Session, channel: WorkerChannel) -> None:
         self.on_work: Callable[[Work], None] = lambda work: None
@@ -52,34 +40,35 @@ class WorkLoop:
         self._channel = channel
         self._pid = os.getpid()
         self._is_stopped = False
-        self._stand_in: pytest.Item | None = None  # for the next test, while that is unknown
-        self._next: Work | None = None
-        self._collected = 0  # tests, which the scheduler knows by their places in the session's list
+        self._guessed_next: pytest.Item | None = None  # what pytest was told, while the next test is unknown
+        self._next_work: Work | None = None
+        self._collected_count = 0  # The scheduler knows the tests by their places in the session's list.
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._collected = len(session.items)
+        self._collected_count = len(session.items)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        if len(session.items) < self._collected:
-            reason = takes_tests_away(session.config)
+        if len(session.items) < self._collected_count:
+            reason = _removed_tests_message(session.config)
             self._channel.tell(Gap(reason))
-            raise session.Failed(reason)  # were this to return, that plugin would go on to run them in every worker
+            # If this returned, that plugin would go on to run those tests in every worker.
+            raise session.Failed(reason)
         xdist = XdistWorker(session, self._stop)
         work = self._receive()
         while work.tests:
             if work.needs_slot:
                 self._channel.tell(WantsSlot())
-                self._receive()
+                self._receive()  # The answer comes once the limits let this work start.
             self.on_work(work)
-            self._next = None
+            self._next_work = None
             for position, index in enumerate(work.tests, 1):
                 if self._must_stop:
                     return True
                 is_last = position == len(work.tests)
-                self._stand_in = _closest_neighbour(session.items, index) if is_last else None
-                xdist.run(index, self._stand_in if is_last else session.items[work.tests[position]])
-            work = self._take_next()
+                self._guessed_next = _closest_neighbour(session.items, index) if is_last else None
+                xdist.run(index, self._guessed_next if is_last else session.items[work.tests[position]])
+            work = self._prepare_next_work()
         return True
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -88,21 +77,22 @@ class WorkLoop:
         try:
             return (yield)
         finally:
-            if nextitem and nextitem is self._stand_in and os.getpid() == self._pid:
-                self._take_next()
+            if nextitem and nextitem is self._guessed_next and os.getpid() == self._pid:
+                self._prepare_next_work()
 
-    def _take_next(self) -> Work:
-        """Find out what follows, and tear down what that doesn't need."""
+    def _prepare_next_work(self) -> Work:
+        """Return the next work, asking for it only once. Tear down the fixtures that its first test doesn't need."""
         __tracebackhide__ = True
-        if not self._next:
+        if not self._next_work:
             if not self._must_stop:
                 self._channel.tell(WantsWork())
-            self._next = self._receive()
-        following = self._session.items[self._next.tests[0]] if self._next.tests else None
+            self._next_work = self._receive()
+        following = self._session.items[self._next_work.tests[0]] if self._next_work.tests else None
         pytest_compat.tear_down_all_but(self._session, following)
-        return self._next
+        return self._next_work
 
     def _receive(self) -> Work:
+        """Wait for the scheduler's next message. Return work without tests if the run is stopping."""
         work = None if self._must_stop else self._channel.inbox.get()
         return work or Work([])
 
@@ -111,14 +101,41 @@ class WorkLoop:
         return bool(self._is_stopped or self._session.shouldfail or self._session.shouldstop)
 
     def _stop(self) -> None:
-        """On execnet's thread."""
+        """Stop after the running test. This is called on execnet's thread."""
         self._is_stopped = True
         self._channel.inbox.put(None)
         self.on_stop()
 
 
 def _closest_neighbour(items: list[pytest.Item], index: int) -> pytest.Item | None:
-    """As the next test, it keeps alive every fixture that another test could share with this one."""
-    own = set(items[index].listchain())
+    """Return the test just after or before this one that shares the most collectors, such as its module and class.
+
+    If pytest takes it for the next test, it keeps every fixture that any other test could share with this one.
+    """
+    own_collectors = set(items[index].listchain())
     neighbours = items[index + 1 : index + 2] + items[max(index - 1, 0) : index]
-    return max(neighbours, key=lambda each: len(own.intersection(each.listchain())), default=None)
+    return max(neighbours, key=lambda item: len(own_collectors.intersection(item.listchain())), default=None)
+
+
+def interleaves_cases(item: pytest.Item) -> str:
+    """Return the message for a test that began before the one before it had ended."""
+    return (
+        f"{_plugins_with_a_loop(item.config)} began {item.nodeid} while another test was running, so their scores "
+        "and model calls can't be told apart. Run the eval cases without it, and overlap them with "
+        "--potato-concurrency=N."
+    )
+
+
+def _removed_tests_message(config: pytest.Config) -> str:
+    """Return the message for a worker whose list of tests has shrunk since it was collected."""
+    return (
+        f"{_plugins_with_a_loop(config)} takes tests out of pytest's loop to run them itself, so they can't be shared "
+        "among workers. Run the tests without it, or without workers."
+    )
+
+
+def _plugins_with_a_loop(config: pytest.Config) -> str:
+    """Name the other plugins that take part in pytest's loop over its tests."""
+    hooks = config.hook.pytest_runtestloop.get_hookimpls()
+    packages = {hook.function.__module__.partition(".")[0] for hook in hooks}.difference(_KNOWN_LOOPS)
+    return f"a plugin ({listing(sorted(packages))})" if packages else "a plugin"

@@ -1,10 +1,14 @@
-"""Starts xdist workers by forking them from a template: a process that has imported the suite's libraries.
+"""This package starts xdist workers by forking them from a *template*: a process that has imported the suite's SDKs.
 
-    controller (handle) -> keeper -> the first worker, which reports what it imports (tracer)
-                                  -> the template, which imports the same (preload) -> the other workers (child)
+    controller -> keeper -> the first worker, which reports what it imports
+                         -> the template, which imports the same -> the other workers
 
-Only the packages in `libraries` are imported by the template. Each worker imports everything else for itself.
-The keeper imports nothing, so it can make a new template without a library that turns out to be unsafe.
+- `handle` is the controller's end, and `messages` has what these processes say to each other.
+- `keeper` imports none of the suite's libraries, so it can make a new template without one that proves unsafe.
+- `template` imports only the libraries that `libraries` lists. Each worker imports everything else for itself.
+- `child` turns a fork into a worker.
+
+contributing/forking.md has the rules of what is shared.
 """
 
 from typing import Protocol
@@ -13,11 +17,14 @@ import pytest
 
 
 class ForkedWorker(Protocol):
-    """What the plugin sees of the forking, in a worker. `child` has the one that there is."""
+    """A `ForkedWorker` is what the plugin sees of the forking in a worker, without importing `child`."""
 
-    def begin(self, config: pytest.Config) -> None: ...
+    def begin(self, config: pytest.Config) -> None:
+        """Join the worker's pytest session. Call this before any conftest.py loads."""
 
-    def differing_variables(self) -> list[str]: ...
+    def differing_variables(self) -> list[str]:
+        """Return the variables for which a shared library saw another value than this worker has."""
 
 
-this_fork: ForkedWorker | None = None  # in a forked worker, until its pytest session takes it
+# This is set in a forked worker, until its pytest session takes it.
+this_fork: ForkedWorker | None = None

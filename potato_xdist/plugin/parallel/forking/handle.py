@@ -1,4 +1,4 @@
-"""The controller's end of the forking."""
+"""This module is the controller's end of the forking. It starts the keeper, and asks it for workers."""
 
 import os
 import signal
@@ -19,20 +19,25 @@ from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.parallel.forking.libraries import is_listed, is_the_published_one, library_of
 from potato_xdist.plugin.parallel.forking.messages import KeeperSettings, Prepare, Prepared, StartWorker, send_streams
 
-_READ_AT_START = ("PYTHON", "LD_")  # variables that only a new interpreter heeds
-_RUNS_THE_TESTS = ("_pytest", "xdist")
+_READ_AT_START = ("PYTHON", "LD_")  # the prefixes of the variables that only a new interpreter heeds
+_TEST_RUNNERS = ("_pytest", "xdist")
 
 
 class Forks:
-    """Starts forked workers, until there is a `no_fork_reason`."""
+    """A `Forks` starts forked workers, until it has a `no_fork_reason`.
+
+    `differing_variables` has the variables whose values differ between workers. No library that reads one of them as it
+    is imported may be shared.
+    """
 
     def __init__(self, config: pytest.Config, before_conftests: bool) -> None:
+        """`before_conftests` says that no conftest.py has loaded yet, so that this process may still be fit to fork."""
         self.no_fork_reason: str | None = None
-        self.differing_variables: set[str] = set()  # between workers, so no library that read one may be shared
+        self.differing_variables: set[str] = set()
         self.prepared = Prepared(template_pid=0, withdrawn={})
-        self._keeper = 0
-        self._new_python: subprocess.Popen[bytes] | None = None
-        self._at_start = _start_variables()
+        self._keeper_pid = 0
+        self._keeper_process: subprocess.Popen[bytes] | None = None  # if the keeper is a new Python, and not a fork
+        self._variables_at_start = _start_variables()
         if sys.platform != "linux":
             self.no_fork_reason = "forking is safe only on Linux"
             return
@@ -42,21 +47,24 @@ class Forks:
             self.no_fork_reason = f"the system refused to fork ({error.strerror})"
 
     def _start_keeper(self, config: pytest.Config, before_conftests: bool) -> None:
-        """It leads a process group, which Ctrl-C doesn't reach and `close` ends."""
+        """Start the keeper as a fork of this process if that is safe, and otherwise as a new Python.
+
+        It leads a process group of its own, which Ctrl-C doesn't reach and which `close` ends.
+        """
         plugins = _plugin_modules(config)
         shareable = [name for name in plugins if _may_be_shared(library_of(name))]
         self._connection, theirs = Pipe()
         with theirs:
             if before_conftests and shareable == plugins and _runs_only_pytest():
-                self._keeper = self._fork_keeper(theirs, config)
-            else:  # this process holds code that workers may not share
+                self._keeper_pid = self._fork_keeper(theirs, config)
+            else:  # This process holds code that workers may not share.
                 command = [sys.executable, "-m", f"{__package__}.keeper", str(theirs.fileno())]
                 nothing = subprocess.DEVNULL
-                self._new_python = subprocess.Popen(
+                self._keeper_process = subprocess.Popen(
                     command, stdin=nothing, stdout=nothing, stderr=nothing, pass_fds=[theirs.fileno()], process_group=0
                 )
-                self._keeper = self._new_python.pid
-        warnings_are_errors = any(each.startswith("error") for each in pytest_compat.warning_filters(config))
+                self._keeper_pid = self._keeper_process.pid
+        warnings_are_errors = any(rule.startswith("error") for rule in pytest_compat.warning_filters(config))
         self._connection.send(KeeperSettings(warnings_are_errors, shareable, _rewritten_packages(config)))
 
     def _fork_keeper(self, theirs: Connection, config: pytest.Config) -> int:
@@ -68,7 +76,7 @@ class Forks:
 
                 serve(theirs, config)
             finally:
-                os._exit(1)  # never back into the controller's code
+                os._exit(1)  # The fork must never return into the controller's code.
         os.setpgid(pid, pid)
         return pid
 
@@ -77,18 +85,24 @@ class Forks:
         self.prepared = self._ask(Prepare(set(self.differing_variables))) or self.prepared
 
     def start_worker(self, streams: Sequence[int], shares_libraries: bool) -> int | None:
-        """The pid of a new worker with this stdin, stdout and stderr, or None if none can be forked."""
-        changed = _start_variables() ^ self._at_start
+        """Fork a worker with this stdin, stdout and stderr. Return its pid, or None if none can be forked.
+
+        With `shares_libraries`, it is a fork of the template. Otherwise it is a fork of the keeper.
+        """
+        changed = _start_variables() ^ self._variables_at_start
         if changed and not self.no_fork_reason:
-            self.no_fork_reason = f"the suite sets {min(changed)[0]}, which only a new Python heeds"
+            name, _ = min(changed)
+            self.no_fork_reason = f"the suite sets {name}, which only a new Python heeds"
         if shares_libraries:
             self.prepare()
         if self.no_fork_reason:
             return None
-        pid: int | None = self._ask(StartWorker(dict(os.environ), os.getcwd(), os.getpgrp(), shares_libraries), streams)
+        request = StartWorker(dict(os.environ), os.getcwd(), os.getpgrp(), shares_libraries)
+        pid: int | None = self._ask(request, streams)
         return pid
 
     def _ask(self, request: Prepare | StartWorker, streams: Sequence[int] = ()) -> Any:
+        """Return the keeper's answer, or None if there is a `no_fork_reason` before or after asking."""
         if self.no_fork_reason:
             return None
         try:
@@ -101,40 +115,45 @@ class Forks:
             return None
 
     def close(self) -> None:
-        """By now xdist has waited for the workers."""
-        if not self._keeper:
+        """End the keeper and the template. Call this after xdist has waited for the workers."""
+        if not self._keeper_pid:
             return
         self._connection.close()
         with suppress(OSError):
-            os.killpg(self._keeper, signal.SIGKILL)  # the template may be in the middle of an import
-            if self._new_python:
-                self._new_python.wait()
+            os.killpg(self._keeper_pid, signal.SIGKILL)  # The template may be in the middle of an import.
+            if self._keeper_process:
+                self._keeper_process.wait()
             else:
-                os.waitpid(self._keeper, 0)
-        self._keeper = 0
+                os.waitpid(self._keeper_pid, 0)
+        self._keeper_pid = 0
 
 
 def _plugin_modules(config: pytest.Config) -> list[str]:
+    """Return the name of the module of each plugin that pytest has loaded."""
     plugins = [plugin for _, plugin in config.pluginmanager.list_name_plugin() if plugin is not None]
-    return [each.__name__ if isinstance(each, ModuleType) else each.__module__ for each in plugins]
+    return [plugin.__name__ if isinstance(plugin, ModuleType) else plugin.__module__ for plugin in plugins]
 
 
 def _may_be_shared(library: str) -> bool:
-    return library in _RUNS_THE_TESTS or (is_listed(library) and is_the_published_one(library))
+    return library in _TEST_RUNNERS or (is_listed(library) and is_the_published_one(library))
 
 
 def _runs_only_pytest() -> bool:
-    """And not a program that calls pytest, another thread, a debugger or a profiler."""
+    """Tell whether this process is the pytest command itself, with no other thread, debugger or profiler."""
     is_the_command = "pytest" in Path(sys.argv[0]).parts[-2:]
     return is_the_command and threading.active_count() == 1 and not sys.gettrace() and not sys.getprofile()
 
 
 def _rewritten_packages(config: pytest.Config) -> list[str]:
-    """A worker would warn if it found one of these imported in the plain way."""
+    """Return the modules whose asserts pytest has rewritten.
+
+    A worker would warn if it found one of them imported in the plain way.
+    """
     hook = pytest_compat.assertion_hook(config)
     modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
     return [module.__name__ for module in modules if vars(module).get("__loader__") is hook]
 
 
 def _start_variables() -> set[tuple[str, str]]:
+    """Return the names and values of the variables that only a new interpreter heeds."""
     return {(name, value) for name, value in os.environ.items() if name.startswith(_READ_AT_START)}

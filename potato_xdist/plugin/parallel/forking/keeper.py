@@ -1,6 +1,7 @@
-"""The process that passes the first worker's imports to the template, and replaces a template that has gone wrong.
+"""This module is the keeper's process. It passes the first worker's imports on to the template.
 
-If it fails in any way it ends, and the controller starts ordinary workers.
+It also replaces a template that has gone wrong. If the keeper fails in any way, it ends, and the controller starts
+ordinary workers.
 """
 
 import gc
@@ -20,8 +21,8 @@ import pytest
 from potato_xdist import plain_imports
 from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.parallel.forking import template
-from potato_xdist.plugin.parallel.forking.child import Inheritance, fork_worker
-from potato_xdist.plugin.parallel.forking.libraries import Packages, TlsContext, library_of
+from potato_xdist.plugin.parallel.forking.child import Inheritance, PackageMetadata, TlsContext, fork_worker
+from potato_xdist.plugin.parallel.forking.libraries import library_of
 from potato_xdist.plugin.parallel.forking.messages import (
     Import,
     Imported,
@@ -36,25 +37,33 @@ from potato_xdist.plugin.parallel.forking.messages import (
 
 
 def serve(controller: Connection, config: pytest.Config) -> NoReturn:
+    """Be the keeper, until the controller ends this process or closes the connection."""
     gc.disable()
     with open(os.devnull, "r+b") as nothing:
         for stream in range(3):
             os.dup2(nothing.fileno(), stream)
-    setup: KeeperSettings = controller.recv()
-    pytest.register_assert_rewrite(*(name for name in setup.rewritten if name not in sys.modules))
-    for name in setup.plugins:
+    settings: KeeperSettings = controller.recv()
+    pytest.register_assert_rewrite(*(name for name in settings.rewritten if name not in sys.modules))
+    for name in settings.plugins:
         importlib.import_module(name)
-    _Keeper(controller, setup, Inheritance(Packages(), pytest_compat.assertion_hook(config))).run()
+    _Keeper(controller, settings, Inheritance(PackageMetadata(), pytest_compat.assertion_hook(config))).run()
 
 
 class _Keeper:
-    def __init__(self, controller: Connection, setup: KeeperSettings, inheritance: Inheritance) -> None:
+    """A `_Keeper` has the template repeat the first worker's *steps*: its imports, its TLS contexts and so on.
+
+    For example, the first worker imports openai, litellm and numpy. In the template, litellm's import sets a variable.
+    So the keeper *withdraws* litellm: it kills that template, and a new one imports only openai and numpy. Each worker
+    then imports litellm for itself.
+    """
+
+    def __init__(self, controller: Connection, settings: KeeperSettings, inheritance: Inheritance) -> None:
         self._controller = controller
-        self._setup = setup
+        self._settings = settings
         self._inheritance = inheritance
-        self._reports, self._reporter = Pipe(duplex=False)  # the first worker gets the second end
+        self._reports, self._reporter = Pipe(duplex=False)  # The first worker gets the second end.
         self._steps: list[Import | SuiteImported | TlsContext] = []
-        self._withdrawn: dict[str, str] = {}
+        self._withdrawn: dict[str, str] = {}  # the problem, by library
         self._variables_read: dict[str, set[str]] = defaultdict(set)  # by library
         self._start_template()
 
@@ -65,8 +74,12 @@ class _Keeper:
                 self._controller.send(self._answer(self._controller.recv()))
 
     def _wait_for(self, connection: Connection) -> bool:
-        """Returns false if a report came first. Reports are always taken, or the first worker would be held up."""
-        if self._reports not in wait([each for each in (self._reports, connection) if not each.closed]):
+        """Wait until the connection has a message, and return True. Return False if a report comes first.
+
+        The first worker's reports are always taken, or that worker would be held up.
+        """
+        ready = wait([end for end in (self._reports, connection) if not end.closed])
+        if self._reports not in ready:
             return True
         try:
             self._steps.append(self._reports.recv())
@@ -85,6 +98,7 @@ class _Keeper:
         return Prepared(self._template_pid, self._withdrawn)
 
     def _start_worker(self, request: StartWorker) -> int:
+        """Fork a worker from the template or from this process, and return its pid. Only the first one reports."""
         streams = receive_streams(self._controller)
         if request.shares_libraries:
             self._template.send(request)
@@ -109,6 +123,7 @@ class _Keeper:
                 self._import(step)
 
     def _import(self, step: Import) -> None:
+        """Have the template import a module, and withdraw its library if that goes wrong."""
         try:
             self._template.send(step)
             while not self._wait_for(self._template):
@@ -122,7 +137,7 @@ class _Keeper:
             self._withdraw(library, imported.problem)
 
     def _withdraw(self, library: str, problem: str) -> None:
-        """An import can't be undone, so a new template takes the other steps again."""
+        """Stop sharing a library. An import can't be undone, so a new template must take the other steps again."""
         self._withdrawn[library] = problem
         self._template.close()
         os.kill(self._template_pid, signal.SIGKILL)
@@ -137,7 +152,7 @@ class _Keeper:
             try:
                 for connection in (*self._own_connections(), self._reporter):
                     connection.close()
-                template.serve(theirs, self._setup, self._inheritance)
+                template.serve(theirs, self._settings, self._inheritance)
             finally:
                 os._exit(1)
         theirs.close()
@@ -146,8 +161,11 @@ class _Keeper:
         return [self._controller, self._reports, self._template]
 
 
-class _InANewPython:
-    """Takes pytest as far as the controller is when it forks a keeper, but with no plugins."""
+class _KeeperStarter:
+    """A `_KeeperStarter` is the plugin that starts a keeper in a new Python.
+
+    It lets pytest get as far as the controller is when it forks a keeper, but with no other plugins.
+    """
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, Any, Any]:
@@ -155,9 +173,9 @@ class _InANewPython:
         with suppress(BaseException):
             serve(Connection(int(sys.argv[1])), early_config)
         os._exit(1)
-        yield
+        yield  # This is never reached, but pluggy needs a wrapper to be a generator.
 
 
 if __name__ == "__main__":
     os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="", PYTEST_PLUGINS="")
-    pytest.main(["-c", os.devnull], plugins=[_InANewPython()])
+    pytest.main(["-c", os.devnull], plugins=[_KeeperStarter()])

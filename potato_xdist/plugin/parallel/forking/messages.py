@@ -1,4 +1,4 @@
-"""What the controller, the keeper, the template and the first worker say to each other."""
+"""This module has the messages between the controller, the keeper, the template and the first worker."""
 
 import os
 import socket
@@ -9,35 +9,35 @@ from multiprocessing.connection import Connection
 
 @dataclass
 class KeeperSettings:
-    """The controller's first message to the keeper."""
+    """The controller sends a `KeeperSettings` to the keeper, as its first message."""
 
     warnings_are_errors: bool
-    plugins: list[str]  # the modules of those that may be shared
+    plugins: list[str]  # the modules of the pytest plugins that may be shared
     rewritten: list[str]  # packages whose asserts pytest rewrites
 
 
 @dataclass
 class Import:
-    """A module that the first worker is about to import, and the conditions that it does so under."""
+    """The first worker sends an `Import` when it is about to import a module, with the conditions that it has."""
 
     module: str
     environment: dict[str, str]
-    path: list[str]
-    aliases: dict[str, str]
-    rewrites_asserts: bool
+    path: list[str]  # sys.path
+    aliases: dict[str, str]  # the entries of sys.modules that the suite has replaced, each with what it really is
+    rewrites_asserts: bool  # whether pytest does so in this module
 
 
 @dataclass
 class Imported:
-    """The template's answer. After a `problem` it is unfit to be forked."""
+    """The template answers an `Import` with an `Imported`. After a `problem`, it is unfit to be forked."""
 
     variables_read: set[str]
-    problem: str | None
+    problem: str | None  # words to follow "its import", such as "sets up a thread"
 
 
 @dataclass
 class SuiteImported:
-    """The first worker has imported the suite."""
+    """The first worker sends a `SuiteImported` once it has collected the tests."""
 
     variables_at_start: dict[str, str]
     variables_now: dict[str, str]
@@ -45,32 +45,39 @@ class SuiteImported:
 
 @dataclass
 class Prepare:
-    """Asks for a template without any library that reads one of these variables as it is imported."""
+    """The controller sends a `Prepare` to get a template in which no library has read one of these variables."""
 
     differing_variables: set[str]
 
 
 @dataclass
 class Prepared:
+    """The keeper answers a `Prepare` with a `Prepared`, once the template has caught up with the first worker."""
+
     template_pid: int
-    withdrawn: dict[str, str]  # why, by library
+    withdrawn: dict[str, str]  # the libraries that are not shared, each with its import's problem
 
 
 @dataclass
 class StartWorker:
-    """The worker's stdin, stdout and stderr follow this message. The answer is its pid."""
+    """The controller sends a `StartWorker`, and then the new worker's stdin, stdout and stderr.
+
+    The answer is the worker's pid.
+    """
 
     environment: dict[str, str]
     folder: str
     process_group: int
-    shares_libraries: bool
+    shares_libraries: bool  # whether the template is forked, and not the keeper
 
 
 def send_streams(connection: Connection, streams: Sequence[int]) -> None:
+    """Pass open file descriptors to the process at the other end."""
     with socket.socket(fileno=os.dup(connection.fileno())) as carrier:
         socket.send_fds(carrier, [b"."], streams)
 
 
 def receive_streams(connection: Connection) -> list[int]:
+    """Return the stdin, stdout and stderr that the other end has passed with `send_streams`."""
     with socket.socket(fileno=os.dup(connection.fileno())) as carrier:
         return socket.recv_fds(carrier, 1, 3)[1]

@@ -1,7 +1,13 @@
-"""--potato-threads: lets one process have several eval cases in flight. `Threads` is all that the plugin sees of it.
+"""This package lets one process have several eval cases in flight, for --potato-threads.
 
-pytest still takes the tests one at a time. When it calls the first of a batch, the bodies of the whole batch
-are queued on a pool. From then on, calling a test means waiting for its body and raising what that raised.
+A *body* is one call of a test's function. A *batch* is a row of neighbouring cases that need the same fixtures. pytest
+still takes the tests one at a time. When it calls the first of a batch, the bodies of the whole batch are queued on a
+pool. From then on, calling a test means waiting for its body, and raising what that raised.
+
+- `batches` decides which cases can overlap, `runner` has the pytest hooks, and `pool` runs the bodies.
+- `guards` keeps a body from changing what the process shares, and `stand_ins` gives it what a lone test has.
+
+The rest of the plugin sees only `Threads`.
 """
 
 from collections import Counter
@@ -13,15 +19,17 @@ from potato_xdist.plugin.channel import Channel, LocalChannel
 from potato_xdist.plugin.collection.selection import Selection
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.plugin.parallel.loop import WorkLoop
-from potato_xdist.plugin.parallel.threads.batches import BatchKey, Obstacles, Order, batch_key
+from potato_xdist.plugin.parallel.threads.batches import BatchKey, Obstacles, RunOrder, batch_key
 from potato_xdist.plugin.parallel.threads.runner import CaseRecorder, Runner
 from potato_xdist.plugin.parallel.units import scheduling_hints, sort_longest_first
 from potato_xdist.util.text import counted
 
 
 class Threads:
+    """A `Threads` sorts a job's cases into those that can overlap and those that can't, and starts the runner."""
+
     def __init__(self, selection: Selection) -> None:
-        self.batches: dict[pytest.Item, BatchKey] = {}  # of the cases that can run in threads
+        self.batches: dict[pytest.Item, BatchKey] = {}  # for each case that can run in a thread
         self._selection = selection
         self._held_back: list[list[str]] = []  # the obstacles of each case that can't
         self._runner: Runner | None = None
@@ -36,6 +44,7 @@ class Threads:
                 self.batches[item] = batch_key(item, limit)
 
     def explain_obstacles(self, plan: Plan) -> None:
+        """Add to the plan a warning and a note about the cases that will run one at a time, if there are any."""
         if not self._held_back:
             return
         cases = counted(len(self._held_back), "eval case")
@@ -54,19 +63,20 @@ class Threads:
         channel: Channel,
         loop: WorkLoop | None,
     ) -> None:
-        """The tests come from `loop`, or else pytest goes through `items`."""
+        """Begin to overlap cases. The tests come from `loop`, or without one, pytest goes through `items`."""
         if not self.batches:
             return
         may_reorder = isinstance(channel, LocalChannel) and not self._selection.sampling
-        order = Order(items if may_reorder else None)
+        order = RunOrder(items if may_reorder else None)
         self._runner = Runner(session, order, self.batches, recorder, channel)
         if loop:
-            loop.on_work, loop.on_stop = self._runner.take_work, self._runner.stop
+            loop.on_work = self._runner.take_work
+            loop.on_stop = self._runner.stop
         else:
             sort_longest_first(items, scheduling_hints(self._selection, self.batches))
             order.extend(items)
         session.config.pluginmanager.register(self._runner, "potato_xdist.threads")
 
     def stop_starting(self) -> Collection[pytest.Item]:
-        """Returns the cases that have begun, and that pytest has yet to reach."""
+        """Start no more cases ahead of pytest. Return those that have begun, and that pytest has yet to reach."""
         return self._runner.stop_starting() if self._runner else ()
