@@ -13,11 +13,11 @@ import sys
 from importlib.machinery import PathFinder
 REQUIRED = "potato_xdist pytest _pytest py pluggy iniconfig packaging pygments xdist execnet".split()
 REQUIRED += "filelock msgspec orjson rapidfuzz jinja2 markupsafe wrapt".split()
-def find_spec(name, path=None, target=None, usual=PathFinder.find_spec):
+def find_spec(_, name, path=None, target=None, usual=PathFinder.find_spec):
     spec = usual(name, path, target)
     is_installed = spec and "-packages" in f"{spec.origin} {spec.submodule_search_locations}"
     return None if is_installed and name.partition(".")[0] not in REQUIRED else spec
-PathFinder.find_spec = staticmethod(find_spec)
+PathFinder.find_spec = classmethod(find_spec)
 import pytest
 sys.exit(pytest.main(["-p", "no:cacheprovider", *sys.argv[1:]]))
 """
