@@ -216,8 +216,8 @@ def _group_errors(run: RunData) -> list[ErrorGroup]:
     # The table has no messages, so we read the results of the examples. Of trials that failed alike, the first wins.
     messages: dict[tuple[str, str, str | None], str | None] = {}
     for result in run.results({group["example"] for group in groups}):
-        for trial in result.each_trial:
-            messages.setdefault((result.id, trial.fault, trial.place), trial.error)
+        for trial in reversed(result.each_trial):
+            messages[result.id, trial.fault, trial.place] = trial.error
     for group in groups:
         group["error"] = messages.get((group["example"], group["type"], group["place"]))
     return sorted(groups, key=lambda group: (group["type"] == "AssertionError", -group["cases"], group["type"]))

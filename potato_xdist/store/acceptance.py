@@ -138,7 +138,9 @@ def _accept(
     """
     gate = replace(candidate.gate, unscored=options.unscored or candidate.gate.unscored)
     evidence = Evidence(candidate.run, gate, old and Pairing(candidate.run, Baseline("", old.run)))
+    # We read both runs from the evidence, as there they have the key `passed` if it is wanted.
     run = evidence.run
+    old_run = evidence.pairing.baseline.run if evidence.pairing else None
     subjects = [rule.subject for rule in gate.rules] or sorted(run.table.scores.keys() - USAGE_KEYS)
     losses = evidence.losses_of(subjects)
     skipped = _skipped_cases(run) if options.is_from_pytest else set()
@@ -167,7 +169,7 @@ def _accept(
         raise InputError("no case has a score to accept. To accept which tests pass, add --potato-evals=all.")
 
     fresh_ids = {line.id for line in fresh}
-    _describe_lines(head, run, fresh, old, older=[line for line in lines if line.id not in fresh_ids])
+    _describe_lines(head, run, fresh, old_run, older=[line for line in lines if line.id not in fresh_ids])
     if since is not None:
         head["metadata"] = {"since": since, **head["metadata"], "has_older_lines": bool(unrun or adds_to_old)}
     _write(path, head, lines, options)
@@ -181,7 +183,7 @@ def _accept(
         has_old_scores=adds_to_old,
         keys=keys,
         smallest_drops={} if adds_to_old else smallest_drops(run, keys),
-        grown_drops=_grown_drops(old.run, Record.at(path), keys) if old and not adds_to_old else {},
+        grown_drops=_grown_drops(old_run, Record.at(path), keys) if old_run and not adds_to_old else {},
         is_repeated=evidence.scores.is_repeated,
         unaccepted=len(set(map(name_in_file, skipped)).difference(map(name_in_file, before))),
     )
@@ -348,7 +350,7 @@ def _baseline_head(of_record: Json, reason: str | None, repeat: int | None) -> J
 
 
 def _describe_lines(
-    head: Json, run: RunData, fresh: Sequence[BaselineLine], old: OldBaseline | None, older: Sequence[BaselineLine]
+    head: Json, run: RunData, fresh: Sequence[BaselineLine], old_run: RunData | None, older: Sequence[BaselineLine]
 ) -> None:
     """Write into `head` what the scores mean. The `fresh` lines are the run's, and the `older` ones the old baseline's.
 
@@ -356,14 +358,14 @@ def _describe_lines(
     `lower_is_better=True`, and the old baseline has the opposite. Then no old line can be kept.
     """
     sources = [_LineSource.of(run, fresh)]
-    if old:
-        sources.append(_LineSource.of(old.run, older))
+    if old_run:
+        sources.append(_LineSource.of(old_run, older))
     sources = [source for source in sources if source.keys]
 
     derives_passed = {source.facts.derives_passed for source in sources if PASSED in source.keys}
     if len(derives_passed) > 1:
         raise InputError(_cannot_keep(f"{PASSED!r} is logged by the tests on one side, and their outcome on the other"))
-    old_directions = old.run.table.directions if old else {}
+    old_directions = old_run.table.directions if old_run else {}
     if older:
         for key, ways in sorted(run.table.directions.items()):
             if old_directions.get(key, ways).keys() != ways.keys():

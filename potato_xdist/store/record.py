@@ -83,6 +83,8 @@ _decode_identity = msgspec.json.Decoder(_LineIdentity).decode
 
 
 class _Readable(Protocol):
+    """This is a file or an SQLite blob."""
+
     def read(self, size: int = ..., /) -> bytes: ...
 
 
@@ -132,6 +134,8 @@ class _StoredSteps:
             offset += len(line)
 
     def read(self, trial: Result, file: IO[bytes]) -> list[Step]:
+        """Return the trial's steps from the indexed `file`. If they didn't fit, return one step that says so."""
+
         def line(key: str | tuple[str, int]) -> bytes:
             file.seek(self._offsets[key])
             return file.readline().rstrip(b",\n")
@@ -291,6 +295,7 @@ class Record:
 
     @property
     def summary(self) -> Summary | None:
+        """Return its summary in the current format. Potato's records and baseline files have none."""
         with reading(self.location):
             stored = self._contents.details.get("summary")
             return older.complete_summary(stored) if stored else None

@@ -79,6 +79,7 @@ class Pairs:
 
     @property
     def delta(self) -> Fraction:
+        """Return the mean after, less the mean before."""
         return self.means[1] - self.means[0]
 
     @property

@@ -127,6 +127,7 @@ class StepComparison:
 
     @cached_property
     def sent(self) -> Differences:
+        """Return which cases sent each item differently from the baseline, and which sent it alike."""
         by_item: dict[SentItem, dict[_Likeness, set[str]]] = defaultdict(lambda: defaultdict(set))
         for kind in OPENING_PARTS:
             item = SentItem(kind)

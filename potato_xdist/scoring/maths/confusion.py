@@ -60,6 +60,7 @@ class Confusion:
         return self.classes if metric.only is None else [self.spelling(metric.only)]
 
     def value(self, metric: Metric) -> Fraction:
+        """Return the metric of one class, or its unweighted average over all the classes."""
         classes = self.classes_of(metric)
         return sum((self._ratio(metric.kind, name) for name in classes), Fraction(0)) / max(len(classes), 1)
 
