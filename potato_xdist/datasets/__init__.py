@@ -1,7 +1,7 @@
-"""The rows behind `@cases`, each with a stable id.
+"""This package reads the rows behind `@cases`, and gives each a stable id. `load` is the way in.
 
-`files` picks the reader. JSON and YAML go through `documents`. CSV (`dialects`) and .xlsx (`workbooks`) become a `Grid`
-of cells, which `tables` turns into rows.
+`files` picks the reader for a file. A CSV file or a workbook (`workbooks`) becomes a `Grid` of cells, which `tables`
+turns into `rows`. Then `columns` gives each row its id, its tags and its group.
 """
 
 import os
@@ -26,7 +26,7 @@ from potato_xdist.datasets.columns import (
     set_groups,
     set_tags,
 )
-from potato_xdist.datasets.rows import Placed, Row, column_name
+from potato_xdist.datasets.rows import PlacedRows, Row, column_name
 from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import digest
 from potato_xdist.util.runtime import without_cycle_collection
@@ -40,33 +40,39 @@ Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 @dataclass
 class Dataset:
-    """`inputs` and `reference` are those arguments of `@cases`, and `notes` are for the summary."""
+    """A `Dataset` holds the rows that one `@cases` has read."""
 
     rows: list[Row]
-    ids: list[str]
-    notes: list[str]
+    ids: list[str]  # one for each row
+    notes: list[str]  # for the summary
     checkout: Checkout
-    inputs: Columns | None = None
+    inputs: Columns | None = None  # This and the next are those arguments of `@cases`.
     reference: Columns | None = None
     id_column: str | None = None  # as the rows spell it
 
     def logged(self, row: Row) -> tuple[Any, Any]:
-        """A row's inputs, and its reference or None."""
+        """Return what is logged for a row: its inputs, and its reference outputs or None."""
         if self.inputs is None and self.reference is None:
             return (row["inputs"], row["reference_outputs"]) if row.is_potato_example else (row, None)
+
         if self.inputs is not None:
             inputs = pick(row, self.inputs)
         elif row.is_potato_example:
             inputs = row["inputs"]
         else:
             inputs = row.hiding(find_columns(row, self.reference))
-        if self.reference is None:
-            return inputs, row["reference_outputs"] if row.is_potato_example else None
-        return inputs, pick(row, self.reference)
+
+        if self.reference is not None:
+            reference = pick(row, self.reference)
+        elif row.is_potato_example:
+            reference = row["reference_outputs"]
+        else:
+            reference = None
+        return inputs, reference
 
     @cached_property
     def version(self) -> str:
-        """A digest of the rows, whatever their order."""
+        """Return a digest of the rows, whatever their order."""
         return digest(sorted(row_digest for _, row_digest in map(self.checkout.identify, self.rows)))
 
 
@@ -84,44 +90,50 @@ def load(
     reference: Columns | None = None,
     root: Path | None = None,
 ) -> Dataset:
-    """The arguments are those of `@cases`, with the test's `folder` and the checkout's `root`.
+    """Read a dataset. `folder` is the test's, `root` is the checkout's, and the other arguments are those of `@cases`.
 
-    Raises UsageError, naming the file, the line and the remedy.
+    Raise UsageError with the file, the line and the remedy if it can't be read.
     """
-    from potato_xdist.datasets import files  # every process that logs a case imports this package
+    # This import is late, as every process that logs a case imports this package.
+    from potato_xdist.datasets import files
 
     notes: list[str] = []
     checkout = Checkout(root)
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     name = "the rows given to @cases" if path is None else path
-    is_many = path is not None and files.is_many(folder, path)
+    has_a_file_per_case = path is not None and files.is_folder_or_glob(folder, path)
     try:
-        named = [*tags, *as_list(None if id == DEFAULT_ID else id), *as_list(group)]
-        named += [*as_list(inputs), *as_list(reference)]
+        logged_columns = [*as_list(inputs), *as_list(reference)]
+        named = [*tags, *as_list(None if id == DEFAULT_ID else id), *as_list(group), *logged_columns]
         layout = files.FileLayout(columns, key, sheet, frozenset(map(column_name, named)) if path else frozenset())
-        layout.check(None if is_many else path)
+        layout.check(None if has_a_file_per_case else path)
+
         places, rows = [], []
         with without_cycle_collection():
             if path is None:
-                placed = _from_mappings(source)
-            elif is_many:
-                placed = files.read_many(folder, path, notes)
+                placed_rows = _from_mappings(source)
+            elif has_a_file_per_case:
+                placed_rows = files.read_folder_or_glob(folder, path, notes)
             else:
-                placed = files.read_file(folder / path, layout, notes)
-            for place, row in placed:
+                placed_rows = files.read_file(folder / path, layout, notes)
+            for place, row in placed_rows:
                 places.append(place)
                 rows.append(row)
-        if is_many and not rows:
+        if has_a_file_per_case and not rows:
             raise UsageError("there is no JSON or YAML file. The path is relative to the test's file.")
         if not rows:
             raise UsageError("there are no rows. Add at least one case.")
+
         set_tags(rows, tags, checkout, notes)
         if group:
             set_groups(rows, group, checkout)
-        for column in [*as_list(inputs), *as_list(reference)]:
+        for column in logged_columns:
             if find_column(all_columns(rows), column) is None:
                 raise no_such_column(rows, column)
-        if is_many and id == DEFAULT_ID:
+
+        # A row is named after its file, its cell in the id column, or else its content. The column "id" need not
+        # exist, but one that the user named must.
+        if has_a_file_per_case and id == DEFAULT_ID:
             ids = given_ids(rows, [files.without_suffix(place) for place in places], places, id)
         elif id and (id != DEFAULT_ID or find_column(all_columns(rows), id)):
             ids = given_ids(rows, checkout.relative(cells_of(rows, id)), places, id)
@@ -129,13 +141,20 @@ def load(
             ids = list(content_ids(rows, checkout))
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
-    id_column = find_column(rows[0], id) if id else None
-    notes = [escape_surrogates(f"{name}: {note}") for note in notes]
-    return Dataset(rows, ids, notes, checkout, inputs, reference, id_column)
+    return Dataset(
+        rows=rows,
+        ids=ids,
+        notes=[escape_surrogates(f"{name}: {note}") for note in notes],
+        checkout=checkout,
+        inputs=inputs,
+        reference=reference,
+        id_column=find_column(rows[0], id) if id else None,
+    )
 
 
-def _from_mappings(source: Any) -> Placed:
-    if hasattr(source, "itertuples"):  # a DataFrame, whose members are its columns' names
+def _from_mappings(source: Any) -> PlacedRows:
+    """Yield the rows of a DataFrame, or of an iterable of mappings."""
+    if hasattr(source, "itertuples"):  # Iterating over a DataFrame would give the names of its columns.
         source = source.to_dict("records")
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise UsageError(f"a {type(source).__name__} is neither a file's path nor an iterable of mappings.")

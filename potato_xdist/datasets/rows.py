@@ -1,7 +1,4 @@
-"""How large a dataset may be, once it is unpacked.
-
-What a test gets as its `case`.
-"""
+"""This module has the rows that tests get as their `case`, and the limit on the size of a dataset."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,36 +8,36 @@ from typing import Any, NoReturn, Self
 from potato_xdist.errors import UsageError
 from potato_xdist.util.text import Respelling, listing
 
-MAX_BYTES = 1_000_000_000
+MAX_BYTES = 1_000_000_000  # of a dataset, once it is unpacked
+_POTATO_FIELDS = frozenset({"id", "inputs", "reference_outputs", "split"})
 
 
 def check_size(size: int, what: str = "the file") -> None:
+    """Refuse a dataset of over `MAX_BYTES`. `what` says in the error which size was measured."""
     if size > MAX_BYTES:
         raise UsageError(f"{what} is over the limit of {MAX_BYTES:,} bytes. Split it.")
 
 
-_POTATO_FIELDS = frozenset({"id", "inputs", "reference_outputs", "split"})
-
-
-@lru_cache(maxsize=1024)  # asked for each cell of a table
+@lru_cache(maxsize=1024)  # It is called for each cell of a table.
 def column_name(header: str) -> str:
+    """Return the form in which the names of columns are compared: " Question" becomes "question"."""
     return header.strip().lower()
 
 
 class Row(dict[str, Any]):
-    """One case of a dataset: a dict, whose error for a missing column lists the columns."""
+    """A `Row` is one case of a dataset. It is a dict, whose error for a missing column lists the columns."""
 
-    HINT = ""  # follows the message about a missing column
+    HINT = ""  # This follows the message about a missing column.
     tags: Sequence[str] = ()
     group: str | None = None
-    respelling: Respelling | None = None  # of its id
-    hidden: Mapping[str, Any] = {}  # columns that only a lookup by name finds
+    respelling: Respelling | None = None  # This is set if the row's id had to be respelled for pytest's -k.
+    hidden: Mapping[str, Any] = {}  # Only a lookup by name finds these columns.
 
     def __missing__(self, column: str) -> Any:
         __tracebackhide__ = True
         if column in self.hidden:
             return self.hidden[column]
-        columns = listing([str(each) for each in self], 30)
+        columns = listing([str(name) for name in self], 30)
         raise KeyError(f"there is no column {column!r}. The columns are: {columns}.{self.HINT}")
 
     def get(self, column: str, default: Any = None, /) -> Any:
@@ -48,31 +45,32 @@ class Row(dict[str, Any]):
 
     @property
     def is_potato_example(self) -> bool:
-        """Whether this is a row of a Potato dataset's snapshot."""
+        """Tell whether this is a row of a Potato dataset's snapshot."""
         return self.keys() >= _POTATO_FIELDS
 
     def fresh(self) -> Self:
-        """A copy, so that one test's changes to its row reach no other model, trial or retry."""
+        """Return a copy, so that one test's changes to its row reach no other variant, trial or attempt."""
         return type(self)(_copy(dict(self), {}))
 
     def hiding(self, columns: Collection[str]) -> Self:
-        """A copy that doesn't show these columns when it is printed or put in a prompt."""
+        """Return a copy that doesn't show these columns when it is printed or put in a prompt."""
         row = type(self)({column: cell for column, cell in self.items() if column not in columns})
         row.hidden = type(self)({**self.hidden, **{column: self[column] for column in columns}})
         return row
 
     def content(self) -> dict[str, Any]:
-        """What ids and digests are made from."""
+        """Return the data that ids and digests are made from."""
         return self
 
 
-Placed = Iterator[tuple[str, Row]]  # each row with its place, such as "line 3"
+PlacedRows = Iterator[tuple[str, Row]]  # each row with its place, such as "line 3"
 
 
 class TableRow(Row):
-    """Its keys are spelled as in the header, and match whatever their letter case and outer spaces."""
+    """A `TableRow` has its keys as the header spells them, and finds them in any letter case or outer spaces."""
 
     def _spelling(self, column: Any) -> Any:
+        """Return the key that stands for this column, or the column itself if the row has none."""
         if not isinstance(column, str) or dict.__contains__(self, column):
             return column
         name = column_name(column)
@@ -102,17 +100,20 @@ class TableRow(Row):
         return all(field in self for field in _POTATO_FIELDS)
 
     def content(self) -> dict[str, Any]:
-        """In lower case, as ids in stored baselines were made."""
+        """Return the cells by their columns' names in lower case, as the ids in stored baselines depend on that."""
         return dict(zip(map(column_name, self), dict.values(self), strict=True))
 
 
 class RowByName(TableRow):
-    """A row below a header that nobody declared. If that header is really a case, any lookup by name shows it."""
+    """A `RowByName` is a row below a header that we found ourselves. Its cells can only be read by name.
+
+    If that header is really a case, a lookup by name fails and so shows the mistake. Reading by position would work,
+    and the first case would be lost in silence.
+    """
 
     HINT = " If these are a title or a case, name the columns with @cases(..., columns=[...])."
 
     def values(self) -> NoReturn:
-        """Reading by position would not show it, and the first case would be lost in silence."""
         __tracebackhide__ = True
         columns = json.dumps(list(self), ensure_ascii=False)
         raise UsageError(
@@ -122,7 +123,7 @@ class RowByName(TableRow):
 
 
 def unshared(value: Any) -> Any:
-    """A copy of its lists and dicts, which a later change to the value doesn't reach."""
+    """Return a copy of the value's lists and dicts, which a later change to the value doesn't reach."""
     try:
         if not isinstance(value, Row):
             return _copy(value, {})
@@ -135,11 +136,15 @@ def unshared(value: Any) -> Any:
 
 
 def _copy(value: Any, copies: dict[int, Any]) -> Any:
-    """Unlike deepcopy, this leaves clients and other live objects shared."""
+    """Copy nested lists and dicts. Unlike `deepcopy`, leave clients and other live objects shared.
+
+    `copies` holds the copies so far by the `id` of their originals, so that a cycle ends.
+    """
     if type(value) not in (dict, list):
         return value
     if id(value) not in copies:
         copy = copies[id(value)] = value.copy()
-        for key, item in value.items() if type(value) is dict else enumerate(value):
+        items = value.items() if type(value) is dict else enumerate(value)
+        for key, item in items:
             copy[key] = _copy(item, copies)
     return copies[id(value)]

@@ -1,4 +1,7 @@
-"""YAML, loaded safely, where only what JSON would write as a number, a bool or null is one."""
+"""This module parses YAML safely. A value is a number, a bool or null only where it is plainly written as one.
+
+PyYAML's own rules would read `no` as False, `007` as 7 and `12:30` as 750. Here they stay texts.
+"""
 
 import re
 from typing import Any, ClassVar
@@ -10,12 +13,14 @@ from potato_xdist.errors import UsageError
 from potato_xdist.model.codec import MAX_DEPTH
 
 _TAG = "tag:yaml.org,2002:"
-_NODE_SIZE = 32  # charged for each value, so that aliases of empty lists are bounded too
+_NODE_SIZE = 32  # This is charged for each value, so that aliases of empty lists are bounded too.
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class _Loader(_SafeLoader):  # type: ignore[misc]
-    yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {}  # PyYAML's own read no as False, 007 as 7, 12:30 as 750
+class _YamlLoader(_SafeLoader):  # type: ignore[misc]
+    """A `_YamlLoader` refuses a repeated key, and data that is too deep, or too large with its aliases expanded."""
+
+    yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {}  # The loop below the class fills in our own rules.
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -23,7 +28,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
         self.has_anchors = "&" in text and "*" in text
         self.checked: set[yaml.Node] = set()
 
-    # Called around each node while parsing. The C parser would overflow its stack on deep nesting.
+    # PyYAML calls these two around each node. Without a limit, its C parser would overflow the stack on deep nesting.
     def descend_resolver(self, parent: Any, index: Any) -> None:
         self.depth += 1
         if self.depth > MAX_DEPTH + 1:
@@ -34,7 +39,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
 
     def construct_document(self, node: yaml.Node) -> Any:
         if self.has_anchors:
-            self.size += _expanded(node, {})[0]
+            self.size += _expanded_size_and_depth(node, {})[0]
             check_size(self.size, "with its aliases expanded, the file")
         return super().construct_document(node)
 
@@ -52,6 +57,7 @@ class _Loader(_SafeLoader):  # type: ignore[misc]
         super().flatten_mapping(node)
 
 
+# Each rule has a type, the pattern of its values, and the characters that those can start with.
 for _name, _pattern, _starts in [
     ("null", "~|null|Null|NULL|", ["~", "n", "N", ""]),
     ("bool", "true|True|TRUE|false|False|FALSE", "tTfF"),
@@ -59,28 +65,35 @@ for _name, _pattern, _starts in [
     ("float", r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)|-?\.inf|\.nan", "-.0123456789"),
     ("merge", "<<", "<"),
 ]:
-    _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), list(_starts))
+    _YamlLoader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), list(_starts))
 
 
-def _expanded(node: yaml.Node, known: dict[yaml.Node, tuple[int, int]]) -> tuple[int, int]:
-    """Its size and depth with each alias written out. One that holds itself ends in RecursionError."""
+def _expanded_size_and_depth(node: yaml.Node, known: dict[yaml.Node, tuple[int, int]]) -> tuple[int, int]:
+    """Return a node's size and depth with each alias written out. `known` has those of the nodes seen so far.
+
+    A node that holds itself ends in RecursionError.
+    """
     if isinstance(node, yaml.ScalarNode):
         return _NODE_SIZE + len(node.value), 0
     if node not in known:
-        members = node.value if isinstance(node, yaml.SequenceNode) else [each for pair in node.value for each in pair]
-        sizes, depths = zip((_NODE_SIZE, 0), *(_expanded(member, known) for member in members), strict=True)
+        members = node.value if isinstance(node, yaml.SequenceNode) else [half for pair in node.value for half in pair]
+        sizes, depths = zip(
+            (_NODE_SIZE, 0), *(_expanded_size_and_depth(member, known) for member in members), strict=True
+        )
         if max(depths) >= MAX_DEPTH:
             raise RecursionError
         known[node] = sum(sizes), max(depths) + 1
     return known[node]
 
 
-def documents(text: str) -> list[Any]:
+def parse_yaml(text: str) -> list[Any]:
+    """Return the documents of a YAML file, without the empty ones."""
     try:
-        return [each for each in yaml.load_all(text, _Loader) if each is not None]
+        return [document for document in yaml.load_all(text, _YamlLoader) if document is not None]
     except RecursionError:
         raise UsageError(f"the data is nested over {MAX_DEPTH} deep. Flatten it.") from None
-    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:  # the last three: `!!int x` and its like
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
+        # PyYAML raises the last three for a value that doesn't suit its tag, such as `!!int x`.
         mark = getattr(error, "problem_mark", None)
         place = f"line {mark.line + 1}, column {mark.column + 1}" if mark else "the file"
         problem = getattr(error, "problem", None) or error
