@@ -1,7 +1,13 @@
-"""Keeps secrets out of everything that is written.
+"""This package keeps secrets out of everything that is written.
 
-`in_errors`, `in_values` and `in_names` do the redacting. They find a secret by its value (`known`), by its look
-(`shapes`), or by the name that stands before it (`labels`). Every rule about what secrets are called is in `names`.
+A secret is found in one of three ways:
+
+- by its value, because a variable, a .env file or an option holds it (`known`);
+- by its shape, as with sk-... or a URL's password (`patterns`);
+- by the label before it, as with api_key=... (`patterns`). All rules about what secrets are called are in `names`.
+
+`in_errors` removes whatever may be a secret from errors, comments and steps. `in_values` removes only what plainly is
+one from logged values and from names.
 
 Every pattern takes linear time: it consumes what it scans, or its repeats are bounded.
 """

@@ -1,1 +1,1 @@
-"""Small tools that know nothing of evals."""
+"""This package has small tools that the other packages share."""

@@ -1,4 +1,7 @@
-"""Arithmetic on scores as the decimals that users wrote, so that no result depends on order or on binary rounding."""
+"""This module does arithmetic on scores as the decimals that users wrote.
+
+So no result depends on the order of the scores or on binary rounding: 0.1 and 0.2 add up to exactly 3/10.
+"""
 
 from collections.abc import Sequence
 from decimal import MAX_PREC, Context, Decimal, localcontext
@@ -11,14 +14,17 @@ _UNROUNDED = Context(prec=MAX_PREC)
 
 
 def exact(value: float | Fraction) -> Fraction:
+    """Return a number as the decimal that Python prints for it: 0.1 becomes 1/10."""
     return value if isinstance(value, Fraction) else Fraction(Decimal(repr(value)))
 
 
 def is_binary(values: Values) -> bool:
+    """Tell whether each of the values is 0 or 1."""
     return all(map({0.0, 1.0}.__contains__, values))
 
 
 def total(values: Values) -> Fraction:
+    """Return the exact sum of the values."""
     if values and isinstance(values[0], Fraction):
         return Fraction(sum(values))
     if is_binary(values):
@@ -28,4 +34,5 @@ def total(values: Values) -> Fraction:
 
 
 def mean(values: Values) -> Fraction:
+    """Return the exact mean of the values, of which there must be at least one."""
     return total(values) / len(values)

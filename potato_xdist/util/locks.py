@@ -1,4 +1,4 @@
-"""File locks, also on file systems that have none, such as some network and container mounts."""
+"""This module locks files, also on file systems that have no locks, such as some network and container mounts."""
 
 import sys
 import tempfile
@@ -13,7 +13,11 @@ _SHORTEST_WAIT = 2  # seconds
 
 
 def has_locks(folder: Path) -> bool:
-    """filelock can't be asked: by version and error, it raises, or takes a lock that fails for one that is held."""
+    """Tell whether the folder's file system has locks.
+
+    filelock can't tell us. Depending on its version and the error, it raises, or it takes a lock that fails for one
+    that another process holds.
+    """
     if sys.platform != "win32":
         import fcntl
 
@@ -27,7 +31,7 @@ def has_locks(folder: Path) -> bool:
 
 @contextmanager
 def locked(path: Path, seconds: float) -> Iterator[None]:
-    """Hold a lock, after waiting this long for it at most. Raises OSError."""
+    """Hold a lock, after waiting at most `seconds` for it. Raise OSError if it can't be had."""
     if has_locks(path.parent):
         with FileLock(path, timeout=seconds):
             yield

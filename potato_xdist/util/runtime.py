@@ -1,7 +1,4 @@
-"""Pauses Python's cycle collector.
-
-Values that a registered plugin object makes only when they are needed.
-"""
+"""This module puts off work: Python's search for cycles, and values that may never be needed."""
 
 import gc
 import threading
@@ -10,10 +7,15 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
+_Value = TypeVar("_Value")
+
 
 @contextmanager
 def without_cycle_collection() -> Iterator[None]:
-    """Rows and results form no cycles, and searching a million of them for some takes longer than making them."""
+    """Pause Python's cycle collector.
+
+    Rows and results form no cycles, and searching a million of them for some takes longer than making them.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -23,11 +25,12 @@ def without_cycle_collection() -> Iterator[None]:
             gc.enable()
 
 
-_Value = TypeVar("_Value")
-
-
 def once(make: Callable[[], _Value]) -> Callable[[], _Value]:
-    """Not cached_property: before 8.4, pytest reads each attribute of a plugin as it looks for fixtures."""
+    """Return a function that calls `make` the first time, and gives the same value ever after, in any thread.
+
+    A plugin object uses this in place of `cached_property`. Before 8.4, pytest reads each attribute of a plugin as it
+    looks for fixtures, and that would make the value.
+    """
     lock, cached = threading.Lock(), cache(make)
 
     def get() -> _Value:
