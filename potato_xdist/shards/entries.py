@@ -1,6 +1,9 @@
-"""What a shard says of its job. A field that is added later needs a default, so that older shards still open.
+"""This module defines what a shard says of its job: the head of every shard, and the controller's lines.
 
-Divides tests among parts, and fingerprints sets of tests.
+It also divides the tests among the parts, and makes the fingerprints by which a merge checks that division.
+
+The tags and the fields' names are a stored format. A field that is added later needs a default, so that older shards
+still open.
 """
 
 import heapq
@@ -19,52 +22,54 @@ from potato_xdist.provenance.conditions import Conditions
 CONTROLLER = "job"  # the role of the file that describes a job; the other roles are its test processes
 START_MARK = "start"  # the role of the only file of a job that died before it could describe itself
 
+_MODULUS = 2**128  # of fingerprints, which have 16 bytes
+
 
 class RunIdentity(Struct, frozen=True, omit_defaults=True):
-    """What the parts of one run have in common."""
+    """A `RunIdentity` is what the parts of one run have in common."""
 
     id: str
     commit: str
-    dataset: str | None
+    dataset: str | None  # the experiment's name
     suite: str
-    parts: int
+    parts: int  # how many there are
 
     @property
     def key(self) -> str:
-        """The run's short name, as in file names."""
+        """Return the run's short name, which its file names have."""
         return digest(to_builtins(self))[:8]
 
     @property
     def given_id(self) -> str | None:
-        """The id, if the user or a CI system gave one."""
+        """Return the id, if the user or a CI system gave one."""
         return None if self.id in (self.commit, "local") else self.id
 
 
 class Build(Struct, frozen=True):
-    """The CI run that a job was in, whatever id the user gave to the run."""
+    """A `Build` is the CI run that a job was in, whatever id the user gave to the run."""
 
     id: str
-    pipeline: str
+    pipeline: str  # the workflow, which has the same name in each of its builds
 
 
 class PlanDigests(Struct, frozen=True):
-    """What a job was to run, in few enough bytes to compare with other jobs."""
+    """These digests say what a job was to run, in few enough bytes to compare with other jobs."""
 
     selected: int  # the number of tests in all parts
     selection: str  # their names
     part: str  # the names of this part's tests
     parameters: str  # the values that have only a position for an id
     bindings: str  # those values, each with its test
-    timings: str
+    timings: str  # the durations by which the tests were divided
     datasets: dict[str, str]  # by test function
     variants: tuple[str, ...] = ()
 
 
 class Head(Struct, kw_only=True, omit_defaults=True):
-    """A shard's first line."""
+    """A `Head` is a shard's first line. It says which job and which process wrote the file."""
 
     job: str
-    role: str
+    role: str  # CONTROLLER, START_MARK, or the name of a test process
     run: RunIdentity
     part: int
     attempt: int  # the CI system's
@@ -88,6 +93,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     conditions: Conditions | None = None  # None in the shards of version 0.1
 
     def for_worker(self, role: str) -> "Head":
+        """Return the head for the shard of one of this job's test processes."""
         return Head(
             job=self.job,
             role=role,
@@ -101,25 +107,29 @@ class Head(Struct, kw_only=True, omit_defaults=True):
 
 
 class Entry(Struct, tag_field="t"):
-    """A later line of the controller's file."""
+    """An `Entry` is a line of the controller's file, after the head."""
 
 
 class OwnTests(Entry, tag="tests"):
+    """This line lists tests that this job's part is to run."""
+
     tests: list[str]
 
 
 class OwnCases(Entry, tag="cases"):
+    """This line lists the eval cases among those tests, so that one which never runs can still get a result."""
+
     cases: list[CaseKey]
 
 
 class OtherTests(Entry, tag="others"):
-    """The selected tests that other parts run."""
+    """This line lists selected tests that other parts are to run."""
 
     tests: list[str]
 
 
 class Functions(Entry, tag="functions", omit_defaults=True):
-    """What is known of the eval functions before they run. `Findings` explains the fields."""
+    """This line has what is known of the eval functions before they run. `RunFacts` explains the fields."""
 
     loops: list[str]
     marked_keys: dict[str, list[str]] = {}
@@ -128,20 +138,26 @@ class Functions(Entry, tag="functions", omit_defaults=True):
 
 
 class Chosen(Entry, tag="chosen"):
+    """This line says how the user chose the tests, and which were deselected."""
+
     selection: UserSelection
 
 
 class WorkerDown(Entry, tag="down"):
+    """This line says that a worker has died. These lines are in the order of the deaths."""
+
     role: str
 
 
 class Crash(Entry, tag="crash"):
-    """The test that a worker was running when it died."""
+    """This line names the test that a worker was running when it died."""
 
     test: str
 
 
 class SealedFile(NamedTuple):
+    """A `SealedFile` is a shard as it was when a job finished, so that a merge can tell if it was lost or cut."""
+
     job: str
     role: str
     name: str
@@ -149,7 +165,7 @@ class SealedFile(NamedTuple):
 
 
 class Seal(Entry, tag="seal"):
-    """The last line of a job that finished."""
+    """A `Seal` is the last line of a job that finished."""
 
     status: int  # pytest's exit status
     only_cases_failed: bool = False
@@ -164,12 +180,13 @@ class Seal(Entry, tag="seal"):
     seen: Conditions | None = None  # what the controller read and wrote after the job began
 
 
-_MODULUS = 2**128
-
-
 def assign(weights: Mapping[str, float], bins: int) -> dict[str, int]:
-    """Longest first, each to the lightest bin. The order of `weights` makes no difference."""
-    loads = [(0.0, 0, number) for number in range(bins)]
+    """Divide the names among the bins so that their weights are about even. Return each name's bin, from 0.
+
+    The heaviest goes first, and each goes to the lightest bin. So with 2 bins, {a: 5, b: 3, c: 3} gives {a: 0, b: 1, c:
+    1}. The order of `weights` makes no difference.
+    """
+    loads = [(0.0, 0, number) for number in range(bins)]  # a heap of each bin's weight, size and number
     chosen = {}
     for name in sorted(weights, key=lambda name: (-weights[name], name)):
         load, members, number = loads[0]
@@ -179,9 +196,14 @@ def assign(weights: Mapping[str, float], bins: int) -> dict[str, int]:
 
 
 def fingerprint(names: Iterable[str]) -> str:
-    """A digest that ignores order and adds up: the parts' sum to the whole's only if they cover it once."""
+    """Return a digest of the names that ignores their order, and that can be added to others.
+
+    The fingerprints of [a, b] and [c] add up to that of [a, b, c]. Those of [a, b] and [b, c] don't. So the parts'
+    fingerprints add up to the whole run's only if each test is in exactly one part.
+    """
     return add_up(blake2b(name.encode("utf-8", "replace"), digest_size=16).hexdigest() for name in names)
 
 
 def add_up(fingerprints: Iterable[str]) -> str:
-    return f"{sum(int(each, 16) for each in fingerprints) % _MODULUS:032x}"
+    """Return the fingerprint of all the names that these fingerprints were made from."""
+    return f"{sum(int(digits, 16) for digits in fingerprints) % _MODULUS:032x}"

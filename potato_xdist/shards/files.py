@@ -1,4 +1,8 @@
-"""One shard file: a head, then lines that each end in a checksum of everything before it."""
+"""This module writes and reads one shard file.
+
+A shard has a head and then other lines, each a JSON object. Every line ends in a checksum of all that is before it in
+the file, so an edited, removed or added line is noticed.
+"""
 
 import contextlib
 import mmap
@@ -19,33 +23,35 @@ from potato_xdist.model.results import Json
 from potato_xdist.shards.entries import Entry, Head
 
 FORMAT = 4
-MAGIC = b'{"t":"head","potato_xdist_shard":'
+MAGIC = b'{"t":"head","potato_xdist_shard":'  # how every shard starts
 
-_ENDING = b',"crc":"%08x"}\n'
+_ENDING = b',"crc":"%08x"}\n'  # takes the place of each line's closing brace
 ENDING_SIZE = len(_ENDING % 0)
-_CHUNK = 1 << 20
+_CHUNK = 1 << 20  # bytes
 
 _E = TypeVar("_E", bound=Entry)
 
 
 class Sink(Protocol):
+    """A `Sink` takes a shard's lines. It is the file itself, or a relay to the process that has the file."""
+
     def append(self, line: bytes) -> int:
         """Store a JSON object so that it outlives this process, and return its offset in the file."""
 
 
 class ShardWriter:
-    """Writes each line with one unbuffered call, so that no kill can lose a line that was accepted."""
+    """A `ShardWriter` writes each line with one unbuffered call, so that no kill can lose a line that it accepted."""
 
     def __init__(self, path: Path, head: Head) -> None:
         self.path = path
         self._lock = threading.Lock()
-        self._end = (0, 0)  # size and checksum, replaced as one
-        unborn = path.with_suffix(".new")  # a file under its real name always has its head
+        self._end = (0, 0)  # the file's size and checksum, in one tuple so that they change together
+        temporary = path.with_suffix(".new")  # A file gets its real name only once it has its head.
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with open(unborn, "xb", buffering=0) as self._file:
+            with open(temporary, "xb", buffering=0) as self._file:
                 self.append(orjson.dumps({"t": "head", "potato_xdist_shard": FORMAT, **msgspec.to_builtins(head)}))
-            unborn.rename(path)
+            temporary.rename(path)
             self._file = open(path, "a+b", buffering=0)  # noqa: SIM115
         except OSError as error:
             raise self._failure(error) from None
@@ -76,8 +82,9 @@ class ShardWriter:
         self.append(msgspec.json.encode(entry))
 
     def read_back(self, offset: int, size: int) -> bytes:
+        """Return bytes that were written earlier."""
         with self._lock:
-            self._file.seek(offset)  # lines still go to the end, as the file is open for appending
+            self._file.seek(offset)  # Lines still go to the end, as the file is open for appending.
             return self._file.read(size)
 
     def close(self) -> None:
@@ -91,8 +98,8 @@ class ShardWriter:
         )
 
 
-def whole_size(path: Path) -> int:
-    """The size of a file without a last line that a kill has torn."""
+def _size_of_whole_lines(path: Path) -> int:
+    """Return the size of a file, without a last line that a kill has left unfinished."""
     with open(path, "rb") as file:
         if not os.fstat(file.fileno()).st_size:
             return 0
@@ -102,19 +109,20 @@ def whole_size(path: Path) -> int:
 
 @dataclass
 class Shard:
-    """A file as it was when opened. A process that is still writing can't change what is read."""
+    """A `Shard` is a file as it was when it was opened. A process that is still writing can't change what is read."""
 
     path: Path
     head: Head
-    size: int
+    size: int  # the bytes that are read
     format: int
 
     @classmethod
     def open(cls, path: Path) -> "Shard":
+        """Read a shard's head. Raise an `InputError` if the file is no shard, or is of a newer format."""
         try:
             with open(path, "rb") as file:
                 first = file.readline() if file.peek().startswith(MAGIC) else b""
-            size = whole_size(path)
+            size = _size_of_whole_lines(path)
         except OSError as error:
             raise InputError(f"can't read {path}: {error.strerror}. Mend its permissions or fetch it again.") from None
         version = first[len(MAGIC) :].partition(b",")[0]
@@ -126,7 +134,7 @@ class Shard:
         raise InputError(f"{path} is empty, damaged or not a shard. Fetch it again, or delete it and rerun its job.")
 
     def checksum(self, size: int) -> tuple[int, bytes]:
-        """The checksum of the first `size` bytes up to their last ending, and that ending."""
+        """Return the checksum that the first `size` bytes should end in, and the ending that they do have."""
         checksum, left = 0, size - ENDING_SIZE
         with open(self.path, "rb") as file:
             while left and (chunk := file.read(min(left, _CHUNK))):
@@ -139,20 +147,21 @@ class Shard:
         checksum, ending = self.checksum(self.size)
         if ending == _ENDING % checksum:
             return None
-        checksum = sound = number = 0
+        checksum = sound_size = number = 0
         for line in self.lines():
             number += 1
             if not _is_sound(line, checksum):
                 break
             checksum = crc32(line, checksum)
-            sound += len(line)
-        self.size = sound
+            sound_size += len(line)
+        self.size = sound_size
         return (
             f"{self.path} is damaged at line {number}: a line was edited, removed or added. "
             "Fetch the file again, or rerun its job."
         )
 
     def lines(self) -> Iterator[bytes]:
+        """Yield the lines in the first `size` bytes, starting with the head."""
         return chain.from_iterable(self._blocks())
 
     def _blocks(self) -> Iterator[list[bytes]]:
@@ -164,12 +173,12 @@ class Shard:
                 yield block
 
     def entries(self, *kinds: str) -> Iterator[Json]:
-        """The lines with these tags, as plain JSON."""
+        """Yield the lines that have these tags, as plain JSON."""
         starts = tuple(b'{"t":"%s"' % kind.encode() for kind in kinds)
         return (orjson.loads(line) for line in self.lines() if line.startswith(starts))
 
     def read(self, kind: type[_E]) -> list[_E]:
-        """The entries of one kind, in the order that they were written."""
+        """Return the entries of one kind, in the order in which they were written."""
         try:
             return msgspec.convert(list(self.entries(str(kind.__struct_config__.tag))), list[kind])  # type: ignore[valid-type]
         except (msgspec.DecodeError, ValueError) as error:
@@ -177,4 +186,5 @@ class Shard:
 
 
 def _is_sound(line: bytes, checksum: int) -> bool:
+    """Tell whether a line ends in the right checksum. `checksum` is that of all the lines before it."""
     return line[-ENDING_SIZE:] == _ENDING % crc32(line[:-ENDING_SIZE], checksum)

@@ -1,4 +1,4 @@
-"""The steps in a shard: what one attempt writes of them, and how a case's are read back."""
+"""This module writes an attempt's steps to its shard, and reads a case's steps back."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,18 +15,18 @@ _decode_text = msgspec.json.Decoder(str).decode
 
 
 class StepWriter:
-    """Writes the steps of one attempt."""
+    """A `StepWriter` writes the steps of one attempt. Once they exceed `MAX_OF_A_CASE`, it leaves their texts out."""
 
     def __init__(self, journal: Journal, log: CaseLog) -> None:
         self._journal = journal
         self._log = log
-        self._allowance = TextLimit(MAX_OF_A_CASE)
+        self._limit = TextLimit(MAX_OF_A_CASE)
         self._lines: list[Span] = []
 
     def write(self, step: Step) -> int:
         """Write a redacted step, and return its place among the attempt's."""
         __tracebackhide__ = True
-        if not self._allowance.admits(step):
+        if not self._limit.admits(step):
             answer = left_out(f"the test's steps are over {MAX_OF_A_CASE:,} characters")
             step = replace(step, messages=(), answer=answer, setup=None, continues=None)
         after = None if step.continues is None else self._lines[step.continues]
@@ -45,7 +45,7 @@ def read_steps(lines: Sequence[Span], read: Callable[[int, int], bytes]) -> list
         return _decode_step(read(span.offset, span.size))
 
     def text_at(name: str) -> str:
-        offset, size = map(int, name.split("+"))
+        offset, size = map(int, name.split("+"))  # as in "1200+3002"
         return _decode_text(read(offset, size))
 
     def setup_of(line: Stepped) -> Setup | None:
