@@ -1,4 +1,8 @@
-"""A call's tokens and cost: as its answer reports it, else at a given price, else at that of `genai-prices`."""
+"""This module works out a call's tokens and cost.
+
+The cost is the one that the answer reports, or else the one at the user's --potato-price, or else the one at the price
+that `genai-prices` lists. If a part of the bill has no price, the whole cost is unknown.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -16,7 +20,7 @@ _NO_USAGE = (
     "gave no usage (an embedding, one in the background, a stream that was cut short, "
     "or an OpenAI stream without include_usage)"
 )
-# Providers' hosts that the price list lacks, or matches only loosely.
+# These are providers' hosts that the price list lacks, or matches only loosely.
 _MODEL_HOSTS = re.compile(
     r"(generativelanguage|([\w-]+-)?aiplatform(\.[\w.]+)?)\.googleapis\.com"
     r"|(bedrock(-[a-z-]+)?|aws-external-anthropic)\.[a-z-]+-\d\.(amazonaws\.com|api\.aws)"
@@ -27,14 +31,14 @@ _SHARED_DOMAINS = re.compile(r"(?<!^claude\.)googleapis\.com$|\.modal\.(run|dire
 
 
 class Prices:
-    """`given` has the values of --potato-price."""
+    """This turns answers into `Call`s that have a cost. `given` has the values of --potato-price."""
 
     def __init__(self, given: Iterable[str] = ()) -> None:
         self._given = {price.model: price for price in map(parse_price, given)}
 
     @staticmethod
     def load() -> None:
-        """It takes a quarter of a second, which a run from the cache is spared."""
+        """Load the price list. That takes a quarter of a second, so it is put off until a request has to be sent."""
         from potato_xdist.calls import price_list
 
         price_list.providers()
@@ -43,17 +47,21 @@ class Prices:
     def of_answer(
         protocol: ApiProtocol, answer: Answer, asked_for: str, url: str, seconds: float, headers: Mapping[str, str]
     ) -> Call:
-        """Without a given price, which may be another when the answer is reused."""
+        """Return the call that an answer shows. `asked_for` is the model that the request named.
+
+        The user's prices are not applied, since the cache stores this call, and they may differ when it is replayed.
+        """
         from potato_xdist.calls import price_list
 
         names = [name for name in (answer.model, asked_for) if name] or ["unnamed"]
-        model, seller = _shown(names[0]), price_list.seller_at(url)
+        model = _printable(names[0])
+        seller = price_list.seller_at(url)
         if not answer.usage:
-            return Call.unknown(model, _uncounted(model, _NO_USAGE), seconds)
+            return Call.unknown(model, _no_usage(model, _NO_USAGE), seconds)
         bill = bill_of(protocol, answer, headers)
         tokens = price_list.tokens_of(bill, protocol, seller)
         if not tokens:
-            return Call.unknown(model, _uncounted(model, "gave no count of its input and output tokens"), seconds)
+            return Call.unknown(model, _no_usage(model, "gave no count of its input and output tokens"), seconds)
         usage = tokens.usage
         call = Call(model, int(usage.input_tokens), int(usage.output_tokens), None, seconds)
         call.cached_tokens = int(min(usage.cache_read_tokens, usage.input_tokens))
@@ -63,19 +71,21 @@ class Prices:
 
         listed = price_list.price_of(usage, names, seller, bill.terms, bill.tools)
         if tools := sorted(bill.tools.keys() - (listed.priced_tools if listed else ())):
-            why = f"{model} used a server tool that has no price ({_shown(', '.join(tools))})"
-            return replace(call, why_unknown=f"{why}: add {_option(model, asked_for)}, at rates that cover its tools")
+            why = f"{model} used a server tool that has no price ({_printable(', '.join(tools))})"
+            return replace(
+                call, why_unknown=f"{why}: add {_price_option(model, asked_for)}, at rates that cover its tools"
+            )
         if not listed:
             return replace(call, why_unknown=_no_price(model, asked_for))
         terms = [] if listed.has_the_terms else [f"{name}={value}" for name, value in bill.terms.items()]
         if unpriced := ", ".join([*terms, *tokens.unread]):
-            why = f"{model} has no price for {_shown(unpriced)}"
-            return replace(call, why_unknown=f"{why}: upgrade genai-prices, or add {_option(model, asked_for)}")
+            why = f"{model} has no price for {_printable(unpriced)}"
+            return replace(call, why_unknown=f"{why}: upgrade genai-prices, or add {_price_option(model, asked_for)}")
         return replace(call, cost=listed.cost)
 
     def of_usage(self, model: str, input_tokens: int, output_tokens: int, cost: float | None) -> Call:
-        """For a call that a test reports itself."""
-        call = Call(_shown(model), input_tokens, output_tokens, cost, None)
+        """Return the call that a test reports with `log_usage`. Without a `cost`, its price is looked up."""
+        call = Call(_printable(model), input_tokens, output_tokens, cost, None)
         if cost is not None:
             return call
         with suppress(ImportError):
@@ -91,12 +101,16 @@ class Prices:
         return self.with_given_price(call, model)
 
     def with_given_price(self, call: Call, asked_for: str) -> Call:
-        """The call, at the user's own price for its model if there is one. That is the whole price, with any tools."""
+        """Return the call at the user's own price for its model, if there is one.
+
+        That is the whole price, with any tools. A cost that the answer reported stays.
+        """
         price = self._given.get(asked_for) or self._given.get(call.model)
         if not price or call.is_cost_reported:
             return call
         if call.input_tokens is None:
-            return call if price.input or price.output or price.cached else replace(call, cost=0.0)
+            is_free = not (price.input or price.output or price.cached)  # Then the tokens make no difference.
+            return replace(call, cost=0.0) if is_free else call
         millionths = (
             exact(price.input) * (call.input_tokens - call.cached_tokens)
             + exact(price.cached) * call.cached_tokens
@@ -106,27 +120,27 @@ class Prices:
 
 
 def is_a_provider(host: str) -> bool:
-    """Whether a provider serves its models at this host name, and nobody else serves anything there."""
+    """Tell whether a provider serves its models at this host name, and nobody else serves anything there."""
     if _MODEL_HOSTS.fullmatch(host):
         return True
     if _SHARED_DOMAINS.search(host):
         return False
     from potato_xdist.calls import price_list
 
-    return any(re.fullmatch(each.api_pattern, f"https://{host}") for each in price_list.providers())
+    return any(re.fullmatch(provider.api_pattern, f"https://{host}") for provider in price_list.providers())
 
 
-def _uncounted(model: str, how: str) -> str:
+def _no_usage(model: str, how: str) -> str:
     return f"an answer of {model} {how}: report it with potato_eval.log_usage({model!r}, ...)"
 
 
 def _no_price(model: str, asked_for: str) -> str:
-    return f"{model} has no price: add {_option(model, asked_for)}, or =0,0 if it is free"
+    return f"{model} has no price: add {_price_option(model, asked_for)}, or =0,0 if it is free"
 
 
-def _option(model: str, asked_for: str) -> str:
-    return f"--potato-price={_shown(asked_for or model)}=IN,OUT"
+def _price_option(model: str, asked_for: str) -> str:
+    return f"--potato-price={_printable(asked_for or model)}=IN,OUT"
 
 
-def _shown(text: str) -> str:
+def _printable(text: str) -> str:
     return escape_surrogates(shorten(text, 200))

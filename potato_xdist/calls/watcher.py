@@ -1,8 +1,7 @@
-"""What one process knows of model calls: who is calling, which hosts serve models, and where the figures go.
+"""This module notices the model calls of one process, and records them for their callers and the budget.
 
-All that an attempt at a case needs of the watcher.
-
-Notices traffic at the sockets, whichever client sends it.
+`CallWatcher` is the process's one watcher, and `CaseCalls` is what one attempt needs of it. `watch_sockets` notices the
+traffic of clients that nothing else here knows, so that their calls don't look free.
 """
 
 import mmap
@@ -27,8 +26,8 @@ from potato_xdist.calls.callers import (
     CallRefused,
     NotInCache,
     Owners,
-    Uncounted,
-    Unread,
+    UncountedCall,
+    UnreadRequest,
 )
 from potato_xdist.calls.judging import is_judging
 from potato_xdist.calls.limits import Turn, Turns
@@ -42,135 +41,164 @@ from potato_xdist.util.patches import Patches
 
 __tracebackhide__ = True
 
-_FROM_A_FORK = Unread(Host("", None), "a call from a process that the test forked", is_a_call=True)
+_FROM_A_FORK = UnreadRequest(Host("", None), "a call from a process that the test forked", is_a_call=True)
 # The budget waits for `log_usage` until a case ends. But an agent in an endless loop would never get there.
-_MOST_UNSPENT = 100
+_MAX_UNSPENT_CALLS = 100
+
+# This is set while a client that we know is sending. It is called when that request reaches the network.
+_ON_NETWORK: ContextVar[Callable[[], None] | None] = ContextVar("potato_xdist_on_network", default=None)
+_UNSEEN_CLIENT = "from a client that potato-xdist can't see into"
 
 
-class Controller(limits.Coordinator, Protocol):
-    """The job, as a process that makes calls reaches it."""
+class ControllerAccess(limits.Coordinator, Protocol):
+    """This is what a process that makes calls can ask of the job's controller."""
 
     def spend(self, call: Call, asked_for: str) -> None: ...
 
     def budget_refusal(self) -> str | None: ...
 
     def code_digest(self) -> str:
-        """Of the project's code."""
+        """Return a digest of the project's code."""
 
 
 @dataclass
 class Caches:
-    """Where answers are looked for, in order, and where new ones are stored."""
+    """These are the caches in which answers are looked for, in order, and those in which new ones are stored."""
 
     read: list[Cache]
     write: list[Cache]
     is_offline: bool = False
-    job: str = ""  # that is writing
+    job: str = ""  # the one that is writing
 
 
 class CallWatcher:
+    """A `CallWatcher` knows who is calling, which hosts serve models, and where each call's figures go."""
+
     def __init__(
         self,
-        controller: Controller,
+        controller: ControllerAccess,
         prices: Prices,
         caches: Caches,
         named_hosts: Sequence[Host],
         owners: Owners,
         unbilled: Caller,
     ) -> None:
+        """`named_hosts` are those of --potato-model-host."""
         self.controller = controller
         self.turns = Turns(controller)
         self.prices = prices
         self.caches = caches
         self.owners = owners
-        self.unbilled = unbilled  # takes the calls that another call's figures stand for
-        self.failure: WriteError | None = None
+        self.unbilled = unbilled  # It takes the calls that another call's figures stand for.
+        self.failure: WriteError | None = None  # It is kept for the plugin, as an SDK would swallow it.
         self.has_logged_usage = False
         self.serves_models = cache(self._serves_models)
         self._named_hosts = named_hosts
         self._pid = os.getpid()
-        self._has_a_fork_called = mmap.mmap(-1, 1)  # one byte, which forks share
+        self._has_a_fork_called = mmap.mmap(-1, 1)  # This is one byte of memory that forks share.
 
     def _serves_models(self, host: Host) -> bool:
-        """Whether it is named, or a provider that the price list knows."""
-        is_named = any(each.covers(host) for each in self._named_hosts)
+        """Tell whether the user named this host, or it is a provider's."""
+        is_named = any(named.covers(host) for named in self._named_hosts)
         return is_named or (host.name != "localhost" and is_a_provider(host.name))
 
     @property
-    def is_here(self) -> bool:
-        """And not in a process that a test has forked, which can reach neither the controller nor the shard."""
+    def is_own_process(self) -> bool:
+        """Tell whether this is the watcher's process. One that a test forks can't reach the controller or the shard."""
         return os.getpid() == self._pid
 
     def owner_of_call(self) -> Caller:
-        """Whom a model call counts against. If that is unknown, so is the usage of each case in flight."""
+        """Return whom a model call counts against.
+
+        If that is unknown, it may be any case in flight, so the usage of each becomes unknown. A judge's call is no
+        part of a case's usage, and changes none.
+        """
         if caller := self.owners.current():
             return caller
-        for each in () if is_judging() else self.owners.overlapping.copy():
-            self.record_only(each, replace(Call.unknown("unknown", self.owners.why_unknown), owner_unknown=True))
+        if not is_judging():
+            for case in self.owners.overlapping.copy():
+                self.record_only(case, replace(Call.unknown("unknown", self.owners.why_unknown), owner_unknown=True))
         return self.owners.nobody
 
     def record(self, caller: Caller, call: Call, asked_for: str = "", name: str = "") -> None:
-        """`name` tells it from the caller's other calls, and is the same wherever it is made."""
+        """Count a call against the budget, and record it for its caller.
+
+        `asked_for` is the model that the request named. `name` tells the call from the caller's others, and is the same
+        wherever the call is made.
+
+        A case's call without usage is held back, because `log_usage` may yet give its tokens. If that never happens,
+        `finish` records it as unknown.
+        """
         may_be_logged = caller.is_open and call.tokens is None and not call.timeouts
-        spends_later = may_be_logged and not call.is_reused and len(caller.uncounted) < _MOST_UNSPENT
+        spends_later = may_be_logged and not call.is_reused and len(caller.uncounted) < _MAX_UNSPENT_CALLS
         if not (call.is_reused or spends_later):
             self.controller.spend(call, asked_for or call.model)
         if may_be_logged:
-            caller.uncounted.append(Uncounted(call, asked_for or call.model, name, is_spent=not spends_later))
+            caller.uncounted.append(UncountedCall(call, asked_for or call.model, name, is_spent=not spends_later))
         else:
             self.record_only(caller, call, name)
 
     def record_only(self, caller: Caller, call: Call, name: str = "") -> None:
-        """The budget has heard of it already."""
+        """Record a call for its caller, without counting it against the budget."""
         try:
-            caller.record(call, name or str(caller.number("unnamed")))
-        except WriteError as error:  # inside an SDK it would pass for a connection error
+            caller.record(call, name or str(caller.take_number("unnamed")))
+        except WriteError as error:  # Inside an SDK, it would pass for a connection error.
             self.failure = error
 
     def refuse(self, caller: Caller, refusal: CallRefused) -> BaseException:
-        return caller.refuse(refusal, is_forked=not self.is_here)
+        """Note that the caller's call is refused, and return what to raise."""
+        return caller.refuse(refusal, is_forked=not self.is_own_process)
 
     def keep_the_budget(self, caller: Caller) -> None:
-        """Raises if no more calls may start."""
+        """Raise if no more calls may start."""
         if reason := self.controller.budget_refusal():
             raise self.refuse(caller, BudgetSpent(reason))
 
     def wait_for(self, turn: Turn, caller: Caller) -> Generator[float, None, None]:
-        """Yields the seconds to sleep. Raises if the budget is spent meanwhile."""
+        """Yield the seconds to sleep until the request may be sent. Raise if the budget is spent meanwhile."""
         reason = yield from turn.waits()
         if reason:
             raise self.refuse(caller, BudgetSpent(reason))
 
     def is_a_call(self, host: Host, path: str | None) -> bool:
-        """For a POST that we can't read, or without a `path` for a connection that we can't see into."""
+        """Tell whether a POST that we can't read seems to be a model call.
+
+        Without a `path`, it is a connection that we can't see into.
+        """
         caller = self.owners.current() or self.owners.nobody
         if path is not None and protocols.is_free(path):
             return False
         return protocols.looks_like_a_call(path or "") or host in caller.model_hosts or self.serves_models(host)
 
     def pace_unread(self, host: Host, path: str) -> Generator[float, None, None]:
-        """Yields the seconds to wait."""
-        if self.is_here and not self.caches.is_offline and self.is_a_call(host, path):
+        """Yield the seconds to sleep before a POST that we can't read, if it seems to be a model call."""
+        if self.is_own_process and not self.caches.is_offline and self.is_a_call(host, path):
             yield from self.wait_for(Turn(self.turns, str(host)), self.owner_of_call())
 
     def note_unread(self, host: Host, path: str | None, how: str) -> None:
-        """As it goes out. A host that isn't known to serve models may yet answer a call of this caller's."""
+        """Note a POST or a connection that we can't read, as it goes out. Raise if it is a call that is not allowed.
+
+        `how` ends its description, as in "through aiohttp". It is noted even if it doesn't seem to be a call, since its
+        host may yet answer a model call of this caller's.
+        """
         if path is not None and protocols.is_free(path):
             return
         is_a_call = self.is_a_call(host, path)
         caller = self.owner_of_call() if is_a_call else self.owners.current() or self.owners.nobody
-        unread = Unread(host, f"a {'call' if path else 'connection'} to {host} {how}", is_a_call, is_judging())
-        if is_a_call and self.caches.is_offline:
-            raise self.refuse(caller, _not_offline(unread))
-        if is_a_call and self.is_here:
-            self.keep_the_budget(caller)
-        elif is_a_call:
-            self._has_a_fork_called[0] = True
-        if path is not None or unread not in caller.unread:  # nothing tells one request from the next in a connection
+        unread = UnreadRequest(host, f"a {'call' if path else 'connection'} to {host} {how}", is_a_call, is_judging())
+        if is_a_call:
+            if self.caches.is_offline:
+                raise self.refuse(caller, _not_offline(unread))
+            if self.is_own_process:
+                self.keep_the_budget(caller)
+            else:
+                self._has_a_fork_called[0] = True
+        # Nothing tells one request from the next in a connection, so that is noted only once.
+        if path is not None or unread not in caller.unread:
             caller.unread.append(unread)
 
     def refuse_unread_calls(self, caller: Caller) -> None:
-        """Those that went out before their host was known to serve models."""
+        """Refuse the caller if it sent an unread call before its host was known to serve models."""
         if calls := caller.unread_calls:
             caller.refuse(_not_offline(calls[0]))
 
@@ -194,22 +222,29 @@ class CallWatcher:
             self.record_only(caller, caller.given_up.pop()[1])
 
     def _record_unreported(self, caller: Caller) -> None:
-        unread, reported = caller.unread_calls, caller.reported
-        caller.unread, caller.reported = [], Counter()
-        for each in unread:
-            reported[each.is_judge] -= 1
-            if reported[each.is_judge] < 0:
-                why = f"{each.what} can't be read or cached: report it with potato_eval.log_usage"
-                why += ", inside judging()" if each.is_judge else ""
-                self.record(caller, replace(Call.unknown("unseen", why), is_judge=each.is_judge))
+        """Record as unknown each unread call that no `log_usage` accounts for.
+
+        If the agent made three unread calls and the test reported two, one is unknown. A judge's are counted apart.
+        """
+        unread_calls, reported = caller.unread_calls, caller.reported
+        caller.unread = []
+        caller.reported = Counter()
+        for unread in unread_calls:
+            if reported[unread.is_judge] > 0:
+                reported[unread.is_judge] -= 1
+                continue
+            why = f"{unread.what} can't be read or cached: report it with potato_eval.log_usage"
+            if unread.is_judge:
+                why += ", inside judging()"
+            self.record(caller, replace(Call.unknown("unseen", why), is_judge=unread.is_judge))
 
 
-def _not_offline(unread: Unread) -> NotInCache:
+def _not_offline(unread: UnreadRequest) -> NotInCache:
     return NotInCache(f"{unread.what} can't be cached, so it can't run with --potato-calls=offline")
 
 
 class CaseCalls:
-    """The model calls of one attempt."""
+    """This connects one attempt at a case with the watcher."""
 
     def __init__(self, watcher: CallWatcher, caller: Caller) -> None:
         self._watcher = watcher
@@ -217,20 +252,28 @@ class CaseCalls:
         caller.is_open = True
 
     def begin_overlap(self) -> None:
-        """The case runs beside others from now on, in the current thread and context."""
+        """Note that the case runs beside others from here on, in the current thread and context."""
         self._watcher.owners.begin_overlap(self._caller)
 
     def match_logged_usage(self, call: Call) -> Call:
-        """Return the reported call. It stands for that model's answer without usage, or else for an unread call."""
-        for each in self._caller.uncounted.copy():
-            if call.is_judge == each.call.is_judge and call.model in (each.asked_for, each.call.model):
-                self._caller.uncounted.remove(each)
-                return replace(call, seconds=each.call.seconds, is_reused=each.call.is_reused)
+        """Return the call to record for one that the test reports with `log_usage`.
+
+        If that model gave an answer without usage, the report stands for that call, and gets its time. If not, it
+        stands for one unread call.
+        """
+        for uncounted in self._caller.uncounted.copy():
+            seen = uncounted.call
+            if call.is_judge == seen.is_judge and call.model in (uncounted.asked_for, seen.model):
+                self._caller.uncounted.remove(uncounted)
+                return replace(call, seconds=seen.seconds, is_reused=seen.is_reused)
         self._caller.reported[call.is_judge] += 1
         return call
 
     def spend_logged_usage(self, call: Call) -> None:
-        """The test has made the call already. If the budget was spent before that, it must make no more."""
+        """Count a reported call against the budget. Raise if the budget was spent before it.
+
+        The test has made the call already, so raising only keeps it from making more.
+        """
         if call.is_reused:
             return
         watcher = self._watcher
@@ -244,7 +287,10 @@ class CaseCalls:
         self._caller.judge_answers(has_errored=ending.outcome == "errored")
 
     def end(self, ending: Ending) -> Ending:
-        """Returns the case's ending. A refused call decides that, whatever the test made of the exception."""
+        """Finish the attempt's calls, and return its ending.
+
+        A refused call decides that, even if the test caught it.
+        """
         self._watcher.owners.end_overlap(self._caller)
         self._watcher.finish(self._caller)
         if refusal := self._caller.refusal:
@@ -254,32 +300,30 @@ class CaseCalls:
         return ending
 
 
-# Set while a client that we can see into is sending. It is called when that request reaches the network.
-ON_NETWORK: ContextVar[Callable[[], None] | None] = ContextVar("potato_xdist_on_network", default=None)
-
-_UNSEEN_CLIENT = "from a client that potato-xdist can't see into"
-
-
 def reach_network() -> bool:
-    """From a connection that is about to send. Returns whether we can see into its client."""
-    if callback := ON_NETWORK.get():
+    """Report that a connection is about to send. Return whether its client is one that we know."""
+    if callback := _ON_NETWORK.get():
         callback()
     return callback is not None
 
 
 @contextmanager
-def seen_into(on_network: Callable[[], None] | None = None) -> Iterator[None]:
-    """While a client that we know is at work. Without a callback, it works for the request that is being sent."""
-    token = ON_NETWORK.set(on_network or ON_NETWORK.get() or (lambda: None))
+def known_client(on_network: Callable[[], None] | None = None) -> Iterator[None]:
+    """Mark a block in which a client that we know is at work, so that its sockets aren't noted as unread.
+
+    `on_network` is called whenever it reaches the network. Without one, the enclosing block's callback is.
+    """
+    token = _ON_NETWORK.set(on_network or _ON_NETWORK.get() or (lambda: None))
     try:
         yield
     finally:
-        ON_NETWORK.reset(token)
+        _ON_NETWORK.reset(token)
 
 
 def watch_sockets(watcher: CallWatcher, patches: Patches) -> None:
-    names: dict[str, str] = {}  # by IP address
-    # The sockets of other clients, by file descriptor. They may serve one case after another.
+    """Patch the sockets, to notice the connections of clients that we don't know."""
+    names: dict[str, str] = {}  # host names, by IP address
+    # This has the peer's port and the host of each such socket, by file descriptor. One may serve case after case.
     unseen: dict[int, tuple[int, Host]] = {}
 
     def getaddrinfo(usual: Any, host: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -292,15 +336,16 @@ def watch_sockets(watcher: CallWatcher, patches: Patches) -> None:
         unseen.pop(connection.fileno(), None)
         if isinstance(address, tuple) and connection.type == socket.SOCK_STREAM and not reach_network():
             name, port = str(address[0]), address[1]
-            unseen[connection.fileno()] = port, Host.at(names.get(name, name), port)
-            watcher.note_unread(unseen[connection.fileno()][1], None, _UNSEEN_CLIENT)
+            host = Host.at(names.get(name, name), port)
+            unseen[connection.fileno()] = port, host
+            watcher.note_unread(host, None, _UNSEEN_CLIENT)
         return usual(connection, address)
 
     def send(usual: Any, connection: socket.socket, data: Any, *others: Any) -> Any:
         if not reach_network() and connection.fileno() in unseen:
             port, host = unseen[connection.fileno()]
-            if _port_of(connection) == port:  # or the descriptor now is another socket's
-                host = _beyond_a_proxy(data) or host
+            if _port_of(connection) == port:  # Otherwise, another socket has been given the descriptor.
+                host = _host_beyond_a_proxy(data) or host
                 unseen[connection.fileno()] = port, host
                 watcher.note_unread(host, None, _UNSEEN_CLIENT)
         return usual(connection, data, *others)
@@ -309,9 +354,9 @@ def watch_sockets(watcher: CallWatcher, patches: Patches) -> None:
     for method in ("connect", "connect_ex"):
         patches.wrap(socket.socket, method, connect)
     for method in ("send", "sendall", "sendmsg"):
-        if hasattr(socket.socket, method):  # Windows lacks the last
+        if hasattr(socket.socket, method):  # Windows lacks `sendmsg`.
             patches.wrap(socket.socket, method, send)
-    for method in ("send", "write"):  # its `sendall` calls `send`
+    for method in ("send", "write"):  # Its `sendall` calls `send`.
         patches.wrap(ssl.SSLSocket, method, send)
 
 
@@ -322,7 +367,8 @@ def _port_of(connection: socket.socket) -> int | None:
     return None
 
 
-def _beyond_a_proxy(data: Any) -> Host | None:
+def _host_beyond_a_proxy(data: Any) -> Host | None:
+    """Return the host that the data asks a proxy for, as in b"CONNECT api.openai.com:443 HTTP/1.1"."""
     if isinstance(data, bytes | bytearray) and data.startswith(b"CONNECT "):
         name, _, port = data[8:300].decode("latin-1").partition(" ")[0].rpartition(":")
         return Host.at(name, int(port)) if port.isdecimal() else None

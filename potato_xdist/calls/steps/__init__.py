@@ -1,10 +1,7 @@
-"""Turns a case's model calls into its steps.
+"""This package turns each model call of a case into a step, which keeps only what was new in the call.
 
-A protocol's reader (in `openai`, `anthropic` or `google`) writes a request, and then its answer, into a `Transcript`,
-which is in no provider's terms. The case's `Conversations` finds the step that the call continues, and keeps only
-what is new.
-
-Makes a step of each call of a case: which earlier step it continues, and what is new in it.
+A protocol's reader (in `readers`) writes a request, and then its answer, into a `Transcript`, which is in no provider's
+terms. The case's `Conversations` then finds the step that the call continues.
 
 Most protocols send the whole conversation again with each call. A case may also hold several conversations at once, and
 an agent may trim or rewrite what it sends again. So a call is not compared with the one before it. It continues the
@@ -46,21 +43,23 @@ _MOST_CANDIDATES = 16
 
 
 class FinishedCall(NamedTuple):
+    """A `FinishedCall` is a request with its answer, from which a step is made."""
+
     protocol: ApiProtocol
     request: Json
-    model: str  # that was asked for
+    model: str  # the one that was asked for
     answer: Answer
     figures: Call
-    credentials: Sequence[str] = ()  # that the request was sent with
+    credentials: Sequence[str] = ()  # those that the request was sent with
 
 
 @dataclass(eq=False)
-class _Earlier:
-    """What is remembered of a step, to recognize a call that continues it."""
+class _EarlierStep:
+    """This is what is remembered of a step, to recognize a call that continues it."""
 
-    place: int
+    place: int  # among the attempt's steps
     setup: Setup
-    system_messages: Sequence[str]  # with which its conversation starts
+    system_messages: Sequence[str]  # those with which its conversation starts
     sent: "array[int]"  # the key of each of the other messages so far
     last_text: str  # of those messages
     answer: Message | None
@@ -70,20 +69,29 @@ class _Earlier:
 
 
 class Conversations:
-    """Those of one attempt at a case. `add_step` is given each step, in the order that `Step.continues` counts."""
+    """This makes the steps of one attempt at a case.
+
+    `add_step` is given each step, in the order that `Step.continues` counts.
+    """
 
     def __init__(self, add_step: Callable[[Step], object]) -> None:
         self._add_step = add_step
         self._count = 0
-        self._agents, self._judges = _EarlierSteps(), _EarlierSteps()  # neither continues the other's
+        # A judge's call never continues a step of the agent's, nor the other way round.
+        self._agent_steps = _StepIndex()
+        self._judge_steps = _StepIndex()
         self._waiting: deque[FinishedCall] = deque()
         self._lock = threading.RLock()
 
     def add(self, call: FinishedCall) -> None:
-        """From any thread. The garbage collector may close a stream, and so add a call, in the middle of another."""
+        """Make a step of a call. Any thread may call this.
+
+        The garbage collector may close a stream, and so add a call, in the middle of another `add`. So calls are
+        queued.
+        """
         with self._lock:
             self._waiting.append(call)
-            if len(self._waiting) > 1:  # the `add` that was interrupted will get to it
+            if len(self._waiting) > 1:  # The `add` that was interrupted will get to it.
                 return
             while self._waiting:
                 try:
@@ -104,98 +112,138 @@ class Conversations:
             is_reused=call.figures.is_reused,
         )
         answer = _read_answer(call)
-        step.answer = next((each for each in answer.messages if each.role == "assistant"), None)
-        earlier = self._judges if step.is_judge else self._agents
-        earlier.join(step, self._count, call, answer)
+        step.answer = next((message for message in answer.messages if message.role == "assistant"), None)
+        index = self._judge_steps if step.is_judge else self._agent_steps
+        index.add(step, self._count, call, answer)
         self._count += 1
-        return _without(call.credentials, step)
+        return _without_credentials(call.credentials, step)
 
 
-class _EarlierSteps:
-    """The agent's steps, or the judge's, each under all the marks by which a later call may be seen to continue it."""
+class _StepIndex:
+    """This holds the agent's steps, or the judge's, and finds the one that a call continues.
+
+    Each step is filed under its "marks": hashes of what it was sent and of what it answered. A later call that holds
+    the same messages has the same marks.
+    """
 
     def __init__(self) -> None:
-        self._marked: dict[Hashable, deque[_Earlier]] = defaultdict(lambda: deque(maxlen=_MOST_CANDIDATES))
-        self._latest: deque[_Earlier] = deque(maxlen=_MOST_CANDIDATES)
-        self._by_id: dict[str, _Earlier] = {}
+        self._marked: dict[Hashable, deque[_EarlierStep]] = defaultdict(lambda: deque(maxlen=_MOST_CANDIDATES))
+        self._latest: deque[_EarlierStep] = deque(maxlen=_MOST_CANDIDATES)
+        self._by_id: dict[str, _EarlierStep] = {}
 
-    def join(self, step: Step, place: int, call: FinishedCall, answer: Transcript) -> None:
+    def add(self, step: Step, place: int, call: FinishedCall, answer: Transcript) -> None:
         """Fill in the step's `continues`, `messages` and `setup`, and remember it."""
         named_id = _id_named_in(call.request)
         named = self._by_id.get(named_id)
+
+        # Work out the whole conversation that the model saw.
         request = _read_request(call, named)
-        system = [each.text for each in takewhile(lambda each: each.role == "system", request.messages)]
+        system = [message.text for message in takewhile(lambda message: message.role == "system", request.messages)]
         start = len(system)
-        sent = array("q", map(_key, request.messages[start:]))
-        if named:  # the provider remembers its messages, but not its instructions or tools
+        step.messages = request.messages[start:]
+        sent = array("q", map(_message_key, step.messages))
+        if named:  # The provider remembers that step's messages, but not its instructions or tools.
             system = system or list(named.system_messages)
-            sent = named.sent + array("q", map(_key, filter(None, [named.answer]))) + sent
+            its_answer = array("q", [_message_key(named.answer)] if named.answer else [])
+            sent = named.sent + its_answer + sent
         setup = Setup("\n".join(filter(None, [request.instructions, *system])), request.tools, request.settings)
 
-        parent, step.messages = named, request.messages[start:]
-        if not named and (found := self._by_history(request, start, sent, setup) or self._by_prompt(step.messages)):
-            parent, step.messages = found
+        # Find the step that this one continues, and keep only what is new.
+        parent = named
+        if not named:
+            found = self._find_by_history(request, start, sent, setup) or self._find_by_prompt(step.messages)
+            if found:
+                parent, step.messages = found
         if parent:
-            step.continues, parent.is_continued = parent.place, True
+            step.continues = parent.place
+            parent.is_continued = True
         step.setup = None if parent and parent.setup == setup else setup
 
-        last_text = request.messages[-1].text if request.messages else ""
-        gist = _gist(step.answer) if step.answer else None
-        earlier = _Earlier(place, setup, system, sent, last_text, step.answer, gist, answer.calls)
+        # File the step, for later calls to find.
+        earlier = _EarlierStep(
+            place=place,
+            setup=setup,
+            system_messages=system,
+            sent=sent,
+            last_text=request.messages[-1].text if request.messages else "",
+            answer=step.answer,
+            gist=_gist(step.answer) if step.answer else None,
+            tool_calls=answer.calls,
+        )
         self._latest.append(earlier)
-        answers_marks = _marks_of_answer(step.answer, list(answer.calls)) if step.answer else []
-        for mark in (*_marks_of_question(sent), *answers_marks):
+        marks = _marks_of_question(sent)
+        if step.answer:
+            marks += _marks_of_answer(step.answer, list(answer.calls))
+        for mark in marks:
             self._marked[mark].append(earlier)
         if answer.id:
             self._by_id[answer.id] = earlier
-        if named_id and call.request.get("conversation"):  # its id stands for whichever answer is the latest
+        if named_id and call.request.get("conversation"):  # That id stands for whichever answer is the latest.
             self._by_id[named_id] = earlier
 
-    def _by_history(
+    def _find_by_history(
         self, request: Transcript, start: int, sent: "array[int]", setup: Setup
-    ) -> tuple[_Earlier, list[Message]] | None:
-        """The step that gave the last of the assistant's messages which any step gave, and the messages that are new.
+    ) -> tuple[_EarlierStep, list[Message]] | None:
+        """Find the latest assistant's message that a step gave. Return that step, and the messages that are new.
 
-        Say that step was sent Q1 A1 Q2, and answered A2. Of Q1 A1 Q2 A2 Q3, only Q3 is new, and so it is of the trimmed
-        Q2 A2 Q3. Of SUMMARY A2 Q3, the summary is new too. If the agent has reworded A2, then that is new.
-        The request's messages count from `start`, which is after its system prompt.
+        Say that the step was sent Q1 A1 Q2, and answered A2:
+
+        - Of Q1 A1 Q2 A2 Q3, only Q3 is new. The same holds for the trimmed Q2 A2 Q3.
+        - Of SUMMARY A2 Q3, the summary is new too.
+        - If the agent has reworded A2, then that is new too.
+
+        The request's messages count from `start`, which is after its system prompt. `sent` has the key of each.
         """
         messages = request.messages[start:]
         for place in reversed(range(len(messages))):
             if messages[place].role != "assistant":
                 continue
             call_ids = request.call_ids.get(start + place, [])
-            if parent := self._giver_of(messages[place], call_ids, sent[:place], setup):
+            if parent := self._step_that_answered(messages[place], call_ids, sent[:place], setup):
                 known = set(parent.sent)
                 is_quoted = parent.gist == _gist(messages[place])
-                rewritten = [each for each, key in zip(messages[:place], sent, strict=False) if key not in known]
+                rewritten = [message for message, key in zip(messages[:place], sent, strict=False) if key not in known]
                 return parent, rewritten + messages[place + 1 if is_quoted else place :]
         return None
 
-    def _giver_of(self, message: Message, call_ids: list[str], before: "array[int]", setup: Setup) -> _Earlier | None:
-        """The step whose answer this message stands for: it says the same, or it follows the same question."""
+    def _step_that_answered(
+        self, message: Message, call_ids: list[str], before: "array[int]", setup: Setup
+    ) -> _EarlierStep | None:
+        """Return the step whose answer this message stands for: it says the same, or it follows the same question.
+
+        `before` has the keys of the messages before it.
+        """
         marks = _marks_of_question(before) + _marks_of_answer(message, call_ids)
-        candidates = {each for mark in marks for each in self._marked.get(mark, ())}
+        candidates = {earlier for mark in marks for earlier in self._marked.get(mark, ())}
 
         gist = _gist(message)
 
-        def likeness(earlier: _Earlier) -> tuple[int, ...]:
-            """The best evidence comes first. An id alone is not the best, as some servers give every call the same."""
+        def likeness(earlier: _EarlierStep) -> tuple[int, ...]:
+            """Rank a step by the evidence for it, with the best evidence first."""
+            has_the_history = earlier.sent == before
+            has_the_answer = earlier.gist == gist
             has_the_ids = not earlier.tool_calls.keys().isdisjoint(call_ids)
+            # The ids are only one sign of three, as some servers give every tool call the same id.
+            number_of_signs = has_the_history + has_the_answer + has_the_ids
             return (
-                (earlier.sent == before) + (earlier.gist == gist) + has_the_ids,
-                earlier.sent == before,
-                earlier.sent[-1:] == before[-1:],
-                earlier.sent[:1] == before[:1],
+                number_of_signs,
+                has_the_history,
+                earlier.sent[-1:] == before[-1:],  # the same last message
+                earlier.sent[:1] == before[:1],  # the same first message
                 earlier.setup == setup,
                 not earlier.is_continued,
-                earlier.place,
+                earlier.place,  # If all else is equal, the latest wins.
             )
 
         return max(candidates, key=likeness, default=None)
 
-    def _by_prompt(self, messages: Sequence[Message]) -> tuple[_Earlier, list[Message]] | None:
-        """Some agents keep the conversation in one prompt, to which they add each answer and then a tool's result."""
+    def _find_by_prompt(self, messages: Sequence[Message]) -> tuple[_EarlierStep, list[Message]] | None:
+        """Find the step whose prompt and answer this prompt starts with. Return it, and the rest of the prompt.
+
+        Some agents keep the conversation in one prompt, to which they add each answer and then a tool's result. If a
+        step was sent "Q: Peru?" and answered "Search.", then of "Q: Peru? Search. Result: Lima", only "Result: Lima" is
+        new.
+        """
         if len(messages) != 1:
             return None
         [prompt] = messages
@@ -204,15 +252,16 @@ class _EarlierSteps:
             if answer and earlier.last_text and prompt.text.startswith(earlier.last_text):
                 added = prompt.text[len(earlier.last_text) :].lstrip()
                 if added.startswith(answer):
-                    return earlier, [Message(prompt.role, added[len(answer) :].lstrip(), (), None, prompt.attachments)]
+                    new_text = added[len(answer) :].lstrip()
+                    return earlier, [Message(prompt.role, new_text, attachments=prompt.attachments)]
         return None
 
 
-def _read_request(call: FinishedCall, named: _Earlier | None) -> Transcript:
+def _read_request(call: FinishedCall, named: _EarlierStep | None) -> Transcript:
     request = Transcript(named.tool_calls if named else None)
     try:
         READERS[call.protocol].request(call.request, request)
-    except Exception:  # a server may take anything, and that must not fail the test
+    except Exception:  # A server may take anything, and that must not fail the test.
         return Transcript()
     return request
 
@@ -221,13 +270,16 @@ def _read_answer(call: FinishedCall) -> Transcript:
     answer = Transcript()
     try:
         READERS[call.protocol].answer(call.answer.states, answer)
-    except Exception:  # a server may say anything, and that must not fail the test
+    except Exception:  # A server may say anything, and that must not fail the test.
         return Transcript()
     return answer
 
 
-def _without(credentials: Sequence[str], step: Step) -> Step:
-    """A key that the code gave to its client may be in no variable, so that only the request shows it to be one."""
+def _without_credentials(credentials: Sequence[str], step: Step) -> Step:
+    """Return the step with the credentials blanked out.
+
+    A key that the code gave to its client may be in no variable, so that only the request shows it to be one.
+    """
     text = msgspec.json.encode(step).decode()
     found = list(occurrences(text, credentials))
     return msgspec.json.decode(blank(text, found), type=Step) if found else step
@@ -238,30 +290,35 @@ def _fingerprint(answer: Answer) -> str | None:
 
 
 def _id_named_in(request: Json) -> str:
-    """Of an earlier answer, or of a conversation that the provider keeps."""
+    """Return the id of the earlier answer or the stored conversation that the request continues, or ""."""
     named = request.get("previous_response_id") or request.get("previous_interaction_id") or request.get("conversation")
     return str((named.get("id") if isinstance(named, dict) else named) or "")
 
 
-def _key(message: Message) -> int:
-    """Equal messages have equal keys, within this process."""
+def _message_key(message: Message) -> int:
+    """Return a hash that is equal for equal messages, within this process."""
     calls = (message.result_of,) if message.result_of else message.tool_calls
     if not calls and not message.attachments:
         return hash((message.role, message.text))
-    sizes = [each.size for each in message.attachments]
-    return hash((message.role, message.text, *[(each.name, each.arguments) for each in calls], *sizes))
+    sizes = [attachment.size for attachment in message.attachments]
+    return hash((message.role, message.text, *[(call.name, call.arguments) for call in calls], *sizes))
 
 
 def _marks_of_question(sent: "array[int]") -> list[Hashable]:
+    """Return the marks of a conversation before an answer: one for all its messages, and one for the last."""
     return [("after all of", hash(sent.tobytes())), ("after", sent[-1])] if sent else []
 
 
 def _marks_of_answer(message: Message, call_ids: Sequence[str]) -> list[Hashable]:
+    """Return the marks of an answer: what it says, and the ids of its tool calls. A short text has none."""
     if not message.tool_calls and len(message.text) < _DISTINCTIVE_LENGTH:
         return []
-    return [("says", _gist(message)), *(("calls", each) for each in call_ids)]
+    return [("says", _gist(message)), *(("calls", call_id) for call_id in call_ids)]
 
 
 def _gist(message: Message) -> int:
-    """What stays of an answer when an SDK sends it back. That may drop the text beside tool calls, or alter spaces."""
-    return hash(tuple((each.name, each.arguments) for each in message.tool_calls) or "".join(message.text.split()))
+    """Return a hash of what stays of an answer when an SDK sends it back.
+
+    An SDK may drop the text beside tool calls, or alter spaces.
+    """
+    return hash(tuple((call.name, call.arguments) for call in message.tool_calls) or "".join(message.text.split()))
