@@ -1,6 +1,7 @@
-"""Colour and progress, where a person is watching.
+"""This module does what each command of `potato-xdist` asks, and prints the result.
 
-What each command does. `given` holds the options from its command line and the environment.
+A command's function gets its parsed `arguments`, and the options that were `given` on the command line or in the
+environment, by their fields in `Settings`. It returns the exit code.
 """
 
 import os
@@ -39,10 +40,13 @@ from potato_xdist.store.references import SideBySide, find
 from potato_xdist.util.text import counted, escape_for_terminal, escape_surrogates
 
 _STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
-_QUIET_SECONDS = 2
+_QUIET_SECONDS = 2  # before the progress is first shown
+_REFRESH_SECONDS = 0.2
+_GATE_OPTIONS = {field.name for field in fields(Gate)}
 
 
 def display(lines: Iterable[Line], to_stderr: bool = False) -> None:
+    """Print lines that are already safe for a terminal, in colour if a person is watching."""
     file = sys.stderr if to_stderr else sys.stdout
     has_colour = file.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     file.writelines(
@@ -50,8 +54,16 @@ def display(lines: Iterable[Line], to_stderr: bool = False) -> None:
     )
 
 
+def _say(text: str) -> None:
+    display([(escape_for_terminal(text), "")])
+
+
+def _warn(text: str) -> None:
+    display([(escape_for_terminal(text), "yellow")], to_stderr=True)
+
+
 class Progress:
-    """A status line on a terminal's stderr, once the work has taken two seconds."""
+    """A `Progress` shows its `stage` on a terminal's stderr, once the work has taken two seconds."""
 
     def __init__(self, stage: str) -> None:
         self.stage = stage
@@ -69,6 +81,7 @@ class Progress:
             self._thread.join()
 
     def track(self, results: Iterator[Result], total: int) -> Iterator[Result]:
+        """Pass the results on, and count them in the stage as they are recorded."""
         return self._counting(results, total) if self._thread else results
 
     def _counting(self, results: Iterator[Result], total: int) -> Iterator[Result]:
@@ -79,8 +92,9 @@ class Progress:
         self.stage = "finishing"
 
     def _show(self) -> None:
-        start, width = time.monotonic(), 0
-        while not self._is_done.wait(0.2 if width else _QUIET_SECONDS):
+        start = time.monotonic()
+        width = 0  # of the longest line so far, which the next one must cover
+        while not self._is_done.wait(_REFRESH_SECONDS if width else _QUIET_SECONDS):
             line = f"{self.stage} ({time.monotonic() - start:.0f} s)"
             width = max(width, len(line))
             print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
@@ -88,10 +102,8 @@ class Progress:
             print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
 
 
-_GATE_OPTIONS = {each.name for each in fields(Gate)}
-
-
 def merge(arguments: Namespace, given: Json) -> int:
+    """Judge and record a split run from its jobs' shards."""
     settings = Settings.of(given)
     paths = arguments.paths or [Path(settings.store, "shards")]
     with Progress("reading shards") as progress:
@@ -107,14 +119,14 @@ def merge(arguments: Namespace, given: Json) -> int:
             raise
         progress.stage = "scoring"
         pairing = baselines.pair(run) if baselines else None
-        experiment = finalize.finalize(
+        reported = finalize.finalize(
             run, settings, pairing, paths, allow_partial=arguments.allow_partial, track=progress.track
         )
-    return _conclude(arguments, experiment, run.findings)
+    return _conclude(arguments, reported, run.findings)
 
 
 def _settings_of(run: Run, given: Json) -> Settings:
-    """The jobs' own settings, with what `merge` was given on top."""
+    """Return the jobs' own settings, with what `merge` was given on top."""
     of_jobs: Json = {"suite": run.about.suite}
     if "experiment" not in given:
         of_jobs |= {"experiment": run.about.dataset, "no_sync": run.no_sync}
@@ -125,63 +137,73 @@ def _settings_of(run: Run, given: Json) -> Settings:
 
 
 def list_runs(arguments: Namespace, given: Json) -> int:
+    """Print the recorded runs, and warn of those that are damaged."""
     settings = Settings.of(given)
     store = open_store(settings.store, settings.storage)
     with Progress("reading records"):
-        heads = [each.head for each in store.records() if arguments.experiment in (None, each.dataset)]
+        heads = [record.head for record in store.records() if arguments.experiment in (None, record.dataset)]
     if arguments.json:
         print(json.as_json(list(map(json.public_head, heads))))
+    elif heads:
+        display(terminal.render_list(heads))
     else:
-        display(terminal.render_list(heads) if heads else [(escape_for_terminal(f"no runs in {store.folder}"), "")])
-    display(
-        [(escape_for_terminal(f"left out: {problem}"), "yellow") for problem in store.damaged.values()], to_stderr=True
-    )
+        _say(f"no runs in {store.folder}")
+    for problem in store.damaged.values():
+        _warn(f"left out: {problem}")
     return PASSED
 
 
 def show_history(arguments: Namespace, given: Json) -> int:
+    """Print the history of each experiment and suite."""
     settings = Settings.of(given)
     store = open_store(settings.store, settings.storage)
     with Progress("reading the history"):
-        every = [each for each in Series.all_in(store) if arguments.experiment in (None, each.dataset)]
-        found = [(each, past) for each in every if (past := each.current())]
+        wanted = [series for series in Series.all_in(store) if arguments.experiment in (None, series.dataset)]
+        histories = [(series, past) for series in wanted if (past := series.current())]
     if arguments.json:
-        print(json.as_json([history.as_data(each.dataset, each.suite, past) for each, past in found]))
-    elif not found:
-        display([(escape_for_terminal(f"no history in {store.folder}: record runs with --potato-experiment"), "")])
+        print(json.as_json([history.as_data(series.dataset, series.suite, past) for series, past in histories]))
+    elif histories:
+        for series, past in histories:
+            display(history.render(f"{series.dataset}, suite {series.suite}", past))
     else:
-        display(line for each, past in found for line in history.render(f"{each.dataset}, suite {each.suite}", past))
-    damaged = (path for each in every for path in each.damaged)
-    display(
-        [(escape_for_terminal(f"left out: {path} is damaged. Delete it."), "yellow") for path in damaged],
-        to_stderr=True,
-    )
+        _say(f"no history in {store.folder}: record runs with --potato-experiment")
+    for series in wanted:
+        for path in series.damaged:
+            _warn(f"left out: {path} is damaged. Delete it.")
     return PASSED
 
 
 def show(arguments: Namespace, given: Json) -> int:
+    """Print a recorded run. Only with an option of the gate is it judged again, and can the command fail."""
     settings = Settings.of(given)
     if arguments.where is not None:
         return _show_cases(arguments, settings)
+    is_judging = not _GATE_OPTIONS.isdisjoint(given)
     with Progress("reading the record"):
         store = open_store(settings.store, settings.storage)
         record = find(store, arguments.reference)
-        is_judging = not _GATE_OPTIONS.isdisjoint(given)
-        if is_judging or not record.summary:
-            # Checks that are given take the place of the run's own. A baseline's id means nothing in another store.
-            gate = replace(record.gate, baseline=None, no_gate=False)
-            if "threshold" in given or "no_regression" in given:
-                gate = replace(gate, threshold=[], no_regression=[])
-            # Unasked, this is Potato's record or a baseline file, which has no verdict.
-            experiment = _judge_again(record, arguments.reference, given, gate, "run", is_judging)
+        if record.summary and not is_judging:
+            reported = _as_recorded(record, record.summary, _lasting_name(record, arguments.reference), settings)
         else:
-            experiment = _as_recorded(record, record.summary, _lasting_name(record, arguments.reference), settings)
-        publish(experiment, settings, gives_verdict=is_judging)
-    code = _conclude(arguments, experiment, record.findings, [record])
+            # Potato's records and baseline files have no summary, so even to show one it must be judged.
+            gate = _gate_to_keep(record, given)
+            reported = _judge_again(record, arguments.reference, given, gate, scope="run", is_gated=is_judging)
+        publish(reported, settings, gives_verdict=is_judging)
+    code = _conclude(arguments, reported, record.findings, [record])
     return code if is_judging else PASSED
 
 
+def _gate_to_keep(record: Record, given: Json) -> Gate:
+    """Return the part of a record's own gate that still holds when `show` judges it again."""
+    # A baseline's id means nothing in another store.
+    gate = replace(record.gate, baseline=None, no_gate=False)
+    if "threshold" in given or "no_regression" in given:  # Rules that are given take the place of the run's own.
+        return replace(gate, threshold=[], no_regression=[])
+    return gate
+
+
 def _show_cases(arguments: Namespace, settings: Settings) -> int:
+    """Print the whole cases that --where picks."""
     conditions = _conditions(arguments)
     with Progress("reading the record"):
         record = find(open_store(settings.store, settings.storage), arguments.reference)
@@ -202,11 +224,12 @@ def _show_cases(arguments: Namespace, settings: Settings) -> int:
 
 
 def _conditions(arguments: Namespace) -> list[Condition]:
+    """Return the conditions of --where, and refuse the options that make no sense with it."""
     for option in arguments.options:
         if option.group != "store" and getattr(arguments, option.field):
             raise UsageError(f"--where only prints cases, so it can't go with --{option.name}. Run `show` for each.")
     try:
-        conditions, source = parse_where(arguments.where or " ")  # an empty one is refused as a blank one is
+        conditions, source = parse_where(arguments.where or " ")  # An empty one is refused as a blank one is.
     except UsageError as error:
         raise UsageError(f"--where={arguments.where!r}: {error}") from None
     if source:
@@ -215,45 +238,53 @@ def _conditions(arguments: Namespace) -> list[Condition]:
 
 
 def compare(arguments: Namespace, given: Json) -> int:
-    given = given if arguments.more else given | {"baseline": arguments.base}
+    """Compare a run with a base, or set three or more side by side. Only the checks that are given can fail it."""
+    if not arguments.more:
+        given = given | {"baseline": arguments.base}
     settings = Settings.of(given)
-    gate, store = settings.gate, open_store(settings.store, settings.storage)
+    gate = settings.gate
+    store = open_store(settings.store, settings.storage)
     with Progress("comparing"):
         if arguments.more:
-            experiment, findings, records = _side_by_side([arguments.base, arguments.new, *arguments.more], gate, store)
+            reported, facts, records = _side_by_side([arguments.base, arguments.new, *arguments.more], gate, store)
         else:
             record = find(store, arguments.new)
-            experiment, findings = (
-                _judge_again(record, arguments.new, given, Gate(), "checks", gate.has_checks),
-                record.findings,
-            )
-            records = [each for each in (experiment.compared_with, record) if isinstance(each, Record)]
-        publish(experiment, settings, gives_verdict=gate.has_checks)
-    code = _conclude(arguments, experiment, findings, records)
+            reported = _judge_again(record, arguments.new, given, Gate(), scope="checks", is_gated=gate.has_checks)
+            facts = record.findings
+            records = [run for run in (reported.compared_with, record) if isinstance(run, Record)]
+        publish(reported, settings, gives_verdict=gate.has_checks)
+    code = _conclude(arguments, reported, facts, records)
     return code if gate.has_checks else PASSED
 
 
 def _side_by_side(references: list[str], gate: Gate, store: Store) -> tuple[view.ReportedRun, RunFacts, list[Record]]:
+    """Judge several records as the variants of one run. Return that run, its facts and the records."""
     if gate.needs_a_baseline:
         raise UsageError("--no-regression and delta() compare two runs. Name two, or use thresholds.")
-    records = [find(store, each) for each in references]
+    records = [find(store, reference) for reference in references]
     run = SideBySide(records)
     gate = gate if gate.has_checks else replace(gate, no_gate=True)
-    summary = summarize(judge(run, gate, None, "checks", [each.gate for each in reversed(records)]))
-    head = records[-1].head | {"id": ", ".join(each.id for each in records), "metadata": {}}
+    summary = summarize(judge(run, gate, None, "checks", [record.gate for record in reversed(records)]))
+    head = records[-1].head | {"id": ", ".join(record.id for record in records), "metadata": {}}
     return view.ReportedRun(head, summary, run.results, steps_of=run.steps_of), run.findings, records
 
 
 def accept(arguments: Namespace, given: Json) -> int:
+    """Make a recorded run's scores the baseline."""
     settings = Settings.of(given)
     with Progress("reading the record"):
         store = open_store(settings.store, settings.storage)
         record = find(store, arguments.reference)
         reason = arguments.reason and escape_surrogates(arguments.reason)
-        request = acceptance.AcceptOptions(
-            arguments.to, reason, arguments.only_new, arguments.allow_partial, given.get("unscored"), arguments.force
+        options = acceptance.AcceptOptions(
+            to=arguments.to,
+            reason=reason,
+            only_new=arguments.only_new,
+            allow_partial=arguments.allow_partial,
+            unscored=given.get("unscored"),
+            force=arguments.force,
         )
-        accepted = acceptance.accept_record(record, store, request)
+        accepted = acceptance.accept_record(record, store, options)
     if arguments.json:
         print(json.as_json(accepting.as_data(record, accepted)))
     else:
@@ -262,6 +293,7 @@ def accept(arguments: Namespace, given: Json) -> int:
 
 
 def _settings_of_record(record: Record, settings: Settings, given: Json) -> Settings:
+    """Return the settings with the record's own experiment, suite and arguments, for commands that repeat its run."""
     arguments = [*record.findings.arguments, *commands.as_arguments(given)]
     return replace(settings, experiment=record.dataset, suite=record.suite, arguments=arguments)
 
@@ -269,7 +301,10 @@ def _settings_of_record(record: Record, settings: Settings, given: Json) -> Sett
 def _judge_again(
     record: Record, reference: str, given: Json, gate: Gate, scope: Scope, is_gated: bool
 ) -> view.ReportedRun:
-    """Judge it by `gate`, with what was `given` on top."""
+    """Judge a record by `gate`, with the options that were `given` on top.
+
+    `reference` is how the user named the record. Unless it `is_gated`, the checks are shown and not enforced.
+    """
     settings = _settings_of_record(record, Settings.of(given, gate), given)
     settings.gate.validate()
     baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes)
@@ -284,31 +319,33 @@ def _judge_again(
 
 
 def _as_recorded(record: Record, summary: Summary, name: str, settings: Settings) -> view.ReportedRun:
-    """The commands in its advice call the run by `name`, as in this store its id may be another run's."""
+    """Return a record with its stored verdict.
+
+    The commands in its advice call the run by `name`, as in this store its id may be another run's.
+    """
     settings = replace(_settings_of_record(record, settings, {}), gate=record.gate)
-    reference = summary["comparison"]["before"] if summary["comparison"] else None
+    earlier = summary["comparison"]["before"] if summary["comparison"] else None
     return view.ReportedRun(
-        record.head,
-        Advisor(record, settings, name).complete(summary),
-        record.results,
-        lambda: finalize.history_of(record.head, summary, record, settings),
-        before.find_again(open_store(settings.store, settings.storage), reference) if reference else None,
+        head=record.head,
+        summary=Advisor(record, settings, name).complete(summary),
+        results=record.results,
+        history=lambda: finalize.history_of(record.head, summary, record, settings),
+        baseline=before.find_again(open_store(settings.store, settings.storage), earlier) if earlier else None,
         steps_of=record.steps_of,
     )
 
 
 def _lasting_name(record: Record, reference: str) -> str:
-    """For a command to run later, when `latest` may be another run."""
+    """Return the record's path or id, for a command to run later, when `latest` may be another run."""
     return reference if Path(reference).is_file() else record.id
 
 
-def _conclude(
-    arguments: Namespace, experiment: view.ReportedRun, findings: RunFacts, records: Sequence[Record] = ()
-) -> int:
+def _conclude(arguments: Namespace, reported: view.ReportedRun, facts: RunFacts, records: Sequence[Record] = ()) -> int:
+    """Print a run, under a heading for each record that it is from, and return the exit code for its verdict."""
     if arguments.json:
-        print(json.render(experiment), end="")
+        print(json.render(reported), end="")
     else:
-        titles = (f"{each.dataset} {each.id}: {view.description(each.head)}" for each in records)
-        heading: list[terminal.Line] = [(escape_for_terminal(title), "bold") for title in titles]
-        display([*heading, *terminal.render(experiment, has_every_key=bool(records))])
-    return finalize.exit_code(experiment.summary, findings)
+        titles = (f"{record.dataset} {record.id}: {view.description(record.head)}" for record in records)
+        heading: list[Line] = [(escape_for_terminal(title), "bold") for title in titles]
+        display([*heading, *terminal.render(reported, has_every_key=bool(records))])
+    return finalize.exit_code(reported.summary, facts)

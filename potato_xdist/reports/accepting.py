@@ -1,4 +1,4 @@
-"""What `accept` says of the baseline that it wrote."""
+"""This module says what `accept` and --potato-accept did to the baseline."""
 
 import math
 from collections import defaultdict
@@ -13,13 +13,14 @@ from potato_xdist.store.baseline_file import BaselineLine
 from potato_xdist.store.old_baseline import Rename
 from potato_xdist.store.record import Record
 from potato_xdist.util.files import command_line
-from potato_xdist.util.text import apart, counted, escape_for_terminal, listing, number, shorten
+from potato_xdist.util.text import counted, listing, number, shorten
 
-_KEYS = 5
-_RENAMES = 10
+_MOST_KEYS = 5
+_MOST_RENAMES = 10
 
 
 def render(record: Record, accepted: Accepted, is_in_store: bool) -> list[terminal.Line]:
+    """Return the lines that `accept` prints. `is_in_store` is false if it wrote a baseline file to commit."""
     about = f"experiment {record.dataset}, {view.description(record.head)}, {counted(accepted.cases, 'case')}"
     title = f"accepted {record.id} ({about})"
     commit = f"commit {view.commit(record.head)}" if view.commit(record.head) else "no known commit"
@@ -28,8 +29,8 @@ def render(record: Record, accepted: Accepted, is_in_store: bool) -> list[termin
         lines.append("`latest` now starts from it.")
     else:
         lines.append(f"Commit {accepted.path}, and gate with {command_line([f'--potato-baseline={accepted.path}'])}")
-    plain: list[terminal.Line] = [(escape_for_terminal(line), "") for line in lines]
-    return [(escape_for_terminal(title), "bold"), *plain]
+    plain: list[terminal.Line] = [(line, "") for line in lines]
+    return terminal.escaped([(title, "bold"), *plain])
 
 
 def after_pytest(accepted: Accepted, rules_out_of_reach: Sequence[str]) -> list[str]:
@@ -45,6 +46,7 @@ def after_pytest(accepted: Accepted, rules_out_of_reach: Sequence[str]) -> list[
 
 
 def as_data(record: Record, accepted: Accepted) -> Json:
+    """Return what `accept --json` prints."""
     difference = accepted.difference
     added = [] if accepted.is_first else difference.added
     return {
@@ -62,18 +64,19 @@ def as_data(record: Record, accepted: Accepted) -> Json:
 
 
 def _changes(accepted: Accepted) -> Iterator[str]:
+    """Say how the scores moved, and which cases were renamed, added, removed or kept."""
     difference = accepted.difference
     if not accepted.has_old_scores:
         yield from _moves([*difference.rerun, *difference.renamed], accepted.keys)
     if renamed := difference.renamed:
         kept = ", with the old scores" if accepted.has_old_scores else ""
         yield f"renamed {counted(len(renamed), 'case')}{kept}:"
-        yield from (f"  {shorten(old.id, 300)} -> {shorten(new.id, 300)}" for old, new in renamed[:_RENAMES])
-        if renamed[_RENAMES:]:
-            yield f"  and {len(renamed) - _RENAMES:,} more, which the file's diff shows"
+        yield from (f"  {shorten(old.id, 300)} -> {shorten(new.id, 300)}" for old, new in renamed[:_MOST_RENAMES])
+        if renamed[_MOST_RENAMES:]:
+            yield f"  and {len(renamed) - _MOST_RENAMES:,} more, which the file's diff shows"
     for what, lines in (("added", difference.added), ("removed", difference.removed)):
         if lines:
-            means = listing([f"{key} {number(mean)}" for key, mean in _means(lines).items()], _KEYS)
+            means = listing([f"{key} {number(mean)}" for key, mean in _means(lines).items()], _MOST_KEYS)
             yield f"{what} {counted(len(lines), 'case')}: {means or 'no scores'}"
     if difference.added and difference.removed:
         yield "  If the added cases replace the removed ones, compare those means: a drop between them is now accepted."
@@ -86,25 +89,30 @@ def _changes(accepted: Accepted) -> Iterator[str]:
 
 
 def _moves(pairs: Sequence[Rename], keys: Sequence[str]) -> Iterator[str]:
-    """Say how each key's mean moved, over the cases that have it on both sides."""
+    """Say how each key's mean moved, over the cases that have it in both the old line and the new one."""
     for key in keys:
-        means = [(_mean(old, key), _mean(new, key)) for old, new in pairs]
-        if both := [(before, after) for before, after in means if before is not None and after is not None]:
-            before, after = map(fmean, zip(*both, strict=True))
-            move = f"stays at {number(after)}"
-            if not math.isclose(before, after):
-                move = "went from {} to {}".format(*apart(before, after))
-            yield f"{key} {move}, in {counted(len(both), 'case')}"
+        old_means = []
+        new_means = []
+        for old, new in pairs:
+            old_mean, new_mean = _mean(old, key), _mean(new, key)
+            if old_mean is not None and new_mean is not None:
+                old_means.append(old_mean)
+                new_means.append(new_mean)
+        if new_means:
+            before, after = fmean(old_means), fmean(new_means)
+            move = f"stays at {number(after)}" if math.isclose(before, after) else view.movement(before, after)
+            yield f"{key} {move}, in {counted(len(new_means), 'case')}"
 
 
 def _sensitivity(accepted: Accepted) -> Iterator[str]:
+    """Say how small a drop the new baseline can show, and warn if the old one could show a smaller one."""
     drops = [
         f"{key} {number(drop)}" if drop < math.inf else f"{key} none (too few cases)"
         for key, drop in accepted.smallest_drops.items()
         if drop
     ]
     if drops:
-        yield f"the smallest drop that it can show is about: {listing(drops, _KEYS)}"
+        yield f"the smallest drop that it can show is about: {listing(drops, _MOST_KEYS)}"
     for key, (before, after) in accepted.grown_drops.items():
         now = f"about {number(after)}" if after < math.inf else "none at all"
         yield f"warning: the smallest visible drop in {key} grew, from about {number(before)} to {now}."
@@ -113,14 +121,17 @@ def _sensitivity(accepted: Accepted) -> Iterator[str]:
 
 
 def _mean(line: BaselineLine, key: str) -> float | None:
+    """Return the mean of one case's trials, or None if it has no score for the key."""
     scores = [score for score in line.trials(key) if score is not None]
     return fmean(scores) if scores else None
 
 
 def _means(lines: list[BaselineLine]) -> dict[str, float]:
+    """Return the mean of each key over these cases, apart from usage."""
     by_key = defaultdict(list)
     for line in lines:
         for key in line.scores.keys() - USAGE_KEYS:
-            if (mean := _mean(line, key)) is not None:
+            mean = _mean(line, key)
+            if mean is not None:
                 by_key[key].append(mean)
     return {key: fmean(by_key[key]) for key in sorted(by_key)}

@@ -1,4 +1,4 @@
-"""A row for each case, for a spreadsheet."""
+"""This module writes the CSV report, which has a row for each case."""
 
 import codecs
 import csv
@@ -14,39 +14,49 @@ _KEPT_IN_A_CELL = "\n\t\u2066\u2067\u2068\u2069"  # the isolates of right-to-lef
 _FORMULA_STARTS = ("=", "+", "-", "@", "\N{FULLWIDTH EQUALS SIGN}")
 
 
-def write(experiment: ReportedRun, file: IO[bytes]) -> None:
-    summary, classified = experiment.summary, _keys_with_classes(experiment)
-    keys = [key["key"] for key in summary["keys"]]
-    before = ["id", "outcome", "tags", "duration", *(["variant", "input"] if summary["variants"] else [])]
-    after = [*(f"{role}:{key}" for key in classified for role in Prediction._fields), *LOGGED, "comments", "error"]
-    file.write(codecs.BOM_UTF8)  # or Excel takes the file for a legacy code page
+def write(run: ReportedRun, file: IO[bytes]) -> None:
+    keys = [key["key"] for key in run.summary["keys"]]
+    keys_with_classes = _keys_with_classes(run)
+    has_variants = bool(run.summary["variants"])
+    file.write(codecs.BOM_UTF8)  # Without it, Excel takes the file for a legacy code page.
     writer = csv.writer(codecs.getwriter("utf-8")(file), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_cell, [*before, *(f"score:{key}" if key in before + after else key for key in keys), *after]))
-    for result in experiment.results():
-        case_id = as_typed(result.id, result.respelling)
+    writer.writerow(map(_cell, _header(keys, keys_with_classes, has_variants)))
+    for result in run.results():
         row: list[str | float | None] = [
-            case_id,
+            as_typed(result.id, result.respelling),
             shown_outcome(result.outcome),
             ", ".join(result.tags),
             result.duration,
         ]
-        if summary["variants"]:
+        if has_variants:
             row += result.variant or "", as_typed(result.input_id or "", result.respelling)
         row += map(result.scores.get, keys)
-        row += (name for key in classified for name in (result.predictions or {}).get(key, ("", "")))
+        for key in keys_with_classes:
+            row += (result.predictions or {}).get(key, ("", ""))
         row += (as_text(result.logged(name)) for name in LOGGED)
-        row.append("\n".join(f"{each.key}: {each.comment}" for each in result.feedback if each.comment))
+        row.append("\n".join(f"{given.key}: {given.comment}" for given in result.feedback if given.comment))
         row.append(result.error or "")
         writer.writerow([_cell(value) if isinstance(value, str) else value for value in row])
 
 
-def _keys_with_classes(experiment: ReportedRun) -> list[str]:
-    if not experiment.summary["predictions"]:
+def _header(keys: list[str], keys_with_classes: list[str], has_variants: bool) -> list[str]:
+    """Name the columns. A key that is named like another column gets a prefix, so "duration" is "score:duration"."""
+    before = ["id", "outcome", "tags", "duration"]
+    if has_variants:
+        before += ["variant", "input"]
+    after = [f"{role}:{key}" for key in keys_with_classes for role in Prediction._fields]
+    after += [*LOGGED, "comments", "error"]
+    scores = [f"score:{key}" if key in before + after else key for key in keys]
+    return [*before, *scores, *after]
+
+
+def _keys_with_classes(run: ReportedRun) -> list[str]:
+    if not run.summary["predictions"]:
         return []
-    return sorted({key for result in experiment.results() for key in result.predictions or ()})
+    return sorted({key for result in run.results() for key in result.predictions or ()})
 
 
 def _cell(text: str) -> str:
-    """As text that no spreadsheet takes for a formula."""
+    """Return a text that fits in a cell, and that no spreadsheet takes for a formula."""
     text = shorten(printable(text[: 2 * _CELL_LIMIT], keep=_KEPT_IN_A_CELL) + text[2 * _CELL_LIMIT :], _CELL_LIMIT)
     return f"'{text}" if text.startswith("\t") or text.lstrip().startswith(_FORMULA_STARTS) else text

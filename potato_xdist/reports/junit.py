@@ -1,4 +1,4 @@
-"""JUnit XML, with a test for each check and each type of error."""
+"""This module writes JUnit XML, with a test for each check, one for the whole run, and one for each type of error."""
 
 from collections.abc import Iterator
 from typing import IO, NamedTuple
@@ -11,17 +11,15 @@ from potato_xdist.util.text import printable
 
 class _JUnitTest(NamedTuple):
     name: str
-    message: list[str]  # none if it passed
-    is_excused: bool
+    message: list[str]  # empty if it passed
+    is_excused: bool  # If so, a miss is shown as skipped.
     scored: str = ""  # of a check, as in "9 of 10 cases"
 
 
-def write(experiment: view.ReportedRun, file: IO[bytes]) -> None:
-    tests = list(_tests(view.with_typed_ids(experiment)))
+def write(run: view.ReportedRun, file: IO[bytes]) -> None:
+    tests = list(_tests(view.with_typed_ids(run)))
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        root, "testsuite", name=printable(experiment.title), tests=str(len(tests)), errors="0"
-    )
+    suite = ElementTree.SubElement(root, "testsuite", name=printable(run.title), tests=str(len(tests)), errors="0")
     for name, lines, is_excused, scored in tests:
         test = ElementTree.SubElement(suite, "testcase", classname="potato-xdist", name=printable(name))
         if lines:
@@ -38,11 +36,12 @@ def write(experiment: view.ReportedRun, file: IO[bytes]) -> None:
 def _tests(summary: Summary) -> Iterator[_JUnitTest]:
     for check in summary["checks"]:
         name = f"{check['name']} {check['requirement']}"
-        yield _JUnitTest(name, check["message"], check["status"] != "FAILED", tables.scored(check))
+        yield _JUnitTest(name, check["message"], is_excused=check["status"] != "FAILED", scored=tables.scored(check))
     name = "the run is complete and its tests passed"
     if sample := summary["sample"]:
         name = f"{sample['ran']} of {sample['of']} cases ran as a sample, and their tests passed"
     yield _JUnitTest(name, [*summary["gaps"], *summary["problems"]], is_excused=False)
     for group in summary["errors"]:
         lines = [view.error_heading(group), f"{group['example']}: {group['error'] or group['type']}"]
-        yield _JUnitTest(f"no {group['type']}", lines, is_excused=not is_red(summary["verdict"]))  # by a pass rate
+        # A run with errors is green only if its gate allows them, as a pass rate does.
+        yield _JUnitTest(f"no {group['type']}", lines, is_excused=not is_red(summary["verdict"]))

@@ -1,4 +1,4 @@
-"""Cases with all that was kept of them, for `show --where`: as text for people, or as data for scripts."""
+"""This module shows all that was kept of some cases, for `show --where`: as text, or as data for scripts."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,12 +11,13 @@ from potato_xdist.reports.terminal import Line
 from potato_xdist.reports.view import shown_outcome
 from potato_xdist.util.text import as_typed, counted, escape_for_terminal, number
 
-StepsOf = Callable[[Result], Sequence[Step]]
+_StepsOf = Callable[[Result], Sequence[Step]]
 
-_WORTH_REPEATING = 200  # characters of a system prompt or of the tools' definitions
+# A system prompt or a list of tools with more characters than this is printed only once.
+_LONGEST_REPEATED = 200
 
 
-def as_data(case: Result, steps_of: StepsOf) -> Json:
+def as_data(case: Result, steps_of: _StepsOf) -> Json:
     """Return a case as plain data. Every case has the same fields, and so has every trial."""
     before = case.baseline
     return {
@@ -43,16 +44,16 @@ def _trial_as_data(trial: Result, steps: Sequence[Step]) -> Json:
         "parameters": trial.parameters,
         **{name: trial.logged(name) for name in LOGGED},
         "scores": trial.scores,
-        "comments": {each.key: each.comment for each in trial.feedback if each.comment},
+        "comments": {given.key: given.comment for given in trial.feedback if given.comment},
         "not_applicable": trial.not_applicable or {},
-        "predictions": {key: each._asdict() for key, each in (trial.predictions or {}).items()},
+        "predictions": {key: classes._asdict() for key, classes in (trial.predictions or {}).items()},
         "steps": to_builtins(steps),
     }
 
 
-def render(cases: Iterable[Result], steps_of: StepsOf) -> Iterator[Line]:
+def render(cases: Iterable[Result], steps_of: _StepsOf) -> Iterator[Line]:
     """Yield lines that are safe to print, each with a style. Nothing is cut short."""
-    printer = _Printer(steps_of)
+    printer = _CasePrinter(steps_of)
     for case in cases:
         name = as_typed(case.id, case.respelling)
         yield "", ""
@@ -61,8 +62,10 @@ def render(cases: Iterable[Result], steps_of: StepsOf) -> Iterator[Line]:
         yield from ((escape_for_terminal(line), "") for line in _indented(printer.case(case, name)))
 
 
-class _Printer:
-    def __init__(self, steps_of: StepsOf) -> None:
+class _CasePrinter:
+    """A `_CasePrinter` makes the lines of one case after another, and remembers the long texts that it has shown."""
+
+    def __init__(self, steps_of: _StepsOf) -> None:
         self._steps_of = steps_of
         self._printed: dict[str, str] = {}  # for each long text of a setup, the step that showed it
 
@@ -82,29 +85,49 @@ class _Printer:
         yield from _field("error" if trial.outcome in FAULTY else "reason", trial.error or trial.reason)
         if compared := trial.compared:
             yield f"compared: {_as_json(compared.left)} {compared.op} {_as_json(compared.right)}"
-        yield from _field("traceback", trial.traceback) if trial.traceback else _field("at", trial.place)
+        if trial.traceback:
+            yield from _field("traceback", trial.traceback)
+        else:
+            yield from _field("at", trial.place)
         yield from _field("parameters", trial.parameters)
         for logged in LOGGED:
             yield from _field(logged.replace("_", " "), trial.logged(logged))
-        for each in trial.feedback:
-            classes = (trial.predictions or {}).get(each.key)
-            predicted = f" (predicted {classes.predicted}, expected {classes.expected})" if classes else ""
-            score = f"score {each.key} = {number(each.score)}{predicted}"
-            yield from _field(score, each.comment) if each.comment else [score]
-        for key, why in (trial.not_applicable or {}).items():
-            yield from _field(f"{key} is not applicable", why or "no reason was given")
+        yield from _scores(trial)
         for place, step in enumerate(self._steps_of(trial), 1):
             yield _heading(place, step)
-            if step.setup:
-                yield from _indented(self._setup(step.setup, f"step {place} of {name}"))
-            yield from _indented(line for message in step.messages for line in _message(message, message.role))
-            yield from _indented(_message(step.answer, "answer") if step.answer else ["its answer couldn't be read"])
+            yield from _indented(self._step(step, f"step {place} of {name}"))
 
-    def _setup(self, setup: Setup, step: str) -> Iterator[str]:
+    def _step(self, step: Step, name: str) -> Iterator[str]:
+        if step.setup:
+            yield from self._setup(step.setup, name)
+        for message in step.messages:
+            yield from _message(message, message.role)
+        if step.answer:
+            yield from _message(step.answer, "answer")
+        else:
+            yield "its answer couldn't be read"
+
+    def _setup(self, setup: Setup, step_name: str) -> Iterator[str]:
         for label, text in (("system", setup.system), ("tools", setup.tools)):
-            first = self._printed.setdefault(text, step) if len(text) > _WORTH_REPEATING else step
-            yield from _field(label, text or None) if first == step else [f"{label}: (as in {first})"]
+            shown_in = self._printed.setdefault(text, step_name) if len(text) > _LONGEST_REPEATED else step_name
+            if shown_in == step_name:
+                yield from _field(label, text or None)
+            else:
+                yield f"{label}: (as in {shown_in})"
         yield from _field("settings", setup.settings or None)
+
+
+def _scores(trial: Result) -> Iterator[str]:
+    for given in trial.feedback:
+        classes = (trial.predictions or {}).get(given.key)
+        predicted = f" (predicted {classes.predicted}, expected {classes.expected})" if classes else ""
+        score = f"score {given.key} = {number(given.score)}{predicted}"
+        if given.comment:
+            yield from _field(score, given.comment)
+        else:
+            yield score
+    for key, why in (trial.not_applicable or {}).items():
+        yield from _field(f"{key} is not applicable", why or "no reason was given")
 
 
 def _heading(place: int, step: Step) -> str:
@@ -125,8 +148,9 @@ def _message(message: Message, label: str) -> Iterator[str]:
     if message.text or not (message.tool_calls or message.attachments):
         yield from _field(label, message.text)
     yield from (f"{label}: calls {_call(call)}" for call in message.tool_calls)
-    for each in message.attachments:
-        yield f"{label}: ({each.kind} of {counted(each.size, 'number' if each.kind == 'embedding' else 'byte')})"
+    for attachment in message.attachments:
+        unit = "number" if attachment.kind == "embedding" else "byte"
+        yield f"{label}: ({attachment.kind} of {counted(attachment.size, unit)})"
 
 
 def _call(call: ToolCall) -> str:
@@ -137,7 +161,8 @@ def _field(label: str, value: object) -> Iterator[str]:
     """Yield a value beside its label, or else its lines below it. The bar keeps those from passing for ours."""
     if value is None:
         return
-    lines = (value if isinstance(value, str) and value else _as_json(value)).replace("\r\n", "\n").split("\n")
+    text = value if isinstance(value, str) and value else _as_json(value)
+    lines = text.replace("\r\n", "\n").split("\n")
     if len(lines) == 1:
         yield f"{label}: {lines[0]}"
     else:

@@ -1,149 +1,136 @@
-"""Makes a logged value smaller and keeps its shape, so that a long conversation still reads as one.
+"""This module chooses the rows of the page's list, and fills them with their cases.
 
-Chooses the rows that the page lists. A row is a case, or all the variants of one input.
-
-The cases as the page's script reads them, cut to what a browser opens quickly.
+A row is a case, or all the variants of one input. A large run has more cases than a page can hold. So the run is read
+twice: once to choose the rows, and once to fill them.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from msgspec import Raw, Struct
-from msgspec.json import encode
+from msgspec import Struct
 
 from potato_xdist.config.gate import USAGE_KEYS
-from potato_xdist.model.codec import Prediction
-from potato_xdist.model.results import (
-    FAULTY,
-    NOT_RUN,
-    NULL,
-    BaselineResult,
-    Result,
-    function_of,
-    is_named_like_a_measure,
-    parsed,
-)
+from potato_xdist.model.results import FAULTY, NOT_RUN, Result, function_of, is_named_like_a_measure
 from potato_xdist.model.steps import Step
-from potato_xdist.model.usage import Call
-from potato_xdist.reports.html.steps import STEP_SIZE, PageStep, Texts, question_and_answer, steps_by_case
+from potato_xdist.model.summary import Summary
+from potato_xdist.reports import view
+from potato_xdist.reports.history import habits
+from potato_xdist.reports.html.case_data import MAX_CASE_TEXT, PageCase, StepTexts, TextRoom
 from potato_xdist.reports.view import ReportedRun
-from potato_xdist.util.text import as_typed, counted, printable, shorten
-
-_SHORTEST_TEXT = 80
-_ROOM_FOR_AN_ITEM = 60
-_FEWEST_FIELDS = 16  # a message needs all of its own
-_LARGEST_EXACT = 2**53  # a browser rounds the integers beyond it
-
-
-def fair_limit(sizes: list[int], allowance: int) -> int:
-    """The largest that any of them may be, if the small ones stay whole."""
-    for done, size in enumerate(sorted(sizes)):
-        share = allowance // (len(sizes) - done)
-        if size > share:
-            return max(share, _SHORTEST_TEXT)
-        allowance -= size
-    return max(sizes, default=0)
-
-
-def cut(value: Any, room: int) -> Any:
-    smaller = _cut(value, room)
-    # Each part keeps a little, which adds up in a value that is nested deeply.
-    return smaller if len(encode(smaller)) <= 8 * room + 400 else shorten(encode(value).decode(), room)
-
-
-def _cut(value: Any, room: int) -> Any:
-    if isinstance(value, str):
-        return shorten(value, room)
-    if not isinstance(value, list | dict) or len(encode(value)) <= room:
-        return value
-    most = max(2, room // _ROOM_FOR_AN_ITEM)
-    if isinstance(value, dict):
-        fields = list(value.items())[: max(most, _FEWEST_FIELDS)]
-        limit = fair_limit([len(encode(item)) for _, item in fields], room)
-        rest = {"...": f"[{len(value) - len(fields):,} more fields]"} if len(fields) < len(value) else {}
-        return {name: _cut(item, limit) for name, item in fields} | rest
-    if len(value) > most + 1:  # the end of a conversation holds its answer
-        value = [*value[: most // 2], f"... [{len(value) - most:,} more items]", *value[most // 2 - most :]]
-    limit = fair_limit([len(encode(item)) for item in value], room)
-    return [_cut(item, limit) for item in value]
-
-
-def with_exact_integers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: with_exact_integers(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return list(map(with_exact_integers, value))
-    return str(value) if isinstance(value, int) and abs(value) > _LARGEST_EXACT else value
-
+from potato_xdist.scoring.history import KeyHistory
+from potato_xdist.store.record import Record
+from potato_xdist.util.text import as_typed, counted, printable
 
 MAX_CASES = 20_000
-WORST, URGENT, OTHER = range(3)  # what explains the verdict; what else needs attention; the rest
+RECENT_RUNS = 10  # whose scores each case shows
+_MAX_RECENT_SCORES = 400_000  # So in a large run, only the first keys have each case's recent scores.
+_MAX_WITH_EARLIER_STEPS = 500  # Each such case costs a read from the record, and room in the page.
+_TEXT_BUDGET = 20_000_000  # characters, for the rows of each rank
 _DIGITS = re.compile(r"[0-9]+")
+
+# These are the ranks of rows, in the order of the list.
+_WORST = 0  # It explains the verdict.
+_URGENT = 1  # It failed, regressed or has no score.
+_OTHER = 2
+
+
+class ListRow(Struct, omit_defaults=True, gc=False):
+    """A `ListRow` is a row of the list, as the script reads it."""
+
+    id: str
+    cases: list[PageCase]
+    name: str = ""  # the id as it was typed, if that differs
 
 
 @dataclass
 class ListedRows:
+    """`ListedRows` says which rows the page lists, and holds what else the first reading of the run found."""
+
     ranks: dict[str, int]  # by row, in the order of the list
     sizes: dict[str, int]  # the most cases that each row has
     variants: list[str]
     keys: dict[str, set[str]]  # that each test function scores
     cases: int  # that might have been listed
-    regressed: dict[str, str]  # by case, a key on which it fell; those that explain the verdict come first
+    regressed: dict[str, str]  # by case, a key on which it fell, with the cases that explain the verdict first
 
 
-def row_of(result: Result) -> str:
-    return result.input_id or result.id
+# Choosing the rows
 
 
-def is_listable(result: Result, experiment: ReportedRun) -> bool:
-    return result.outcome != NOT_RUN or not experiment.summary["sample"]
+def select(run: ReportedRun) -> ListedRows:
+    """Choose the rows to list, the most important first.
 
-
-def select(experiment: ReportedRun) -> ListedRows:
-    summary = experiment.summary
-    signs = {key["key"]: -1 if key["lower_is_better"] else 1 for key in summary["keys"]}
-    # Where rules watch some keys, a wobble in any other is no regression worth a look.
-    signs = {key: sign for key, sign in signs.items() if key in experiment.gated_keys} or signs
+    Of 50,000 cases, the list takes those that explain the verdict, then those that failed, regressed or have no score,
+    and then others until it has `MAX_CASES`. The variants of one input are listed together or not at all.
+    """
+    summary = run.summary
+    signs = _watched_signs(summary)
     worst = {case["id"]: place for place, case in enumerate(summary["culprits"])}
-    side_by_side = summary["variants"]
-    variants = dict.fromkeys(side_by_side["names"] if side_by_side else ())
+    variants = dict.fromkeys(summary["variants"]["names"] if summary["variants"] else ())
     keys: dict[str, set[str]] = defaultdict(set)
-    explaining: list[tuple[int, str, bool]] = []
-    found: dict[int, dict[str, bool]] = {URGENT: {}, OTHER: {}}  # whether each row has variants
     regressed: dict[str, str] = {}
+    worst_rows: list[tuple[int, str, bool]] = []  # the place of a worst case, its row, and whether that has variants
+    candidates: dict[int, dict[str, bool]] = {_URGENT: {}, _OTHER: {}}  # by rank, whether each row has variants
     cases = 0
-    for result in experiment.results():
-        if not is_listable(result, experiment):
+    for result in run.results():
+        if not _is_listable(result, summary):
             continue
         cases += 1
         keys[function_of(result.test)].update(result.scores.keys() - USAGE_KEYS)
         if result.variant:
             variants[result.variant] = None
-        if fallen := _fallen_key(result, signs):
-            regressed[result.id] = fallen
+        fallen_key = _fallen_key(result, signs)
+        if fallen_key:
+            regressed[result.id] = fallen_key
         if result.id in worst:
-            explaining.append((worst[result.id], row_of(result), bool(result.variant)))
-        elif len(rows := found[URGENT if fallen or _lacks_a_result(result) else OTHER]) < MAX_CASES:
-            rows[row_of(result)] = bool(result.variant)
-    found = {rank: {row: rows[row] for row in sorted(rows, key=_by_number)} for rank, rows in found.items()}
-    found[WORST] = {row: has_variants for _, row, has_variants in sorted(explaining)}
+            worst_rows.append((worst[result.id], _row_of(result), bool(result.variant)))
+        else:
+            rows = candidates[_URGENT if fallen_key or _lacks_a_result(result) else _OTHER]
+            if len(rows) < MAX_CASES:
+                rows[_row_of(result)] = bool(result.variant)
 
-    regressed = {case: regressed[case] for case in worst if case in regressed} | regressed
-    selection, room = ListedRows({}, {}, list(variants), keys, cases, regressed), MAX_CASES
-    for rank, rows in sorted(found.items()):
-        for row, has_variants in rows.items():
-            size = len(variants) if has_variants else 1
-            if row not in selection.ranks and (size <= room or cases <= MAX_CASES):
-                selection.ranks[row], selection.sizes[row] = rank, size
-                room -= size
+    ordered = {_WORST: {row: has_variants for _, row, has_variants in sorted(worst_rows)}}
+    for rank, rows in candidates.items():
+        ordered[rank] = {row: rows[row] for row in sorted(rows, key=_by_number)}
+    worst_first = {case: regressed[case] for case in worst if case in regressed} | regressed
+    selection = ListedRows(ranks={}, sizes={}, variants=list(variants), keys=keys, cases=cases, regressed=worst_first)
+    _take_rows_that_fit(selection, ordered)
     return selection
 
 
+def _take_rows_that_fit(selection: ListedRows, ordered: dict[int, dict[str, bool]]) -> None:
+    """Add rows to the selection while it has room. A row whose variants differ in rank gets the first of them."""
+    room = MAX_CASES
+    all_fit = selection.cases <= MAX_CASES
+    for rank, rows in ordered.items():
+        for row, has_variants in rows.items():
+            size = len(selection.variants) if has_variants else 1
+            if row not in selection.ranks and (all_fit or size <= room):
+                selection.ranks[row] = rank
+                selection.sizes[row] = size
+                room -= size
+
+
+def _watched_signs(summary: Summary) -> dict[str, int]:
+    """Return the sign of each key on which a fall counts. If some keys are gated, a wobble in any other doesn't."""
+    signs = view.signs(summary)
+    gated = view.gated_keys(summary)
+    return {key: sign for key, sign in signs.items() if key in gated} or signs
+
+
+def _row_of(result: Result) -> str:
+    return result.input_id or result.id
+
+
+def _is_listable(result: Result, summary: Summary) -> bool:
+    """Tell whether a case may be listed. One that a sample left out has nothing to show."""
+    return result.outcome != NOT_RUN or not summary["sample"]
+
+
 def _by_number(row: str) -> str:
-    """So that case 100 comes before case 1009, and after case 99."""
+    """Return a key that sorts case 100 after case 99, and before case 1009."""
     return _DIGITS.sub(lambda digits: digits[0].zfill(20), row)
 
 
@@ -161,204 +148,91 @@ def _lacks_a_result(result: Result) -> bool:
     return result.outcome in FAULTY or not result.scores
 
 
-_TEXT_BUDGET = 20_000_000  # characters, for the cases that need attention and again for the others
-_MAX_CASE_TEXT = 200_000
-_CALL_SIZE = 100
-_FEWEST_CALLS = 3
-_FEWEST_STEPS = 3
-_LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16}")
+# Filling the rows
 
 
-class PageTrial(Struct, omit_defaults=True, rename="camel", gc=False):
-    number: int
-    outcome: str
-    duration: float
-    scores: dict[str, float]
-    comments: dict[str, str] = {}
-    not_applicable: dict[str, str] = {}
-    classes: dict[str, Prediction] | None = None
-    error: str | None = None  # or why it was skipped
-    fault: str | None = None  # the kind of error
-    compared: tuple[Any, str, Any] | None = None  # by the `assert` that failed
-    place: str | None = None
-    traceback: str | None = None
-    calls: Sequence[Call] | None = None
-    calls_left_out: int = 0
-    steps: Sequence[PageStep] = ()
-    steps_left_out: int = 0
-    question: int = 0  # these two are numbers of texts, and are only given in place of inputs and outputs
-    answer: int = 0
-    outputs: Any = None
-    inputs: Any = None  # these two, only if they are not the case's
-    reference: Any = None
-
-
-class PageCase(Struct, omit_defaults=True, rename="camel", gc=False):
-    id: str
-    function: str
-    outcome: str
-    duration: float
-    tags: Sequence[str]
-    scores: dict[str, float]
-    trials: list[PageTrial]  # one, if it was not repeated
-    variant: str | None = None
-    is_unscored: bool = False
-    inputs: Any = None
-    parameters: Any = None  # in place of the inputs
-    reference: Any = None
-    before: dict[str, float] | None = None  # the baseline's scores
-    baseline: Any = None  # and its output
-    earlier_steps: Sequence[PageStep] = ()  # of a case that regressed
-    earlier_left_out: int = 0
-    is_cut: bool = False  # some of its texts are, so they may differ where the page can't see
-    recent: dict[str, Sequence[float | None]] = {}  # by key, its scores in the last runs
-    habits: dict[str, str] | None = None  # by key, as in "flaky"
-
-
-class ListRow(Struct, omit_defaults=True, gc=False):
-    id: str
-    cases: list[PageCase]
-    name: str = ""  # the id as it was typed, if that differs
-
-
-def listed_rows(experiment: ReportedRun, selection: ListedRows, texts: Texts) -> tuple[list[ListRow], list[str]]:
-    """The rows, and sentences on what was left out of them. The texts of their steps are added to `texts`."""
+def listed_rows(run: ReportedRun, selection: ListedRows, texts: StepTexts) -> tuple[list[ListRow], list[str]]:
+    """Return the rows, and sentences on what was left out of them. The texts of their steps are added to `texts`."""
+    summary = run.summary
     rows = {row: ListRow(row, []) for row in selection.ranks}
-    sizes: Counter[int] = Counter()
+    cases_by_rank: Counter[int] = Counter()
     for row, rank in selection.ranks.items():
-        sizes[rank] += selection.sizes[row]
-    budgets = {rank: _TextRoom(_TEXT_BUDGET, size) for rank, size in sizes.items()}
-    budgets[WORST] = _TextRoom(max(_TEXT_BUDGET, _MAX_CASE_TEXT), sizes[WORST])
-    earlier_steps = steps_by_case(experiment, selection.regressed)
-    for result in experiment.results():
-        if (row := row_of(result)) in rows and is_listable(result, experiment):
-            baseline = result.baseline if experiment.summary["comparison"] else None
-            steps = [experiment.steps_of(trial) for trial in result.each_trial]
-            case = budgets[selection.ranks[row]].fit(result, baseline, steps, earlier_steps.get(result.id, []), texts)
-            keys = selection.keys[function_of(result.test)]
-            case.is_unscored = any(_is_unscored(trial, keys) for trial in result.each_trial)
-            rows[row].cases.append(case)
-            if (name := as_typed(row, result.respelling)) != row:
-                rows[row].name = printable(name)
+        cases_by_rank[rank] += selection.sizes[row]
+    # Each rank has its own room, so that many other cases take none from the few that matter.
+    rooms = {rank: TextRoom(_TEXT_BUDGET, cases) for rank, cases in cases_by_rank.items()}
+    rooms[_WORST] = TextRoom(max(_TEXT_BUDGET, MAX_CASE_TEXT), cases_by_rank[_WORST])
+    earlier_steps = _earlier_steps(run, selection.regressed)
 
+    for result in run.results():
+        row = _row_of(result)
+        if row not in rows or not _is_listable(result, summary):
+            continue
+        baseline = result.baseline if summary["comparison"] else None
+        steps = [run.steps_of(trial) for trial in result.each_trial]
+        case = rooms[selection.ranks[row]].fit(result, baseline, steps, earlier_steps.get(result.id, []), texts)
+        keys = selection.keys[function_of(result.test)]
+        case.is_unscored = any(_is_unscored(trial, keys) for trial in result.each_trial)
+        rows[row].cases.append(case)
+        name = as_typed(row, result.respelling)
+        if name != row:
+            rows[row].name = printable(name)
+
+    listed = sum(len(row.cases) for row in rows.values())
+    cut = sum(room.cut for room in rooms.values())
+    return list(rows.values()), _omissions(selection.cases, listed, cut)
+
+
+def _omissions(cases: int, listed: int, cut: int) -> list[str]:
     omissions = []
-    if left_out := selection.cases - sum(len(row.cases) for row in rows.values()):
+    if listed != cases:
         omissions.append(
-            f"{left_out:,} of {selection.cases:,} cases are left out of this list. Failed, unscored and regressed "
+            f"{cases - listed:,} of {cases:,} cases are left out of this list. Failed, unscored and regressed "
             "cases were listed first. The figures above cover every case, and so do the record and the CSV report."
         )
-    if cut := sum(budget.cut for budget in budgets.values()):
+    if cut:
         omissions.append(f"Long texts are cut short in {counted(cut, 'case')}. The record has them whole.")
-    return list(rows.values()), omissions
+    return omissions
 
 
 def _is_unscored(trial: Result, keys: set[str]) -> bool:
+    """Tell whether a trial has no score at all, or lacks one of the keys that its test function gives."""
     answered = {*trial.scores, *(trial.not_applicable or ())}
     return not answered or not keys <= answered
 
 
-@dataclass
-class _TextRoom:
-    """Room for texts, which so many cases have yet to share."""
+def _earlier_steps(run: ReportedRun, regressed: dict[str, str]) -> dict[str, list[Step]]:
+    """Return the steps of each regressed case's best trial in the earlier run, without the judge's.
 
-    room: int
-    cases: int
-    cut: int = 0
-
-    def fit(
-        self, result: Result, baseline: BaselineResult | None, steps: list[list[Step]], before: list[Step], texts: Texts
-    ) -> PageCase:
-        """Return the case within its share of the room. `steps` has each trial's, and `before` the earlier run's."""
-        share = min(_MAX_CASE_TEXT, self.room // max(1, self.cases))
-        most_steps = max(_FEWEST_STEPS, share // STEP_SIZE // len(steps))
-        kept = [step for each in (*steps, before) for step in each[:most_steps]]
-        sizes = [len(trial.calls) * _CALL_SIZE for trial in result.each_trial] + texts.new_sizes(kept)
-
-        def measured(value: str | Raw) -> Any:
-            sizes.append(len(value))
-            return _whole(value)
-
-        def shortened(value: str | Raw) -> Any:
-            if len(value) <= limit:
-                return _whole(value)
-            if isinstance(value, str):
-                return shorten(value, limit)
-            return cut(with_exact_integers(parsed(value)), limit)
-
-        case = _case(result, baseline, measured, None)
-        limit = fair_limit(sizes, share)
-        self.room -= sum(min(size, limit) for size in sizes)
-        self.cases -= 1
-        if max(sizes) > limit:
-            self.cut += 1
-            case = _case(result, baseline, shortened, max(_FEWEST_CALLS, limit // _CALL_SIZE))
-        else:
-            limit = max(limit, share)  # for the last answer, which may be none of the measured texts
-        if before:
-            case.earlier_steps = tuple(texts.add_step(step, limit) for step in before[:most_steps])
-            case.is_cut = max(sizes) > limit
-            case.earlier_left_out = len(before) - len(case.earlier_steps)
-        for trial, own in zip(case.trials, steps, strict=True):
-            trial.steps = tuple(texts.add_step(step, limit) for step in own[:most_steps])
-            trial.steps_left_out = len(own) - len(trial.steps)
-            question, answer = question_and_answer(own)
-            trial.question = texts.add(question, limit) if case.inputs is None else 0
-            trial.answer = texts.add(answer, limit) if trial.outputs is None else 0
-        return case
+    `regressed` has the key on which each case fell, with the most important case first.
+    """
+    earlier = run.baseline
+    if not isinstance(earlier, Record) or not regressed:
+        return {}
+    signs = view.signs(run.summary)
+    by_case = {}
+    for result in earlier.results(set(list(regressed)[:_MAX_WITH_EARLIER_STEPS])):
+        key = regressed[result.id]
+        steps = [step for step in earlier.steps_of(_best_trial(result, key, signs[key])) if not step.is_judge]
+        if steps:
+            by_case[result.id] = steps
+    return by_case
 
 
-def _whole(value: str | Raw) -> Any:
-    if isinstance(value, str):
-        return value
-    data = bytes(value)
-    if not data.startswith(b'"') and _LONG_INTEGER.search(data):
-        return with_exact_integers(parsed(value))
-    return Raw(data)  # a copy, which lets go of the record's buffer
+def _best_trial(result: Result, key: str, sign: int) -> Result:
+    scored = [trial for trial in result.each_trial if key in trial.scores]
+    return max(scored, key=lambda trial: sign * trial.scores[key], default=result.each_trial[0])
 
 
-def _case(
-    result: Result, baseline: BaselineResult | None, fit: Callable[[str | Raw], Any], most_calls: int | None
-) -> PageCase:
-    def text(value: str | Raw | None, unless: Raw = NULL) -> Any:
-        return None if value in (None, NULL, unless) else fit(value or "")
-
-    def data(value: object) -> Any:
-        return None if value is None else fit(Raw(encode(value)))
-
-    trials = [
-        PageTrial(
-            number=each.trial,
-            outcome=each.outcome,
-            duration=each.duration,
-            scores=each.scores,
-            comments={given.key: text(given.comment) for given in each.feedback if given.comment},
-            not_applicable={key: text(why) for key, why in (each.not_applicable or {}).items()},
-            classes=each.predictions,
-            error=text(each.error or each.reason),
-            fault=each.fault if each.outcome in FAULTY else None,
-            compared=(data(of.left), of.op, data(of.right)) if (of := each.compared) else None,
-            place=each.place,
-            traceback=text(each.traceback),
-            calls=each.calls[:most_calls] or None,
-            calls_left_out=len(each.calls) - len(each.calls[:most_calls]),
-            outputs=text(each.outputs),
-            inputs=text(each.inputs, unless=result.inputs),
-            reference=text(each.reference_outputs, unless=result.reference_outputs),
-        )
-        for each in result.each_trial
-    ]
-    return PageCase(
-        id=result.id,
-        function=function_of(result.test),
-        outcome=result.outcome,
-        duration=result.duration,
-        tags=result.tags,
-        scores=result.scores,
-        trials=trials,
-        variant=result.variant,
-        inputs=text(result.inputs),
-        parameters=data(result.parameters),
-        reference=text(result.reference_outputs),
-        before=baseline.scores if baseline else None,
-        baseline=text(baseline.outputs) if baseline else None,
-    )
+def add_history(rows: list[ListRow], keys: Sequence[KeyHistory]) -> None:
+    """Give each listed case its recent scores and its habits. `keys` has the most important key first."""
+    cases = [case for row in rows for case in row.cases]
+    habits_by_case: dict[str, dict[str, str]] = defaultdict(dict)
+    for key in keys:
+        for habit, failing in habits(key).items():
+            for past in failing:
+                habits_by_case[past.id][key.key] = habit
+    keys_with_scores = keys[: _MAX_RECENT_SCORES // (RECENT_RUNS * max(1, len(cases)))]
+    for case in cases:
+        case.habits = habits_by_case.get(case.id)
+        recent = {key.key: key.scores.get(case.id, ())[-RECENT_RUNS:] for key in keys_with_scores}
+        case.recent = {key: scores for key, scores in recent.items() if any(score is not None for score in scores)}

@@ -1,4 +1,4 @@
-"""The sentences that the page opens with, for a reader who has never seen the tool."""
+"""This module words the page's first screen, for a reader who has never seen the tool."""
 
 from decimal import Decimal
 from typing import NamedTuple
@@ -6,11 +6,12 @@ from typing import NamedTuple
 from potato_xdist.config.gate import USAGE_KEYS, Threshold, parse_threshold
 from potato_xdist.errors import UsageError
 from potato_xdist.model.results import is_named_like_a_measure
-from potato_xdist.model.summary import CheckSummary, Clue, DropSummary, LossSlice, SliceMeans, Summary
+from potato_xdist.model.summary import CheckSummary, Clue, DropSummary, LossSlice, Summary
 from potato_xdist.reports import tables, view
 from potato_xdist.util.text import apart, counted, number
 
 _MOST_FILES = 8
+# These are the words for each statistic but the mean and the median.
 _STATISTICS = {
     "min": "the lowest {key}",
     "max": "the highest {key}",
@@ -21,6 +22,7 @@ _STATISTICS = {
     "pass@": "the chance that one of {argument} tries gets {key}",
     "pass^": "the chance that all of {argument} tries get {key}",
 }
+# Each kind of clue answers one of these.
 _QUESTIONS = {
     "this change": "Was it this change?",
     "an earlier commit": "Did it fail before?",
@@ -30,7 +32,7 @@ _QUESTIONS = {
 
 
 class FigureFormat(NamedTuple):
-    """How a figure is written: 0.7 may be 0.7, 70% or $0.7."""
+    """A `FigureFormat` writes figures in a unit, so that 0.7 is "0.7", "70%", "$0.7" or "0.7 s"."""
 
     symbol: str = ""
 
@@ -39,40 +41,53 @@ class FigureFormat(NamedTuple):
         if shown.endswith("%") or shown == "n/a" or not self.symbol:
             return shown
         if self.symbol == "%":
-            return f"{(Decimal(shown.replace(',', '')) * 100).normalize():f}%"
+            return f"{_in_hundredths(shown)}%"
         if self.symbol == "$":
             return f"-${shown[1:]}" if shown.startswith("-") else f"${shown}"
         return f"{shown} {self.symbol}"
 
     def span(self, low: float, high: float) -> str:
+        """Write an interval, as in "60% to 80%"."""
         return " to ".join(map(self.write, apart(low, high)))
 
     def change(self, size: float) -> str:
         """Write a difference with its sign. One between two percentages is in points."""
-        written = self.write(number(abs(size))).replace("%", " points")
-        return f"{'+' if size > 0 else '-'}{written}" if size else "0"
+        if not size:
+            return "0"
+        shown = number(abs(size))
+        written = f"{_in_hundredths(shown)} points" if self.symbol == "%" else self.write(shown)
+        return f"{'+' if size > 0 else '-'}{written}"
 
     def move(self, before: float | None, after: float | None) -> str:
         """Return words such as "fell from 92% to 83%"."""
         was, now = map(self.write, apart(before, after))
         if before is None or after is None:
             return f"is {now}"
-        return f"stayed at {now}" if before == after else f"{'fell' if after < before else 'rose'} from {was} to {now}"
+        if before == after:
+            return f"stayed at {now}"
+        return f"{'fell' if after < before else 'rose'} from {was} to {now}"
 
 
 class Statement(NamedTuple):
+    """A `Statement` says in plain words how one check went."""
+
     check: CheckSummary
     text: str
     detail: str = ""
 
 
+def _in_hundredths(shown: str) -> str:
+    """Move the point of a written number, so that "0.706" is "70.6"."""
+    return f"{(Decimal(shown.replace(',', '')) * 100).normalize():f}"
+
+
 def unit_of(key: str | None, summary: Summary) -> FigureFormat:
-    """Return the unit of a key's mean. Without a key, that is of a pass rate."""
+    """Return the format of a key's mean. Without a key, return that of a pass rate."""
     if key is None:
         return FigureFormat("%")
     if key in USAGE_KEYS:
         return FigureFormat({"usage.cost": "$", "usage.seconds": "s"}.get(key, ""))
-    is_binary = any(each["key"] == key and each["is_binary"] for each in summary["keys"])
+    is_binary = any(scores["key"] == key and scores["is_binary"] for scores in summary["keys"])
     return FigureFormat("%" if is_binary and not is_named_like_a_measure(key) else "")
 
 
@@ -84,38 +99,31 @@ def missed(summary: Summary) -> list[Statement]:
 
 def unjudged(summary: Summary) -> list[Statement]:
     """Return the checks that didn't pass for lack of scores to rely on."""
-    statements = []
-    for check in filter(_is_unjudged, filter(_is_unmet, summary["checks"])):
-        why = f", as {check['why_not_judged']}" if check["why_not_judged"] else ""
-        text = f"{_scope(check)}{_subject(check)} could not be {'compared' if _compares(check) else 'judged'}{why}."
-        scored = check["scored"]
-        detail = f"Scored: {tables.scored(check)}." if scored and scored["count"] < scored["of"] else ""
-        statements.append(Statement(check, text, detail))
-    return statements
+    return [_why_unjudged(check) for check in summary["checks"] if _is_unmet(check) and _is_unjudged(check)]
 
 
 def met(summary: Summary) -> list[Statement]:
+    """Return the checks that passed."""
     return [_statement(check, summary) for check in summary["checks"] if check["passed"]]
 
 
-def contrast(where: LossSlice, key: str | None, summary: Summary) -> str:
+def contrast(loss: LossSlice, key: str | None, summary: Summary) -> str:
     """Say how the cases of a slice did, and how the rest did."""
-
-    def level(part: SliceMeans) -> str:
-        return unit_of(key, summary).move(part["before"], part["after"])
-
-    inside, rest = where["inside"], where["rest"]
-    others = "that variant's other" if where["variant"] else "the other"
+    unit = unit_of(key, summary)
+    inside, rest = loss["inside"], loss["rest"]
     return (
-        f"In these {counted(inside['cases'], 'case')}, {key} {level(inside)}. "
-        f"In {others} {rest['cases']:,}, it {level(rest)}."
+        f"In these {counted(inside['cases'], 'case')}, {key} {unit.move(inside['before'], inside['after'])}. "
+        f"In {view.rest_name(loss)}, it {unit.move(rest['before'], rest['after'])}."
     )
 
 
 def answers(summary: Summary) -> dict[str, list[Clue]]:
     """Return the clues by the question that they answer."""
-    found = {ask: [clue for clue in summary["clues"] if clue["about"] == about] for about, ask in _QUESTIONS.items()}
-    return {ask: clues for ask, clues in found.items() if clues}
+    by_question = {}
+    for about, question in _QUESTIONS.items():
+        if clues := [clue for clue in summary["clues"] if clue["about"] == about]:
+            by_question[question] = clues
+    return by_question
 
 
 def what_changed(summary: Summary) -> str | None:
@@ -138,11 +146,15 @@ def _compares(check: CheckSummary) -> bool:
     return check["kind"] == "no-regression"
 
 
-def _rule(check: CheckSummary) -> Threshold | None:
-    """Return a check's bound, unless it has none or its key can't be written in one."""
+def _threshold(check: CheckSummary) -> Threshold | None:
+    """Return a check's threshold, unless it has none or its key can't be written in one.
+
+    A record keeps no statistic or limit, only the rule as it was typed, such as "p95(latency)" and "<= 2". So that is
+    read again. A rule that is only a key is read with a plain name, as a key may look like a statistic.
+    """
     if _compares(check):
         return None
-    name = check["rule"] if check["rule"] != check["key"] else "key"
+    name = "key" if check["rule"] == check["key"] else check["rule"]
     try:
         return parse_threshold(f"{name}{check['requirement']}")
     except UsageError:
@@ -154,7 +166,8 @@ def _size_of_miss(check: CheckSummary) -> float:
 
     A score of 0.2 that must be 0.8 misses by 0.75. A time of 3 s that may be 2 s misses by 0.33.
     """
-    rule, fall = _rule(check), check["fall"]
+    rule = _threshold(check)
+    fall = check["fall"]
     if fall:
         got, wanted = fall["after"] or 0, fall["before"] or 0
     elif rule:
@@ -165,17 +178,25 @@ def _size_of_miss(check: CheckSummary) -> float:
 
 
 def _scope(check: CheckSummary) -> str:
-    parts = [check["variant"] and check["variant"].replace("=", " ", 1), check["tag"] and f"tag {check['tag']}"]
-    return f"With {' and '.join(filter(None, parts))}, " if any(parts) else ""
+    """Return the start of a sentence, such as "With model small and tag refund, ". It is empty for a whole key."""
+    parts = []
+    if check["variant"]:
+        parts.append(check["variant"].replace("=", " ", 1))
+    if check["tag"]:
+        parts.append(f"tag {check['tag']}")
+    return f"With {' and '.join(parts)}, " if parts else ""
 
 
 def _subject(check: CheckSummary) -> str:
-    key, rule = check["key"], _rule(check)
+    """Name what a check measures: "correct" for correct[refund], and "the highest latency" for max(latency)."""
     if check["kind"] == "pass rate":
         return "the share of tests that passed"
+    key = check["key"]
+    rule = _threshold(check)
+    # A record keeps the subject of a no-regression rule only within the rule's name.
     name = rule.subject if rule else check["rule"].removeprefix("no-regression(").removesuffix(")")
     if key and (check["rule"] == key or name == f"{key}[{check['tag']}]"):
-        name = key  # and not f1(key), which keeps its name
+        name = key  # `_scope` names the tag. A metric such as f1(key) keeps its own name.
     if not rule or rule.statistic == "mean":
         return name
     if rule.statistic == "p" and rule.argument == 50:
@@ -184,12 +205,15 @@ def _subject(check: CheckSummary) -> str:
 
 
 def _statement(check: CheckSummary, summary: Summary) -> Statement:
-    start, unit = _scope(check) + _subject(check), unit_of(check["key"], summary)
+    """Word a check that has a figure, as in "correct is 71%. It must be at least 80%."."""
+    start = _scope(check) + _subject(check)
+    unit = unit_of(check["key"], summary)
     if _compares(check):
         return _comparison(check, start, unit, summary)
-    rule = _rule(check)
+    rule = _threshold(check)
     if not rule:
         return Statement(check, f"{start} is {check['shown']}. It must be {check['requirement']}.")
+    # A mean of 0.7 for a key of true and false is 70%, but a sum or a count of it is a plain number.
     is_a_share = rule.statistic in ("mean", "pass@", "pass^") and 0 <= rule.limit <= 1
     if rule.statistic == "count" or (unit.symbol == "%" and not is_a_share):
         unit = FigureFormat()
@@ -198,13 +222,23 @@ def _statement(check: CheckSummary, summary: Summary) -> Statement:
     return Statement(check, f"{start} is {unit.write(check['shown'])}. It must be {bound}.", zeros)
 
 
+def _why_unjudged(check: CheckSummary) -> Statement:
+    why = f", as {check['why_not_judged']}" if check["why_not_judged"] else ""
+    text = f"{_scope(check)}{_subject(check)} could not be {'compared' if _compares(check) else 'judged'}{why}."
+    scored = check["scored"]
+    detail = f"Scored: {tables.scored(check)}." if scored and scored["count"] < scored["of"] else ""
+    return Statement(check, text, detail)
+
+
 def _comparison(check: CheckSummary, start: str, unit: FigureFormat, summary: Summary) -> Statement:
+    """Word a no-regression check, as in "correct fell from 92% to 83%." `start` names what it measures."""
     if fall := check["fall"]:
         since = f" since the accepted run {fall['accepted_run']}" if fall["accepted_run"] else ""
         return Statement(check, f"{start} {unit.move(fall['before'], fall['after'])}{since}.", _moves(fall))
     if not check["passed"]:
         return Statement(check, f"{start} got worse, by more than chance explains.")
-    for change in summary["comparison"]["keys"] if summary["comparison"] else ():
+    changes = summary["comparison"]["keys"] if summary["comparison"] else []
+    for change in changes:
         if check["name"] == f"no-regression({change['key']})" and change["after"] is not None:
             return Statement(check, f"{start} {unit.move(change['before'], change['after'])}.", "No drop is proved.")
     return Statement(check, f"{start} has no proved drop.")

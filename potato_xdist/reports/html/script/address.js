@@ -1,6 +1,6 @@
 // What the page shows is kept in its address, so that a link gives the same view and Back undoes a step.
 
-const PICKS = ["variant", "function", "expected", "predicted", "bar", "error", "model"]; // only links set these
+const PICKS = ["variant", "function", "expected", "predicted", "bar", "error", "model"]; // Only links set these.
 const LIST_FIELDS = ["key", "show", "tag", ...PICKS, "search", "sort"];
 const FIELDS = [...LIST_FIELDS, "tagsort", "case"];
 const state = {};

@@ -1,4 +1,4 @@
-// The content of the case view: everything that one row's cases logged.
+// Builds the content of the case view: everything that one row's cases logged.
 
 const titled = (title, value) => value !== undefined && section(title, valueView(value));
 
@@ -57,7 +57,7 @@ function callsView({ calls, callsLeftOut = 0, steps }) {
   return element("div", "calls", fold(counted(calls.length + callsLeftOut, "model call"), content, isOpen));
 }
 
-// A logged conversation as lines of text, without the ids of its calls, which always differ.
+// Returns a logged conversation as lines of text, without the ids of its calls, which always differ.
 function talkText(value) {
   const line = ({ role, parts }) => `${role}: ${leaves(parts.map(({ id, isError, ...part }) => part)).join(" ")}`;
   return findTurns(value)?.map(line).join("\n") ?? outline(value);

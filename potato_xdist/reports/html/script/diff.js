@@ -6,7 +6,8 @@ const CONTEXT = 120; // characters on each side of a change
 const UNSPACED = "\\p{sc=Han}\\p{sc=Hiragana}\\p{sc=Katakana}\\p{sc=Thai}\\p{sc=Lao}\\p{sc=Khmer}\\p{sc=Myanmar}";
 const WORD = new RegExp(`(?:(?![${UNSPACED}])[\\p{L}\\p{N}\\p{M}])+\\s*|[^]\\p{M}*\\s*`, "gu");
 
-// Myers' algorithm: the places of the words that only `a` has, and of those that only `b` has. Null past MAX_EDITS.
+// Returns the places of the words that only `a` has, and of those that only `b` has, by Myers' algorithm.
+// Returns null if that takes over MAX_EDITS edits.
 function edits(a, b) {
   // reach[d][i] is how far into `a` a path gets with d edits, of which i are removals.
   const reach = [];

@@ -23,7 +23,7 @@ function table(header, rows) {
   return element("div", "scroll", element("table", "", element("thead", "", head), element("tbody", "", body)));
 }
 
-// Its content is only made once it is open.
+// The content is made only once the element is opened.
 function fold(summary, content, isOpen = false) {
   const node = element("details", { open: isOpen }, element("summary", "", summary));
   const complete = () => node.open && node.children.length === 1 && node.append(element("div", "folded", content()));
@@ -32,7 +32,7 @@ function fold(summary, content, isOpen = false) {
   return node;
 }
 
-// Case 100 comes after case 99.
+// This order puts case 100 after case 99.
 const byText = new Intl.Collator("en", { numeric: true }).compare;
 
 // Items without a value come last, in either direction.

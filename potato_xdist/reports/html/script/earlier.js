@@ -4,7 +4,7 @@
 const DATES_AND_IDS = /\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}/gi;
 const masked = (text) => text.replace(DATES_AND_IDS, "");
 
-// All that the agent's steps sent and received, in order. An event is {step, kind, text}.
+// Returns all that the agent's steps sent and received, in order. An event is {step, kind, text}.
 function eventsOf(steps) {
   const laidOut = (place) => outline(decoded(texts[place ?? 0]));
   const callText = ([name, input]) => `${name}(${texts[input]})`;
@@ -39,7 +39,7 @@ function pairEvents(before = [], now = []) {
   return pairs.map((pair) => ({ ...pair, differs: masked(pair.before ?? "") !== masked(pair.now ?? "") }));
 }
 
-// Null, unless the page has both runs' steps of this case.
+// Compares a trial's steps with the earlier run's. Returns null unless the page has both.
 function compareSteps(item, trial) {
   if (!item.earlierSteps || !trial.steps) return null;
   const [before, now] = [item.earlierSteps, trial.steps].map(eventsOf);

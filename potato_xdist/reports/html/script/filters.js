@@ -23,7 +23,8 @@ function disagree(items, key) {
   return new Set(stances).size > 1 || (key && spread(values) > (key.tolerance ??= toleranceOf(key)));
 }
 
-// A test is of one case, in its row. The count of a filter with a `unit` is of rows. A rare one is hidden while empty.
+// Returns the filters for a key. A filter's `test` is given one case and its row.
+// A filter with a `unit` counts rows, and not cases. A rare filter is hidden while it is empty.
 function filtersFor(key) {
   const isPoor = (value) => merit(value, key) < merit(key.mean, key) || value === key.wrong;
   const [worse, better] = key?.direction ? ["regressed", "improved"] : ["down", "up"];
@@ -60,7 +61,7 @@ function filtersFor(key) {
   ]);
 }
 
-// Counted from 1, as the summary's histogram has it.
+// Returns the bar of the summary's histogram that a score falls in, counted from 1.
 function barOf(value, { low, high, counts }) {
   return 1 + Math.min(counts.length - 1, Math.floor(((value - low) / (high - low || 1)) * counts.length));
 }
@@ -97,7 +98,7 @@ function textsOf(item) {
     trial.inputs, trial.outputs, trial.reference,
     trial.error, trial.compared, trial.place, trial.comments, trial.notApplicable, trial.classes,
   ];
-  // Of a conversation, what was said and done, but not its roles and types.
+  // In a conversation, the search reads what was said and done, but not the roles and types.
   const said = (value) => {
     if (!isCompound(value)) return value;
     const turns = turnsOf(value);
@@ -108,7 +109,7 @@ function textsOf(item) {
   return (item.texts = leaves([values.map(said), [...new Set(present(ofSteps))]], [item.id, ...item.tags]));
 }
 
-// A pattern for each word, and for each phrase in quotes. Straight and curly quotes are alike.
+// Returns a pattern for each word, and for each phrase in quotes. Straight and curly quotes are alike.
 function searchTerms() {
   const pattern = (text) =>
     text
@@ -120,7 +121,7 @@ function searchTerms() {
   return terms.map(([word, phrase]) => RegExp(pattern(phrase ?? word), "i"));
 }
 
-// Each row that has every term of the search, with those of its cases that the address picks.
+// Returns each row that has every term of the search, with those of its cases that the address picks.
 function pickedRows(key) {
   const terms = searchTerms();
   const has = (row, term) =>

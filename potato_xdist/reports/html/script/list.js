@@ -1,4 +1,4 @@
-// The table of cases. With variants, each is a column.
+// Draws the table of cases. With variants, each variant is a column.
 
 const PAGE = 50;
 const PREVIEW = 240;
@@ -6,7 +6,7 @@ const AROUND = 40; // characters on each side of a match
 const DRAG = 4; // pixels
 const list = { rows, matches: new Map(), limit: PAGE, columns: [], pressedAt: null };
 
-// What every id starts with, if all cases are in one file.
+// This is what every id starts with, if all cases are in one file.
 const commonFile = (() => {
   const file = /^.*?::/.exec(rows[0]?.id ?? "")?.[0] ?? "";
   return rows.every((row) => row.id.startsWith(file)) ? file : "";
@@ -27,7 +27,7 @@ function questionPreview(item) {
   return asked && preview(asked, "question");
 }
 
-// For each term of the search, the words around its first match.
+// Shows the words around the first match of each term of the search.
 function matchesView(row) {
   const all = state.search ? [nameOf(row), ...row.cases.flatMap(textsOf)] : [];
   return searchTerms().map((term) => {
@@ -141,7 +141,7 @@ function drawHead() {
   means.hidden = !keys.length || !list.rows.length;
 }
 
-// Of the row's matching cases, by the key in view.
+// Returns the lowest merit among the row's matching cases, on the key in view.
 function worstMerit(row) {
   const key = keyInView();
   const scores = list.matches.get(row).map((item) => scoreOf(item, key)).filter((value) => value !== undefined);

@@ -6,8 +6,9 @@ const ROLES = new Map([
 ]);
 const LANGCHAIN_TYPE = /^(human|ai|system|tool|function)(message(chunk)?)?$/i;
 const PAIR_ROLE = /^(system|user|human|assistant|ai)$/; // as in ("human", "Hello")
+// `_cut` in case_data.py puts this mark in place of the middle of a long list.
 const CUT_MARK = /^\.\.\. \[[\d,]+ more items\]$/;
-// Fields of a message that the conversation shows in its own way.
+// The conversation shows these fields of a message in its own way.
 const UNDERSTOOD = ["role", "type", "content", "tool_calls", "function_call", "tool_call_id", "name", "refusal"];
 
 const listOf = (value) => (Array.isArray(value) ? value : value === undefined || value === null ? [] : [value]);
@@ -60,13 +61,13 @@ function turnOf(message) {
   return { role, name: message.name && leafText(message.name), parts: parts.filter(({ text }) => text !== ""), rest };
 }
 
-// Null, unless the value is a message or a list of them.
+// Returns the turns of a message or of a list of messages, and null for any other value.
 function turnsOf(value) {
   const turns = listOf(value).map(turnOf);
   return turns.length && turns.every(Boolean) ? turns : null;
 }
 
-// The last conversation inside a value, as in {"messages": [...]} or a whole response.
+// Returns the last conversation inside a value, as in {"messages": [...]} or a whole response.
 function findTurns(value, depth = 0) {
   if (!isCompound(value) || depth > 3) return null;
   return turnsOf(value) ?? Object.values(value).map((item) => findTurns(item, depth + 1)).findLast(Boolean) ?? null;
@@ -75,7 +76,7 @@ function findTurns(value, depth = 0) {
 const partText = (part) =>
   part.text ?? (part.call === undefined ? "" : `${part.call}(${leaves(part.input).join(", ")})`);
 
-// What `role` said last, or else the whole value.
+// Returns what `role` said last, or else the whole value.
 function gist(value, role) {
   const said = findTurns(value)?.filter((turn) => turn.role !== "system" && turn.parts.some(partText));
   const last = said?.findLast((turn) => turn.role === role) ?? said?.at(-1);

@@ -17,7 +17,7 @@ function number(value, digits = 3) {
   return sign + plain.replace(/^\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
 }
 
-// Two numbers, with as many digits as it takes to tell them apart.
+// Writes two numbers, with as many digits as it takes to tell them apart.
 function apart(a, b) {
   const read = (text) => Number(text.replaceAll(",", ""));
   for (let digits = 3; digits <= 17; digits++) {

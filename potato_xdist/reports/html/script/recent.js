@@ -1,4 +1,4 @@
-// A case's scores in the last few runs, oldest first.
+// Shows a case's scores in the last few runs, oldest first.
 
 const HABITS = { "newly fail": "newly fails", "always fail": "always fails", flaky: "flaky" };
 

@@ -1,7 +1,7 @@
-// The run's data, and how a score is shown.
+// Reads the run's data, and shows a score.
 
 const { keys, variants, runs, rows, texts, beforeName } = JSON.parse(byId("data").textContent);
-const nameOf = (row) => row.name ?? row.id; // an address holds the id, and people read the name
+const nameOf = (row) => row.name ?? row.id; // An address holds the id, and people read the name.
 const FAULTY = ["crashed", "errored", "failed"];
 
 // A key may be called "constructor".
@@ -9,16 +9,16 @@ const own = (object, name) => (object && Object.hasOwn(object, name) ? object[na
 const scoreOf = (item, key) => key && own(item?.scores, key.name);
 const variantName = (variant) => variant.slice(variant.indexOf("=") + 1);
 
-// What a row of the list is.
+// This is the word for a row of the list.
 const rowUnit = variants.length ? "input" : "case";
 
-// More of it is better, if the key's direction is known.
+// Returns a score with its sign set so that more is better, if the key's direction is known.
 const merit = (value, key) => (key.direction === "lower" ? -value : value);
 
-// From the baseline. NaN, if either has no such score.
+// Returns the gain in merit since the baseline, or NaN if either run lacks the score.
 const gain = (item, key) => merit(scoreOf(item, key) - own(item.before, key.name), key);
 
-// Of a case whose mean lacks some of its trials.
+// Returns words such as "3 of 5 scored" if a case's mean lacks some of its trials, and otherwise false.
 function shortfall(item, key) {
   const scored = item.trials?.filter((trial) => scoreOf(trial, key) !== undefined).length;
   return scored < item.trials?.length && `${scored} of ${item.trials.length} scored`;
@@ -51,7 +51,7 @@ const namedScores = (item, shown) =>
 // A test that passed may hold a wrong answer, so the page only says that it ran.
 const outcome = (item) => (item.outcome === "passed" ? muted("ran") : pill(item.outcome));
 
-// By outcome, then by the key in view, then by the other keys.
+// Sorts by outcome, then by the key in view, then by the other keys.
 function worstFirst(trials, key) {
   if (trials.length === 1) return trials;
   const deciding = [key, ...keys].filter((each) => each?.direction);

@@ -4,11 +4,12 @@ const dollars = (cost) => `$${number(cost)}`;
 // A tool's result names its call by the tool and the arguments.
 const callId = ([name, input]) => `${name} ${input}`;
 
-// What the list and the case view show where a case logged nothing.
+// The list and the case view show these where a case logged nothing.
 const questionOf = (trial) => texts[trial.question] || undefined;
 const answerOf = (trial) => texts[trial.answer] || undefined;
 
-// Each text that was sent or received, for the search. The tools' definitions would make every tool match every case.
+// Returns each text that was sent or received, for the search.
+// The tools' definitions would make every tool match every case.
 function stepTexts({ steps = [] }) {
   const ofMessage = ({ text, calls = [] }) => [texts[text], calls.map(([name, input]) => [name, texts[input]])];
   return steps.map(({ setup, messages = [], answer = {} }) => [texts[setup?.system], [...messages, answer].map(ofMessage)]);

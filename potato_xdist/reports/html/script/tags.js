@@ -1,4 +1,4 @@
-// Makes the table by tag sort.
+// Lets the reader sort the table of tags.
 
 function startTags() {
   if (!byId("tags")) return;

@@ -18,7 +18,7 @@ function decoded(value) {
   }
 }
 
-// The texts and numbers in a value, without the names of its fields.
+// Returns the texts and numbers in a value, without the names of its fields.
 function leaves(value, found = []) {
   const inner = decoded(value);
   if (isCompound(inner)) for (const item of Object.values(inner)) leaves(item, found);
@@ -26,7 +26,7 @@ function leaves(value, found = []) {
   return found;
 }
 
-// A value as indented lines, without JSON's escapes.
+// Writes a value as indented lines, without JSON's escapes.
 function outline(value, indent = "") {
   if (isLeaf(value)) return leafText(value).replaceAll("\n", `\n${indent}`);
   const line = ([name, item]) => {
