@@ -1,12 +1,9 @@
-"""The seeded order of a run that may stop early.
-
-A whole run as scoring sees it: a compact table of its results, and what else is known of it.
-"""
+"""This module holds a whole run as scoring sees it: a compact table of its results, and what else is known of it."""
 
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -14,22 +11,11 @@ from potato_xdist.model.codec import Prediction, Range, digest
 from potato_xdist.model.results import FAULTY, NOT_RUN, OUTCOMES, Result
 from potato_xdist.model.usage import Spending
 
-
-@dataclass
-class Sampling:
-    seed: str
-    whole: Sequence[str] = ()  # the eval tests that run first, and aren't sampled
-
-    def place(self, input_id: str, case: str) -> tuple[str, str]:
-        """To sort by. The variants of one input stay together."""
-        return digest(f"{self.seed} {input_id}"), case
-
-
-_SHARED_OUTCOMES = {outcome: outcome for outcome in OUTCOMES}
+_SHARED_OUTCOMES = {outcome: outcome for outcome in OUTCOMES}  # All rows share these few strings.
 
 
 class Column(NamedTuple):
-    """The scores of one key, and the table row of each."""
+    """A `Column` holds the scores of one key, and the table row of each."""
 
     rows: "array[int]"
     values: "array[float]"
@@ -40,13 +26,13 @@ class Column(NamedTuple):
 
 
 class Slice(NamedTuple):
-    """Some of a run's cases."""
+    """A `Slice` picks a run's cases by a tag, a variant or both. With neither, it picks them all."""
 
     tag: str | None = None
     variant: str | None = None
 
     def holds(self, tags: Collection[str], variant: str | None) -> bool:
-        """Whether a case with these tags, in this variant, is one of them."""
+        """Tell whether it picks a case that has these tags and is in this variant."""
         return (self.tag is None or self.tag in tags) and self.variant in (None, variant)
 
     def __str__(self) -> str:
@@ -57,40 +43,51 @@ ALL_CASES = Slice()
 
 
 class Table:
-    """A row for each trial of each case, without the logged values. In columns, so that a million rows stay small."""
+    """A `Table` has a row for each trial of each case, without the logged values.
+
+    It is kept in columns, so that a million rows stay small. A row is a number: `ids[7]` and `outcomes[7]` are of the
+    same trial.
+    """
 
     def __init__(self) -> None:
-        self.ids: list[str] = []
-        self.tests: list[str] = []
-        self.trials: list[int] = []
+        # These have an item for every row.
+        self.ids: list[str] = []  # of the cases
+        self.tests: list[str] = []  # the pytest items that ran them
+        self.trials: list[int] = []  # 0 for a case's first
         self.outcomes: list[str] = []
         self.tags: list[tuple[str, ...]] = []
-        # A hash of each row's id, trial, inputs and parameters. It holds only within this process, so is never stored.
+        # This hashes a row's id, trial, inputs and parameters. It holds only within this process, so is never stored.
         self.fingerprints = array("q")
-        self.scores: dict[str, Column] = {}
+
         # These hold only the rows that they apply to.
-        self.stopped: set[int] = set()  # did not pass, and no mark excuses it
-        self.stopped_after_loop: set[int] = set()  # of those, the tests that had been through all their subcases
-        self.replayed: set[int] = set()  # made calls, and every one was answered from the cache
-        self.errors: dict[int, tuple[str, str | None]] = {}  # the type and the place
-        self.parents: dict[int, str] = {}
-        self.not_applicable: dict[int, tuple[str, ...]] = {}
+        self.stopped: set[int] = set()  # These trials ran and didn't pass, and no mark excuses them.
+        self.stopped_after_loop: set[int] = set()  # Of those, these had been through all their subcases.
+        self.replayed: set[int] = set()  # These made calls, and the cache answered every one.
+        self.errors: dict[int, tuple[str, str | None]] = {}  # the error's type and place
+        self.parents: dict[int, str] = {}  # the id of the case that holds a subcase
+        self.not_applicable: dict[int, tuple[str, ...]] = {}  # the keys that the test excused itself from
         self.ambiguous: dict[int, tuple[str, ...]] = {}  # the keys that the test gave several scores for
-        self.shared_usage: dict[int, str] = {}  # rows whose usage is only a share of this test's
+        self.shared_usage: dict[int, str] = {}  # the test of whose usage a subcase has only a share
         self.step_digests: dict[int, str] = {}
         self.groups: dict[int, str] = {}
         self.variants: dict[int, str] = {}
-        self.inputs: dict[int, str] = {}  # what a variant's case shares with the others'
-        self.predictions: dict[str, dict[int, Prediction]] = {}
-        self.variant_names: dict[str, str] = {}  # each by itself, so that the rows share one copy
-        self.no_variant: str | None = None  # where there are variants, the name for the tests without the parameter
-        self.ranges: dict[str, set[Range | None]] = defaultdict(set)  # by key; None for a score without one
-        self.directions: dict[str, dict[bool, str]] = {}  # by key and `lower_is_better`: a case that logged it so
-        self.retried: set[str] = set()  # the tests that one job tried again; only shards know them
-        self._shared: dict[Any, Any] = {}
+        self.inputs: dict[int, str] = {}  # the id that a case shares with its other variants
+
+        # These are by key.
+        self.scores: dict[str, Column] = {}
+        self.predictions: dict[str, dict[int, Prediction]] = {}  # and then by row
+        self.ranges: dict[str, set[Range | None]] = defaultdict(set)  # None stands for a score without a range.
+        # Each value of `lower_is_better` that was logged has a case that did so: {"toxicity": {True: "test_a"}}.
+        self.directions: dict[str, dict[bool, str]] = {}
+
+        self.variant_names: dict[str, str] = {}  # Each maps to itself, so that the rows share one copy.
+        self.no_variant: str | None = None  # If there are variants, this names the tests without the parameter.
+        self.retried: set[str] = set()  # One job tried these tests again. Only shards know that.
+        self._shared: dict[Any, Any] = {}  # This has one copy of each value that many rows have.
 
     @classmethod
     def of(cls, results: Iterable[Result]) -> "Table":
+        """Return a table of all the trials of these results."""
         table = cls()
         for result in results:
             for trial in result.each_trial:
@@ -99,7 +96,10 @@ class Table:
 
     def add(self, result: Result, inputs: bytes | None = None) -> None:
         """Add one trial. `inputs` is the JSON of its inputs, if they are not loaded into `result`."""
-        row, case, share = len(self.ids), result.id, self._shared.setdefault
+        # This runs for every trial, so it calls no helper and skips what a trial doesn't have.
+        row = len(self.ids)
+        case = result.id
+        share = self._shared.setdefault
         self.ids.append(case)
         self.trials.append(result.trial)
         self.outcomes.append(_SHARED_OUTCOMES[result.outcome])
@@ -113,6 +113,7 @@ class Table:
             self.parents[row] = share(result.parent, result.parent)
             if result.has_shared_usage:
                 self.shared_usage[row] = self.tests[row]
+        # A skip or an xfail has an `error` only if no mark excuses it.
         if result.outcome in FAULTY or (result.error and result.outcome != NOT_RUN):
             self.stopped.add(row)
             if result.is_after_loop:
@@ -120,9 +121,10 @@ class Table:
         if result.outcome in FAULTY:
             error = (result.fault, result.place)
             self.errors[row] = share(("error", error), error)
-        for key, is_lower in result.lower_is_better.items() if result.lower_is_better else ():
-            cases = self.directions.setdefault(key, {})
-            cases[is_lower] = min(case, cases.get(is_lower, case))
+        if result.lower_is_better:
+            for key, is_lower in result.lower_is_better.items():
+                cases = self.directions.setdefault(key, {})
+                cases[is_lower] = min(case, cases.get(is_lower, case))  # The order of the rows must not matter.
         if result.calls and all(call.is_reused for call in result.calls):
             self.replayed.add(row)
         if result.not_applicable:
@@ -138,8 +140,9 @@ class Table:
             self.variants[row] = self.variant_names.setdefault(result.variant, result.variant)
             self.no_variant = self.no_variant or f"no {result.variant.partition('=')[0]}"
             self.inputs[row] = share(result.input_id, result.input_id)
-        for key, cell in result.predictions.items() if result.predictions else ():
-            self.predictions.setdefault(key, {})[row] = share((Prediction, cell), cell)
+        if result.predictions:
+            for key, prediction in result.predictions.items():
+                self.predictions.setdefault(key, {})[row] = share((Prediction, prediction), prediction)
         for key, score in result.scores.items():
             rows, values = self.scores.get(key) or self.scores.setdefault(key, Column.empty())
             rows.append(row)
@@ -147,46 +150,64 @@ class Table:
             self.ranges[key].add(result.ranges.get(key) if result.ranges else None)
 
     def variant_of(self, row: int) -> str | None:
-        """None only in a run without variants."""
+        """Return the row's variant, which is None only in a run without variants."""
         return self.variants.get(row, self.no_variant)
 
     def all_ids(self) -> set[str]:
-        """With the tests that only hold subcases."""
+        """Return the ids of the cases, and of the tests that only hold subcases."""
         return {*self.ids, *self.parents.values()}
 
     def is_in(self, row: int, cases: Slice) -> bool:
         return cases.holds(self.tags[row], self.variant_of(row))
 
     def unrun(self) -> set[str]:
-        """The cases with a trial that didn't run."""
+        """Return the cases with a trial that didn't run."""
         return {case for case, outcome in zip(self.ids, self.outcomes, strict=True) if outcome == NOT_RUN}
 
     def ambiguous_cases(self, key: str) -> set[str]:
-        """The cases with a trial that gave several scores for the key."""
+        """Return the cases with a trial that gave several scores for the key."""
         return {self.ids[row] for row, keys in self.ambiguous.items() if key in keys}
 
+    def scored_rows(self, key: str) -> Sequence[int]:
+        """Return the rows that have a score for the key."""
+        return self.scores[key].rows if key in self.scores else ()
+
     def rows_giving(self, key: str) -> set[int]:
-        """The trials that have a score for the key, or gave several."""
-        scored = self.scores.get(key, Column.empty()).rows
-        return {*scored, *(row for row, keys in self.ambiguous.items() if key in keys)}
+        """Return the rows that have a score for the key, or gave several."""
+        return {*self.scored_rows(key), *(row for row, keys in self.ambiguous.items() if key in keys)}
 
     def is_excused_by_mark(self, row: int) -> bool:
-        """Whether a skip or xfail mark kept the trial from passing."""
+        """Tell whether a skip or xfail mark kept the trial from passing."""
         return self.outcomes[row] in ("skipped", "xfailed") and row not in self.stopped
 
+    def with_key(self, key: str, column: Column, bounds: Range) -> "Table":
+        """Return a table that has these scores for the key, in place of any others. Higher ones are better.
+
+        This table stays as it is. The two share their rows, so no row may be added to either, or dropped.
+        """
+        table = copy(self)
+        table.scores = {other: scores for other, scores in self.scores.items() if other != key}
+        if column.rows:
+            table.scores[key] = column
+            table.ranges = self.ranges | {key: {bounds}}
+            table.directions = self.directions | {key: {False: self.ids[column.rows[0]]}}
+        return table
+
     def copy(self) -> "Table":
-        """A table of the same rows, which can be changed by itself. The two share their strings."""
-        # The lists hold nothing that can change, and `deepcopy` would visit each of their items.
-        return deepcopy(self, {id(each): list(each) for each in vars(self).values() if isinstance(each, list)})
+        """Return a table of the same rows, which can be changed by itself. The two share their strings."""
+        # The lists hold nothing that can change, and `deepcopy` would visit each of their items. So it gets copies.
+        copied_lists = {id(column): list(column) for column in vars(self).values() if isinstance(column, list)}
+        return deepcopy(self, copied_lists)
 
     def keep(self, kept: Sequence[int]) -> None:
-        """Drop all rows but these, which are in rising order."""
+        """Drop all rows but these, which are in rising order. With [0, 2], row 1 goes and row 2 becomes row 1."""
+        # This has each row's new number, or -1 if it is dropped.
         moved = array("q", [-1]) * len(self.ids)
         for new, old in enumerate(kept):
             moved[old] = new
         lists: tuple[list[Any], ...] = (self.ids, self.tests, self.trials, self.outcomes, self.tags)
-        for each in lists:
-            each[:] = map(each.__getitem__, kept)
+        for items in lists:
+            items[:] = map(items.__getitem__, kept)
         self.fingerprints = array("q", map(self.fingerprints.__getitem__, kept))
 
         def renumbered(by_row: dict[int, Any]) -> dict[int, Any]:
@@ -195,13 +216,19 @@ class Table:
         self.stopped = {moved[row] for row in self.stopped} - {-1}
         self.stopped_after_loop = {moved[row] for row in self.stopped_after_loop} - {-1}
         self.replayed = {moved[row] for row in self.replayed} - {-1}
-        self.parents, self.ambiguous = renumbered(self.parents), renumbered(self.ambiguous)
-        self.not_applicable, self.groups = renumbered(self.not_applicable), renumbered(self.groups)
-        self.errors, self.shared_usage = renumbered(self.errors), renumbered(self.shared_usage)
+        self.parents = renumbered(self.parents)
+        self.ambiguous = renumbered(self.ambiguous)
+        self.not_applicable = renumbered(self.not_applicable)
+        self.groups = renumbered(self.groups)
+        self.errors = renumbered(self.errors)
+        self.shared_usage = renumbered(self.shared_usage)
         self.step_digests = renumbered(self.step_digests)
-        self.variants, self.inputs = renumbered(self.variants), renumbered(self.inputs)
-        self.predictions = {key: left for key, cells in self.predictions.items() if (left := renumbered(cells))}
-        old_scores, self.scores = self.scores, {}
+        self.variants = renumbered(self.variants)
+        self.inputs = renumbered(self.inputs)
+        predictions = {key: renumbered(by_row) for key, by_row in self.predictions.items()}
+        self.predictions = {key: by_row for key, by_row in predictions.items() if by_row}
+        old_scores = self.scores
+        self.scores = {}
         for key, column in old_scores.items():
             for row, value in zip(*column, strict=True):
                 if moved[row] >= 0:
@@ -211,8 +238,20 @@ class Table:
 
 
 @dataclass
+class Sampling:
+    """A `Sampling` gives the seeded order of the cases, in a run that may stop early."""
+
+    seed: str
+    whole: Sequence[str] = ()  # the eval tests that run first, and aren't sampled
+
+    def place(self, input_id: str, case: str) -> tuple[str, str]:
+        """Return the value to sort a case by. The variants of one input stay together."""
+        return digest(f"{self.seed} {input_id}"), case
+
+
+@dataclass
 class UserSelection:
-    """What the user asked pytest to run. Paths start from the rootdir."""
+    """A `UserSelection` is what the user asked pytest to run. Paths start from the rootdir."""
 
     root: str = "."  # the rootdir, from the folder where pytest was started
     paths: list[str] | None = None  # and node ids; None if they leave nothing out
@@ -222,32 +261,32 @@ class UserSelection:
 
 @dataclass
 class RunFacts:
-    """What is known of a run beyond its eval cases."""
+    """These are the facts about a run, beyond its eval cases. Records store them under these names."""
 
     gaps: list[str] = field(default_factory=list)  # why it is incomplete
     collection_errors: list[str] = field(default_factory=list)  # which leave it incomplete too
     faults: list[str] = field(default_factory=list)  # failures that no pass rate excuses
     notes: list[str] = field(default_factory=list)
     skipped_modules: list[str] = field(default_factory=list)
-    # By test function, all the keys that it can give: by its marker's `keys=`, and as its source proves.
+    # These two have all the keys that each test function can give: as its marker's `keys=` says, or its source proves.
     marked_keys: dict[str, list[str]] = field(default_factory=dict)
     proved_keys: dict[str, list[str]] = field(default_factory=dict)
-    named_keys: dict[str, list[str]] | None = None  # what formats before 3 have instead: some of its keys
+    named_keys: dict[str, list[str]] | None = None  # Formats before 3 have these instead: some of its keys.
     loops: list[str] = field(default_factory=list)  # the functions whose source opens subcases
     selection: UserSelection = field(default_factory=UserSelection)
     variants: list[str] = field(default_factory=list)  # in the order of their parameter's values
     spending: Spending = field(default_factory=Spending)
-    usage_may_include_judges: bool = False  # no call was marked as a judge's, so any judge counted as the agent
+    usage_may_include_judges: bool = False  # No call was marked as a judge's, so any judge counted as the agent.
     sampling: Sampling | None = None  # if it stopped early, and left cases unrun
-    is_adopted: bool = False  # it ran with --potato-evals
-    has_outcomes: bool = True  # a baseline file and Potato's records don't say which tests passed
-    derives_passed: bool = False  # its key `passed` was worked out from the outcomes, and not logged
+    is_adopted: bool = False  # It ran with --potato-evals.
+    has_outcomes: bool = True  # A baseline file and Potato's records don't say which tests passed.
+    derives_passed: bool = False  # Its key `passed` was worked out from the outcomes, and not logged.
     retries: int = 0
     arguments: list[str] = field(default_factory=list)  # for pytest to run the same tests; see config/commands.py
 
 
 class RunData(Protocol):
-    """A run to judge or to compare with: fresh from its shards, or from a record or a baseline file."""
+    """This is any run to judge or to compare with. It may come from its shards, a record or a baseline file."""
 
     @property
     def table(self) -> Table: ...
@@ -256,7 +295,7 @@ class RunData(Protocol):
     def findings(self) -> RunFacts: ...
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
-        """A result for each case, or for these ids alone, sorted by id."""
+        """Return a result for each case, or for these ids alone, sorted by id."""
 
 
 def trials_of(run: RunData) -> int:

@@ -1,1 +1,1 @@
-"""From a run's results to its verdict. Nothing here reads or writes a file."""
+"""This package turns a run's results into its verdict. Nothing here reads or writes a file. Start at `judge.py`."""

@@ -1,4 +1,4 @@
-"""What scoring can find wrong with a run, or worth a note. `reports/wording.py` has the words for each kind."""
+"""This module lists what scoring can find wrong with a run, or worth a note. reports/wording.py has the words."""
 
 from collections.abc import Iterable
 from enum import Enum, auto
@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 
 class Kind(Enum):
+    """A `Kind` names one finding or remedy. Look it up in reports/wording.py to see what it says."""
+
     REPORTED = auto()  # by a job or the store, in its own words
 
-    # Of the whole run
+    # The whole run
     FAILED_CASES = auto()
     ALL_SKIPPED = auto()
     NO_CASES = auto()
@@ -32,7 +34,7 @@ class Kind(Enum):
     TOO_MANY_LOSSES_FOR_A_CHECK = auto()
     MOSTLY_SKIPPED = auto()
 
-    # Adopted suites
+    # Existing suites
     SEVERAL_SCORES = auto()
     SEVERAL_SCORES_IN_BASELINE = auto()
     PASSED_IS_LOGGED = auto()
@@ -95,7 +97,7 @@ class Kind(Enum):
     ROWS_SHARE_CALLS = auto()
     INSTANT_REPLAYS = auto()
 
-    # Of the figures
+    # The figures
     NO_TABLE_OF_CLASSES = auto()
     FEW_SHARED_INPUTS = auto()
 
@@ -136,7 +138,7 @@ class Kind(Enum):
 
 
 class Problem(NamedTuple):
-    """One finding or remedy. Each kind uses only the fields that it needs."""
+    """A `Problem` is one finding or remedy, as data. Each kind uses only the fields that it needs."""
 
     kind: Kind
     key: str = ""
@@ -147,21 +149,22 @@ class Problem(NamedTuple):
     number: float = 0
     unit: str = ""  # of `number`, where that varies: a pair or a group, say
     limit: float = 0  # what `number` is measured against
-    means: tuple[float, ...] = ()  # in the baseline, and now
+    means: tuple[float, ...] = ()  # in the baseline, and in this run
     skip_reasons: tuple[str, ...] = ()  # the user's own text, which may be private and so is in no template
 
 
 class NoValueError(Exception):
-    """A statistic has no value."""
+    """This error means that a statistic has no value. Its `problems` say why."""
 
     def __init__(self, *problems: Problem) -> None:
         self.problems = list(problems)
 
 
 def distinct(names: Iterable[str]) -> tuple[str, ...]:
-    """Each once, sorted."""
+    """Return each of the names once, sorted."""
     return tuple(sorted(set(names)))
 
 
 def reported(texts: Iterable[str]) -> list[Problem]:
+    """Return a problem for each message that a job or the store has already put in words."""
     return [Problem(Kind.REPORTED, name=text) for text in texts]

@@ -1,4 +1,4 @@
-"""A run as it is planned, before any test has run, so that a gate which can't work costs no model call."""
+"""This module looks at a run before any test has run, so that a gate which can't work costs no model call."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -16,10 +16,10 @@ from potato_xdist.store.baselines import Baselines
 
 
 class PlannedRun:
-    """Scoring sees it as a run in which no case has run yet."""
+    """Scoring sees a `PlannedRun` as a run in which no case has run yet."""
 
     def __init__(self, plan: Plan, cases: Iterable[CaseKey] | None = None) -> None:
-        """`cases` take the place of the plan's own."""
+        """Make it from the plan. If `cases` are given, they take the place of the plan's own."""
         cases = plan.cases if cases is None else cases
         self.table = Table.of(Result.of(case, Ending(NOT_RUN)) for case in cases)
         self.findings = RunFacts(
@@ -42,11 +42,12 @@ def require_rules_that_can_fail(plan: Plan, gate: Gate, baselines: Baselines) ->
     run = PlannedRun(plan)
     pairing = baselines.pair(run)
     if baselines.is_chosen_by_scores and not pairing.scores.table.all_ids().issuperset(run.table.ids):
-        return  # another record, which has more of these cases, may yet be chosen
+        return  # Another record, which has more of these cases, may yet be chosen.
     if message := rules_out_of_reach(run, gate, pairing):
         raise UsageError("\n".join(message))
 
 
 def rules_out_of_reach(run: PlannedRun, gate: Gate, pairing: Pairing) -> list[str]:
     """Return the lines that say which no-regression rule could never fail, and what would help."""
-    return list(lines(rules_that_cannot_fail(checks_on_keys(gate, Evidence(run, gate, pairing)))))
+    checks = checks_on_keys(gate, Evidence(run, gate, pairing))
+    return list(lines(rules_that_cannot_fail(checks)))

@@ -1,4 +1,4 @@
-"""What every kind of check can do, and what it comes to."""
+"""This module says what every kind of check can do, and what a check comes to."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -7,67 +7,75 @@ from typing import NamedTuple, Protocol
 from potato_xdist.config.gate import Direction, Threshold
 from potato_xdist.model.summary import Change, ScoredCount
 from potato_xdist.scoring.baseline import Pairing
-from potato_xdist.scoring.checks.early_stop import SampleOrder, SettlingConditions, Standing
+from potato_xdist.scoring.checks.early_stop import SampleOrder, Settlement, SettlingConditions
 from potato_xdist.scoring.checks.subject import CheckScores
 from potato_xdist.scoring.problems import Problem
 
 
 class Drop(NamedTuple):
-    """A significant change for the worse."""
+    """A `Drop` is a change for the worse that is more than chance explains."""
 
     pairing: Pairing
     change: Change
-    is_since_accepted: bool  # and not since the baseline itself
-    tests: int  # that its p-value was adjusted for
+    is_since_accepted: bool  # True if it is a drop from the accepted run, and not from the baseline itself
+    tests: int  # how many tests its p-value was adjusted for
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CheckResult:
+    """A `CheckResult` is what one check came to. It passes if its value meets its rule, and it has no problem."""
+
     rule: Threshold | Direction  # with any variant in its name
-    typed_name: str  # without it
-    subject: CheckScores | None  # None for a pass rate
+    typed_name: str  # the rule's name as the user typed it
+    subject: CheckScores | None  # the scores that it was judged on; None for a pass rate
     value: Fraction | float | None  # the statistic, or a no-regression rule's p-value
-    is_met: bool  # by that value
-    problems: list[Problem]  # any of which fails the check; with their remedies
-    standing: Standing | None  # if the run stopped early
-    variant: str | None = None  # that it is on
-    change: Change | None = None  # that a no-regression rule tested
-    caution: Problem | None = None  # about that test
+    is_met: bool  # by that value alone
+    problems: list[Problem]  # Any of them fails the check. Their remedies are among them.
+    settlement: Settlement | None  # None unless the run stopped early
+    variant: str | None = None
+    scored: ScoredCount | None = None  # how many cases it rests on
+    why_not_judged: Problem | None = None  # If this is set, there is no value, and `problems` has only the remedy.
+
+    # Only a no-regression rule has these.
+    change: Change | None = None  # what it tested
+    caution: Problem | None = None  # that the test could have missed a drop
     drop: Drop | None = None
-    unproved_drop: Problem | None = None  # a large one, with which the rule passed all the same
-    scored: ScoredCount | None = None
-    why_not_judged: Problem | None = None  # if so, it has no value, and `problems` has only the remedy
+    unproved_drop: Problem | None = None  # a large drop, with which the rule passed all the same
 
     @property
     def passed_as_run(self) -> bool:
-        """By the cases that ran."""
+        """Tell whether the check passed, going by the cases that ran."""
         return self.is_met and not self.problems
 
     @property
     def passed(self) -> bool:
-        """In a sample, a check is what the whole run would make of it."""
-        return self.passed_as_run if self.standing in (None, "as judged") else self.standing == "met"
+        """Tell whether the check passed. If the run stopped early, tell whether the whole run is shown to pass it."""
+        if self.settlement in (None, "fails anyway"):
+            return self.passed_as_run
+        return self.settlement == "met"
 
     @property
     def has_missed_by_value(self) -> bool:
-        """And not for lack of scores, or of a way to compare them."""
-        return (
-            not self.passed and not self.is_open and self.value is not None and (not self.is_met or self.passed_as_run)
-        )
+        """Tell whether the scores themselves failed the check, and not a lack of scores or of a way to compare them."""
+        if self.passed or self.is_open or self.value is None:
+            return False
+        # A sample's own value may meet the rule, and yet its first cases show that the whole run would miss it.
+        return not self.is_met or self.passed_as_run
 
     @property
     def is_open(self) -> bool:
-        return self.standing in ("open", "other")
+        """Tell whether the run stopped early without settling this check."""
+        return self.settlement in ("open", "needs every case")
 
 
 class Check(Protocol):
-    """One rule, on one variant."""
+    """A `Check` is one rule, applied to a run or to one variant."""
 
     @property
     def name(self) -> str: ...
 
-    def result(self, standing: Standing | None = None) -> CheckResult:
-        """Judge the cases that ran."""
+    def result(self, settlement: Settlement | None = None) -> CheckResult:
+        """Judge the cases that ran. If the run stopped early, `settlement` is what its sample showed."""
 
-    def claims(self, order: SampleOrder) -> SettlingConditions:
-        """Say what the first cases of a run must show to settle it."""
+    def conditions(self, order: SampleOrder) -> SettlingConditions:
+        """Return what the first cases of a run must show to settle this check."""

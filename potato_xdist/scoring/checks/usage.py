@@ -1,6 +1,7 @@
-"""What a check on `usage.*` needs, since those keys are the agent's and leave out the judge's calls.
+"""This module finds what keeps a check on a `usage.*` key from being trusted.
 
-What a check can't rest on where model calls are counted: figures that nobody measured.
+Those keys are the agent's, and leave out the judges' calls. A figure may be unknown, may only be an estimate, or may
+have a judge's calls mixed in.
 """
 
 from collections import Counter, defaultdict
@@ -15,33 +16,35 @@ from potato_xdist.scoring.scores.missing import Missing
 from potato_xdist.scoring.scores.samples import Sample
 from potato_xdist.util import exact
 
+MOST_REASONS = 5  # in a message
+
+# These statistics don't depend on how a loop's usage is spread over its subcases.
+_OF_THE_TOTAL = ("mean", "sum", "count", "delta")
+
 
 def is_on_the_agents_usage(rule: Threshold | Direction, key: str, cases: Slice) -> bool:
-    """Every rule on a usage key is, but for a `sum` over the whole run, which is the bill."""
+    """Tell whether a rule limits the agent alone. Any rule on usage does, but for a `sum` over the whole run."""
     is_the_bill = isinstance(rule, Threshold) and rule.statistic == "sum" and not any(cases)
     return key in USAGE_KEYS and not is_the_bill
 
 
 def may_hide_a_judge(spending: Spending) -> bool:
-    """Whether several models were called, and none as a judge. That is only a guess, so it only gives a note."""
+    """Tell whether several models were called, and none as a judge. That is only a guess, so it only gives a note."""
     return len(spending.by_model) > 1 and not spending.judge.calls
 
 
 def counts_judges_differently(key: str, spending: Spending, pairing: Pairing) -> bool:
-    """Whether the baseline's scores for this key may hold the judges' calls that the run's leave out.
+    """Tell whether the baseline's scores for this key may hold the judges' calls that the run's scores leave out.
 
-    Say the agent cost 1 and the judge 11. The agent now costs 4, and against the baseline's 12 that looks like a gain.
+    Say that the agent cost 1 and the judge 11. The agent's cost rises to 4, and against 12 that looks like a gain.
     """
     if key not in USAGE_KEYS or not spending.judge.calls or key not in pairing.scores.table.scores:
         return False
     return pairing.baseline.run.findings.usage_may_include_judges
 
 
-MOST_REASONS = 5  # in a message
-
-
 def unknown_figures(key: str, missing: Missing, spending: Spending) -> list[Problem]:
-    """What is unknown is never taken for 0, nor left out, whatever --potato-unscored says."""
+    """Return the objections to unknown usage. It is never taken for 0 or left out, whatever --potato-unscored says."""
     if spending.is_empty:
         return [Problem(Kind.NO_CALL_SEEN)] if spending.is_watched else []
     cases = distinct([*missing.cases, *missing.loops])
@@ -56,26 +59,27 @@ def unknown_figures(key: str, missing: Missing, spending: Spending) -> list[Prob
 
 
 def unmeasured_figures(rule: Threshold | Direction, sample: Sample) -> list[Problem]:
-    loops = _loops_with_guessed_shares(rule, sample) if sample.key in USAGE_KEYS else []
-    return [Problem(Kind.ROWS_SHARE_CALLS, sample.key, distinct(loops))] if loops else []
+    """Return an objection if the rule depends on the usage of single subcases, and only their total was measured.
 
-
-def _loops_with_guessed_shares(rule: Threshold | Direction, sample: Sample) -> list[str]:
-    """The rows of a loop share its calls equally. Their total is right, but no one row's figure is."""
+    A loop makes 8 calls outside its 4 subcases, so each gets a share of 2. That serves `mean(usage.calls)<=3`. It
+    doesn't serve `max(usage.calls)<=3`, as one subcase may have needed all 8. `max(usage.calls)<=8` holds either way.
+    """
     loop_of = sample.scores.table.shared_usage
-    if not loop_of:
+    if sample.key not in USAGE_KEYS or not loop_of:
         return []
     shares: dict[str, list[float]] = defaultdict(list)
     for row, value in zip(sample.rows, sample.trial_values, strict=True):
         if row in loop_of:
             shares[loop_of[row]].append(value)
+
+    # If a tag picks only some subcases of a loop, not even their total is known.
     sizes = Counter(loop_of.values())
-    doubtful = [test for test, values in shares.items() if len(values) < sizes[test]]  # a tag picks some of its rows
-    if isinstance(rule, Threshold) and rule.statistic not in ("mean", "sum", "count", "delta"):
-        doubtful += (test for test, values in shares.items() if not _holds_for_any_row(rule, exact.total(values)))
-    return doubtful
+    loops = [test for test, values in shares.items() if len(values) < sizes[test]]
+    if isinstance(rule, Threshold) and rule.statistic not in _OF_THE_TOTAL:
+        loops += (test for test, values in shares.items() if not _holds_for_any_share(rule, exact.total(values)))
+    return [Problem(Kind.ROWS_SHARE_CALLS, sample.key, distinct(loops))] if loops else []
 
 
-def _holds_for_any_row(rule: Threshold, total: Fraction) -> bool:
-    """A row has somewhere from none to all of its loop's total."""
+def _holds_for_any_share(rule: Threshold, total: Fraction) -> bool:
+    """Tell whether a subcase meets the bound both with none and with all of its loop's total."""
     return rule.admits(Fraction(0)) and rule.admits(total)

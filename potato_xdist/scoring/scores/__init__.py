@@ -1,1 +1,1 @@
-"""The scores that a run has, and those that it lacks."""
+"""This package finds the scores that a run has, and those that it lacks."""

@@ -1,6 +1,6 @@
-"""What a check's subject names: a key, perhaps a slice of its cases, and perhaps a metric of its predictions.
+"""This module picks from a table the scores that a rule names.
 
-The scores that a key, or a key and a tag, picks from a table.
+`resolve` reads a rule's subject, such as `correct[refund]`, into a `KeySelector`. `Scores.sample` gives its scores.
 """
 
 import re
@@ -19,11 +19,15 @@ from potato_xdist.model.table import ALL_CASES, Column, Slice, Table
 from potato_xdist.scoring.maths.confusion import Confusion, Metric, in_one_spelling
 from potato_xdist.util import exact
 
+# This matches `recall(intent)[chat]`. Its groups are the metric, what it is of, and any tag or variant.
 _METRIC = re.compile(rf"(?s)({'|'.join(METRICS)})\s*\((.+)\)(?:\[(.+)\])?")
+# This matches `intent[chat]:refund`. Its groups are the key, the tag, and the class with its colon.
 _TAG_BEFORE_CLASS = re.compile(r"(?s)(.+?)\[(.+?)\](:.*)")
 
 
 class KeySelector(NamedTuple):
+    """A `KeySelector` names a key, perhaps only some of its cases, and perhaps a metric of its predictions."""
+
     key: str
     slice: Slice = ALL_CASES
     metric: Metric | None = None
@@ -34,59 +38,81 @@ class KeySelector(NamedTuple):
     def __str__(self) -> str:
         name = self.key
         if self.metric:
-            name = f"{self.metric.kind}({name}{'' if self.metric.only is None else ':' + self.metric.only})"
+            of_one_class = "" if self.metric.only is None else f":{self.metric.only}"
+            name = f"{self.metric.kind}({name}{of_one_class})"
         return name if self.slice == ALL_CASES else f"{name}[{self.slice}]"
 
 
 def resolve(subject: str, table: Table) -> KeySelector:
-    """A logged key wins over any other reading, as it may itself hold brackets and colons."""
+    """Read the subject of a rule. A logged key wins over any other reading, as it may itself hold brackets and colons.
+
+    - `correct[refund]` is the key `correct` in the cases tagged `refund`, unless a key has that very name.
+    - `correct[refund, model=small]` is the same in one variant.
+    - `recall(intent:refund)[chat]` is the recall of the class `refund` of the key `intent`, for the tag `chat`.
+    """
+    key, bracket = _split_bracket(subject, table.scores)
+    metric = None if key in table.scores else _METRIC.fullmatch(subject)
+    if not metric:
+        return KeySelector(key, _read_slice(bracket, table))
+    return _read_metric(kind=metric[1], inside=metric[2].strip(), outer_bracket=metric[3], table=table)
+
+
+def _read_metric(kind: str, inside: str, outer_bracket: str | None, table: Table) -> KeySelector:
+    """Read the parts of `kind(inside)[outer_bracket]`. `inside` is a key, perhaps with a class and a bracket."""
     keys = table.scores
-    key, bracket = _split_bracket(subject, keys)
-    if key in keys or not (match := _METRIC.fullmatch(subject)):
-        return KeySelector(key, _slice(bracket, table))
-    kind, inner, outer_bracket = match[1], match[2].strip(), match[3]
-    if inner not in keys and (turned := _TAG_BEFORE_CLASS.fullmatch(inner)) and turned[1] in keys:
-        inner = f"{turned[1]}{turned[3]}[{turned[2]}]"
-    key, bracket = _split_bracket(inner, keys)
-    only = None
+    tag_first = None if inside in keys else _TAG_BEFORE_CLASS.fullmatch(inside)
+    if tag_first and tag_first[1] in keys:  # `intent[chat]:refund` means `intent:refund[chat]`.
+        inside = f"{tag_first[1]}{tag_first[3]}[{tag_first[2]}]"
+    key, inner_bracket = _split_bracket(inside, keys)
+    only_class = None
     if key not in keys and ":" in key:
-        cut = _last_cut(key, ":", keys)
-        key, only = key[:cut], key[cut + 1 :]
-    return KeySelector(
-        key, _slice(", ".join(filter(None, (bracket, outer_bracket))) or None, table), Metric(kind, only)
-    )
+        cut = _end_of_key(key, ":", keys)
+        key, only_class = key[:cut], key[cut + 1 :]
+    brackets = ", ".join(filter(None, (inner_bracket, outer_bracket)))
+    return KeySelector(key, _read_slice(brackets or None, table), Metric(kind, only_class))
 
 
-def _slice(text: str | None, table: Table) -> Slice:
-    """From a tag, a variant, or both with a comma between."""
+def _read_slice(text: str | None, table: Table) -> Slice:
+    """Read the text of a bracket: a tag, a variant, or both in either order with a comma between."""
     if text is None or text == table.no_variant or text in table.variant_names:
         return Slice(None, text)
-    for name in filter(None, (*table.variant_names, table.no_variant)):
-        before = text.removesuffix(name).rstrip()
-        if text.endswith(name) and before.endswith(","):
-            return Slice(before[:-1].rstrip(), name)
-        if text.startswith(f"{name},"):
-            return Slice(text[len(name) + 1 :].lstrip(), name)
+    for variant in filter(None, (*table.variant_names, table.no_variant)):
+        before = text.removesuffix(variant).rstrip()
+        if text.endswith(variant) and before.endswith(","):
+            return Slice(before[:-1].rstrip(), variant)
+        if text.startswith(f"{variant},"):
+            return Slice(text[len(variant) + 1 :].lstrip(), variant)
     return Slice(text)
 
 
 def _split_bracket(subject: str, keys: Collection[str]) -> tuple[str, str | None]:
-    """KEY[TEXT] as its two parts."""
-    if subject in keys or not subject.endswith("]") or not (cut := _last_cut(subject, "[", keys)):
+    """Split `KEY[TEXT]` into its key and its text. The text is None if there is no such bracket."""
+    if subject in keys or not subject.endswith("]"):
         return subject, None
-    return subject[:cut], subject[cut + 1 : -1]
+    cut = _end_of_key(subject, "[", keys)
+    return (subject[:cut], subject[cut + 1 : -1]) if cut else (subject, None)
 
 
-def _last_cut(text: str, mark: str, keys: Collection[str]) -> int:
-    """The last such mark that follows a key, or else the first."""
-    cuts = [index for index, char in enumerate(text) if char == mark and index]
-    return next((index for index in reversed(cuts) if text[:index] in keys), cuts[0] if cuts else 0)
+def _end_of_key(text: str, mark: str, keys: Collection[str]) -> int:
+    """Return the index of the last `mark` that follows a logged key, or else of the first `mark`, or else 0.
+
+    In `a[1][2]`, that is the second bracket if `a[1]` is a key, and the first one otherwise.
+    """
+    cuts = [index for index, char in enumerate(text) if char == mark and index > 0]
+    for cut in reversed(cuts):
+        if text[:cut] in keys:
+            return cut
+    return cuts[0] if cuts else 0
 
 
 class Sample:
-    """The scores of one key. `zeros` names the cases that count as 0, once for each such trial."""
+    """A `Sample` holds the scores of one key, for all of a run's cases or for some of them.
+
+    If case a scored 1 and 0, and case b scored 1, its `trial_values` are 1, 0 and 1, and its `values` are 0.5 and 1.
+    """
 
     def __init__(self, scores: "Scores", key: str, column: Column, zeros: Sequence[str] = ()) -> None:
+        """Take the scores in `column`. `zeros` names the cases that count as 0, once for each such trial."""
         self.key = key
         self.scores = scores
         self._column = column
@@ -95,7 +121,7 @@ class Sample:
 
     @property
     def rows(self) -> Sequence[int]:
-        """Of the trials that have the score."""
+        """Return the rows of the trials that have the score."""
         return self._column.rows
 
     @property
@@ -104,6 +130,7 @@ class Sample:
 
     @cached_property
     def trials(self) -> dict[str, list[float]]:
+        """Return the scores of each case's trials, in the order in which they were read."""
         grouped = defaultdict(list)
         for case, value in zip(self._trial_ids, self.trial_values, strict=True):
             grouped[case].append(value)
@@ -111,9 +138,10 @@ class Sample:
 
     @cached_property
     def trials_in_order(self) -> dict[str, list[float]]:
-        """The same by the trials' numbers, and not in the order in which they happened to be read. Zeros come last."""
-        table, grouped = self.scores.table, defaultdict(list)
-        for row, value in sorted(zip(*self._column, strict=True), key=lambda each: table.trials[each[0]]):
+        """Return the scores of each case's trials, in the order of the trials' numbers. Zeros come last."""
+        table = self.scores.table
+        grouped = defaultdict(list)
+        for row, value in sorted(zip(*self._column, strict=True), key=lambda scored: table.trials[scored[0]]):
             grouped[table.ids[row]].append(value)
         for case in self.zeros:
             grouped[case].append(0.0)
@@ -121,11 +149,12 @@ class Sample:
 
     @property
     def ids(self) -> list[str]:
+        """Return the id of each case once."""
         return list(self.trials) if self.scores.is_repeated else self._trial_ids
 
     @cached_property
     def values(self) -> exact.Values:
-        """One for each case, in the order of `ids`: the mean of its trials."""
+        """Return the mean of each case's trials, in the order of `ids`."""
         if self.scores.is_repeated:
             return [exact.mean(trials) for trials in self.trials.values()]
         return self.trial_values
@@ -136,11 +165,13 @@ class Sample:
 
     @cached_property
     def predictions(self) -> dict[str, list[Prediction]]:
-        """Those of each case's trials."""
-        table, grouped = self.scores.table, defaultdict(list)
-        cells, spelled = table.predictions.get(self.key, {}), self.scores.spelled_cells.get(self.key, {})
-        for row in filter(cells.__contains__, self._column.rows):
-            grouped[table.ids[row]].append(spelled[cells[row]])
+        """Return the predictions of each case's trials, with each class in one spelling."""
+        table = self.scores.table
+        by_row = table.predictions.get(self.key, {})
+        spelled = self.scores.spelled_cells.get(self.key, {})
+        grouped = defaultdict(list)
+        for row in filter(by_row.__contains__, self._column.rows):
+            grouped[table.ids[row]].append(spelled[by_row[row]])
         return dict(grouped)
 
     @cached_property
@@ -149,10 +180,12 @@ class Sample:
 
     @cached_property
     def variants(self) -> set[str | None]:
+        """Return the variants that have a score."""
         return set(map(self.scores.table.variant_of, self._column.rows))
 
     @cached_property
     def by_variant(self) -> dict[str | None, "Sample"]:
+        """Return a sample for each of the run's variants, also for one with no score."""
         table = self.scores.table
         columns = {name: Column.empty() for name in (*table.variant_names, table.no_variant)}
         for row, value in zip(*self._column, strict=True):
@@ -162,19 +195,21 @@ class Sample:
         return {name: Sample(self.scores, self.key, column) for name, column in columns.items()}
 
     def rows_of(self, ids: Sequence[str]) -> Sequence[int]:
-        """A row of the table for each of these cases of its own."""
+        """Return a row of the table for each of these `ids`, which must be some of its own and in their order."""
         if len(ids) == len(self.rows) and not self.scores.is_repeated and not self.zeros:
             return self.rows
         table = self.scores.table
+        # A test that only held subcases has no row, so it borrows one of theirs.
         rows = {parent: row for row, parent in table.parents.items()} | dict(zip(table.ids, count(), strict=False))
         return [rows[case] for case in ids]
 
     def with_zeros(self, cases: Sequence[str]) -> "Sample":
+        """Return a sample that also has a 0 for each time that a case is named."""
         return Sample(self.scores, self.key, self._column, cases) if cases else self
 
 
 class Scores:
-    """A table's samples. Each is made once."""
+    """This class gives the samples of one table, and makes each of them only once."""
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -183,9 +218,11 @@ class Scores:
         self._by_tag: dict[str, dict[str, Sample]] = {}
 
     def resolve(self, subject: str) -> KeySelector:
+        """Read the subject of a rule, going by this table's keys and variants."""
         return resolve(subject, self.table)
 
     def sample(self, key: str, cases: Slice = ALL_CASES) -> Sample:
+        """Return these cases' scores for the key. The sample is empty if they have none."""
         if key in self.table.scores and key not in self._samples:
             self._samples[key] = Sample(self, key, self.table.scores[key])
         found = self._samples.get(key) if cases.tag is None else self.by_tag(key).get(cases.tag)
@@ -194,14 +231,14 @@ class Scores:
         return found.by_variant[cases.variant] if cases.variant else found
 
     def groups_of(self, ids: Sequence[str]) -> list[str] | None:
-        """Each case's group, or None if no two of them share one."""
+        """Return each case's group, or None if no two of them share one."""
         if not self._groups:
             return None
         groups = list(map(self._groups.get, ids, ids))
         return groups if len(set(groups)) < len(groups) else None
 
     def inputs_of(self, ids: Sequence[str]) -> list[str]:
-        """For each case, the id that it shares with its other variants."""
+        """Return for each case the id that it shares with its other variants."""
         return list(map(self._inputs.get, ids, ids))
 
     @cached_property
@@ -210,11 +247,12 @@ class Scores:
 
     @cached_property
     def _groups(self) -> dict[str, str]:
-        """The variants of one input are a group by themselves."""
+        """Return the group of each case that has one. The variants of one input are a group unless it names another."""
         given = {self.table.ids[row]: group for row, group in self.table.groups.items()}
         return self._inputs | given if given else self._inputs
 
     def by_tag(self, key: str) -> dict[str, Sample]:
+        """Return a sample of the key for each tag that has a score."""
         if key not in self._by_tag:
             columns: dict[str, Column] = defaultdict(Column.empty)
             if self.tags and key in self.table.scores:
@@ -227,8 +265,8 @@ class Scores:
 
     @cached_property
     def spelled_cells(self) -> dict[str, dict[Prediction, Prediction]]:
-        """By key."""
-        return {key: in_one_spelling(set(cells.values())) for key, cells in self.table.predictions.items()}
+        """Return for each key a map from its predictions to the same ones with each class in one spelling."""
+        return {key: in_one_spelling(set(by_row.values())) for key, by_row in self.table.predictions.items()}
 
     @cached_property
     def tags(self) -> set[str]:
@@ -236,12 +274,14 @@ class Scores:
 
     @cached_property
     def case_outcomes(self) -> list[str]:
+        """Return one outcome for each case, which is the worst of its trials'."""
         if not self.is_repeated:
             return self.table.outcomes
         return [worst(trials) for trials in self.trial_outcomes.values()]
 
     @cached_property
     def trial_outcomes(self) -> dict[str, list[str]]:
+        """Return the outcomes of each case's trials."""
         grouped = defaultdict(list)
         for case, outcome in zip(self.table.ids, self.table.outcomes, strict=True):
             grouped[case].append(outcome)
