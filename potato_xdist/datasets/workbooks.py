@@ -49,9 +49,8 @@ def read_sheet(data: bytes, name: str | None, least_width: int, notes: list[str]
         with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about styles and extensions, which don't matter here.
             check_size(sum(part.file_size for part in archive.infolist()), "unpacked, the file")
-            if any(
-                _STRICT_NAMESPACE in archive.read(part) for part in archive.namelist() if part.endswith("workbook.xml")
-            ):
+            workbook_parts = [part for part in archive.namelist() if part.endswith("workbook.xml")]
+            if any(_STRICT_NAMESPACE in archive.read(part) for part in workbook_parts):
                 raise UsageError("this is a Strict Open XML workbook. Save it as 'Excel Workbook (.xlsx)'.")
             reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
             reader.read()

@@ -77,9 +77,8 @@ def _expanded_size_and_depth(node: yaml.Node, known: dict[yaml.Node, tuple[int, 
         return _NODE_SIZE + len(node.value), 0
     if node not in known:
         members = node.value if isinstance(node, yaml.SequenceNode) else [half for pair in node.value for half in pair]
-        sizes, depths = zip(
-            (_NODE_SIZE, 0), *(_expanded_size_and_depth(member, known) for member in members), strict=True
-        )
+        measures = (_expanded_size_and_depth(member, known) for member in members)
+        sizes, depths = zip((_NODE_SIZE, 0), *measures, strict=True)
         if max(depths) >= MAX_DEPTH:
             raise RecursionError
         known[node] = sum(sizes), max(depths) + 1

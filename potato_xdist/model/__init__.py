@@ -1,1 +1,1 @@
-"""The data that flows through a run: a logged value, a result, and the table of them all."""
+"""This package has the data that flows through a run: logged values, results, their table, and the summary."""

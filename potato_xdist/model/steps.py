@@ -1,6 +1,7 @@
-"""A case's steps: each is one model call, with what was new in its conversation, and its answer.
+"""This module has a case's steps, and prepares their texts for storage.
 
-The texts of a step: how they are redacted, counted against a limit, and stored once where they are long.
+A step is one model call, with what was new in its conversation, and its answer. Its texts are redacted, counted against
+a limit, and stored only once if they are long.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,31 +18,39 @@ from potato_xdist.secrets.in_errors import redactor
 from potato_xdist.secrets.in_values import redact_field
 from potato_xdist.util.text import escape_surrogates
 
+MAX_TEXT = 500_000  # characters in one text
+_LONG_TEXT = 200  # A text of so many characters is stored apart from its step.
+_REFERENCE = "@"  # This begins the name that stands in the place of such a text.
+_TEXT_SIZE = 20  # This is counted for each text, so that a step of many empty messages is bounded too.
+_BEYOND_THE_CUT = 10_000  # So many more characters are searched, to find a secret that the cut divides.
+
 
 class ToolCall(Struct, omit_defaults=True, gc=False):
-    """A model's request to run a tool. Its id is left out, as that differs from run to run."""
+    """A `ToolCall` is a model's request to run a tool. Its id is left out, as that differs from run to run."""
 
     name: str
     arguments: str = ""  # JSON with sorted keys, or else the text that the model wrote
 
 
 class Attachment(Struct, gc=False):
-    """Something that isn't text, of which only the size is kept."""
+    """An `Attachment` is a part of a message that isn't text. Only its kind and its size are kept."""
 
     kind: str  # as in "image", "audio", "file" or "embedding"
     size: int  # in bytes; for an embedding, in numbers
 
 
 class Message(Struct, omit_defaults=True, gc=False):
+    """A `Message` is one turn of a conversation, in the same form for every provider."""
+
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
-    tool_calls: Sequence[ToolCall] = ()  # that an assistant's message asks for
+    tool_calls: Sequence[ToolCall] = ()  # those that an assistant's message asks for
     result_of: ToolCall | None = None  # the call that a tool's message answers, if it is known
     attachments: Sequence[Attachment] = ()
 
 
 class Setup(Struct, omit_defaults=True, gc=False):
-    """All that a request gives the model besides the conversation."""
+    """A `Setup` is all that a request gives the model besides the conversation."""
 
     system: str = ""  # the system prompt
     tools: str = ""  # their definitions, as JSON with sorted keys, in the order of their names
@@ -49,25 +58,19 @@ class Setup(Struct, omit_defaults=True, gc=False):
 
 
 class Step(Struct, omit_defaults=True, gc=False):
-    model: str  # that was asked for
-    messages: Sequence[Message] = ()  # that are new since the step that it continues
+    """A `Step` is one model call, as a record keeps it: what was new in the conversation, and the answer."""
+
+    model: str  # the model that was asked for
+    messages: Sequence[Message] = ()  # those that are new since the step that it continues
     answer: Message | None = None  # None if it could not be read
     setup: Setup | None = None  # None if it is that of the step that it continues
-    continues: int | None = None  # the place of that step among the case's; None if it starts a conversation
+    continues: int | None = None  # the index of that step among the case's; None if it starts a conversation
     is_judge: bool = False
     answered_by: str | None = None  # the model that the provider reports
     fingerprint: str | None = None  # of the provider's configuration, if it reports one
     seconds: float | None = None
     cost: float | None = None  # in US dollars
-    is_reused: bool = False
-
-
-MAX_TEXT = 500_000  # characters in one text
-
-_LONG = 200  # characters of a text that is stored apart from its step
-_APART = "@"  # begins what stands in the place of such a text
-_TEXT_SIZE = 20  # counted for each text, so that a step of many empty messages is bounded too
-_BEYOND_THE_CUT = 10_000  # characters that are searched too, so that a secret which the cut divides is still found
+    is_reused: bool = False  # The cache answered it.
 
 
 def redacted(step: Step) -> Step:
@@ -80,7 +83,7 @@ def redacted(step: Step) -> Step:
 
     def data(value: Any) -> Any:
         if isinstance(value, dict):
-            return {text(name): data(redact_field(name, each)) for name, each in value.items()}
+            return {text(name): data(redact_field(name, item)) for name, item in value.items()}
         if isinstance(value, list):
             return list(map(data, value))
         return text(value) if isinstance(value, str) else value
@@ -94,21 +97,21 @@ def left_out(why: str) -> Message:
 
 
 class TextLimit:
-    """Counts the characters of steps against a limit. A long text counts once, however many steps share it."""
+    """A `TextLimit` counts the characters of steps. A long text counts once, however many steps share it."""
 
     def __init__(self, limit: int) -> None:
         self._left = limit
         self._counted: set[bytes] = set()
 
     def admits(self, step: Step) -> bool:
-        """Count the step, and return whether it fits. After one that doesn't, none does."""
+        """Count the step, and tell whether it fits the limit. After one that doesn't, none does."""
         if self._left >= 0:
             _converted(step, self._count, self._count_settings)
         return self._left >= 0
 
     def _count(self, text: str) -> str:
         self._left -= _TEXT_SIZE
-        if len(text) < _LONG:
+        if len(text) < _LONG_TEXT:
             self._left -= len(text)
         elif (digest := text_digest(text)) not in self._counted:
             self._counted.add(digest)
@@ -121,6 +124,7 @@ class TextLimit:
 
 
 def text_digest(text: str) -> bytes:
+    """Return a digest by which to recognize a long text that was seen before."""
     return blake2b(text.encode(), digest_size=12).digest()
 
 
@@ -132,11 +136,11 @@ def packed(step: Step, store: Callable[[str], str]) -> Step:
     """
 
     def text(value: str) -> str:
-        return _APART + store(value) if len(value) >= _LONG or value.startswith(_APART) else value
+        return _REFERENCE + store(value) if len(value) >= _LONG_TEXT or value.startswith(_REFERENCE) else value
 
     def settings(value: Json) -> Json:
         as_json = orjson.dumps(value).decode()
-        return {_APART: store(as_json)} if len(as_json) >= _LONG or _APART in value else value
+        return {_REFERENCE: store(as_json)} if len(as_json) >= _LONG_TEXT or _REFERENCE in value else value
 
     return _converted(step, text, settings)
 
@@ -145,8 +149,8 @@ def unpacked(step: Step, fetch: Callable[[str], str]) -> Step:
     """Undo `packed`. `fetch` returns the text that has a name."""
     return _converted(
         step,
-        lambda text: fetch(text.removeprefix(_APART)) if text.startswith(_APART) else text,
-        lambda settings: orjson.loads(fetch(settings[_APART])) if _APART in settings else settings,
+        lambda text: fetch(text.removeprefix(_REFERENCE)) if text.startswith(_REFERENCE) else text,
+        lambda settings: orjson.loads(fetch(settings[_REFERENCE])) if _REFERENCE in settings else settings,
     )
 
 
@@ -156,20 +160,20 @@ def _converted(step: Step, text: Callable[[str], str], settings: Callable[[Json]
     def tool_call(call: ToolCall) -> ToolCall:
         return ToolCall(text(call.name), text(call.arguments))
 
-    def message(each: Message) -> Message:
+    def message(original: Message) -> Message:
         return replace(
-            each,
-            text=text(each.text),
-            tool_calls=[tool_call(call) for call in each.tool_calls] or (),
-            result_of=each.result_of and tool_call(each.result_of),
-            attachments=[Attachment(text(one.kind), one.size) for one in each.attachments] or (),
+            original,
+            text=text(original.text),
+            tool_calls=[tool_call(call) for call in original.tool_calls] or (),
+            result_of=original.result_of and tool_call(original.result_of),
+            attachments=[Attachment(text(part.kind), part.size) for part in original.attachments] or (),
         )
 
     setup = step.setup
     return replace(
         step,
         model=text(step.model),
-        messages=[message(each) for each in step.messages] or (),
+        messages=[message(original) for original in step.messages] or (),
         answer=step.answer and message(step.answer),
         setup=setup and Setup(text(setup.system), text(setup.tools), settings(setup.settings)),
         answered_by=step.answered_by and text(step.answered_by),

@@ -1,12 +1,10 @@
-"""How what a test tells another tool becomes part of its case. Nothing here fails the test.
+"""This module takes the scores that the tests of --potato-evals give to other tools, and logs them to their cases.
 
-pytest's `record_property`, which appends to a test's `user_properties`.
+Those tools go on working as before, and nothing here fails a test. It listens to:
 
-LangSmith's `log_feedback`, `log_inputs`, `log_outputs` and `log_reference_outputs`, also with its tracking off.
-
-The metrics and the test case of deepeval's `assert_test`.
-
-Takes the scores that the tests of --potato-evals give to other tools. Those tools go on working as before.
+- pytest's `record_property`;
+- LangSmith's `log_feedback`, `log_inputs`, `log_outputs` and `log_reference_outputs`, also with its tracking off;
+- deepeval's `assert_test`, for its metrics and its test case.
 """
 
 import inspect
@@ -31,19 +29,28 @@ from potato_xdist.plugin.collection.markers import is_adopted
 from potato_xdist.shards.journal import Ambiguous
 from potato_xdist.util.patches import Patches
 
-Listener = Callable[[Callable[["Intake"], None]], None]
+# An adapter gives this a function, which is called with the running case's logger if there is such a case.
+_Listener = Callable[[Callable[["_CaseLogger"], None]], None]
+
+_Property = tuple[str, object]  # a name and a value from `record_property`
+_DEEPEVAL_RANGE = (0.0, 1.0)  # By deepeval's own rule, every metric has this range.
+# `assert_test` returns nothing, and measures copies of the metrics. But it adds each case to deepeval's own report, and
+# this collects those cases while it runs.
+_DEEPEVAL_CASES: ContextVar[list[Any] | None] = ContextVar("potato_xdist_deepeval_cases", default=None)
 
 
-class LibraryChanged(Exception):
-    """Says what an adapter expected of its library, and didn't find."""
+class _LibraryChangedError(Exception):
+    """A `_LibraryChangedError` says what an adapter expected of its library, and didn't find."""
 
 
-class Intake:
+class _CaseLogger:
+    """A `_CaseLogger` logs to an attempt what its test has told another tool."""
+
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._case = handle_of(attempt)
 
-    def score(
+    def log_score(
         self,
         key: object,
         value: object,
@@ -51,42 +58,52 @@ class Intake:
         bounds: Range | None = None,
         lower_is_better: bool | None = None,
     ) -> None:
-        """Only a bool or a finite number is a score. A key with a score and any second value has neither."""
+        """Log a value as a score, if it is a bool or a finite number. `bounds` is the range that the tool declares."""
+        # If a test gives a key these values, the case gets:
+        #
+        #     0.8               the score 0.8
+        #     "good"            no score
+        #     0.8, then 0.6     no score, and the key is ambiguous
+        #     0.8, then None    the same, in either order
+        #
+        # A score that the test has logged through our own fixture always stands.
         attempt, log = self._attempt, self._attempt.log
-        with suppress(TypeError, ValueError, RuntimeError), attempt.lock:  # then the case has no such score
-            name, is_a_score = stored_key(str(key)), _is_a_score(value)
-            is_second = name in attempt.taken_keys
-            if name in log.ambiguous_keys or (name in log.feedback and not is_second):  # the fixture's own score stands
+        with suppress(TypeError, ValueError, RuntimeError), attempt.lock:  # After an error, the case has no such score.
+            name = stored_key(str(key))
+            is_a_score = _is_a_score(value)
+            is_second_value = name in attempt.taken_keys
+            has_a_score = name in log.feedback
+            if name in log.ambiguous_keys or (has_a_score and not is_second_value):
                 return
-            has_two = is_second and (is_a_score or name in log.feedback)
-            # Without a trace of it, the test's outcome would stand in for its own `passed` on the day that it is None.
-            if has_two or (name == PASSED and not is_a_score):
+            is_in_conflict = is_second_value and (is_a_score or has_a_score)
+            # A `passed` that is no score must leave a trace, or the test's outcome would stand in for it.
+            if is_in_conflict or (name == PASSED and not is_a_score):
                 attempt.use(log)
                 attempt.journal.add(log, Ambiguous(log.number, name))
             elif is_a_score:
-                is_within = bounds is not None and bounds[0] <= as_score(name, value) <= bounds[1]
+                is_within_bounds = bounds is not None and bounds[0] <= as_score(name, value) <= bounds[1]
                 self._case.log_feedback(
                     name,
                     value,
                     comment=comment,
                     replace=True,
                     lower_is_better=lower_is_better,
-                    range=bounds if is_within else None,
+                    range=bounds if is_within_bounds else None,
                 )
             attempt.taken_keys.add(name)
 
-    def error(self) -> None:
-        """The tool's judge had an error. If the tool fails the test for that, it is no result."""
+    def log_error(self) -> None:
+        """Note that the tool's judge had an error. If the tool fails the test for that, the failure is no result."""
         self._attempt.has_taken_error = True
 
-    def value(self, name: str, value: object) -> None:
-        """The inputs, the outputs or the reference outputs. A dict adds to the dict before it."""
+    def log_value(self, name: str, value: object) -> None:
+        """Log the value that `name` stands for, which is one of `LOGGED`. A dict adds to the dict before it."""
         earlier = self._attempt.taken_values.get(name)
         if isinstance(earlier, dict) and isinstance(value, dict):
             value = earlier | value
         if value is not None:
             self._attempt.taken_values[name] = value
-            with suppress(RuntimeError):  # the case has ended
+            with suppress(RuntimeError):  # The case may have ended.
                 getattr(self._case, f"log_{name}")(value)
 
 
@@ -98,11 +115,11 @@ def _is_a_score(value: object) -> bool:
     return True
 
 
-_Property = tuple[str, object]
+class _ScoringProperties(list[_Property]):
+    """A `_ScoringProperties` replaces a test's `user_properties`, to which `record_property` appends.
 
-
-class Properties(list[_Property]):
-    """Takes each number as it is recorded, so that it survives a kill."""
+    It logs each number as it is recorded, so that the score survives a kill.
+    """
 
     def __init__(self, earlier: Iterable[_Property], attempt: Callable[[], Attempt | None]) -> None:
         super().__init__(earlier)
@@ -111,142 +128,166 @@ class Properties(list[_Property]):
     def append(self, recorded: _Property) -> None:
         super().append(recorded)
         if attempt := self._attempt():
-            Intake(attempt).score(*recorded[:2])
+            _CaseLogger(attempt).log_score(*recorded[:2])
 
 
-def _adapt_langsmith(testing: ModuleType, patches: Patches, listen: Listener) -> None:
+def _adapt_langsmith(testing: ModuleType, patches: Patches, listen: _Listener) -> None:
+    """Patch `langsmith.testing`, so that its logging functions also log to the running case."""
     if missing := {"key", "score", "value"} - inspect.signature(testing.log_feedback).parameters.keys():
-        raise LibraryChanged(f"log_feedback takes no {min(missing)}=")
+        raise _LibraryChangedError(f"log_feedback takes no {min(missing)}=")
 
-    def after(take: Callable[..., None], usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def call_then_take(
+        take: Callable[..., None], original: Callable[..., Any], *arguments: Any, **keywords: Any
+    ) -> Any:
         __tracebackhide__ = True
-        returned = usual(*arguments, **keywords)
-        listen(lambda intake: take(intake, *arguments, **keywords))
+        returned = original(*arguments, **keywords)
+        listen(lambda logger: take(logger, *arguments, **keywords))
         return returned
 
-    patches.wrap_in_place(testing.log_feedback, partial(after, _take_feedback))
+    patches.wrap_in_place(testing.log_feedback, partial(call_then_take, _take_langsmith_feedback))
     for name in LOGGED:
-        patches.wrap_in_place(getattr(testing, f"log_{name}"), partial(after, partial(_take_value, name)))
+        take_value = partial(_take_langsmith_value, name)
+        patches.wrap_in_place(getattr(testing, f"log_{name}"), partial(call_then_take, take_value))
 
 
-def _take_value(name: str, intake: Intake, value: object) -> None:
-    intake.value(name, value)
+def _take_langsmith_value(name: str, logger: _CaseLogger, value: object) -> None:
+    logger.log_value(name, value)
 
 
-def _take_feedback(intake: Intake, feedback: Any = None, /, **given: Any) -> None:
-    """`feedback` is one dict or a list of them, in place of the keywords."""
-    entries = [given] if given["key"] else [feedback] if isinstance(feedback, Mapping) else feedback or []
+def _take_langsmith_feedback(logger: _CaseLogger, feedback: Any = None, /, **given: Any) -> None:
+    """Log what LangSmith's `log_feedback` was given: keywords, or in their place one dict or a list of dicts."""
+    entries: Iterable[Mapping[str, Any]]
+    if given["key"]:
+        entries = [given]
+    elif isinstance(feedback, Mapping):
+        entries = [feedback]
+    else:
+        entries = feedback or []
     for entry in entries:
         score = entry.get("value") if entry.get("score") is None else entry["score"]
-        intake.score(entry["key"], score, entry.get("comment"), _range(entry.get("feedback_config")))
+        logger.log_score(entry["key"], score, entry.get("comment"), _langsmith_range(entry.get("feedback_config")))
 
 
-def _range(config: Mapping[str, Any] | None) -> Range | None:
+def _langsmith_range(config: Mapping[str, Any] | None) -> Range | None:
+    """Return the range that a `feedback_config` declares, if it has both ends."""
     if config and config.get("min") is not None and config.get("max") is not None and config["min"] < config["max"]:
         return config["min"], config["max"]
     return None
 
 
-_RANGE = (0.0, 1.0)  # of every metric, by deepeval's own rule
+def _adapt_deepeval(deepeval: ModuleType, patches: Patches, listen: _Listener) -> None:
+    """Patch deepeval, so that `assert_test` also logs to the running case, unless it raised before measuring."""
 
-# `assert_test` returns nothing, and measures copies of the metrics. But it adds each case to deepeval's own report.
-_REPORTED: ContextVar[list[Any] | None] = ContextVar("potato_xdist_deepeval_cases", default=None)
-
-
-def _adapt_deepeval(deepeval: ModuleType, patches: Patches, listen: Listener) -> None:
-    def assert_test(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def assert_test(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         __tracebackhide__ = True
         cases: list[Any] = []
-        token = _REPORTED.set(cases)
+        token = _DEEPEVAL_CASES.set(cases)
         has_measured = True
         try:
-            return usual(*arguments, **keywords)
+            return original(*arguments, **keywords)
         except BaseException as error:
             has_measured = isinstance(error, AssertionError)
             raise
         finally:
-            _REPORTED.reset(token)
+            _DEEPEVAL_CASES.reset(token)
             if has_measured:
-                listen(lambda intake: _take(intake, cases))
+                listen(lambda logger: _take_deepeval_case(logger, cases))
 
-    patches.wrap(import_module("deepeval.test_run").global_test_run_manager, "update_test_run", _keep)
+    patches.wrap(import_module("deepeval.test_run").global_test_run_manager, "update_test_run", _keep_deepeval_case)
     patches.wrap_in_place(deepeval.assert_test, assert_test)
 
 
-def _keep(usual: Callable[..., Any], api_test_case: Any, *arguments: Any, **keywords: Any) -> Any:
+def _keep_deepeval_case(original: Callable[..., Any], api_test_case: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Wrap deepeval's `update_test_run`, and keep the case that it is given."""
     __tracebackhide__ = True
-    if (cases := _REPORTED.get()) is not None:
+    if (cases := _DEEPEVAL_CASES.get()) is not None:
         cases.append(api_test_case)
-    return usual(api_test_case, *arguments, **keywords)
+    return original(api_test_case, *arguments, **keywords)
 
 
-def _take(intake: Intake, cases: list[Any]) -> None:
+def _take_deepeval_case(logger: _CaseLogger, cases: list[Any]) -> None:
+    """Log the values and the metrics of the last case that `assert_test` has reported."""
     if not cases:
-        raise LibraryChanged("assert_test reported no test case")
+        raise _LibraryChangedError("assert_test reported no test case")
     case = cases[-1]
-    if hasattr(case, "turns"):  # a conversation
-        intake.value("outputs", [{"role": turn.role, "content": turn.content} for turn in case.turns])
+    if hasattr(case, "turns"):  # The case is a conversation.
+        logger.log_value("outputs", [{"role": turn.role, "content": turn.content} for turn in case.turns])
     else:
-        intake.value("inputs", case.input)
-        intake.value("outputs", case.actual_output)
-        intake.value("reference_outputs", case.expected_output)
+        logger.log_value("inputs", case.input)
+        logger.log_value("outputs", case.actual_output)
+        logger.log_value("reference_outputs", case.expected_output)
     by_name = defaultdict(list)
-    for metric in _metrics_of(case):
+    for metric in _deepeval_metrics(case):
         by_name[metric.name].append(metric)
     for name, metrics in by_name.items():
-        if any(metric.error is not None for metric in metrics):
-            intake.error()
-        if any(metric.error is not None or metric.score is None for metric in metrics):
-            intake.score(name, None)
-        else:
-            reason = "\n".join(metric.reason for metric in metrics if metric.reason) or None
-            intake.score(
-                name, fmean(metric.score for metric in metrics), reason, _RANGE, is_lower_better_for(metrics[0])
-            )
+        _take_deepeval_metric(logger, name, metrics)
 
 
-def _metrics_of(case: Any) -> Iterator[Any]:
-    """Its own, and those of the components in its trace."""
+def _take_deepeval_metric(logger: _CaseLogger, name: str, metrics: list[Any]) -> None:
+    """Log the mean of a case's metrics that have this name. If any of them has no score, the case has none."""
+    has_error = any(metric.error is not None for metric in metrics)
+    if has_error:
+        logger.log_error()
+    if has_error or any(metric.score is None for metric in metrics):
+        logger.log_score(name, None)
+        return
+    logger.log_score(
+        name,
+        fmean(metric.score for metric in metrics),
+        comment="\n".join(metric.reason for metric in metrics if metric.reason) or None,
+        bounds=_DEEPEVAL_RANGE,
+        lower_is_better=is_lower_better_for(metrics[0]),
+    )
+
+
+def _deepeval_metrics(case: Any) -> Iterator[Any]:
+    """Yield the metrics of a deepeval case, and those of the components in its trace."""
     yield from case.metrics_data or ()
     for field, spans in getattr(case, "trace", None) or ():
-        for span in spans if field.endswith("_spans") and spans else ():
-            yield from span.metrics_data or ()
+        if field.endswith("_spans") and spans:
+            for span in spans:
+                yield from span.metrics_data or ()
 
 
-_ADAPTERS: dict[str, Callable[[ModuleType, Patches, Listener], None]] = {
+_ADAPTERS: dict[str, Callable[[ModuleType, Patches, _Listener], None]] = {
     "langsmith.testing": _adapt_langsmith,
     "deepeval": _adapt_deepeval,
 }
 
 
 class Adapters:
+    """`Adapters` is the plugin that patches each tool once it is imported, and knows which case is running."""
+
     def __init__(
         self, config: pytest.Config, attempt_of: Callable[[pytest.Item], Attempt | None], fail: Callable[[str], None]
     ) -> None:
-        """`attempt_of` gives a test's open attempt. `fail` takes a reason why the run is incomplete."""
+        """Start to listen. `attempt_of` gives a test's open attempt. `fail` is told why the run is incomplete."""
         self._attempt_of = attempt_of
         self._fail = fail
-        self._calling: Attempt | None = None
+        self._running_attempt: Attempt | None = None
         patches = Patches()
         config.add_cleanup(patches.undo)
         for name in _ADAPTERS:
             patches.on_import(name, partial(self._adapt, name, patches))
 
     def _adapt(self, name: str, patches: Patches, module: ModuleType) -> None:
+        """Patch the library of this name, which has been imported as `module`."""
         try:
             _ADAPTERS[name](module, patches, partial(self._listen, name))
-        except (AttributeError, KeyError, ValueError, LibraryChanged) as error:
+        except (AttributeError, KeyError, ValueError, _LibraryChangedError) as error:
             self._report_a_change(name, error)
 
-    def _listen(self, name: str, take: Callable[[Intake], None]) -> None:
-        """Have `take` log to the case that is running, if any."""
-        attempt = OVERLAPPING.get() or self._calling
-        if attempt and attempt.overlaps and not OVERLAPPING.get():
+    def _listen(self, name: str, take: Callable[[_CaseLogger], None]) -> None:
+        """Have `take` log to the case that is running, if any. `name` is the library that was called."""
+        attempt = OVERLAPPING.get() or self._running_attempt
+        if not attempt:
+            return
+        if attempt.overlaps and not OVERLAPPING.get():
             self._fail(f"{name} was called from a thread that belongs to no case. Drop --potato-threads.")
-        elif attempt and attempt.is_adopted:
+        elif attempt.is_adopted:
             try:
-                take(Intake(attempt))
-            except (AttributeError, KeyError, TypeError, LibraryChanged) as error:
+                take(_CaseLogger(attempt))
+            except (AttributeError, KeyError, TypeError, _LibraryChangedError) as error:
                 self._report_a_change(name, error)
 
     def _report_a_change(self, name: str, error: Exception) -> None:
@@ -257,14 +298,14 @@ class Adapters:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        """Only the test's own calls count. Which test first needs a wider fixture depends on the split."""
+        """Listen only while the test itself runs, as it depends on the split which test sets up a wider fixture."""
         __tracebackhide__ = True
-        self._calling = self._attempt_of(item)
+        self._running_attempt = self._attempt_of(item)
         try:
             return (yield)
         finally:
-            self._calling = None
+            self._running_attempt = None
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item in filter(is_adopted, session.items):
-            item.user_properties = Properties(item.user_properties, partial(self._attempt_of, item))
+            item.user_properties = _ScoringProperties(item.user_properties, partial(self._attempt_of, item))

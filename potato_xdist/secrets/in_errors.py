@@ -13,19 +13,19 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
-from potato_xdist.secrets.known import LONGEST, SHORTEST, known_secrets, secrets_in
+from potato_xdist.secrets.known import LONGEST_SEARCH, SHORTEST_SECRET, known_secrets, secrets_in
 from potato_xdist.secrets.names import is_secret_name
 from potato_xdist.secrets.patterns import Span, blank, find_by_label, find_by_shape, looks_random, occurrences
 from potato_xdist.util.text import escape_surrogates, shorten
 
-_KEY_LIKE_RUN = re.compile(rf"[A-Za-z0-9+/_-]{{{SHORTEST},}}")  # a run of the characters that keys are made of
+_KEY_LIKE_RUN = re.compile(rf"[A-Za-z0-9+/_-]{{{SHORTEST_SECRET},}}")  # a run of the characters that keys are made of
 _WORD_OF_A_NAME = re.compile(r"[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15}){0,6}|[A-Z]{1,15}|[A-Za-z0-9]{0,3}")
 _SAYS_SECRET = re.compile(r"secret|^(sk|pk|key)[-_]", re.IGNORECASE)
 
 
 def redact(text: str, fixtures: Mapping[str, Any] = {}) -> str:
     """Return an error's text as we store it: without secrets, and short."""
-    return escape_surrogates(shorten(without_secrets(text[:LONGEST], fixtures), 2_000))
+    return escape_surrogates(shorten(without_secrets(text[:LONGEST_SEARCH], fixtures), 2_000))
 
 
 def without_secrets(text: str, fixtures: Mapping[str, Any] = {}) -> str:
@@ -40,7 +40,7 @@ def redactor(fixtures: Mapping[str, Any] = {}) -> Callable[[str], str]:
     suspects = {held.text.strip() for held in held_texts if held.is_within_a_secret or not _is_a_name(held.text)}
     # A secret is looked for in every spelling and in pieces, and a mere suspect only as it is.
     literals = {spelling for secret in secrets for spelling in _spellings(secret)}
-    literals.update(suspect for suspect in suspects if len(suspect) >= SHORTEST)
+    literals.update(suspect for suspect in suspects if len(suspect) >= SHORTEST_SECRET)
     pieces = _pieces_of(secrets)
 
     def redacted(text: str) -> str:
@@ -106,7 +106,7 @@ def _pieces_of(secrets: Iterable[str]) -> set[str]:
     # "Zq8vN3xL7pR2" has five pieces of 8 characters, from "Zq8vN3xL" to "N3xL7pR2". So an error that shows only
     # "Zq8vN3xL7..." loses that too.
     runs = [run for secret in secrets for run in _KEY_LIKE_RUN.findall(secret) if looks_random(run)]
-    return {run[at : at + SHORTEST] for run in runs for at in range(len(run) - SHORTEST + 1)}
+    return {run[at : at + SHORTEST_SECRET] for run in runs for at in range(len(run) - SHORTEST_SECRET + 1)}
 
 
 def _find_pieces(text: str, pieces: set[str]) -> Iterator[Span]:
@@ -114,6 +114,6 @@ def _find_pieces(text: str, pieces: set[str]) -> Iterator[Span]:
     if not pieces:
         return
     for run in _KEY_LIKE_RUN.finditer(text):
-        for at in range(run.start(), run.end() - SHORTEST + 1):
-            if text[at : at + SHORTEST] in pieces:
-                yield at, at + SHORTEST
+        for at in range(run.start(), run.end() - SHORTEST_SECRET + 1):
+            if text[at : at + SHORTEST_SECRET] in pieces:
+                yield at, at + SHORTEST_SECRET

@@ -21,7 +21,7 @@ from urllib.parse import quote
 import orjson
 
 from potato_xdist.secrets import known, patterns
-from potato_xdist.secrets.known import LONGEST
+from potato_xdist.secrets.known import LONGEST_SEARCH
 from potato_xdist.secrets.names import (
     SECRET_FIELDS,
     SECRET_HEADERS,
@@ -158,7 +158,7 @@ def _spellings_of_secrets(exported: tuple[str | bytes | None, ...], settings: kn
     secrets = {}
     for value in values:
         secret = escape_surrogates(value.strip())
-        if len(secret) >= known.SHORTEST and not _PLAIN_WORD.fullmatch(secret):
+        if len(secret) >= known.SHORTEST_SECRET and not _PLAIN_WORD.fullmatch(secret):
             quoted = quote(secret, safe=""), json.dumps(secret)[1:-1], repr(secret)[1:-1], escape_as_in_ids(secret)
             for spelling in (secret, *quoted):
                 secrets[spelling] = orjson.dumps(spelling)[1:-1]
@@ -227,7 +227,7 @@ def redact_unlogged(value: Any, room: int, without_secrets: Callable[[str], str]
 
     def copy_text(text: str) -> str:
         nonlocal room
-        safe = without_secrets(text[:LONGEST])
+        safe = without_secrets(text[:LONGEST_SEARCH])
         safe = _LONG_ALPHANUMERIC.sub(lambda word: MARK if looks_random(word[0]) else word[0], safe)
         safe = shorten(safe, max(room, 200))
         room -= len(safe)

@@ -24,8 +24,8 @@ _COMMENT = re.compile(r"(?m)(^|[ \t])#.*")
 NamedValues = frozenset[tuple[str, str]]  # pairs of a name and a value
 _RawVariables = tuple[tuple[str | bytes, str | bytes], ...]
 
-SHORTEST = 8  # characters of a secret, or of a piece of one; shorter texts turn up by chance
-LONGEST = 100_000  # characters of a text that are searched
+SHORTEST_SECRET = 8  # characters of a secret, or of a piece of one; shorter texts turn up by chance
+LONGEST_SEARCH = 100_000  # characters of a text that are searched
 _RUNNING_TEST = "PYTEST_CURRENT_TEST"
 
 # This is read once, at import, as a test may remove a variable that a client has already read.
@@ -140,7 +140,7 @@ def _spellings_of_keys(secrets: frozenset[str], current: _RawVariables) -> tuple
 
 def is_distinctive(secret: str) -> bool:
     """Tell whether a secret is more than a word such as "anything", which stands in for a local server's key."""
-    return len(secret) >= 12 or (len(secret) >= SHORTEST and is_mixed(secret))
+    return len(secret) >= 12 or (len(secret) >= SHORTEST_SECRET and is_mixed(secret))
 
 
 @lru_cache(maxsize=10_000)
@@ -150,7 +150,7 @@ def secrets_in(name: str, value: str) -> tuple[str, ...]:
     # DATABASE=postgres://ann:hunter%402@host    hunter%402 and hunter@2
     # API_KEY=test                               none, as so short a word turns up by chance
     head = value[:2_000]
-    value = value[:LONGEST]
+    value = value[:LONGEST_SEARCH]
     found = [value[start:end] for start, end in (*find_by_shape(head), *find_by_label(head))]
     found += [unquote(part) for part in found]
     if is_secret_name(name) or (is_maybe_secret(name) and looks_random(value)):
@@ -160,12 +160,14 @@ def secrets_in(name: str, value: str) -> tuple[str, ...]:
     secrets = {text.strip().strip("'\"") for text in found}
     # A local database's password is often a plain word, which errors use for other things.
     secrets -= {"password", "postgres"}
-    return tuple(secret for secret in secrets if len(secret) >= SHORTEST or (len(secret) >= 6 and is_mixed(secret)))
+    return tuple(
+        secret for secret in secrets if len(secret) >= SHORTEST_SECRET or (len(secret) >= 6 and is_mixed(secret))
+    )
 
 
 def _secrets_in_file(name: str, value: str) -> tuple[str, ...]:
     """Return the secrets in the file that a variable such as API_KEY_FILE or GOOGLE_APPLICATION_CREDENTIALS names."""
     with suppress(OSError, ValueError):  # Then the test could hardly read it either.
-        if os.path.isfile(value) and os.path.getsize(value) < LONGEST:
+        if os.path.isfile(value) and os.path.getsize(value) < LONGEST_SEARCH:
             return secrets_in(name, Path(value).read_text("utf-8-sig"))
     return ()

@@ -1,4 +1,4 @@
-"""This module finds the secrets in a text whose values we don't know, and blanks what was found.
+"""This module searches a text for secrets without knowing their values, and blanks what was found.
 
 Some show by their shape, such as sk-... or a URL's password. Others show by the label before them, as in api_key=...
 or "Authorization": "...".
