@@ -18,8 +18,8 @@ from harness import Project  # noqa: E402
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """One more than the cores, as many tests wait."""
-    return os.cpu_count() + 1
+    """Two more than the cores, as many tests wait."""
+    return os.cpu_count() + 2
 
 
 @pytest.hookimpl(wrapper=True)

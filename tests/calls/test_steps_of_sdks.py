@@ -120,7 +120,7 @@ PARIS, OSLO = ({"name": "weather", "arguments": f'{{"city":"{city}","unit":"C"}}
 @pytest.fixture
 def server(project):
     pytest.importorskip("genai_prices")
-    project.libraries = ("httpx2", "httpcore2", "requests", "genai_prices.data", "potato_xdist.calls.clients")
+    project.libraries = ("httpx2", "httpcore2", "requests", "genai_prices.data")
     with ToolServer() as server:
         project.env = server.env | NO_TELEMETRY
         project.env |= {"POTATO_EVAL_EXPERIMENT": "d", "POTATO_EVAL_MODEL_HOST": server.env["URL"]}

@@ -29,6 +29,9 @@ VOLATILE = {
 ENVIRONMENT = {
     "PYTEST_PLUGINS": "xdist.plugin,potato_xdist",
     "COLUMNS": "100",
+    # An SDK's client reads a file of certificates at once, which takes as long as the run. A folder is read on demand.
+    "SSL_CERT_FILE": "",
+    "SSL_CERT_DIR": os.environ.get("SSL_CERT_DIR", "/etc/ssl/certs"),
     "GIT_AUTHOR_NAME": "test",
     "GIT_AUTHOR_EMAIL": "test@example.invalid",
     "GIT_COMMITTER_NAME": "test",

@@ -304,7 +304,7 @@ def set_up(red, project, baseline_of, request):
         pytest.importorskip("genai_prices")
         server = ModelServer().__enter__()
         request.addfinalizer(lambda: server.__exit__(None, None, None))
-        project.libraries = ("httpx2", "httpcore2", "requests", "genai_prices.data", "potato_xdist.calls.clients")
+        project.libraries = ("httpx2", "httpcore2", "requests", "genai_prices.data")
         project.env = server.env | {"POTATO_EVAL_MODEL_HOST": server.env["URL"]}
     project.suite(red.source).write("pytest.ini", f"[pytest]\n{red.ini}\n")
     if red.before:

@@ -4,7 +4,7 @@ The fork is a real process, with its own session, environment, folder, signals a
 """
 
 import atexit
-import json
+import marshal
 import os
 import select
 import shlex
@@ -69,9 +69,9 @@ class Server:
     def ask(self, request, files=()):
         with self._lock:
             try:
-                socket.send_fds(self._socket, [json.dumps(request).encode()], files)
-                return json.loads(self._socket.recv(100))
-            except (ConnectionError, json.JSONDecodeError):
+                socket.send_fds(self._socket, [marshal.dumps(request)], files)
+                return marshal.loads(self._socket.recv(100))
+            except (ConnectionError, EOFError):
                 raise RuntimeError(f"the warm server has died:\n{self._process.stdout.read()}") from None
 
     def _close(self):

@@ -5,7 +5,7 @@ import gc
 import importlib
 import importlib.metadata
 import io
-import json
+import marshal
 import os
 import pkgutil
 import re
@@ -18,7 +18,12 @@ from contextlib import chdir, redirect_stdout, suppress
 from pathlib import Path
 
 # Each is left for the run that needs it, as it imports an optional library.
-LEFT_OUT = re.compile(r"potato_xdist\.(.*\.)?(__main__|calls|embeddings|workbooks|yaml_files)\b")
+LEFT_OUT = re.compile(r"potato_xdist\.(.*\.)?(__main__|price_list|embeddings|workbooks|yaml_files)\b")
+# A run that uses one of these libraries would soon import these modules too.
+IMPORTED_ON_USE = {
+    "genai_prices.data": ("potato_xdist.calls.price_list",),
+    "openai": ("openai.resources.chat.completions", "httpcore2", "genai_prices.data", "potato_xdist.calls.price_list"),
+}
 # These keep what they find in the environment as they are imported.
 READ_THE_ENVIRONMENT = ("potato_xdist.secrets.known",)
 REHEARSAL = """
@@ -94,7 +99,7 @@ def remember_entry_points():
 
 
 def send(connection, message, files=()):
-    socket.send_fds(connection, [json.dumps(message).encode()], files)
+    socket.send_fds(connection, [marshal.dumps(message)], files)
 
 
 def receive(connection):
@@ -102,7 +107,7 @@ def receive(connection):
     message, files, _, _ = socket.recv_fds(connection, 1 << 17, 3)
     if not message:
         os._exit(0)
-    return json.loads(message), files
+    return marshal.loads(message), files
 
 
 def serve(connection):
@@ -132,8 +137,9 @@ def serve(connection):
 def serve_with(libraries, connection):
     """Become another server, which has imported these too."""
     gc.disable()
-    for name in libraries:
-        try_to_import(name)
+    for library in libraries:
+        for name in (library, *IMPORTED_ON_USE.get(library, ())):
+            try_to_import(name)
     return serve(connection)
 
 
