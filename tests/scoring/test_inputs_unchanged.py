@@ -96,3 +96,19 @@ def test_a_failed_write_turns_a_copy_of_the_judgement_red():
 
     assert judgement.with_failure("the disk is full").verdict == "failed"
     assert judgement.verdict == "passed"
+
+
+SUITE = """
+@pytest.mark.parametrize("n", range(10))
+def test_case(potato_eval, n):
+    potato_eval.log_feedback("k", True)
+"""
+
+
+def test_the_look_at_a_planned_run_does_not_sway_the_choice_of_latest(project):
+    """Only ci-0001 has the key `passed`, so `merge` chooses it. A serial run must do the same."""
+    project.suite(SUITE).pytest("--potato-experiment=e --potato-evals=all").expect(0)
+    project.pytest("--potato-experiment=e").expect(0)
+
+    gate = "--potato-evals=all --potato-no-regression=passed --potato-baseline=latest"
+    project.pytest(f"--potato-experiment=e {gate}").expect(0, "against ci-0001")

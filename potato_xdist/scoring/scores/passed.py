@@ -1,4 +1,4 @@
-"""This module gives a run the keys of an existing suite, and finds those that have no one meaning.
+"""This module works out the key `passed` for an existing suite, and finds the keys that have no one meaning.
 
 Under --potato-evals, the key `passed` is 1 for a trial that passed and 0 for one that didn't. A key has no one meaning
 if a test logs its own `passed` too, or gives another tool several scores for it. Checks on such a key are not judged,
