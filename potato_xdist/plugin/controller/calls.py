@@ -1,6 +1,6 @@
-"""Says why a warm cache missed, and when replays could be instant.
+"""This module has the controller's part in watching model calls: the job's limits, and the care of the cache.
 
-The controller's part in watching model calls: the job's limits, and the upkeep of the caches.
+Only a run that watches calls imports it.
 """
 
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from potato_xdist.calls.cache import Miss, MissCause
+from potato_xdist.calls.cache import Cache, Miss, MissCause
 from potato_xdist.calls.limits import BudgetKeeper, Limits
 from potato_xdist.config.settings import Settings
 from potato_xdist.config.values import parse_budget, parse_request_rate
@@ -40,41 +40,45 @@ _WHAT_TO_DO = {
 
 
 class CacheAdvice:
-    """Follows how the cache serves a job's tests, and says at the end what would serve them better."""
+    """`CacheAdvice` is a pytest plugin that says why a warm cache missed, and when replays could be instant."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._was_warm = os.path.isdir(Path(settings.store, "cache"))
-        self._misses: Counter[Miss] = Counter()  # the first of each test
-        self._waited = 0.0
+        self._misses: Counter[Miss] = Counter()  # the first miss of each test
+        self._seconds_waited = 0.0  # for replays
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         use: CacheUse | None = getattr(report, CACHE_USE, None)
-        if use:
-            self._waited += use["waited"]
-        if use and use["miss"]:
+        if not use:
+            return
+        self._seconds_waited += use["waited"]
+        if use["miss"]:
             cause, name = use["miss"]
             self._misses[Miss(MissCause(cause), name)] += 1
 
     def remarks(self, run: RunData) -> list[str]:
-        """For the terminal alone, as they name parts of requests."""
-        lines, spending = [], run.findings.spending
-        made, reused = spending.made.calls, spending.reused.calls
+        """Return the lines of advice. They are for the terminal alone, as they name parts of requests."""
+        lines = []
+        made = run.findings.spending.made.calls
+        reused = run.findings.spending.reused.calls
         if self._was_warm and self._misses and made > reused:
-            miss, tests = min(self._misses.items(), key=lambda each: (-each[1], each[0]))
+            # Only the commonest cause is named. A tie goes by sort order, so that it doesn't depend on the split.
+            miss = max(sorted(self._misses), key=self._misses.__getitem__)
+            tests = self._misses[miss]
             advice = _WHAT_TO_DO[miss.cause].format(name=shorten(redact(miss.name), 80))
             calls = counted(made + reused, "call")
             lines.append(f"the cache missed {made:,} of {calls}. In {counted(tests, 'test')}, {advice}")
-        if self._waited >= _LONG_WAIT and not keys_wanted_low(self._settings.gate, run.table):
+        if self._seconds_waited >= _LONG_WAIT and not keys_wanted_low(self._settings.gate, run.table):
             lines.append(
-                f"replays took as long as their calls did, {self._waited:,.0f} s in all. "
+                f"replays took as long as their calls did, {self._seconds_waited:,.0f} s in all. "
                 "If no test measures time itself, add --potato-instant-replay."
             )
         return lines
 
 
 def limits_of(settings: Settings, on_stop: Callable[[str], None]) -> Limits:
-    """Each of N parts gets 1/N."""
+    """Return this job's budget and rate. Each of N parts gets 1/N. `on_stop` hears why the budget stopped the job."""
     parts = settings.shard[1] if settings.shard else 1
     budget = parse_budget(settings.budget) if settings.budget else None
     rate = parse_request_rate(settings.rate) / parts if settings.rate else None
@@ -83,10 +87,8 @@ def limits_of(settings: Settings, on_stop: Callable[[str], None]) -> Limits:
 
 
 def tidy_up(settings: Settings, spending: Spending, paid_answers: Path, is_complete: bool) -> None:
-    """At the end of a job: removes the answers kept for a resume, and prunes the cache if it has grown."""
-    if is_complete:  # so there is nothing to resume
+    """At the end of a job, remove the answers that were kept for a resume, and prune the cache if it has grown."""
+    if is_complete:  # There is nothing to resume.
         shutil.rmtree(paid_answers, ignore_errors=True)
     if settings.calls in ("reuse", "refresh") and spending.made.calls:
-        from potato_xdist.calls.cache import Cache
-
         Cache(Path(settings.store, "cache")).prune()

@@ -1,5 +1,6 @@
-"""Works out the conditions that a job starts with: its commit and edits, its own options and its environment."""
+"""This module works out the conditions that a job starts with: its commit and edits, its settings and its files."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,35 +13,38 @@ from potato_xdist.plugin import startup
 from potato_xdist.plugin.compat import pytest_compat
 from potato_xdist.plugin.controller.resume import JobEnds
 from potato_xdist.plugin.messages import Plan
-from potato_xdist.plugin.startup import ini_values, note_secrets_of
-from potato_xdist.provenance import digests, git
+from potato_xdist.provenance import git
 from potato_xdist.provenance.conditions import Conditions, configures_a_model, variable_digest
-from potato_xdist.provenance.digests import file_digest, loose_files, setting_digests
-from potato_xdist.provenance.modifications import of_databases
+from potato_xdist.provenance.digests import file_digest, installed_versions, loose_files, setting_digests
+from potato_xdist.provenance.modifications import database_files
 from potato_xdist.provenance.ownership import is_own
 from potato_xdist.provenance.watcher import InputWatcher
 from potato_xdist.secrets.known import is_env_file
 
 
 def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: InputWatcher) -> Conditions:
-    """All that the job is known to depend on before its first test. The watcher adds the rest as it runs."""
+    """Return all that the job is known to depend on before its first test. The watcher adds the rest as it runs."""
     startup.note_options(config)
-    code = [Path(watcher.path(name)) for name in plan.seen.modules]
-    note_secrets_of(config, code)
-    options, ini = _own_settings(config)
+    modules = [Path(watcher.path(name)) for name in plan.seen.modules]
+    startup.note_secrets_of(config, modules)
+
+    declared = _declared_by_the_project(config)
+    options = _own_options(config, declared)
+    ini = {name: value for name, value in startup.ini_values(config).items() if declared.counts(name)}
+    model_variables = [name for name in watcher.variables if configures_a_model(name)]
     conditions = Conditions(
         options=setting_digests(options, watcher.checkout),
         ini=setting_digests(ini, watcher.checkout),
-        packages={name: digest(version) for name, version in digests.installed().items()},
+        variables={name.upper(): variable_digest(name.upper(), watcher.variables) for name in model_variables},
+        packages={name: digest(version) for name, version in installed_versions().items()},
         may_differ=list(settings.may_differ),
     )
-    of_models = [name for name in watcher.variables if configures_a_model(name)]
-    conditions.variables = {name.upper(): variable_digest(name.upper(), watcher.variables) for name in of_models}
     conditions.add(plan.seen)
 
+    # Add the files that this process has loaded, those that the settings name, and those that differ from the commit.
     watcher.know(conditions)
     watcher.add_loaded_modules()
-    watcher.add_files_named_by(map(config.stash[startup.ENVIRONMENT].get, of_models))
+    watcher.add_files_named_by(map(config.stash[startup.ENVIRONMENT].get, model_variables))
     watcher.add_files_named_by([config.inipath, *map(options.get, conditions.options), *map(ini.get, conditions.ini)])
     if startup.has_missed_lookups(config):
         watcher.count_every_variable()
@@ -50,55 +54,55 @@ def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Inp
     conditions.add(watcher.take() or Conditions())
 
     conditions.tree = status.tree
-    conditions.files |= {watcher.name(str(path)): commit for path, commit in status.submodules.items()}
-    edited = {watcher.name(str(path)) for path in (*status.edited, *status.submodules)}
-    if (edited_before := JobEnds.of(config, settings).edited_at_start) is not None:
-        # The suite may open a committed database as it is imported, which is no edit of the user's.
-        opened = of_databases(edited.difference(watcher.name(str(path)) for path in edited_before), watcher)
-        conditions.written |= opened
-        edited -= opened
-    conditions.edited = edited.intersection(conditions.files)
-    conditions.untracked = {watcher.name(str(path)) for path in code if status.untracked & {path, *path.parents}}
-    if settings.dataset and (loose := loose_files(status, startup.our_files(config, settings))) is not None:
-        # Not even a digest is kept of a file that may hold a secret.
-        plain = (path for path in loose if watcher.is_wanted(path) and not is_env_file(path))
-        conditions.loose_files = {watcher.name(path): file_digest(path) for path in plain}
+    _add_edits(conditions, status, JobEnds.of(config, settings).edited_at_start, watcher)
+    conditions.untracked = {watcher.name(str(path)) for path in modules if status.untracked & {path, *path.parents}}
+    if settings.dataset:
+        conditions.loose_files = _digest_loose_files(status, startup.our_files(config, settings), watcher)
     return conditions
 
 
-def _own_settings(config: pytest.Config) -> tuple[dict[str, object], dict[str, object]]:
-    """The options that aren't at their defaults, and the ini values: the project's, and any that configure a model."""
-    declared = _Declarations()
-    for hook in config.hook.pytest_addoption.get_hookimpls():
-        if is_own(hook.function.__code__.co_filename):
-            try:  # pytest doesn't note who declared what
-                hook.function(*(declared for _ in hook.argnames))
-            except Exception:
-                declared.may_be_any = True
-
-    values = config.stash[startup.OPTIONS]
-    options: dict[str, object] = {}
-    for flag, dest, default in pytest_compat.declared_options(config):
-        with suppress(Exception):  # a value that can't be compared
-            if not declared.has(flag) or values.get(dest, default) == default:
-                continue
-        options.setdefault(flag, values.get(dest))
-    return options, {name: value for name, value in ini_values(config).items() if declared.has(name)}
+def _add_edits(
+    conditions: Conditions, status: git.GitStatus, edited_at_start: list[Path] | None, watcher: InputWatcher
+) -> None:
+    """Note what differs from the commit. `edited_at_start` has what did before conftest.py loaded, if that is known."""
+    conditions.files |= {watcher.name(str(path)): commit for path, commit in status.submodules.items()}
+    edited = {watcher.name(str(path)) for path in (*status.edited, *status.submodules)}
+    if edited_at_start is not None:
+        # The committed kb.sqlite was clean when pytest started, and git shows it as edited now that the suite has
+        # opened it on import. That is the run's own writing, and no edit of the user's.
+        edited_by_imports = edited.difference(watcher.name(str(path)) for path in edited_at_start)
+        opened = database_files(edited_by_imports, watcher)
+        conditions.written |= opened
+        edited -= opened
+    conditions.edited = edited.intersection(conditions.files)
 
 
-class _Declarations:
-    """Stands in for pytest's parser, groups and plugin manager, and keeps the names that it is given."""
+def _digest_loose_files(
+    status: git.GitStatus, skipped: Collection[str], watcher: InputWatcher
+) -> dict[str, str] | None:
+    paths = loose_files(status, skipped)
+    if paths is None:
+        return None
+    # Not even a digest is kept of a file that may hold a secret.
+    plain = (path for path in paths if watcher.is_wanted(path) and not is_env_file(path))
+    return {watcher.name(path): file_digest(path) for path in plain}
+
+
+class _DeclaredNames:
+    """`_DeclaredNames` stand in for pytest's parser, groups and plugin manager, and keep the names that they get."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()
-        self.may_be_any = False
+        self.is_incomplete = False  # A hook has raised, so any name may be the project's.
 
-    def has(self, name: str) -> bool:
-        is_ours = name.startswith(("--potato-", "potato_"))
-        return not is_ours and (self.may_be_any or name in self.names or configures_a_model(name))
+    def counts(self, name: str) -> bool:
+        """Tell whether this flag or ini key is compared: it is the project's, or it configures a model."""
+        if name.startswith(("--potato-", "potato_")):
+            return False
+        return self.is_incomplete or name in self.names or configures_a_model(name)
 
     def __getattr__(self, method: str) -> Any:
-        def declare(*names: Any, **details: Any) -> "_Declarations":
+        def declare(*names: Any, **details: Any) -> "_DeclaredNames":
             if method == "addini":
                 self.names.add(names[0] if names else details["name"])
             elif method.endswith("addoption"):
@@ -106,3 +110,27 @@ class _Declarations:
             return self
 
         return declare
+
+
+def _declared_by_the_project(config: pytest.Config) -> _DeclaredNames:
+    """Call the project's `pytest_addoption` hooks again with a stand-in, as pytest doesn't note who declared what."""
+    declared = _DeclaredNames()
+    for hook in config.hook.pytest_addoption.get_hookimpls():
+        if is_own(hook.function.__code__.co_filename):
+            try:
+                hook.function(*(declared for _ in hook.argnames))
+            except Exception:
+                declared.is_incomplete = True
+    return declared
+
+
+def _own_options(config: pytest.Config, declared: _DeclaredNames) -> dict[str, object]:
+    """Return the value of each option that counts and isn't at its default, by its flag."""
+    values = config.stash[startup.OPTIONS]
+    options: dict[str, object] = {}
+    for flag, dest, default in pytest_compat.declared_options(config):
+        with suppress(Exception):  # A value that can't be compared with its default counts.
+            if not declared.counts(flag) or values.get(dest, default) == default:
+                continue
+        options.setdefault(flag, values.get(dest))
+    return options

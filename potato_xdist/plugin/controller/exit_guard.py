@@ -1,4 +1,8 @@
-"""In the process that the user started, from before any conftest.py loads: keeps an early death from looking green."""
+"""This module keeps an early death of the controller from looking green.
+
+With an option that asks for a run, the guard is up before any conftest.py loads. Otherwise it goes up when collection
+finds an eval case. Until then it patches nothing.
+"""
 
 import atexit
 import gc
@@ -20,42 +24,51 @@ _NO_VERDICT = (
     "potato-xdist: FAILED: {} would have ended pytest with status 0, but the run has not passed. "
     "Remove that call, or give it another status.\n"
 )
-_PYTEST_AND_WE = {"potato_xdist", "_pytest", "pluggy"}
+_PACKAGES_INSIDE_A_RUN = {"potato_xdist", "_pytest", "pluggy"}
+_STDERR = 2
 
 
 def _is_run_by_deepeval() -> bool:
-    """Whether `deepeval test run` is what called `pytest.main`."""
+    """Tell whether `deepeval test run` is what called `pytest.main`."""
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(currentframe()))
-    caller = next((name for name in modules if name.partition(".")[0] not in _PYTEST_AND_WE), "")
+    caller = next((name for name in modules if name.partition(".")[0] not in _PACKAGES_INSIDE_A_RUN), "")
     return caller.startswith("deepeval.cli.")
 
 
 class ExitGuard:
-    """Removes old reports, marks a part as started, and refuses exit status 0 until the run has passed."""
+    """An `ExitGuard` refuses exit status 0 until the run has passed.
+
+    It also removes old reports and marks a part as started, so that an earlier run's files can't stand for this one.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         self.removed_reports: list[str] = []
         self.start_marks: list[Path] = []
         self.has_passed = False
-        self.has_returned_zero = False  # pytest has, also from a session without a run, such as --help
-        # A mistyped option counts too, which pytest refuses before we have any settings.
-        self.is_wanted = any(str(each).startswith("--potato-") for each in config.invocation_params.args)
+        self.has_returned_zero = False  # pytest also returns 0 from a session without a run, such as --help.
+        # This tells whether the user wants our verdict. A mistyped option counts too, which pytest refuses before we
+        # have any settings.
+        self.is_wanted = any(str(argument).startswith("--potato-") for argument in config.invocation_params.args)
         self._root = config.rootpath
+        # This is false if another program has called `pytest.main`, and goes on afterwards.
         self._is_whole_program = list(config.invocation_params.args) == sys.argv[1:]
         self._settings: Settings | None = None
         self._guarded_pid: int | None = None
-        atexit.register(self._unguard)  # before a conftest.py adds its handlers, so that this one runs after them
+        # Exit handlers run last to first. This one is added before any of a conftest.py's, so that the guard outlasts
+        # those even if it goes up only after collection. It does nothing if the guard never went up.
+        atexit.register(self._unguard)
         if _is_run_by_deepeval():
             config.add_cleanup(self._keep_deepeval_from_passing)
 
     @classmethod
     def of(cls, config: pytest.Config) -> "ExitGuard":
+        """Return this session's guard. The first call makes it."""
         if _KEY not in config.stash:
             config.stash[_KEY] = cls(config)
         return config.stash[_KEY]
 
     def begin(self, settings: Settings | None) -> "ExitGuard":
-        """Called again once pytest is configured, as a conftest.py may have changed the settings."""
+        """Act on the settings. Call this again once pytest is configured, as a conftest.py may have changed them."""
         if not settings or settings == self._settings:
             return self
         self._settings = settings
@@ -76,18 +89,19 @@ class ExitGuard:
         return bool(self._guarded_pid)
 
     def guard_exit(self) -> None:
-        """From now on, this process exits with 0 only if the run has passed."""
+        """From now on, let this process exit with 0 only if the run has passed."""
         if self._guarded_pid:
             return
         self.is_wanted = True
         self._guarded_pid = os.getpid()
-        self._real_exit, os._exit = os._exit, self._exit
-        self._stderr = 2
+        self._real_exit = os._exit
+        os._exit = self._exit
+        self._stderr = _STDERR
         with suppress(OSError):
-            self._stderr = os.dup(2)  # pytest captures the real one while a test runs
+            self._stderr = os.dup(_STDERR)  # pytest captures the real one while a test runs.
 
     def hurry_exit(self) -> None:
-        """For a controller that ran no test itself. pytest and Python would search it for garbage several times."""
+        """Spare a controller that ran no test itself the searches for garbage that pytest and Python make at exit."""
         if self._is_whole_program:
             gc.freeze()
 
@@ -102,28 +116,29 @@ class ExitGuard:
             self._guarded_pid = None
             if os._exit == self._exit:
                 os._exit = self._real_exit
-            if self._stderr != 2:
+            if self._stderr != _STDERR:
                 os.close(self._stderr)
 
     def _keep_deepeval_from_passing(self) -> None:
-        """Up to 4.0.5, `deepeval test run` exits with 0 unless pytest returned exactly 1.
+        """Turn deepeval's own exit status from 0 into 1, unless pytest returned 0.
 
-        pytest has many ways to another status, and some pass no hook. So it is deepeval's own exit that is changed,
-        from 0 to 1. This is called as pytest ends, so no test meets the changed `sys.exit`.
+        Up to 4.0.5, `deepeval test run` exits with 0 unless pytest returned exactly 1. pytest has many ways to another
+        status, and some pass no hook. This is called as pytest ends, so no test meets the changed `sys.exit`.
         """
         if not self.is_wanted:
             return
-        usual = sys.exit
+        usual_exit = sys.exit
 
         def exit_as_pytest_did(status: Any = None) -> NoReturn:
-            usual(status or (0 if self.has_returned_zero else FAILED))
+            usual_exit(status or (0 if self.has_returned_zero else FAILED))
 
         sys.exit = exit_as_pytest_did
 
     def refuses(self, status: object, cause: str) -> bool:
-        """Whether this exit status would be a false green. If so, says why."""
+        """Tell whether this exit status would be a false green. If so, print that `cause` gave it."""
+        # A shell sees only the lowest byte, so `sys.exit(256)` is as green as `sys.exit(0)` and `sys.exit()`.
         is_zero = status is None or (isinstance(status, int) and status % 256 == 0)
-        if self.has_passed or not is_zero or os.getpid() != self._guarded_pid:  # a forked child is not the run
+        if self.has_passed or not is_zero or os.getpid() != self._guarded_pid:  # A forked child is not the run.
             return False
         with suppress(OSError):
             os.write(self._stderr, b"\n" + _NO_VERDICT.format(cause).encode())

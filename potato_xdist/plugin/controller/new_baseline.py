@@ -1,4 +1,4 @@
-"""What --potato-accept and --potato-accept-new do before the first test and after the last."""
+"""This module does the work of --potato-accept and --potato-accept-new, before the first test and after the last."""
 
 from collections import Counter
 from pathlib import Path
@@ -20,15 +20,16 @@ from potato_xdist.util.text import counted
 
 
 def announcement(plan: Plan, settings: Settings) -> str:
-    """Say what the run will cost, before it does."""
+    """Return the line that tells, before the first test, how many cases and trials will run."""
     trials = Counter(case.id for case in plan.cases)
     cases = counted(len(trials), "new case" if settings.gate.accept_new else "case")
     if not trials:
         return f"potato-xdist: {cases} to run for {settings.gate.baseline}."
-    each = f"{counted(max(trials.values()), 'trial')} of each"
     if len(set(trials.values())) > 1:
-        each = f"{counted(len(plan.cases), 'trial')} in all"
-    return f"potato-xdist: running {cases} for {settings.gate.baseline}, with {each}. --potato-repeat=N changes that."
+        amount = f"{counted(len(plan.cases), 'trial')} in all"
+    else:
+        amount = f"{counted(max(trials.values()), 'trial')} of each"
+    return f"potato-xdist: running {cases} for {settings.gate.baseline}, with {amount}. --potato-repeat=N changes that."
 
 
 def write(run: Run, settings: Settings, plan: Plan | None) -> list[str]:
@@ -63,11 +64,12 @@ def _rules_out_of_reach(plan: Plan, settings: Settings, accepted: acceptance.Acc
         return []
     baseline = Record.at(accepted.path)
     trials = Counter(case.id for case in plan.cases)
-    # A case with another number of trials than this run asked for has it from its marker, and will keep it.
+    # Work out the trials of the next ordinary run. Say that this run made 5 of each case, and ordinary runs make 1.
+    # A case with 5 trials here will have 1. A case with 3 has that number from its marker, and will keep all 3.
     cases = [case for case in plan.cases if case.trial < settings.usual_repeat or trials[case.id] != settings.repeat]
     if accepted.difference.kept:
         if plan.digests.variants:
-            return []  # the file doesn't say which variant each of its cases is of
+            return []  # The file doesn't say which variant each of its cases is of.
         kept = set(baseline.table.ids).difference(trials)
         cases += (CaseKey(case, case, trial) for case in sorted(kept) for trial in range(settings.usual_repeat))
     run = PlannedRun(plan, cases)

@@ -1,4 +1,11 @@
-"""Starts a job if there is any work for us, answers the processes that run its tests, and ends it."""
+"""This module starts a job if there is any work for us, answers the processes that run its tests, and ends it.
+
+Under xdist the controller collects nothing, so it learns of eval cases from a worker. Each process that runs tests
+sends `Collected`, picks its tests, and sends `Selected`. The first `Selected` has the `Plan`, which starts the job. A
+serial run sends the same messages to itself.
+
+Every pytest run loads this module, so most of its imports are late.
+"""
 
 import sys
 import threading
@@ -31,11 +38,13 @@ if TYPE_CHECKING:
 
 
 class ControllerPlugin:
+    """A `ControllerPlugin` has the pytest hooks of the process that the user started."""
+
     def __init__(self, config: pytest.Config, settings: Settings, exit_guard: ExitGuard) -> None:
         self.config = config
         self.settings = settings
         self._exit_guard = exit_guard
-        self._channels: dict[str, ControllerChannel] = {}
+        self._channels: dict[str, ControllerChannel] = {}  # by the worker's id
         self._preparation: Preparation | None = None
         self._job: Job | None = None
         self._monitor: Monitor | None = None
@@ -44,21 +53,21 @@ class ControllerPlugin:
         self._collection_errors: list[pytest.CollectReport] = []
         self._xdist_workers = 0
         self._has_custom_scheduler = False
-        self._has_scheduler = threading.Event()
-        self._refusal: str | None = None
-        self._hint: str | None = None
-        self._call_refusals: list[str] = []
+        self._has_scheduler = threading.Event()  # It is set once xdist has chosen its scheduler, or the session ends.
+        self._refusal: str | None = None  # the first reason why the run can't go on
+        self._hint: str | None = None  # a line to print at the end
+        self._call_refusals: list[str] = []  # why the budget stopped the run
         self._lock = threading.Lock()
         self._limits = once(self._make_limits)
         self._code_digest = once(self._digest_code)
-        if settings.calls in ("reuse", "refresh"):  # before any worker stores an answer
+        if settings.calls in ("reuse", "refresh"):  # This must come before any worker stores an answer.
             make_private_folder(Path(settings.store))
-        self._advice: CacheAdvice | None = None
+        self._cache_advice: CacheAdvice | None = None
         if settings.calls in ("reuse", "offline"):
             from potato_xdist.plugin.controller import calls
 
-            self._advice = calls.CacheAdvice(settings)
-            config.pluginmanager.register(self._advice, "potato_xdist.cache_advice")
+            self._cache_advice = calls.CacheAdvice(settings)
+            config.pluginmanager.register(self._cache_advice, "potato_xdist.cache_advice")
         if forks := config.stash.get(parallel.FORKS, None):
             from potato_xdist.plugin.parallel import pool
 
@@ -66,7 +75,7 @@ class ControllerPlugin:
             config.pluginmanager.register(self._pool, "potato_xdist.pool")
 
     def answer(self, peer: Peer, request: "Request") -> "Reply":
-        """Serve a process that runs tests."""
+        """Return the reply to a process that runs tests. Under xdist, this runs on execnet's receiver thread."""
         from potato_xdist.plugin import messages
 
         try:
@@ -86,11 +95,12 @@ class ControllerPlugin:
                 case messages.WantsCodeDigest():
                     return messages.CodeDigest(self._code_digest())
                 case messages.CaseEnded(results):
-                    is_settled = bool(self._job and self._job.early_stop and self._job.early_stop.add(results))
+                    early_stop = self._job.early_stop if self._job else None
+                    is_settled = bool(early_stop and early_stop.add(results))
                     if is_settled and self._scheduler:
                         self._scheduler.drop_waiting_cases()
                     return messages.EarlyStopStatus(is_settled)
-                case messages.Append(line):  # under --setup-only there is no job, and nothing is kept
+                case messages.Append(line):  # Under --setup-only there is no job, and nothing is kept.
                     return messages.Appended(self._job.relay(peer.role, line) if self._job else 0)
                 case messages.Gap(reason) if self._job:
                     self._job.add_gap(reason)
@@ -102,7 +112,7 @@ class ControllerPlugin:
                     return self._admit(peer, plan)
                 case messages.Refusal(reason):
                     raise UsageError(reason)
-        except Exception as error:  # on execnet's thread it would only close the channel, and leave the cause unseen
+        except Exception as error:  # On execnet's thread it would only close the channel, and leave the cause unseen.
             reason = str(error) if isinstance(error, PotatoError) else traceback.format_exc()
             if not isinstance(request, messages.Append):
                 self._refusal = self._refusal or reason
@@ -133,7 +143,7 @@ class ControllerPlugin:
             return self._preparation.selection_inputs(wants_plan=not self._job and not is_dry(self.config))
 
     def _admit(self, peer: Peer, plan: "Plan | None") -> "JobDetails":
-        """Lets a process join the job. The first one's plan starts it."""
+        """Let a process join the job. The first one's plan starts it."""
         from potato_xdist.plugin.messages import JobDetails
 
         with self._lock:
@@ -141,7 +151,9 @@ class ControllerPlugin:
                 raise UsageError(self._refusal)
             if plan and not self._job:
                 self._start_job(plan, is_serial=isinstance(peer, LocalChannel))
-            return self._job.details_for(peer, is_scheduled=bool(self._scheduler)) if self._job else JobDetails()
+            if not self._job:  # The session calls no test, as with --collect-only.
+                return JobDetails()
+            return self._job.details_for(peer, is_scheduled=bool(self._scheduler))
 
     def _start_job(self, plan: "Plan", is_serial: bool) -> None:
         from potato_xdist.plugin.controller.job import Job
@@ -152,27 +164,36 @@ class ControllerPlugin:
             self._has_scheduler.wait()
             if self._has_custom_scheduler and (plan.is_limited or self._pool):
                 raise UsageError("a limit on concurrency can't be kept under a custom xdist scheduler: drop one.")
-        self._job = job = Job(self.config, self.settings, plan, self._exit_guard.start_marks)
+        job = Job(self.config, self.settings, plan, self._exit_guard.start_marks)
+        self._job = job
         job.earlier_run = self._preparation.earlier_run if self._preparation else None
         if plan.warnings:
             self._say("\n".join(plan.warnings))
         if job.early_stop:
             job.early_stop.announce = lambda message: self._say(f"potato-xdist: {message}")
-        needs_our_scheduler = (
-            plan.is_limited or plan.sampling or self.settings.durations or self.config.getoption("dist", "no") == "load"
-        )
         if is_serial:
-            self._watch(job)
+            self._follow_progress(job)
             job.add_notes(parallel.notes_on_a_serial_run(self.config, self.settings, plan.hints.values()))
-        elif plan.hints and needs_our_scheduler and not self._has_custom_scheduler:
+        elif self._uses_our_scheduler(plan):
             self._scheduler = Scheduler(self.config, job, self._channels, self._xdist_workers)
+
+    def _uses_our_scheduler(self, plan: "Plan") -> bool:
+        """Tell whether our scheduler replaces xdist's.
+
+        It always replaces the default, --dist load. It replaces a mode such as --dist loadfile only to keep a limit on
+        concurrency, to stop early or to use --potato-durations. It never replaces another plugin's scheduler.
+        """
+        if not plan.hints or self._has_custom_scheduler:
+            return False
+        is_needed = plan.is_limited or plan.sampling or self.settings.durations
+        return bool(is_needed) or self.config.getoption("dist", "no") == "load"
 
     def _say(self, message: str) -> None:
         if reporter := self.config.pluginmanager.get_plugin("terminalreporter"):
             reporter.write_line(escape_lines_for_terminal(f"\n{message}"), yellow=True)
 
-    def _watch(self, job: "Job") -> None:
-        """On the main thread, as it registers plugins."""
+    def _follow_progress(self, job: "Job") -> None:
+        """Start the live line and the monitor. Call this on the main thread, as it registers plugins."""
         from potato_xdist.plugin import live_line
         from potato_xdist.plugin.controller.monitor import Monitor, shorten_tracebacks
         from potato_xdist.plugin.live_line import JobProgress
@@ -200,7 +221,7 @@ class ControllerPlugin:
         scheduler = yield
         self._has_custom_scheduler = not type(scheduler).__module__.startswith("xdist.")
         self._has_scheduler.set()
-        if self.settings.wants_a_run or self._pool:  # now, while the workers start, and not while they wait for us
+        if self.settings.wants_a_run or self._pool:  # Import these while the workers start, and not while they wait.
             import potato_xdist.plugin.controller.finish
             import potato_xdist.plugin.controller.preparation
             import potato_xdist.plugin.parallel.scheduler  # noqa: F401
@@ -215,7 +236,7 @@ class ControllerPlugin:
         if self._refusal:
             raise pytest.UsageError(escape_lines_for_terminal(self._refusal))
         if self._job and not self._monitor:
-            self._watch(self._job)
+            self._follow_progress(self._job)
             if self._scheduler:
                 self._take_over_scheduling(self._job, self._scheduler)
 
@@ -228,23 +249,24 @@ class ControllerPlugin:
             return
         if self._collection_errors and self.config.getoption("continue_on_collection_errors"):
             self._pool.forks.no_fork_reason = "a test file could not be collected"
-        elif self._collection_errors:  # as a serial run does, and before any model call is paid for
+        elif self._collection_errors:  # Stop as a serial run does, before any model call is paid for.
             scheduler.unfit.update(self._channels)
             xdist.stop("errors during collection")
             return
-        has_written = bool(job.plan and job.plan.seen.written)
-        self._pool.begin(scheduler, max(hint.limit for hint in job.hints.values()), has_written)
+        highest_limit = max(hint.limit for hint in job.hints.values())
+        has_written_files = bool(job.plan and job.plan.seen.written)
+        self._pool.begin(scheduler, highest_limit, has_written_files)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
-        # Last of all: workers have stopped writing, other plugins have set the exit status, and pytest has
-        # printed its own summary, whose "N passed" must not be the final word on a red run.
-        finished = []
+        # We come last of all. By then workers have stopped writing, other plugins have set the exit status, and
+        # pytest has printed its own summary, whose "N passed" must not be the final word on a red run.
+        results = []
         self._has_scheduler.set()
         try:
             try:
-                finished = yield
-            except pytest.exit.Exception as stop:  # pytest would apply its code after us, and a 0 would hide a miss
+                results = yield
+            except pytest.exit.Exception as stop:  # pytest would apply its code after us, and a 0 would hide a miss.
                 session.exitstatus = stop.returncode or session.exitstatus
             self._end(session)
             self._exit_guard.has_passed = session.exitstatus == pytest.ExitCode.OK
@@ -252,28 +274,40 @@ class ControllerPlugin:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
             if self._job:
                 print("\npotato-xdist: interrupted before the verdict. Rerun with --potato-resume.", file=sys.stderr)
-        return finished
+        return results
 
     def _end(self, session: pytest.Session) -> None:
         if self._hint:
             self._say(f"potato-xdist: {self._hint}")
-        job = self._job
-        is_refused = session.exitstatus == pytest.ExitCode.USAGE_ERROR and not job
         if is_dry(self.config):
             if self.settings.shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
-                session.exitstatus = pytest.ExitCode.OK
-        elif not is_refused and (job or self.settings.wants_a_run):
-            from potato_xdist.plugin.controller.finish import end_session
+                session.exitstatus = pytest.ExitCode.OK  # A part may be empty.
+            return
+        # A run that was asked for gets a verdict even if no job began, unless it was refused with a usage error.
+        is_refused = session.exitstatus == pytest.ExitCode.USAGE_ERROR
+        if self._job or (self.settings.wants_a_run and not is_refused):
+            self._give_verdict(session)
 
-            if self._call_refusals and session.exitstatus == pytest.ExitCode.INTERRUPTED:
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED  # as in a serial run
-            if job:
-                job.gaps += self._call_refusals
-            if job and self._preparation:
+    def _give_verdict(self, session: pytest.Session) -> None:
+        from potato_xdist.plugin.controller.finish import end_session
+
+        if self._call_refusals and session.exitstatus == pytest.ExitCode.INTERRUPTED:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED  # A serial run that its budget stops has this status too.
+        job = self._job
+        if job:
+            job.gaps += self._call_refusals
+            if self._preparation:
                 job.add_notes(self._preparation.notes)
-            if job and self._pool:
+            if self._pool:
                 job.add_notes(self._pool.notes(job.cases_to_run, self.settings.concurrency or 1))
-            start_marks = self._exit_guard.start_marks
-            end_session(session, self.settings, job, self._monitor, self._collection_errors, start_marks, self._advice)
-            if self._channels:
-                self._exit_guard.hurry_exit()
+        end_session(
+            session,
+            self.settings,
+            job=job,
+            monitor=self._monitor,
+            collection_errors=self._collection_errors,
+            start_marks=self._exit_guard.start_marks,
+            cache_advice=self._cache_advice,
+        )
+        if self._channels:
+            self._exit_guard.hurry_exit()
