@@ -1,4 +1,4 @@
-"""Evals as pytest tests, with one verdict however the run is split.
+"""potato-xdist runs evals as pytest tests, and gives one verdict however the run is split.
 
 PYTEST_DONT_REWRITE, or pytest would warn if a script imports this before it starts a run.
 """
@@ -31,7 +31,7 @@ __all__ = [
 # pytest loads this package, which names the plugin, so `-p potato_xdist.plugin` never registers it twice.
 pytest_plugins = ["potato_xdist.plugin"]
 
-_HOMES = {
+_MODULE_OF = {
     "EvalCase": "api.case",
     "EvaluatorError": "api.evaluators",
     "Matcher": "api.expectations",
@@ -43,7 +43,7 @@ _HOMES = {
     "normalized_edit_distance": "api.expectations",
 }
 
-if "pytest" in sys.modules:  # no hook comes before the plugin's own imports
+if "pytest" in sys.modules:  # No hook comes before the plugin's own imports, so it must be done here.
     plain_imports.begin()
 
 
@@ -52,4 +52,4 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with plain_imports.for_a_moment():
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

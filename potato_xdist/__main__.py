@@ -1,3 +1,5 @@
+"""This module lets `python -m potato_xdist` run the `potato-xdist` command."""
+
 import sys
 
 from potato_xdist.cli import main

@@ -1,4 +1,7 @@
-"""A channel of our own between the controller and each process that runs tests. It carries `messages`."""
+"""This module carries `messages` between the controller and each process that runs tests.
+
+A process can `ask`, which waits for a reply of the given class, or `tell`, which waits for nothing.
+"""
 
 import json
 import queue
@@ -14,10 +17,10 @@ from potato_xdist.config.gate import Gate
 from potato_xdist.config.settings import Settings
 from potato_xdist.errors import WriteError
 
-if TYPE_CHECKING:  # an idle plugin sends no message, and must not pay for the import
+if TYPE_CHECKING:  # An idle plugin sends no message, and must not pay for the import.
     from potato_xdist.plugin.messages import Reply, Request, Work
 
-CHANNEL = "potato_xdist"  # its key in `workerinput`
+CHANNEL = "potato_xdist"  # the channel's key in xdist's `workerinput`
 _UNNUMBERED = 0  # in place of a request's number, where no reply is awaited
 
 _R = TypeVar("_R")
@@ -25,7 +28,7 @@ Answer = Callable[["Peer", "Request"], "Reply"]
 
 
 class LocalChannel:
-    """Both ends, where one process is its own controller."""
+    """A `LocalChannel` is both ends of the channel in a serial run, where one process is its own controller."""
 
     role = "main"
     shares_disk = True
@@ -42,7 +45,10 @@ class LocalChannel:
 
 
 class ControllerChannel:
-    """The controller's end. Requests are answered on execnet's receiver thread, in the order that they were sent."""
+    """A `ControllerChannel` is the controller's end of the channel to one worker.
+
+    Requests are answered on execnet's receiver thread, in the order that they were sent.
+    """
 
     def __init__(self, node: Any, settings: Settings, answer: Answer) -> None:
         self.role: str = node.gateway.id
@@ -56,9 +62,10 @@ class ControllerChannel:
         node.workerinput[CHANNEL] = (self._channel, json.dumps(asdict(settings)))
 
     def send(self, message: "Reply", number: int = _UNNUMBERED) -> None:
+        """Send a message to the worker. `number` is that of the request that it answers, if any."""
         from potato_xdist.plugin.messages import pack
 
-        with suppress(OSError):  # the worker is gone, which xdist reports
+        with suppress(OSError):  # The worker is gone, which xdist reports.
             self._channel.send((number, pack(message)))
 
     def _receive(self, message: tuple[int, str]) -> None:
@@ -74,28 +81,32 @@ class ControllerChannel:
 
 
 class WorkerChannel:
-    """A worker's end."""
+    """A `WorkerChannel` is a worker's end of the channel. It brings the controller's settings with it."""
 
     def __init__(self, workerinput: dict[str, Any]) -> None:
         self._channel, settings = workerinput.pop(CHANNEL)
         fields = json.loads(settings)
         self.settings = Settings(**{**fields, "gate": Gate(**fields["gate"])})
-        self.inbox: queue.SimpleQueue[Work | None] = queue.SimpleQueue()  # None once there will be no more
+        self.inbox: queue.SimpleQueue[Work | None] = (
+            queue.SimpleQueue()
+        )  # It gets None once there will be no more work.
         self._replies: queue.SimpleQueue[tuple[int, Reply] | None] = queue.SimpleQueue()
         self._numbers = count(1)
         self._lock = threading.Lock()
         self._channel.setcallback(self._receive, endmarker=None)
 
     def ask(self, request: "Request", kind: type[_R]) -> _R:
+        """Send a request and return its reply. Raise `WriteError` if the controller refuses, or is gone."""
         __tracebackhide__ = True
         with self._lock:
             number = next(self._numbers)
             self.tell(request, number)
             # A reply with another number answers a request that a time-out interrupted.
-            while reply := self._replies.get():
-                if reply[0] == number:
-                    return _expected(reply[1], kind)
-            self._replies.put(None)
+            while numbered_reply := self._replies.get():
+                reply_number, reply = numbered_reply
+                if reply_number == number:
+                    return _expected(reply, kind)
+            self._replies.put(None)  # The next `ask` must not wait either.
             raise WriteError("the xdist controller is gone. Rerun with --potato-resume.")
 
     def tell(self, request: "Request", number: int = _UNNUMBERED) -> None:
@@ -107,21 +118,22 @@ class WorkerChannel:
             self._receive(None)
 
     def _receive(self, message: tuple[int, str] | None) -> None:
-        if message is None:
+        if message is None:  # The channel has closed.
             self._replies.put(None)
             self.inbox.put(None)
             return
         from potato_xdist.plugin.messages import Work, unpack_reply
 
-        reply = unpack_reply(message[1])
+        number, text = message
+        reply = unpack_reply(text)
         if isinstance(reply, Work):
             self.inbox.put(reply)
         else:
-            self._replies.put((message[0], reply))
+            self._replies.put((number, reply))
 
 
 def _expected(reply: Any, kind: type[_R]) -> _R:
-    """Any other reply is a refusal."""
+    """Return the reply if it is of this class. Any other is a `Refusal`, whose reason is raised."""
     __tracebackhide__ = True
     if not isinstance(reply, kind):
         raise WriteError(reply.reason)

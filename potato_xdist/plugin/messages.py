@@ -1,4 +1,4 @@
-"""What the processes that run tests and the controller say to each other."""
+"""This module defines what the controller and the processes that run tests say to each other."""
 
 import json
 from typing import NamedTuple, TypedDict
@@ -18,40 +18,41 @@ CACHE_USE = "potato_cache_use"  # the attribute of a teardown's report that hold
 
 
 class Fault(TypedDict):
-    """A dict, as xdist sends only plain data with a report."""
+    """A `Fault` tells how an eval case failed. It is a dict, as xdist sends only plain data with a report."""
 
-    type: str | None
-    place: str | None
+    type: str | None  # the exception's class
+    place: str | None  # where it was raised
     traceback: str | None
     error: str | None
 
 
 class CacheUse(TypedDict):
-    """How the cache of model calls served one test."""
+    """A `CacheUse` tells how the cache of model calls served one test."""
 
     waited: float  # seconds, for replays
     miss: tuple[str, str] | None  # its first `Miss`, as plain data
 
 
 class SchedulingHint(NamedTuple):
-    """What scheduling needs to know of one test."""
+    """A `SchedulingHint` has what the scheduler needs to know of one test."""
 
-    fixture_group: int  # neighbours that share their wide fixtures; to sort within one rebuilds none
-    seconds: float
-    may_move: bool
+    # Neighbours that share their wide fixtures have one number, so to sort them rebuilds no fixture.
+    fixture_group: int
+    seconds: float  # how long it is expected to take
+    may_move: bool  # within its group
     is_case: bool
     limit: int  # of cases in flight, or 0
-    overlaps: bool  # with others, in one process
+    overlaps: bool  # whether it may run beside others in one process
     xdist_group: str
 
     @property
     def rank(self) -> tuple[int, float]:
-        """Sorts a group's longest tests first."""
-        return self.fixture_group, -self.seconds if self.may_move else 0.0
+        """Return a key that sorts a group's longest tests first."""
+        return self.fixture_group, (-self.seconds if self.may_move else 0.0)
 
 
 class Plan(Struct):
-    """All that the controller, which collects nothing, needs to know of the tests."""
+    """A `Plan` has all that the controller, which collects nothing, needs to know of the tests."""
 
     digests: PlanDigests
     tests: list[str]  # of this part
@@ -61,20 +62,21 @@ class Plan(Struct):
     others: list[str]  # the tests of the other parts, if this part is to list them
     aliases: dict[str, str]  # the name in the shards, by node id, where the two differ
     notes: list[str]
-    seen: Conditions = msgspec.field(default_factory=Conditions)  # as the tests were collected
+    seen: Conditions = msgspec.field(default_factory=Conditions)  # what collection read and looked up
     skipped_modules: list[str] = []
-    is_adopted: bool = False  # it runs with --potato-evals
-    hints: dict[str, SchedulingHint] = {}
-    sampling: Sampling | None = None
+    is_adopted: bool = False  # whether it runs with --potato-evals
+    hints: dict[str, SchedulingHint] = {}  # by test
+    sampling: Sampling | None = None  # if the run may stop early
     warnings: list[str] = []  # lines to show before the first test
 
     @property
     def is_limited(self) -> bool:
+        """Tell whether any test has a limit on the cases in flight."""
         return any(hint.limit for hint in self.hints.values())
 
 
 class _ChannelMessage(Struct, tag=True):
-    pass
+    """A message is sent with the name of its class, by which the other end decodes it."""
 
 
 class Collected(_ChannelMessage):
@@ -84,10 +86,10 @@ class Collected(_ChannelMessage):
 
 
 class SelectionInputs(_ChannelMessage):
-    """What every process must know to pick the same tests, in the same order."""
+    """This reply has what every process must know to pick the same tests, in the same order."""
 
-    timings: dict[str, float]
-    wants_plan: bool  # one plan is enough, as every process collects the same
+    timings: dict[str, float]  # the seconds that tests took before
+    wants_plan: bool  # One plan is enough, as every process collects the same.
     variables: dict[str, str]  # the digests of those that pytest was started with
     seed: str | None = None  # of the order, if the run may stop early
     wanted: list[str] | None = None  # the tests of --potato-where, without their trials
@@ -101,41 +103,43 @@ class Selected(_ChannelMessage):
 
 
 class JobDetails(_ChannelMessage):
-    """What a process needs to run its tests."""
+    """This reply has what a process needs to run its tests."""
 
     kept: list[str] = []  # tests that a resumed job has finished
     shard: tuple[str, Head] | None = None  # the path and head of its shard, unless the controller writes that
-    conditions: Conditions | None = None  # that the job has noted already
-    watches_calls: bool = False  # also if only the job that this one resumes was asked to
+    conditions: Conditions | None = None  # those that the job has noted already
+    watches_calls: bool = False  # It is also true if only the job that this one resumes was asked to.
     job_id: str = ""
     paid_answers: str | None = None  # the folder of answers that a resumed job must not pay for again
-    is_scheduled: bool = False  # by us, and not by xdist
+    is_scheduled: bool = False  # whether our scheduler hands out the tests, and not xdist's
 
 
 class Refusal(_ChannelMessage):
-    """Either way, in place of any other message: why the run can't go on."""
+    """The run can't go on. Either end may send this in place of any other message."""
 
     reason: str
 
 
 class Append(_ChannelMessage):
-    """A line for the shard of a worker that may not see the controller's disk. The reply is `Appended`."""
+    """A worker that may not see the controller's disk has a line for its shard. The reply is `Appended`."""
 
     line: bytes
 
 
 class Appended(_ChannelMessage):
+    """The line is written, and starts at this offset in the shard."""
+
     offset: int = 0
 
 
 class Gap(_ChannelMessage):
-    """A reason why the run is incomplete."""
+    """The run is incomplete, for this reason."""
 
     reason: str
 
 
 class Hint(_ChannelMessage):
-    """A line for the user, also in a run that has no summary."""
+    """The controller is to show this line to the user, even in a run that has no summary."""
 
     text: str
 
@@ -149,12 +153,12 @@ class WantsSlot(_ChannelMessage):
 
 
 class Work(_ChannelMessage):
-    """The tests that a worker is to run next. A slot is the right to have one eval case in flight."""
+    """A worker is to run these tests next. A slot is the right to have one eval case in flight."""
 
     tests: list[int]  # as indexes into the collection; none if the worker is done
     needs_slot: bool = False
     slots: int = 1  # how many of them the worker may have in flight at once
-    isolated: list[int] = []  # were in flight when a worker died, so they overlap with no other
+    isolated: list[int] = []  # These were in flight when a worker died, so they overlap with no other.
 
 
 class WantsToCall(_ChannelMessage):
@@ -166,6 +170,8 @@ class WantsToCall(_ChannelMessage):
 
 
 class CallPermit(_ChannelMessage):
+    """This reply tells whether and when the call may start."""
+
     permit: Permit
 
 
@@ -179,10 +185,14 @@ class RateLimited(_ChannelMessage):
 
 
 class RateLimitCause(_ChannelMessage):
+    """This reply tells what the controller takes to be the cause of the 429."""
+
     cause: RefusalReason
 
 
 class Spent(_ChannelMessage):
+    """A model call has ended, and counts against the budget."""
+
     call: Call
     asked_for: str  # the model, as the request named it
 
@@ -192,24 +202,30 @@ class WantsToSpend(_ChannelMessage):
 
 
 class MaySpend(_ChannelMessage):
+    """This reply has the reason why the budget allows no more calls, or None if it does."""
+
     refusal: str | None
 
 
 class WantsCodeDigest(_ChannelMessage):
-    """The reply is `CodeDigest`."""
+    """The cache of calls needs the digest of the project's code. The reply is `CodeDigest`."""
 
 
 class CodeDigest(_ChannelMessage):
+    """This reply has the digest of the project's code, which the controller works out once."""
+
     digest: str
 
 
 class CaseEnded(_ChannelMessage):
-    """One test's scores, in a run that may stop early. The reply is `EarlyStopStatus`."""
+    """A test has ended with these results, in a run that may stop early. The reply is `EarlyStopStatus`."""
 
     results: list[Result]
 
 
 class EarlyStopStatus(_ChannelMessage):
+    """This reply tells whether the verdict is settled, so that no more cases need to start."""
+
     is_settled: bool
 
 
@@ -244,16 +260,19 @@ Reply = (
 )
 
 
-# These use `json`, as msgspec's own encoder refuses the lone surrogates that paths and node ids can hold.
 def pack(message: Request | Reply) -> str:
+    """Return a message as the text that the channel carries."""
+    # msgspec's own encoder refuses the lone surrogates that paths and node ids can hold, so this uses `json`.
     return json.dumps(msgspec.to_builtins(message))
 
 
 def unpack_request(text: str) -> Request:
+    """Return the request that `pack` made this text of."""
     request: Request = msgspec.convert(json.loads(text), Request)
     return request
 
 
 def unpack_reply(text: str) -> Reply:
+    """Return the reply that `pack` made this text of."""
     reply: Reply = msgspec.convert(json.loads(text), Reply)
     return reply

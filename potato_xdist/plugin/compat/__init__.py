@@ -1,1 +1,1 @@
-"""All that depends on another project's private names or behaviour: pytest, xdist and Potato."""
+"""This package holds all that depends on the private names or behaviour of pytest, xdist and Potato."""

@@ -1,4 +1,8 @@
-"""Takes over from Potato's plugin, and stands in for `potato.testing` where Potato is not installed."""
+"""This module takes over from Potato's plugin, and stands in for `potato.testing` where Potato is not installed.
+
+Every run has the stand-in's import finder, as a suite imports `potato.testing` before anyone knows whether it has
+evals. The finder comes last, and answers only for three names whose import would otherwise fail.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -13,22 +17,22 @@ _EXPORTS = ("expect", "Matcher", "normalized_edit_distance")
 
 
 def take_over(pluginmanager: pytest.PytestPluginManager) -> Sequence[str]:
-    """Returns the options that Potato's plugin has declared, if it loaded first."""
+    """Block Potato's plugin. Return the options that it has declared already, if it loaded first."""
     was_first = any(map(pluginmanager.has_plugin, _PLUGIN_NAMES))
     for name in _PLUGIN_NAMES:
         pluginmanager.set_blocked(name)
-    sys.meta_path.append(_StandIn)  # last, so that a real package always wins
+    sys.meta_path.append(_PotatoStandIn)  # It goes last, so that a real package always wins.
     return _SHARED_OPTIONS if was_first else ()
 
 
 def stand_down() -> None:
-    """Left in place, the finder keeps pytest's modules alive into Python's shutdown, and slows that."""
-    if _StandIn in sys.meta_path:
-        sys.meta_path.remove(_StandIn)
+    """Remove the finder. Left in place, it keeps pytest's modules alive into Python's shutdown, and slows that."""
+    if _PotatoStandIn in sys.meta_path:
+        sys.meta_path.remove(_PotatoStandIn)
 
 
-class _StandIn:
-    """An import finder and loader."""
+class _PotatoStandIn:
+    """This import finder and loader makes a `potato.testing` that holds our own `expect`."""
 
     @classmethod
     def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:

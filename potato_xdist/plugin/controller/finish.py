@@ -128,7 +128,8 @@ def _read_run(job: Job, scan: ShardScan) -> Run:
     chain = resumed_chain(scan.jobs[job.id], scan, gaps)
     run = Run(SelectedJobs(job.head.run, {job.head.part: chain}, gaps), whole=False)
     # The seal has the job's gaps, unless it could not be written or read.
-    run.findings.gaps += [gap for gap in job.gaps if not any(gap in known for known in run.findings.gaps)]
+    label = scan.jobs[job.id].label
+    run.findings.gaps += [gap for gap in job.gaps if label + gap not in run.findings.gaps]
     return run
 
 
