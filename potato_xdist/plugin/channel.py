@@ -87,9 +87,7 @@ class WorkerChannel:
         self._channel, settings = workerinput.pop(CHANNEL)
         fields = json.loads(settings)
         self.settings = Settings(**{**fields, "gate": Gate(**fields["gate"])})
-        self.inbox: queue.SimpleQueue[Work | None] = (
-            queue.SimpleQueue()
-        )  # It gets None once there will be no more work.
+        self.inbox: queue.SimpleQueue[Work | None] = queue.SimpleQueue()  # None tells that no more work will come.
         self._replies: queue.SimpleQueue[tuple[int, Reply] | None] = queue.SimpleQueue()
         self._numbers = count(1)
         self._lock = threading.Lock()

@@ -8,8 +8,8 @@ from typing import IO, Any, Protocol
 import pytest
 
 
-class WorkerProcess(Protocol):
-    """A `WorkerProcess` is what execnet needs of the process that a worker runs in."""
+class KillableProcess(Protocol):
+    """A `KillableProcess` is what execnet needs of the process that a worker runs in."""
 
     def wait(self) -> object: ...
 
@@ -78,7 +78,7 @@ class XdistSession:
 
 
 def start_workers_with(
-    config: pytest.Config, start: Callable[[list[str]], tuple[IO[bytes], IO[bytes], WorkerProcess]]
+    config: pytest.Config, start: Callable[[list[str]], tuple[IO[bytes], IO[bytes], KillableProcess]]
 ) -> None:
     """Have execnet call `start` in place of starting a local worker itself.
 
