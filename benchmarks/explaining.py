@@ -27,14 +27,14 @@ KINDS = ("tag", "function", "variant", "class", "even")
 TIMED_MERGE = """
 import sys, time
 from potato_xdist.cli import main
-from potato_xdist.scoring.explain import causes
-spent, of_scores = [], causes.of_scores
+from potato_xdist.scoring import explain
+spent, untimed = [], explain.causes_of_scores
 def timed(checks):
     start = time.perf_counter()
-    found = of_scores(checks)
+    found = untimed(checks)
     spent.append(time.perf_counter() - start)
     return found
-causes.of_scores = timed
+explain.causes_of_scores = timed
 assert main(["merge", *sys.argv[1:]]) == 1
 print(sum(spent))
 """

@@ -222,7 +222,7 @@ def _headline(result: CheckResult, judgement: Judgement) -> str:
         return f"THRESHOLD FAILED: {name}: the sample shows that the whole run would miss it"
     if isinstance(rule, Direction):
         return f"{failure} {_how_it_regressed(result)}"
-    return f"{failure} = {_shown_statistic(result, rule)} {_how_it_missed(result, rule)}"
+    return f"{failure} {_how_it_missed(result, rule)}"
 
 
 def _drop_summary(result: CheckResult) -> DropSummary | None:
@@ -240,15 +240,18 @@ def _drop_summary(result: CheckResult) -> DropSummary | None:
 
 
 def _how_it_missed(result: CheckResult, rule: Threshold) -> str:
+    value = _shown_statistic(result, rule)
     if not result.is_met:
-        return f"{'>' if rule.is_upper else '<'} {rule.shown_limit}"
-    return "can't be relied on" if result.subject and result.subject.doubts else "leaves out cases"
+        return f"= {value} {'>' if rule.is_upper else '<'} {rule.shown_limit}"
+    if result.subject and result.subject.doubts:
+        return f"is not judged, as its value of {value} is only an estimate"
+    return f"is not judged, as its value of {value} leaves out cases"
 
 
 def _how_it_regressed(result: CheckResult) -> str:
     if not result.drop:
         is_in_doubt = not result.is_met or (result.subject and result.subject.doubts)
-        return "can't be compared" if is_in_doubt else "leaves out cases"
+        return "can't be compared" if is_in_doubt else "is not judged, as the comparison leaves out cases"
     pairing, change, is_since_accepted, tests = result.drop
     before, after = apart(change["before"], change["after"])
     since = f" since the accepted run {pairing.baseline.name}" if is_since_accepted else ""

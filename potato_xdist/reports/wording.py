@@ -273,7 +273,7 @@ _TEMPLATES = {
     #
     Kind.ACCEPT_THE_DROP: "If the drop is intended",
     Kind.ACCEPT_THE_CHANGE: "If the change is intended",
-    Kind.ACCEPT_AGAIN: "That baseline is from an older potato-xdist. To compare from now on",
+    Kind.ACCEPT_AGAIN: "To compare from now on",
     Kind.ACCEPT_THE_REMOVED_KEY: "If you took it out on purpose",
     Kind.ACCEPT_THE_SUITE: "If the suite has changed",
     Kind.ACCEPT_NEW_CASES: "If the suite has changed",

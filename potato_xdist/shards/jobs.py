@@ -256,12 +256,12 @@ def _jobs_of_one_run(jobs: Sequence[StoredJob], wanted: str | None, current: Cur
     if len(matching) == 1:
         return matching[0]
 
-    remedy = "Pick one with --run-id and the key on its left, or give only that run's files."
+    remedy = "Pick one with --run-id and the code at the start of its line, or give only that run's files."
     if matching:
         problem = f"the input holds {len(matching)} different runs"
     elif current and wanted is None:
         problem = f"the input holds no shard of the current run ({current.name}), only of others"
-        remedy = "Run this run's parts first. To merge another run, give --run-id and the key on its left."
+        remedy = "Run this run's parts first. To merge another run, give --run-id and the code at the start of its line."
     else:
         problem = f"the input holds no run {wanted!r}"
     raise InputError("\n".join([f"{problem}:", *map(_describe_run, matching or runs), remedy]))
@@ -270,10 +270,9 @@ def _jobs_of_one_run(jobs: Sequence[StoredJob], wanted: str | None, current: Cur
 def _describe_run(jobs: Sequence[StoredJob]) -> str:
     run = jobs[0].head.run
     parts = listing([str(part) for part in sorted({job.head.part for job in jobs})])
-    return (
-        f"  {run.key}  run {run.id}, commit {run.commit}, experiment {run.dataset}, suite {run.suite}, "
-        f"parts {parts} of {run.parts}"
-    )
+    fields = {"run": run.id, "commit": run.commit, "experiment": run.dataset, "suite": run.suite}
+    known = ", ".join(f"{name} {value}" for name, value in fields.items() if value)
+    return f"  {run.key}  {known}, parts {parts} of {run.parts}"
 
 
 def _last_job(jobs: Sequence[StoredJob]) -> StoredJob:
@@ -301,7 +300,7 @@ def _last_job(jobs: Sequence[StoredJob]) -> StoredJob:
 def _describe_rerun(last: StoredJob, jobs_of_part: Sequence[StoredJob]) -> str:
     is_retry = any(job.head.attempt < last.head.attempt for job in jobs_of_part)
     winner = f"CI attempt {last.head.attempt}" if is_retry else "the rerun"
-    return f"{last.label}ran {len(jobs_of_part)} times, and {winner} stands for it"
+    return f"{last.label}ran {len(jobs_of_part)} times, and only {winner} counts"
 
 
 def _unreadable_files_that_matter(

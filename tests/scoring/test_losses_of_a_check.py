@@ -101,4 +101,5 @@ def test_trying_a_percentage_leaves_the_error_a_failure_of_passed():
     run = cases_with_errors(40, 1)
     summary = judge(run, Gate(["k=1", "passed=0.5"]))
     assert "--potato-unscored=2%" in str(summary["causes"])
-    assert len(run.table.scores["passed"].rows) == 40
+    [passed] = [key for key in summary["keys"] if key["key"] == "passed"]
+    assert passed["trials"] == 40

@@ -162,7 +162,7 @@ def test_two_tests_over_five_parts(project):
     project.suite("def test_a(potato_eval): potato_eval.log_feedback('correct', 1)\ndef test_plain(): pass")
     assert [part.code for part in project.parts(5, GATE)] == [0] * 5
     project.pytest(f"{GATE} --potato-shard 5/5 -n 2").expect(0)
-    project.command("merge").expect(0, "1 eval case", "the rerun stands for it")
+    project.command("merge").expect(0, "1 eval case", "only the rerun counts")
 
 
 def test_a_mistyped_selection_is_not_green_in_parts(project):
@@ -188,7 +188,7 @@ def test_the_later_ci_attempt_stands_for_its_part(project):
     job(project, 2, "z", attempt=2, GOOD=10)
     job(project, 1, "a", GOOD=10)
     job(project, 2, "b", GOOD=0)
-    project.command("merge in").expect(0, "part 2/2: ran 2 times, and CI attempt 2 stands for it", "correct  1 ")
+    project.command("merge in").expect(0, "part 2/2: ran 2 times, and only CI attempt 2 counts", "correct  1 ")
 
 
 def test_two_models_are_never_blended(project):

@@ -30,6 +30,7 @@ _MISTAKES = {
     *("AssertionError", "AttributeError", "FileNotFoundError", "FixtureLookupError", "ImportError", "IndexError"),
     *("KeyError", "ModuleNotFoundError", "NameError", "NotImplementedError", "RecursionError", "SyntaxError"),
     *("TypeError", "UnboundLocalError", "ValueError", "ZeroDivisionError"),
+    "NotThreadSafeError",
     *("DumpError", "PicklingError"),  # for a value that can't be sent from one process to another
 }
 

@@ -1,7 +1,7 @@
 """This module finds the trials that need a score for a key, and have none.
 
 Such a trial fails every check on that key. Otherwise an agent that crashes on its hard cases would score 100% on the
-rest. Three rules say who needs a score. docs/reference/gates.md ("Cases without a score") gives them to users.
+rest. Three rules say who needs a score. Users read of them in docs/reference/gates.md, "Cases without a score".
 
 1. If any case of a test function has the key, in this run or in the baseline, all of its cases need it.
 2. If none has it, they still need it, unless the function is known not to give it.

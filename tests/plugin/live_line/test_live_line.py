@@ -19,8 +19,8 @@ def test_case(potato_eval, n):
 START = time.time()
 """
 QUICK = """
-from potato_xdist.plugin.live_line import display, tally
-display.SECONDS_IN_A_LOG = display.SECONDS_ON_A_TERMINAL = tally._SLOW = 0.1
+from potato_xdist.plugin import live_line
+live_line.SECONDS_IN_A_LOG = live_line.SECONDS_ON_A_TERMINAL = live_line._SLOW = 0.1
 """
 STANDING = r"5/6 done in (\d:\d\d), about \S+ left, 1 error, \$1, correct 0.250, waiting for test_case\[\d\]"
 # With the slow case first, pytest's own progress stands still.
