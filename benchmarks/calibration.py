@@ -76,7 +76,7 @@ def one_key(choose, score, truth, n):
 @dataclass
 class Run:
     table: Table = field(default_factory=Table)
-    findings: RunFacts = field(default_factory=RunFacts)
+    facts: RunFacts = field(default_factory=RunFacts)
 
     @classmethod
     def of(cls, choose, score, difficulties, keys, trials):

@@ -17,7 +17,7 @@ from potato_xdist.calls import protocols
 from potato_xdist.calls.steps import Conversations, FinishedCall
 from potato_xdist.config.gate import Gate
 from potato_xdist.model.results import combine_trials
-from potato_xdist.model.step_digests import Digester, digest_of_bytes, stored
+from potato_xdist.model.step_digests import Digester, digest_of_bytes, digests_to_store
 from potato_xdist.model.usage import Call
 from potato_xdist.reports.clues import step_clues
 from potato_xdist.scoring.baseline import Baseline, Pairing
@@ -93,7 +93,7 @@ class Trial:
         is_passed = is_right != (choose.random() < 0.03) and not (cause == "judge" and choose.random() < 0.3)
         rubric = "Mark the answer." + " Be strict." * (cause == "judge")
         self.ask([said("system", rubric), said("user", answer)], said("assistant", str(is_passed)), is_judge=True)
-        return is_passed, stored(self.steps, digest_of_bytes(answer.encode()))
+        return is_passed, digests_to_store(self.steps, digest_of_bytes(answer.encode()))
 
 
 def said(role, text):

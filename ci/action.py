@@ -242,15 +242,15 @@ def keep() -> None:
     That is apart from the store's own records, so that it can't become `latest` and change a verdict.
     """
     from potato_xdist.store.backends import FileStore
-    from potato_xdist.store.before import KEPT
+    from potato_xdist.store.before import BROUGHT_RECORDS
 
     store = Inputs.checked().folder / STORE
     records = FileStore(store).records()
     if not records or records[0].verdict != "passed" or records[0].is_sample:
         return
-    shutil.rmtree(store / KEPT, ignore_errors=True)
-    (store / KEPT).mkdir()
-    shutil.copy(records[0].location, store / KEPT)
+    shutil.rmtree(store / BROUGHT_RECORDS, ignore_errors=True)
+    (store / BROUGHT_RECORDS).mkdir()
+    shutil.copy(records[0].location, store / BROUGHT_RECORDS)
     with open(os.environ["GITHUB_OUTPUT"], "a", encoding="utf-8") as file:
         file.write("is-kept=true\n")
 

@@ -64,15 +64,15 @@ def finalize(
     `allow_partial` records an incomplete run too. `track` sees the results, with their number, as they are stored.
     """
     if pairing:
-        this_run = ThisRun(settings.experiment, settings.suite, run.about.commit, run.jobs)
+        this_run = ThisRun(settings.experiment, settings.suite, run.identity.commit, run.jobs)
         show_before(pairing, run, this_run, settings)
-    judgement = judge(run, settings.gate, pairing, "recorded run" if settings.dataset else "run")
+    judgement = judge(run, settings.gate, pairing, "recorded run" if settings.experiment_to_record else "run")
     judged = JudgedRun(run, settings, pairing, judgement)
     files_read = {name for seen in run.conditions.values() for name in seen.files}
     judged.find_changes(head_of(run, settings, judgement), files_read)
 
-    remarks = _why_not_to_record(judgement, settings, shards, allow_partial) if settings.dataset else []
-    wants_a_record = bool(settings.dataset) and not remarks
+    remarks = _why_not_to_record(judgement, settings, shards, allow_partial) if settings.experiment_to_record else []
+    wants_a_record = bool(settings.experiment_to_record) and not remarks
     records_steps = run.has_steps
     reports = list(settings.report)
 
@@ -88,7 +88,7 @@ def finalize(
                 reported = _record_and_report(judged, head, reports, track, _step_lines(run) if records_steps else ())
             else:
                 advisor = Advisor(run, settings, shards=_common_folder(shards) if keeps_shards else None)
-                reported = judged.experiment(head, judged.summary(), advisor)
+                reported = judged.reported(head, judged.summary(), advisor)
                 write_reports(reported, reports)
             break
         except ReportError as error:
@@ -207,7 +207,7 @@ class JudgedRun:
         results = results_with_passed(self.judgement.run)
         return self.pairing.annotate(results) if self.pairing else results
 
-    def experiment(self, head: Json, summary: Summary, advisor: Advisor) -> ReportedRun:
+    def reported(self, head: Json, summary: Summary, advisor: Advisor) -> ReportedRun:
         """Return all that a report needs. The `advisor` adds the commands to the summary."""
         download = commands.download_artifact() if isinstance(self.run, Run) else None
         return ReportedRun(
@@ -243,7 +243,9 @@ class JudgedRun:
         summary = self._in_words
         with suppress(OSError, PotatoError):
             if past := past_run(head, summary, self.judgement.run):
-                return clues.clues(past, summary, _series(head, self.settings), self._reads_nothing_changed(files_read))
+                return clues.history_clues(
+                    past, summary, _series(head, self.settings), self._reads_nothing_changed(files_read)
+                )
         return []
 
     def _reads_nothing_changed(self, files_read: Collection[str]) -> bool:
@@ -268,16 +270,16 @@ def head_of(run: Run, settings: Settings, judgement: Judgement) -> Json:
         "verdict": judgement.verdict,
         "metadata": {
             "source": "pytest",
-            "git_sha": run.about.commit,
+            "git_sha": run.identity.commit,
             "has_uncommitted_changes": run.has_uncommitted_changes,
             "edits": run.edits,
             "code_digest": inputs_digest(jobs) if jobs else "",
             "settings_digest": settings_digest(jobs),
             "knows_checkout": bool(jobs) and all(job.loose_files is not None for job in jobs),
-            "models": sorted(run.findings.spending.by_model),
+            "models": sorted(run.facts.spending.by_model),
             "labels": run.labels | settings.labels,
-            "run_id": run.about.id or None,
-            "parts": run.about.parts,
+            "run_id": run.identity.id or None,
+            "parts": run.identity.parts,
             "partial": judgement.verdict == "incomplete",
             "sample": figures["sample"],
             "results_key": run.key,
@@ -333,12 +335,12 @@ def _record_and_report(
     summary = judged.summary()
 
     def reported_with(head: Json) -> ReportedRun:
-        return judged.experiment(head, summary, Advisor(run, settings, head["id"]))
+        return judged.reported(head, summary, Advisor(run, settings, head["id"]))
 
     def encode(head: Json) -> Iterator[bytes]:
         results = track(judged.results(), summary["cases"])
         to_store = Advisor(run, settings, head["id"]).for_sharing.with_rerun(summary)
-        yield from record.encode(head, to_store, settings.gate, run.findings, results, step_lines)
+        yield from record.encode(head, to_store, settings.gate, run.facts, results, step_lines)
         # The reports need the record's id, and a record is never changed. So they are written just before it appears.
         write_reports(reported_with(head), reports)
 
@@ -364,7 +366,7 @@ def _step_lines(run: Run) -> Iterator[bytes]:
     failed = {case for case, outcome in zip(table.ids, table.outcomes, strict=True) if outcome in FAULTY}
     results = chain(run.results(failed), (result for result in run.results() if result.id not in failed))
     trials = (trial for result in results for trial in result.each_trial if trial.step_count)
-    return record.lines_of(trials, run.steps_of)
+    return record.step_lines(trials, run.steps_of)
 
 
 def _add_to_history(head: Json, summary: Summary, run: RunData, settings: Settings) -> list[str]:

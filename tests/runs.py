@@ -20,7 +20,7 @@ def case(name, scores, outcome="passed", trial=0, tags=(), error=None):
 @dataclass
 class Cases:
     cases: list
-    findings: RunFacts = field(default_factory=RunFacts)
+    facts: RunFacts = field(default_factory=RunFacts)
 
     def __post_init__(self):
         self.table = Table()

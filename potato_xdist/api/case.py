@@ -17,7 +17,7 @@ from potato_xdist.api import evaluators
 from potato_xdist.calls.judging import is_judging, judging
 from potato_xdist.datasets.rows import unshared
 from potato_xdist.model.codec import (
-    OF_A_BOOL,
+    BOOL_RANGE,
     Prediction,
     Range,
     as_range,
@@ -217,7 +217,7 @@ class EvalCase:
         key = _name(key, "key")
         if predicted is not None:
             classes = prediction(predicted, expected)
-            self._log_score(key, float(is_right(classes)), OF_A_BOOL, comment, replace, as_written(classes))
+            self._log_score(key, float(is_right(classes)), BOOL_RANGE, comment, replace, as_written(classes))
 
     def _log_score(
         self,

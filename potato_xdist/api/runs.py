@@ -28,7 +28,7 @@ class RecordedRun:
     def __init__(self, record: Record) -> None:
         self._record = record
         self.id: str = record.id
-        self.experiment: str = record.dataset
+        self.experiment: str = record.experiment
         self.suite: str = record.suite
         self.created_at: datetime = datetime.fromisoformat(record.head["created_at"])
         self.commit: str | None = record.metadata.get("git_sha") or None
@@ -67,7 +67,7 @@ def runs(
     experiment: str | None = None, *, store: Folder | None = None, storage: str | None = None
 ) -> list[RecordedRun]:
     """Return the store's runs, or those of one experiment, newest first. The other arguments are as in `load`."""
-    return [RecordedRun(each) for each in _open(store, storage).records() if experiment in (None, each.dataset)]
+    return [RecordedRun(each) for each in _open(store, storage).records() if experiment in (None, each.experiment)]
 
 
 def _open(store: Folder | None, storage: str | None) -> Store:

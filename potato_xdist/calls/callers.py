@@ -134,7 +134,7 @@ class Caller:
             return RefusedInAPool(str(refusal))
         return refusal
 
-    def judge_answers(self, has_errored: bool) -> None:
+    def confirm_or_doubt_answers(self, has_errored: bool) -> None:
         """Mark the caller's answers in the cache as good or, if it has errored, mark the suspects as doubted.
 
         A doubted answer is asked for again in the next run. Say that a case gets the answers A, B and C, and raises:

@@ -25,7 +25,7 @@ from potato_xdist.calls.cache import (
 )
 from potato_xdist.calls.callers import NotInCache
 from potato_xdist.calls.judging import is_judging
-from potato_xdist.calls.limits import Turn
+from potato_xdist.calls.limits import PacedRequest
 from potato_xdist.calls.protocols import Answer, ApiProtocol
 from potato_xdist.calls.replays import Replay, Timing
 from potato_xdist.calls.steps import FinishedCall
@@ -69,7 +69,7 @@ class Exchange:
         self.is_real = False  # Its latest try has reached the network.
         self.caller = watcher.owner_of_call()
         self.is_judge = is_judging()  # This is asked now, as other code may read the end of its stream.
-        self.turn = Turn(watcher.turns, str(outgoing.host), outgoing.body)
+        self.turn = PacedRequest(watcher.turns, str(outgoing.host), outgoing.body)
         self._may_be_mocked = may_be_mocked
         self._offline_refusal: NotInCache | None = None
         self._cause_of_miss: Miss | None = None

@@ -1,7 +1,7 @@
 """This module enforces one job's limits on model calls: its budget, and the pace of its requests to each host.
 
 The controller keeps one `Limits` for all of its workers. That has the `BudgetKeeper`, and a `_Pace` for each host. In a
-worker, each request has a `Turn`, which asks the controller when to send and whether to retry after a 429.
+worker, each request has a `PacedRequest`, which asks the controller when to send and whether to retry after a 429.
 
 A "turn", in lower case, is the moment at which a request may be sent. It is only a time. Nothing is handed back, so a
 call that dies or is cancelled leaks nothing.
@@ -267,8 +267,8 @@ def _count_between(times: list[float], first: float, last: float) -> int:
     return max(bisect_right(times, last) - bisect_left(times, first), 0)
 
 
-class Coordinator(Protocol):
-    """A `Coordinator` is what a request asks: the job's `Limits`, or a worker's link to them."""
+class JobLimits(Protocol):
+    """A `JobLimits` is what a request asks: the job's `Limits`, or a worker's link to them."""
 
     def admit(self, host: str, reservation: Reservation | None, is_retry: bool) -> Permit:
         """Ask whether a request may be sent. `reservation` is None at first, and then that of the last permit."""
@@ -302,23 +302,23 @@ class Limits:
             return self._paces[host].refuse(self._clock(), turn, earlier_turn, wait)
 
 
-class Turns:
+class SharedPacing:
     """This holds what the requests of one process share."""
 
-    def __init__(self, coordinator: Coordinator) -> None:
+    def __init__(self, coordinator: JobLimits) -> None:
         self.coordinator = coordinator
         # These are the requests that we gave up on, each with its last turn. An SDK sends them again by itself, and we
         # must not multiply its tries by ours.
         self.abandoned: deque[tuple[object, float]] = deque(maxlen=100)
 
 
-class Turn:
+class PacedRequest:
     """This takes one request through the job's limits, for all of its tries.
 
     `request` is any value that is equal for equal requests.
     """
 
-    def __init__(self, turns: Turns, host: str, request: object = None) -> None:
+    def __init__(self, turns: SharedPacing, host: str, request: object = None) -> None:
         self._turns = turns
         self._host = host
         self._request = request

@@ -30,7 +30,7 @@ from potato_xdist.calls.callers import (
     UnreadRequest,
 )
 from potato_xdist.calls.judging import is_judging
-from potato_xdist.calls.limits import Turn, Turns
+from potato_xdist.calls.limits import PacedRequest, SharedPacing
 from potato_xdist.calls.prices import Prices, is_a_provider
 from potato_xdist.config.values import Host
 from potato_xdist.errors import WriteError
@@ -50,7 +50,7 @@ _ON_NETWORK: ContextVar[Callable[[], None] | None] = ContextVar("potato_xdist_on
 _UNSEEN_CLIENT = "from a client that potato-xdist can't see into"
 
 
-class ControllerAccess(limits.Coordinator, Protocol):
+class ControllerAccess(limits.JobLimits, Protocol):
     """This is what a process that makes calls can ask of the job's controller."""
 
     def spend(self, call: Call, asked_for: str) -> None: ...
@@ -85,7 +85,7 @@ class CallWatcher:
     ) -> None:
         """`named_hosts` are those of --potato-model-host."""
         self.controller = controller
-        self.turns = Turns(controller)
+        self.turns = SharedPacing(controller)
         self.prices = prices
         self.caches = caches
         self.owners = owners
@@ -154,7 +154,7 @@ class CallWatcher:
         if reason := self.controller.budget_refusal():
             raise self.refuse(caller, BudgetSpent(reason))
 
-    def wait_for(self, turn: Turn, caller: Caller) -> Generator[float, None, None]:
+    def wait_for(self, turn: PacedRequest, caller: Caller) -> Generator[float, None, None]:
         """Yield the seconds to sleep until the request may be sent. Raise if the budget is spent meanwhile."""
         reason = yield from turn.waits()
         if reason:
@@ -173,7 +173,7 @@ class CallWatcher:
     def pace_unread(self, host: Host, path: str) -> Generator[float, None, None]:
         """Yield the seconds to sleep before a POST that we can't read, if it seems to be a model call."""
         if self.is_own_process and not self.caches.is_offline and self.is_a_call(host, path):
-            yield from self.wait_for(Turn(self.turns, str(host)), self.owner_of_call())
+            yield from self.wait_for(PacedRequest(self.turns, str(host)), self.owner_of_call())
 
     def note_unread(self, host: Host, path: str | None, how: str) -> None:
         """Note a POST or a connection that we can't read, as it goes out. Raise if it is a call that is not allowed.
@@ -284,7 +284,7 @@ class CaseCalls:
             raise watcher.refuse(self._caller, BudgetSpent(reason))
 
     def end_subcase(self, ending: Ending) -> None:
-        self._caller.judge_answers(has_errored=ending.outcome == "errored")
+        self._caller.confirm_or_doubt_answers(has_errored=ending.outcome == "errored")
 
     def end(self, ending: Ending) -> Ending:
         """Finish the attempt's calls, and return its ending.
@@ -296,7 +296,7 @@ class CaseCalls:
         if refusal := self._caller.refusal:
             return Ending(NOT_RUN if isinstance(refusal, BudgetSpent) else "errored", redact(str(refusal)))
         if ending.outcome != NOT_RUN:
-            self._caller.judge_answers(has_errored=ending.outcome == "errored")
+            self._caller.confirm_or_doubt_answers(has_errored=ending.outcome == "errored")
         return ending
 
 

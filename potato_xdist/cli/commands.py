@@ -111,7 +111,7 @@ def merge(arguments: Namespace, given: Json) -> int:
             selected = select_jobs(find_jobs(paths), arguments.run_id, CurrentRun.here(bool(arguments.paths)))
             run = Run(selected, may_differ=settings.may_differ)
             settings = _settings_of(run, given)
-            baselines = finalize.find_baselines(settings, run.jobs, run.findings.notes)
+            baselines = finalize.find_baselines(settings, run.jobs, run.facts.notes)
         except PotatoError as error:
             refusal = finalize.report_refusal(error, settings)
             if arguments.json:
@@ -122,15 +122,15 @@ def merge(arguments: Namespace, given: Json) -> int:
         reported = finalize.finalize(
             run, settings, pairing, paths, allow_partial=arguments.allow_partial, track=progress.track
         )
-    return _conclude(arguments, reported, run.findings)
+    return _conclude(arguments, reported, run.facts)
 
 
 def _settings_of(run: Run, given: Json) -> Settings:
     """Return the jobs' own settings, with what `merge` was given on top."""
-    of_jobs: Json = {"suite": run.about.suite}
+    of_jobs: Json = {"suite": run.identity.suite}
     if "experiment" not in given:
-        of_jobs |= {"experiment": run.about.dataset, "no_sync": run.no_sync}
-    arguments = [*run.findings.arguments, *commands.as_arguments(given)]
+        of_jobs |= {"experiment": run.identity.dataset, "no_sync": run.no_sync}
+    arguments = [*run.facts.arguments, *commands.as_arguments(given)]
     settings = replace(Settings.of(of_jobs | given, run.gate), arguments=arguments)
     settings.gate.validate()
     return settings
@@ -141,7 +141,7 @@ def list_runs(arguments: Namespace, given: Json) -> int:
     settings = Settings.of(given)
     store = open_store(settings.store, settings.storage)
     with Progress("reading records"):
-        heads = [record.head for record in store.records() if arguments.experiment in (None, record.dataset)]
+        heads = [record.head for record in store.records() if arguments.experiment in (None, record.experiment)]
     if arguments.json:
         print(json.as_json(list(map(json.public_head, heads))))
     elif heads:
@@ -158,13 +158,13 @@ def show_history(arguments: Namespace, given: Json) -> int:
     settings = Settings.of(given)
     store = open_store(settings.store, settings.storage)
     with Progress("reading the history"):
-        wanted = [series for series in Series.all_in(store) if arguments.experiment in (None, series.dataset)]
+        wanted = [series for series in Series.all_in(store) if arguments.experiment in (None, series.experiment)]
         histories = [(series, past) for series in wanted if (past := series.current())]
     if arguments.json:
-        print(json.as_json([history.as_data(series.dataset, series.suite, past) for series, past in histories]))
+        print(json.as_json([history.as_data(series.experiment, series.suite, past) for series, past in histories]))
     elif histories:
         for series, past in histories:
-            display(history.render(f"{series.dataset}, suite {series.suite}", past))
+            display(history.render(f"{series.experiment}, suite {series.suite}", past))
     else:
         _say(f"no history in {store.folder}: record runs with --potato-experiment")
     for series in wanted:
@@ -189,7 +189,7 @@ def show(arguments: Namespace, given: Json) -> int:
             gate = _gate_to_keep(record, given)
             reported = _judge_again(record, arguments.reference, given, gate, scope="run", is_gated=is_judging)
         publish(reported, settings, gives_verdict=is_judging)
-    code = _conclude(arguments, reported, record.findings, [record])
+    code = _conclude(arguments, reported, record.facts, [record])
     return code if is_judging else PASSED
 
 
@@ -217,7 +217,7 @@ def _show_cases(arguments: Namespace, settings: Settings) -> int:
         print(json.as_json({"id": record.id, "where": arguments.where, "cases": data}))
         return PASSED
     of_all = counted(len(set(record.table.ids)), "case")
-    title = f"{record.dataset} {record.id}: {len(picked):,} of {of_all}, where {arguments.where}"
+    title = f"{record.experiment} {record.id}: {len(picked):,} of {of_all}, where {arguments.where}"
     display([(escape_for_terminal(title), "bold")])
     display(whole_cases.render(cases, record.steps_of))
     return PASSED
@@ -250,7 +250,7 @@ def compare(arguments: Namespace, given: Json) -> int:
         else:
             record = find(store, arguments.new)
             reported = _judge_again(record, arguments.new, given, Gate(), scope="checks", is_gated=gate.has_checks)
-            facts = record.findings
+            facts = record.facts
             records = [run for run in (reported.compared_with, record) if isinstance(run, Record)]
         publish(reported, settings, gives_verdict=gate.has_checks)
     code = _conclude(arguments, reported, facts, records)
@@ -266,7 +266,7 @@ def _side_by_side(references: list[str], gate: Gate, store: Store) -> tuple[view
     gate = gate if gate.has_checks else replace(gate, no_gate=True)
     summary = summarize(judge(run, gate, None, "checks", [record.gate for record in reversed(records)]))
     head = records[-1].head | {"id": ", ".join(record.id for record in records), "metadata": {}}
-    return view.ReportedRun(head, summary, run.results, steps_of=run.steps_of), run.findings, records
+    return view.ReportedRun(head, summary, run.results, steps_of=run.steps_of), run.facts, records
 
 
 def accept(arguments: Namespace, given: Json) -> int:
@@ -294,8 +294,8 @@ def accept(arguments: Namespace, given: Json) -> int:
 
 def _settings_of_record(record: Record, settings: Settings, given: Json) -> Settings:
     """Return the settings with the record's own experiment, suite and arguments, for commands that repeat its run."""
-    arguments = [*record.findings.arguments, *commands.as_arguments(given)]
-    return replace(settings, experiment=record.dataset, suite=record.suite, arguments=arguments)
+    arguments = [*record.facts.arguments, *commands.as_arguments(given)]
+    return replace(settings, experiment=record.experiment, suite=record.suite, arguments=arguments)
 
 
 def _judge_again(
@@ -307,15 +307,15 @@ def _judge_again(
     """
     settings = _settings_of_record(record, Settings.of(given, gate), given)
     settings.gate.validate()
-    baselines = finalize.find_baselines(settings, record.jobs, record.findings.notes)
+    baselines = finalize.find_baselines(settings, record.jobs, record.facts.notes)
     pairing = baselines.pair(record) if baselines else None
     if pairing:
-        this_run = before.ThisRun(record.dataset, record.suite, str(record.metadata.get("git_sha")), record.jobs)
+        this_run = before.ThisRun(record.experiment, record.suite, str(record.metadata.get("git_sha")), record.jobs)
         before.show_before(pairing, record, this_run, settings)
     gate = settings.gate if is_gated else replace(settings.gate, no_gate=True)
     judged = finalize.JudgedRun(record, settings, pairing, judge(record, gate, pairing, scope, [record.gate]))
     judged.find_changes(record.head)
-    return judged.experiment(record.head, judged.summary(), Advisor(record, settings, _lasting_name(record, reference)))
+    return judged.reported(record.head, judged.summary(), Advisor(record, settings, _lasting_name(record, reference)))
 
 
 def _as_recorded(record: Record, summary: Summary, name: str, settings: Settings) -> view.ReportedRun:
@@ -345,7 +345,7 @@ def _conclude(arguments: Namespace, reported: view.ReportedRun, facts: RunFacts,
     if arguments.json:
         print(json.render(reported), end="")
     else:
-        titles = (f"{record.dataset} {record.id}: {view.description(record.head)}" for record in records)
+        titles = (f"{record.experiment} {record.id}: {view.description(record.head)}" for record in records)
         heading: list[Line] = [(escape_for_terminal(title), "bold") for title in titles]
         display([*heading, *terminal.render(reported, has_every_key=bool(records))])
     return finalize.exit_code(reported.summary, facts)

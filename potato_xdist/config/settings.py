@@ -81,7 +81,7 @@ class Settings:
         return cls(gate=(gate or Gate()).extended(given), **own)
 
     @property
-    def dataset(self) -> str | None:
+    def experiment_to_record(self) -> str | None:
         """Return the experiment to record the run under, or None if no record is wanted."""
         return None if self.no_sync else self.experiment
 
@@ -100,14 +100,26 @@ class Settings:
     @property
     def wants_a_run(self) -> bool:
         """Tell whether there is work for us even in a session with no eval test."""
-        asked = (self.gate.baseline, self.dataset, self.report, self.shard, self.resume, self.durations, self.calls)
+        asked = (
+            self.gate.baseline,
+            self.experiment_to_record,
+            self.report,
+            self.shard,
+            self.resume,
+            self.durations,
+            self.calls,
+        )
         return self.gate.has_checks or any(asked) or bool(self.where or self.evals)
 
     @property
     def wants_cases(self) -> bool:
         """Tell whether an option was given that does nothing without eval cases."""
         on_running = (self.concurrency, self.repeat, self.by, self.threads, self.early_stop, self.calls)
-        return any(on_running) or bool(self.evals or self.dataset) or (self.gate.has_checks and not self.gate.no_gate)
+        return (
+            any(on_running)
+            or bool(self.evals or self.experiment_to_record)
+            or (self.gate.has_checks and not self.gate.no_gate)
+        )
 
 
 class Origin(NamedTuple):

@@ -34,7 +34,7 @@ MAX_CLASSES = 1_000  # of one key
 _LONGEST_CLASS = 1_000  # characters
 
 Range = tuple[float, float]  # the lowest and the highest score that a key can have
-OF_A_BOOL: Range = (0.0, 1.0)
+BOOL_RANGE: Range = (0.0, 1.0)
 
 # This is charged for each item, so that a value made of numbers or of nothing but nesting is bounded too.
 _ITEM_SIZE = 8
@@ -67,7 +67,7 @@ def plain(value: object) -> Any:
     return _Copier().copy(value, 0)
 
 
-def unchosen(value: object) -> Any:
+def plain_without_reprs(value: object) -> Any:
     """Return `plain` data for a value that nobody chose to log. An object that is no data gives only its class."""
     return _DataOnlyCopier().copy(value, 0)
 
@@ -304,7 +304,7 @@ def score_and_range(key: str, score: Any, declared: Range | None) -> tuple[float
     __tracebackhide__ = True
     number = as_score(key, score)
     if declared is None:
-        return number, OF_A_BOOL if _is_a_bool(score) else None
+        return number, BOOL_RANGE if _is_a_bool(score) else None
     low, high = declared
     if not low <= number <= high:
         raise ValueError(

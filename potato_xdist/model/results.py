@@ -195,7 +195,7 @@ def parsed(value: Raw) -> Any:
     return msgspec.json.decode(value)
 
 
-def worst(outcomes: Iterable[str]) -> str:
+def worst_outcome(outcomes: Iterable[str]) -> str:
     """Return the worst of these outcomes."""
     return min(outcomes, key=OUTCOMES.index)
 

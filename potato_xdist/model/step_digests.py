@@ -200,7 +200,7 @@ class Digester:
         return _digest(whole or texts)
 
 
-def stored(steps: Sequence[DigestedStep], outputs: str | None) -> str:
+def digests_to_store(steps: Sequence[DigestedStep], outputs: str | None) -> str:
     """Return the digests of one trial as its result holds them. `outputs` is the digest of what it logged as such."""
     # An agent asks for the tool `search`, gets its result, and answers. That gives "c....<7 digests> tKKKKRRRRsearch".
     # The key of the first opening is `UNKNOWN`, as no model had answered before it.

@@ -9,7 +9,7 @@ import msgspec
 from potato_xdist.config.gate import USAGE_KEYS
 from potato_xdist.util import exact
 
-Figures = dict[str, float | None]  # by usage key; None if it is unknown
+UsageFigures = dict[str, float | None]  # by usage key; None if it is unknown
 
 
 class Call(msgspec.Struct, omit_defaults=True, gc=False):
@@ -39,11 +39,11 @@ class Call(msgspec.Struct, omit_defaults=True, gc=False):
         return None if self.input_tokens is None else self.input_tokens + (self.output_tokens or 0)
 
     @property
-    def figures(self) -> Figures:
+    def figures(self) -> UsageFigures:
         return dict(zip(USAGE_KEYS, (self.cost, self.tokens, 1, self.seconds), strict=True))
 
 
-def scores_of(calls: Sequence[Call], shared: Sequence[Call] = (), shared_by: int = 1) -> dict[str, float]:
+def usage_scores(calls: Sequence[Call], shared: Sequence[Call] = (), shared_by: int = 1) -> dict[str, float]:
     """Return a case's `usage.*` scores: its own `calls`, with its part of those that `shared_by` cases have `shared`.
 
     A judge's calls don't count. A key is left out if any of its figures is unknown.
@@ -58,13 +58,13 @@ def scores_of(calls: Sequence[Call], shared: Sequence[Call] = (), shared_by: int
     return {key: float(own[key] + common[key] / shared_by) for key in USAGE_KEYS if key in own and key in common}
 
 
-def total_of(calls: Sequence[Figures]) -> Figures:
+def total_of(calls: Sequence[UsageFigures]) -> UsageFigures:
     """Return the sum of the calls' figures. It is None for a key that any of them lacks."""
     known = _totals(calls)
     return {key: float(known[key]) if key in known else None for key in USAGE_KEYS}
 
 
-def _totals(calls: Sequence[Figures]) -> dict[str, Fraction]:
+def _totals(calls: Sequence[UsageFigures]) -> dict[str, Fraction]:
     """Return the exact sum for each key that every call has."""
     known = (key for key in USAGE_KEYS if all(figures[key] is not None for figures in calls))
     return {key: exact.total([float(figures[key] or 0) for figures in calls]) for key in known}
@@ -102,7 +102,7 @@ class Spending:
     judge_by_model: dict[str, UsageTotal] = field(default_factory=dict)
     why_unknown: list[str] = field(default_factory=list)  # the calls' reasons, sorted and each once
     # This is on the bill and in no case's scores. A call that several workers made for one fixture is here once.
-    beyond_cases: dict[str, Figures] = field(default_factory=dict)
+    beyond_cases: dict[str, UsageFigures] = field(default_factory=dict)
 
     def add(self, call: Call) -> None:
         if not call.owner_unknown:
@@ -115,13 +115,13 @@ class Spending:
         if call.why_unknown and call.why_unknown not in self.why_unknown:
             self.why_unknown = sorted([*self.why_unknown, call.why_unknown])
 
-    def add_to_the_bill(self, name: str, figures: Figures) -> None:
+    def add_to_the_bill(self, name: str, figures: UsageFigures) -> None:
         """Count usage that is in no case's scores. Of several with one name, the highest of each figure counts.
 
         So a fixture that each worker sets up counts once, whatever the order in which the workers' shards are read.
         """
         known = self.beyond_cases.setdefault(name, figures)
-        highest: Figures = {}
+        highest: UsageFigures = {}
         for key in USAGE_KEYS:
             old, new = known[key], figures[key]
             highest[key] = None if old is None or new is None else max(old, new)

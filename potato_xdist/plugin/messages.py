@@ -11,7 +11,7 @@ from potato_xdist.model.results import CaseKey, Result
 from potato_xdist.model.table import Sampling
 from potato_xdist.model.usage import Call
 from potato_xdist.provenance.conditions import Conditions
-from potato_xdist.shards.entries import Chosen, Functions, Head, PlanDigests
+from potato_xdist.shards.entries import FunctionsEntry, Head, PlanDigests, SelectionEntry
 
 FAULT = "potato_fault"  # the attribute of a failed eval case's report that holds its `Fault`
 CACHE_USE = "potato_cache_use"  # the attribute of a teardown's report that holds its test's `CacheUse`
@@ -57,8 +57,8 @@ class Plan(Struct):
     digests: PlanDigests
     tests: list[str]  # of this part
     cases: list[CaseKey]
-    functions: Functions
-    chosen: Chosen
+    functions: FunctionsEntry
+    chosen: SelectionEntry
     others: list[str]  # the tests of the other parts, if this part is to list them
     aliases: dict[str, str]  # the name in the shards, by node id, where the two differ
     notes: list[str]

@@ -257,7 +257,7 @@ def _differing_options_and_ini_keys(job: Conditions, other: Conditions) -> Itera
             yield Difference("ini key", name)
 
 
-def not_allowed(found: Sequence[Difference], may_differ: Collection[str]) -> list[Difference]:
+def disallowed_differences(found: Sequence[Difference], may_differ: Collection[str]) -> list[Difference]:
     """Return the differences that no pattern of `may_differ` allows."""
     # `flavour` allows the option --flavour, and `prompts` allows the file prompts/system.txt. Both `TOP_K` and `.env`
     # allow the variable "TOP_K in .env".
@@ -274,7 +274,7 @@ def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*")
 
 
-def describe(found: Sequence[Difference]) -> str:
+def describe_differences(found: Sequence[Difference]) -> str:
     """Return the differences as a list in words, for a message."""
     return listing([str(difference) for difference in found])
 

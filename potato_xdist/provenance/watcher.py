@@ -105,7 +105,7 @@ class InputWatcher:
         """Tell whether the files in this folder may count."""
         return self.is_wanted(folder) and self._places.may_be_input(folder)
 
-    def know(self, conditions: Conditions) -> None:
+    def skip_known_files(self, conditions: Conditions) -> None:
         """Spare this process the files that its job has digested already."""
         known = set(map(self.path, conditions.files))
         self._read |= known

@@ -8,7 +8,7 @@ from statistics import fmean
 from potato_xdist.config.gate import USAGE_KEYS
 from potato_xdist.model.results import Json
 from potato_xdist.reports import terminal, view
-from potato_xdist.store.acceptance import Accepted, when
+from potato_xdist.store.acceptance import Accepted, time_of_run
 from potato_xdist.store.baseline_file import BaselineLine
 from potato_xdist.store.old_baseline import Rename
 from potato_xdist.store.record import Record
@@ -21,10 +21,14 @@ _MOST_RENAMES = 10
 
 def render(record: Record, accepted: Accepted, is_in_store: bool) -> list[terminal.Line]:
     """Return the lines that `accept` prints. `is_in_store` is false if it wrote a baseline file to commit."""
-    about = f"experiment {record.dataset}, {view.description(record.head)}, {counted(accepted.cases, 'case')}"
+    about = f"experiment {record.experiment}, {view.description(record.head)}, {counted(accepted.cases, 'case')}"
     title = f"accepted {record.id} ({about})"
     commit = f"commit {view.commit(record.head)}" if view.commit(record.head) else "no known commit"
-    lines = [f"the run was made at {when(record.head)}, from {commit}", *_changes(accepted), *_sensitivity(accepted)]
+    lines = [
+        f"the run was made at {time_of_run(record.head)}, from {commit}",
+        *_changes(accepted),
+        *_sensitivity(accepted),
+    ]
     if is_in_store:
         lines.append("`latest` now starts from it.")
     else:

@@ -58,7 +58,7 @@ class _SentDifferently(NamedTuple):
 # Clues from the history
 
 
-def clues(run: PastRun, summary: Summary, series: Series, has_same_inputs: bool) -> list[Clue]:
+def history_clues(run: PastRun, summary: Summary, series: Series, has_same_inputs: bool) -> list[Clue]:
     """Return the history's answer to "was it this change?", if it has one that covers all that failed.
 
     The answer is no if the same code has passed, or if an earlier commit failed in the same way. Reports then blame

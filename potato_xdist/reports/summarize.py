@@ -97,8 +97,8 @@ def _cause(
     worded["offers"] = _offers(narrator.new_offers(cause.problems), judgement, baseline)
     worded["is_searched"] = cause.is_searched
     worded["where"] = cause.where
-    if cause.is_searched and cause.checks[0].subject:
-        worded["key"] = cause.checks[0].subject.key
+    if cause.is_searched and cause.checks[0].scores:
+        worded["key"] = cause.checks[0].scores.key
     worded["cases"] = [example.id for example in cause.examples[:_MOST_EXAMPLES]]
     return worded
 
@@ -156,7 +156,7 @@ def _with_notes(comparison: Comparison, judgement: Judgement) -> Comparison:
 
 def _check(result: CheckResult, judgement: Judgement, baseline: ReplaceableBaseline | None) -> CheckSummary:
     rule = result.rule
-    subject = result.subject
+    subject = result.scores
     kind: Literal["threshold", "no-regression", "pass rate"]
     if isinstance(rule, Direction):
         kind = "no-regression"
@@ -243,14 +243,14 @@ def _how_it_missed(result: CheckResult, rule: Threshold) -> str:
     value = _shown_statistic(result, rule)
     if not result.is_met:
         return f"= {value} {'>' if rule.is_upper else '<'} {rule.shown_limit}"
-    if result.subject and result.subject.doubts:
+    if result.scores and result.scores.doubts:
         return f"is not judged, as its value of {value} is only an estimate"
     return f"is not judged, as its value of {value} leaves out cases"
 
 
 def _how_it_regressed(result: CheckResult) -> str:
     if not result.drop:
-        is_in_doubt = not result.is_met or (result.subject and result.subject.doubts)
+        is_in_doubt = not result.is_met or (result.scores and result.scores.doubts)
         return "can't be compared" if is_in_doubt else "is not judged, as the comparison leaves out cases"
     pairing, change, is_since_accepted, tests = result.drop
     before, after = apart(change["before"], change["after"])
@@ -374,7 +374,7 @@ class Advisor:
             if tests and len(tests.union(tests_of_case)) > _MOST_TESTS:
                 break
             tests.update(tests_of_case)
-        root = self.run.findings.selection.root
+        root = self.run.facts.selection.root
         return sorted(tests if root == "." else (posixpath.join(root, test) for test in tests))
 
     def _advice_lines(self, offers: list[AcceptAdvice]) -> list[str]:
@@ -390,7 +390,7 @@ class Advisor:
         if offer["is_record"]:
             return [commands.way_past_a_named_run(settings)]
         # A run of fewer trials would make a blunter baseline, and a sample is none at all.
-        is_fit = trials_of(self.run) >= trials and not self.run.findings.sampling
+        is_fit = trials_of(self.run) >= trials and not self.run.facts.sampling
         return commands.way_to_accept(settings, offer["only_new"], trials, self.record if is_fit else None)
 
 

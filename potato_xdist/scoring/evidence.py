@@ -29,7 +29,7 @@ class Evidence:
         self.table = self.run.table
         self.scores = Scores(self.table)
         self.finder = MissingScores(self.run)
-        self.spending = run.findings.spending
+        self.spending = run.facts.spending
         self.variants = _variants_in_order(run)
         self._missing: dict[tuple[str, Slice], Missing] = {}
 
@@ -72,7 +72,7 @@ class Evidence:
             if key not in USAGE_KEYS:  # No percentage covers unknown usage.
                 selector = KeySelector(key, cases)
                 needs[selector] = Need(selector, self.missing(key, cases))
-        on_outcomes = needs_of_outcomes(self.gate, self.table, self.run.findings.derives_passed)
+        on_outcomes = needs_of_outcomes(self.gate, self.table, self.run.facts.derives_passed)
         return Losses(self.table, self.finder, [*needs.values(), *on_outcomes], self.gate.allowed_loss)
 
     def skip_reasons(self, cases: Collection[str]) -> tuple[str, ...]:
@@ -101,17 +101,17 @@ class Evidence:
 
 def _paired_with_passed(pairing: Pairing, run: RunData, is_new_run: bool) -> Pairing:
     """Return the pairing for `run`, which `with_passed` gave. If that run has the key, its baseline gets it too."""
-    if not run.findings.derives_passed:
+    if not run.facts.derives_passed:
         return pairing
     baseline = pairing.baseline
     old_run = baseline_with_passed(baseline.run, baseline.gate or Gate())
     if old_run is baseline.run and not is_new_run:
         return pairing
 
-    required = baseline.standard
+    required = baseline.required_cases
     if required and required.table is baseline.run.table:
         required = required._replace(table=old_run.table)
-    new_pairing = Pairing(run, baseline._replace(run=old_run, standard=required))
+    new_pairing = Pairing(run, baseline._replace(run=old_run, required_cases=required))
     new_pairing.before_record = pairing.before_record
     if pairing.before is not baseline.run:  # Another record has the earlier outputs.
         new_pairing.before = pairing.before
@@ -121,5 +121,5 @@ def _paired_with_passed(pairing: Pairing, run: RunData, is_new_run: bool) -> Pai
 def _variants_in_order(run: RunData) -> list[str]:
     """Return the run's variants, in the order of their parameter's values as far as that is known."""
     names = run.table.variant_names
-    declared = [name for name in run.findings.variants if name in names]
+    declared = [name for name in run.facts.variants if name in names]
     return list(dict.fromkeys([*declared, *sorted(names)]))

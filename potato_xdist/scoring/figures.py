@@ -67,14 +67,14 @@ def describe(
     comparison = _compare(evidence, evidence.pairing, checks, directions) if evidence.pairing else None
     candidates = worst_cases.find(evidence, checks, examples, comparison)
     keys = [_describe_key(evidence, key, directions[key]) for key in sorted(run.table.scores)]
-    notes += slices.find(evidence, checks, keys)
+    notes += slices.hidden_losses(evidence, checks, keys)
     predictions = _describe_predictions(evidence, notes)
     variants = _describe_variants(evidence, directions, notes)
     return Figures(
         cases=cases,
         outcomes={outcome: outcomes[outcome] for outcome in _SHOWN_OUTCOMES if outcomes[outcome]},
-        retries=run.findings.retries,
-        sample=Sampled(ran=cases - outcomes[NOT_RUN], of=cases) if run.findings.sampling else None,
+        retries=run.facts.retries,
+        sample=Sampled(ran=cases - outcomes[NOT_RUN], of=cases) if run.facts.sampling else None,
         model_calls=_model_calls(evidence.spending),
         keys=keys,
         disagreement=_disagreement(scores),

@@ -69,7 +69,7 @@ def _percentage_that_passes(
 
 
 def _judge(evidence: Evidence, scope: Scope) -> Judgement:
-    gate, facts = evidence.gate, evidence.run.findings
+    gate, facts = evidence.gate, evidence.run.facts
     is_enforced = not gate.no_gate
     # Without a case, each check would only say the same again.
     checks = _results_of_checks(evidence) if scope != "part" and evidence.table.ids else []
@@ -85,8 +85,8 @@ def _judge(evidence: Evidence, scope: Scope) -> Judgement:
         problems += _all_skipped(evidence, scope)
 
     notes = reported(facts.notes)
-    notes += dict.fromkeys(note for check in checks if check.subject for note in check.subject.notes)
-    causes = explain.of_scores(checks)
+    notes += dict.fromkeys(note for check in checks if check.scores for note in check.scores.notes)
+    causes = explain.causes_of_scores(checks)
     examples = [case for cause in causes for case in cause.examples]
     figures = describe(evidence, checks, examples, notes)  # This adds notes of its own.
     if scope != "part" and gate.allowed_loss is not None:
@@ -118,7 +118,7 @@ def _judge(evidence: Evidence, scope: Scope) -> Judgement:
 
 def _results_of_checks(evidence: Evidence) -> list[CheckResult]:
     checks = checks_of(evidence.gate, evidence)
-    sampling = evidence.run.findings.sampling
+    sampling = evidence.run.facts.sampling
     if not sampling:
         return [check.result() for check in checks]
     settlements = settle(checks, evidence.table, sampling)
@@ -222,7 +222,7 @@ def _findings_on_absent_cases(evidence: Evidence, scope: Scope) -> Iterator[_Fin
     gate, pairing = evidence.gate, evidence.pairing
     is_enforced = not gate.no_gate
     if scope != "part" and not evidence.table.ids and gate.has_checks and is_enforced:
-        if not evidence.run.findings.collection_errors:  # Those would say why already.
+        if not evidence.run.facts.collection_errors:  # Those would say why already.
             yield Problem(Kind.NO_CASES), True
     elif pairing and not pairing.shares_cases:
         yield Problem(Kind.NO_SHARED_CASES, baseline=pairing.baseline.name), is_enforced and scope != "checks"

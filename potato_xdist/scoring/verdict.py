@@ -43,7 +43,7 @@ class Judgement:
     @property
     def causes(self) -> list[Cause]:
         """Return why the run is red, with each cause once."""
-        return explain.complete(self.causes_in_scores, self.checks, self._failed_checks, [*self.gaps, *self.problems])
+        return explain.all_causes(self.causes_in_scores, self.checks, self._failed_checks, [*self.gaps, *self.problems])
 
     def status_of(self, check: CheckResult) -> Status:
         """Return "FAILED" for a check that makes the run red, and "missed" for one that --potato-no-gate excuses."""
@@ -54,7 +54,7 @@ class Judgement:
         if self.is_enforced:
             return "FAILED"
         # --potato-no-gate doesn't excuse failed tests, so a check that judges them holds without the gate too.
-        scores = check.subject  # A pass rate has none.
+        scores = check.scores  # A pass rate has none.
         is_on_outcomes = not scores or judges_failures(check.rule, scores.key, scores.evidence)
         return "FAILED" if is_on_outcomes and check.value is not None else "missed"
 

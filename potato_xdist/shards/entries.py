@@ -128,7 +128,7 @@ class OtherTests(Entry, tag="others"):
     tests: list[str]
 
 
-class Functions(Entry, tag="functions", omit_defaults=True):
+class FunctionsEntry(Entry, tag="functions", omit_defaults=True):
     """This line has what is known of the eval functions before they run. `RunFacts` explains the fields."""
 
     loops: list[str]
@@ -137,7 +137,7 @@ class Functions(Entry, tag="functions", omit_defaults=True):
     named_keys: dict[str, list[str]] = field(default={}, name="declared_keys")  # of format 2
 
 
-class Chosen(Entry, tag="chosen"):
+class SelectionEntry(Entry, tag="chosen"):
     """This line says how the user chose the tests, and which were deselected."""
 
     selection: UserSelection

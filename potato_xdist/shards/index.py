@@ -17,10 +17,10 @@ from typing import BinaryIO
 from msgspec import Raw, Struct
 
 from potato_xdist.errors import InputError
-from potato_xdist.model.results import LOGGED, NOT_RUN, Ending, Result, combine_trials, worst
+from potato_xdist.model.results import LOGGED, NOT_RUN, Ending, Result, combine_trials, worst_outcome
 from potato_xdist.model.steps import Step
 from potato_xdist.model.table import Table
-from potato_xdist.model.usage import Figures, Spending, total_of
+from potato_xdist.model.usage import Spending, UsageFigures, total_of
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.files import ENDING_SIZE, Shard
 from potato_xdist.shards.journal import (
@@ -161,7 +161,7 @@ class ResultIndex:
         self._places = array("q")
         self._unwritten: list[SubcaseEnd | End] = []
         self._discarded_rows: list[int] = []
-        self._judge_figures: dict[int, Figures] = {}  # by row: what its judges' calls came to
+        self._judge_figures: dict[int, UsageFigures] = {}  # by row: what its judges' calls came to
 
         # These are of the part that is being read.
         self._outcomes: dict[str, str] = {}  # by test
@@ -201,7 +201,7 @@ class ResultIndex:
                     self.add(*subcase)
                 self.add(entry.end, entry.offset, entry.size)
                 outcomes = self.table.outcomes[first:]
-                self._outcomes[entry.test] = outcomes[0] if len(outcomes) == 1 else worst(outcomes)
+                self._outcomes[entry.test] = outcomes[0] if len(outcomes) == 1 else worst_outcome(outcomes)
             elif isinstance(entry, Called):
                 self.spending.add(entry.call)
             elif isinstance(entry, Billed):

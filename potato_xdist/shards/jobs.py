@@ -261,7 +261,9 @@ def _jobs_of_one_run(jobs: Sequence[StoredJob], wanted: str | None, current: Cur
         problem = f"the input holds {len(matching)} different runs"
     elif current and wanted is None:
         problem = f"the input holds no shard of the current run ({current.name}), only of others"
-        remedy = "Run this run's parts first. To merge another run, give --run-id and the code at the start of its line."
+        remedy = (
+            "Run this run's parts first. To merge another run, give --run-id and the code at the start of its line."
+        )
     else:
         problem = f"the input holds no run {wanted!r}"
     raise InputError("\n".join([f"{problem}:", *map(_describe_run, matching or runs), remedy]))

@@ -16,9 +16,9 @@ from msgspec import Raw, Struct
 from potato_xdist.errors import WriteError
 from potato_xdist.model.codec import Prediction, Range
 from potato_xdist.model.results import LOGGED, NOT_RUN, CaseKey, Ending, Feedback, Result
-from potato_xdist.model.step_digests import DigestedStep, digest_of_bytes, stored
+from potato_xdist.model.step_digests import DigestedStep, digest_of_bytes, digests_to_store
 from potato_xdist.model.steps import Step, packed, text_digest
-from potato_xdist.model.usage import Call, Figures, scores_of
+from potato_xdist.model.usage import Call, UsageFigures, usage_scores
 from potato_xdist.provenance.conditions import Conditions
 from potato_xdist.shards.files import ENDING_SIZE, ShardWriter, Sink
 
@@ -131,7 +131,7 @@ class Billed(ShardLine, tag="billed"):
 
     caller: str
     name: str
-    figures: Figures
+    figures: UsageFigures
     is_shared: bool = False  # The caller is no test, so many trials may rest on its answer.
 
 
@@ -273,7 +273,7 @@ class CaseLog:
             self.claim_steps()
             for subcase in subcases:
                 yield SubcaseEnd(self.number, *subcase._spans_and_result(0.0, {}, ()))
-            usage = scores_of(all_calls) if has_usage else {}
+            usage = usage_scores(all_calls) if has_usage else {}
             yield End(self.number, *self._spans_and_result(duration, usage, all_calls))
         else:
             yield from self._share_among(subcases, duration, has_usage)
@@ -295,7 +295,7 @@ class CaseLog:
         seconds_each = duration / len(subcases)
         for subcase in subcases:
             own_calls = subcase.calls or []
-            usage = scores_of(own_calls, shared_calls, len(subcases)) if has_usage else {}
+            usage = usage_scores(own_calls, shared_calls, len(subcases)) if has_usage else {}
             listed_calls = shared_calls + own_calls if subcase is first else own_calls
             spans, result = subcase._spans_and_result(seconds_each, usage, listed_calls)
             result.has_shared_usage = has_shared_usage
@@ -335,7 +335,7 @@ class CaseLog:
             spans = msgspec.structs.replace(spans, steps=self.steps)
             result.step_count = len(self.steps)
         if self.digested_steps:
-            result.step_digests = stored(self.digested_steps, self.outputs_digest)
+            result.step_digests = digests_to_store(self.digested_steps, self.outputs_digest)
         return spans, result
 
 
@@ -430,7 +430,7 @@ class Journal:
         """Write a call that counts against no case."""
         self._append(_encode(Called(0, call)))
 
-    def bill(self, caller: str, name: str, figures: Figures, is_shared: bool = False) -> None:
+    def bill(self, caller: str, name: str, figures: UsageFigures, is_shared: bool = False) -> None:
         """Put a call on the run's bill. `Billed` explains the arguments."""
         self._append(_encode(Billed(caller, name, figures, is_shared)))
 

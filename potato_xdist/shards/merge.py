@@ -22,17 +22,24 @@ from potato_xdist.model.codec import as_text, digest
 from potato_xdist.model.results import FAULTY, NOT_RUN, Ending, Result, function_of
 from potato_xdist.model.steps import Step
 from potato_xdist.model.table import RunFacts
-from potato_xdist.provenance.conditions import Conditions, Difference, describe, differences, how_to_allow, not_allowed
+from potato_xdist.provenance.conditions import (
+    Conditions,
+    Difference,
+    describe_differences,
+    differences,
+    disallowed_differences,
+    how_to_allow,
+)
 from potato_xdist.shards.entries import (
     CONTROLLER,
     START_MARK,
-    Chosen,
     Crash,
-    Functions,
+    FunctionsEntry,
     OtherTests,
     OwnCases,
     OwnTests,
     Seal,
+    SelectionEntry,
     WorkerDown,
     add_up,
 )
@@ -59,9 +66,9 @@ class Run:
         # The last job of a part describes it, if that job got as far as collecting its tests.
         planned = [chain[-1] for chain in selected.parts.values() if chain[-1].head.plan]
 
-        self.about = selected.run
+        self.identity = selected.run
         self.jobs = [job.id for job in all_jobs]
-        self.findings = RunFacts(gaps=list(selected.gaps), notes=list(selected.notes))
+        self.facts = RunFacts(gaps=list(selected.gaps), notes=list(selected.notes))
         self.test_outcomes: dict[str, str] = {}  # of the last part read
         self.damage: list[str] = []  # the gaps that lie in the files, not in the run
         self.conditions: dict[str, Conditions] = {}  # by job
@@ -72,8 +79,8 @@ class Run:
         for chain in selected.parts.values():
             self._read_part(chain)
         self._index.finish()
-        self.findings.gaps[:0] = dict.fromkeys(self.damage)  # They come first, and once each.
-        self.findings.notes[:] = dict.fromkeys(self.findings.notes)
+        self.facts.gaps[:0] = dict.fromkeys(self.damage)  # They come first, and once each.
+        self.facts.notes[:] = dict.fromkeys(self.facts.notes)
 
         self.has_steps = self._index.has_steps
         self.gate = planned[0].head.gate if planned else Gate()
@@ -85,7 +92,7 @@ class Run:
 
         if whole and planned:
             self._check_parts(planned)
-            self.findings.notes += _check_conditions(planned, self.conditions, may_differ)
+            self.facts.notes += _check_conditions(planned, self.conditions, may_differ)
         # These are the numbers of the table's rows, sorted by case id.
         self._order = array("q", sorted(range(len(self.table.ids)), key=self.table.ids.__getitem__))
         self._require_unique_ids()
@@ -103,7 +110,7 @@ class Run:
     @property
     def key(self) -> str:
         """Return a digest that is the same for every merge of the same results."""
-        return digest([to_builtins(self.about), self._contents, bool(self.findings.gaps)])
+        return digest([to_builtins(self.identity), self._contents, bool(self.facts.gaps)])
 
     @property
     def dataset_version(self) -> str:
@@ -132,7 +139,7 @@ class Run:
         first_row = len(self.table.ids)
         last = chain[-1]
         if START_MARK in last.files:
-            self.findings.gaps.append(last.label + _NOT_COLLECTED)
+            self.facts.gaps.append(last.label + _NOT_COLLECTED)
             return
 
         crashed_tests: set[str] = set()
@@ -143,16 +150,16 @@ class Run:
                 crashed_tests.update(crash.test for crash in job.files[CONTROLLER].read(Crash))
 
         if last.head.conditions and (mixed := last.head.conditions.mixed):
-            self.findings.notes.append(f"{last.label}allowed to differ from the resumed run: {listing(mixed)}")
+            self.facts.notes.append(f"{last.label}allowed to differ from the resumed run: {listing(mixed)}")
         if CONTROLLER not in last.files:  # `_read_job` has reported that, and no other file lists the tests.
             return
         if seal is None:
-            self.findings.gaps.append(
+            self.facts.gaps.append(
                 f"{last.label}the job did not finish: it was killed, or {last.files[CONTROLLER].path} is cut short. "
                 "Rerun it; --potato-resume keeps its finished cases."
             )
         elif not last.head.plan:
-            self.findings.gaps.append(last.label + _NOT_COLLECTED)
+            self.facts.gaps.append(last.label + _NOT_COLLECTED)
         self._account_for_tests(last, seal or Seal(status=0), crashed_tests, first_row)
 
     def _read_job(self, job: StoredJob, chain: Sequence[StoredJob]) -> Seal | None:
@@ -207,21 +214,21 @@ class Run:
         controller = job.files[CONTROLLER]
         tests = [test for entry in controller.read(OwnTests) for test in entry.tests]
         self._fill_in_missing_results(controller, tests, crashed_tests)
-        _add_collection_facts(controller, self.findings)
+        _add_collection_facts(controller, self.facts)
 
         outcomes = set(self.test_outcomes.values())
         has_unrun_tests = NOT_RUN in outcomes
         if seal.sampling and not has_unrun_tests:
-            self.findings.notes.append(
+            self.facts.notes.append(
                 "the run didn't stop early, as every case had begun by the time that it was settled"
             )
         elif self._early_stop_explains_unrun_tests(seal, first_row):
-            self.findings.sampling = seal.sampling
+            self.facts.sampling = seal.sampling
             has_unrun_tests = False
 
-        _add_seal_facts(job, seal, self.findings)
+        _add_seal_facts(job, seal, self.facts)
         if has_unrun_tests and not seal.collection_errors:
-            self.findings.gaps.append(_describe_unrun_tests(job, seal, tests, self.test_outcomes))
+            self.facts.gaps.append(_describe_unrun_tests(job, seal, tests, self.test_outcomes))
 
         failed: set[str] = set()
         if outcomes & FAULTY:
@@ -230,10 +237,10 @@ class Run:
         unexcused = sorted(failed.difference(self.table.tests[first_row:]).union(seal.unexcused))
         is_status_explained = (seal.only_cases_failed and failed) or seal.collection_errors or has_unrun_tests
         if unexcused:
-            self.findings.faults.append(f"{job.label}{counted(len(unexcused), 'test')} failed: {listing(unexcused)}")
+            self.facts.faults.append(f"{job.label}{counted(len(unexcused), 'test')} failed: {listing(unexcused)}")
         elif seal.status and not is_status_explained:
             reason = "no tests were selected" if seal.status == _NO_TESTS else "see its output"
-            self.findings.faults.append(f"{job.label}pytest exited with {seal.status}: {reason}{_why_stopped(seal)}")
+            self.facts.faults.append(f"{job.label}pytest exited with {seal.status}: {reason}{_why_stopped(seal)}")
 
     def _fill_in_missing_results(self, controller: Shard, tests: Sequence[str], crashed_tests: set[str]) -> None:
         """Give an outcome to each test that left no result, and a row to each eval case among them."""
@@ -256,7 +263,7 @@ class Run:
 
     def _complete_facts(self, planned: Sequence[StoredJob], all_jobs: Sequence[StoredJob]) -> None:
         """Fill in the facts that come from all the parts together."""
-        facts = self.findings
+        facts = self.facts
         facts.retries = self._index.retries
         if planned:
             facts.arguments = arguments_of_all([job.head.arguments for job in planned])
@@ -272,12 +279,12 @@ class Run:
         """Raise if the parts don't belong together, and note the gaps that they leave. Each has one job in `jobs`."""
         try:
             _require_same_settings(jobs)
-            self.findings.gaps += _check_division(jobs, has_every_part=len(jobs) == self.about.parts)
+            self.facts.gaps += _check_division(jobs, has_every_part=len(jobs) == self.identity.parts)
         except InputError as error:
             # A module that one part couldn't import may be why the parts differ, so the message starts with that.
-            raise InputError("\n".join([*self.findings.collection_errors, str(error)])) from None
+            raise InputError("\n".join([*self.facts.collection_errors, str(error)])) from None
         if jobs[0].head.presplit and not any(job.plan.selected for job in jobs):
-            self.findings.faults.append("no part selected any test: check the test arguments")
+            self.facts.faults.append("no part selected any test: check the test arguments")
 
     def _require_unique_ids(self) -> None:
         """Raise if rows share a case id without being different trials of one test function."""
@@ -385,12 +392,12 @@ def _check_conditions(
     for first, second in combinations(sorted(distinct.values()), 2):
         of_this_pair = differences(parts[first], parts[second], written)
         found.update(of_this_pair)
-        if refused := not_allowed(of_this_pair, allowed):
+        if refused := disallowed_differences(of_this_pair, allowed):
             raise InputError(
-                f"parts {first} and {second} ran with different code or settings: {describe(refused)}. "
+                f"parts {first} and {second} ran with different code or settings: {describe_differences(refused)}. "
                 f"Rerun every part with the same ones. {how_to_allow(refused, '--may-differ')}"
             )
-    return [f"allowed to differ between the parts: {describe(sorted(found))}"] if found else []
+    return [f"allowed to differ between the parts: {describe_differences(sorted(found))}"] if found else []
 
 
 def _require_same(jobs: Sequence[StoredJob], what: str, get: Callable[[StoredJob], object], remedy: str) -> None:
@@ -436,13 +443,13 @@ def _add_collection_facts(controller: Shard, facts: RunFacts) -> None:
     """Add what one job learned as it collected the tests."""
     if controller.format < 3:
         facts.named_keys = facts.named_keys or {}
-    for functions in controller.read(Functions):
+    for functions in controller.read(FunctionsEntry):
         facts.marked_keys |= functions.marked_keys
         facts.proved_keys |= functions.proved_keys
         if facts.named_keys is not None:
             facts.named_keys |= functions.named_keys
         facts.loops = sorted({*facts.loops, *functions.loops})
-    for chosen in controller.read(Chosen):
+    for chosen in controller.read(SelectionEntry):
         deselected = sorted({*facts.selection.deselected, *chosen.selection.deselected})
         facts.selection = replace(chosen.selection, deselected=deselected)
 

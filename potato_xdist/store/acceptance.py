@@ -88,7 +88,7 @@ class _LineSource(NamedTuple):
 
     @classmethod
     def of(cls, run: RunData, lines: Sequence[BaselineLine]) -> "_LineSource":
-        return cls(run.findings, {key for line in lines for key in line.scores})
+        return cls(run.facts, {key for line in lines for key in line.scores})
 
 
 def accept_record(record: Record, store: Store, options: AcceptOptions) -> Accepted:
@@ -100,17 +100,17 @@ def accept_record(record: Record, store: Store, options: AcceptOptions) -> Accep
             "To compare which tests pass, record one with --potato-evals."
         )
     old = OldBaseline.in_file(options.to) if options.to else _old_baseline_in_store(store, record)
-    if old and not old.is_of(record.dataset, record.suite):
-        fitting = [other.id for other in store.records() if old.is_of(other.dataset, other.suite)]
+    if old and not old.is_of(record.experiment, record.suite):
+        fitting = [other.id for other in store.records() if old.is_of(other.experiment, other.suite)]
         remedy = "Name a run of that one" + (f", such as {fitting[0]}" if fitting else "")
-        old.require_same_series(record.dataset, record.suite, record.id, remedy)
+        old.require_same_series(record.experiment, record.suite, record.id, remedy)
     if old and old.run.is_baseline_file and not options.force:
         _refuse_an_older_run(record, old.run)
     candidate = RunToAccept(record, record.head, record.gate)
     if options.to:
         return _accept(candidate, old, options, options.to)
     make_private_folder(store.folder)
-    path = baselines.accepted_path(store, record.dataset, record.suite)
+    path = baselines.accepted_path(store, record.experiment, record.suite)
     return _accept(candidate, old, options, path, since=_last_number_to_skip(store, record))
 
 
@@ -120,7 +120,7 @@ def accept_fresh_run(candidate: RunToAccept, options: AcceptOptions) -> Accepted
     return _accept(candidate, OldBaseline.in_file(options.to, mends_conflicts=True), options, options.to)
 
 
-def when(head: Json) -> str:
+def time_of_run(head: Json) -> str:
     """Return the time at which a run was made."""
     return f"{datetime.fromisoformat(head['created_at']).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
@@ -160,7 +160,7 @@ def _accept(
         fresh = difference.added
     else:
         head = _baseline_head(candidate.head, options.reason, options.repeat)
-        head["dataset_name"] = head["dataset_name"] or (old.run.dataset if old else "")
+        head["dataset_name"] = head["dataset_name"] or (old.run.experiment if old else "")
         staying = (before[case] for case in unrun | only_skipped if case in before)
         lines = sorted([*new.values(), *staying], key=lambda line: line.id)
         fresh = [line for line in new.values() if line is not before.get(line.id)]
@@ -221,10 +221,10 @@ def _old_baseline_in_store(store: Store, record: Record) -> OldBaseline | None:
 
     It is the accepted run. Until there is one, it is the green record with the most cases, and the oldest of those.
     """
-    path = baselines.accepted_path(store, record.dataset, record.suite)
+    path = baselines.accepted_path(store, record.experiment, record.suite)
     if path.exists():
         return OldBaseline.in_file(path)
-    _, records = baselines.history(store, record.dataset, record.suite)
+    _, records = baselines.accepted_and_later_records(store, record.experiment, record.suite)
     green = [other for other in baselines.eligible(records, ()) if not other.is_same_run(record)]
     if not green:
         return None
@@ -246,7 +246,7 @@ def _unrun_cases(evidence: Evidence, old: OldBaseline, new: Collection[str]) -> 
     """Return the old cases that the user chose not to run, and those that an unfinished loop didn't reach."""
     unfinished = {evidence.table.ids[row] for row in evidence.finder.unfinished_loops()}
     unreached = (line.id for line in old.lines if line.id not in new and owner_of(line.id, unfinished))
-    moved = _in_moved_files(old, new, evidence.run.findings.selection.deselected)
+    moved = _in_moved_files(old, new, evidence.run.facts.selection.deselected)
     return left_out(evidence.run, old.run.table, if_unseen=True).union(unreached, moved)
 
 
@@ -263,8 +263,8 @@ def _in_moved_files(old: OldBaseline, new: Collection[str], unrun: Collection[st
 
 def _skipped_lines(run: RunData, old: OldBaseline, new: Collection[str], skipped: set[str]) -> set[str]:
     """Return the old cases that were only skipped, as for want of an API key, alone or with their file or folder."""
-    owners = skipped.union(run.findings.skipped_modules)
-    folders = tuple(f"{module}/" for module in run.findings.skipped_modules)
+    owners = skipped.union(run.facts.skipped_modules)
+    folders = tuple(f"{module}/" for module in run.facts.skipped_modules)
     found = _in_moved_files(old, new, skipped)
     for line in old.lines:
         if line.id in new:
@@ -298,8 +298,8 @@ def _compare(
 def _refuse_an_older_run(record: Record, old: Record) -> None:
     if record.head["timestamp"] < old.head["timestamp"]:
         raise InputError(
-            f"{record.id} was made at {when(record.head)}, so it is older than the baseline, which is from "
-            f"{when(old.head)}. Accept a newer run. To go back to this one on purpose, add --force."
+            f"{record.id} was made at {time_of_run(record.head)}, so it is older than the baseline, which is from "
+            f"{time_of_run(old.head)}. Accept a newer run. To go back to this one on purpose, add --force."
         )
 
 

@@ -64,7 +64,7 @@ class Store(ABC):
         """Return the record of the same results in the same experiment, as there is when a merge is repeated."""
         for record in self.records():
             has_same_results = record.metadata.get("results_key") == head["metadata"]["results_key"]
-            if has_same_results and record.dataset == head["dataset_name"]:
+            if has_same_results and record.experiment == head["dataset_name"]:
                 return record
         return None
 

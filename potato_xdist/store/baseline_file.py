@@ -22,7 +22,7 @@ from potato_xdist.model.results import CaseKey, Ending, Feedback, Json, Result, 
 from potato_xdist.model.step_digests import for_baseline, from_baseline
 from potato_xdist.model.table import RunData
 from potato_xdist.scoring.baseline import digests_of
-from potato_xdist.scoring.maths.confusion import hidden
+from potato_xdist.scoring.maths.confusion import class_digest
 from potato_xdist.scoring.scores.missing import MissingScores
 from potato_xdist.scoring.scores.passed import results_with_passed
 from potato_xdist.secrets.in_values import redact_id, redact_name
@@ -91,7 +91,7 @@ def lines_of(run: RunData) -> Iterator[BaselineLine]:
         for trial in trials:
             for key, (predicted, expected) in sorted((trial.predictions or {}).items()):
                 # A class that no case expects is the model's own text, which must not be committed.
-                shown = predicted if predicted in expected_classes else hidden(predicted)
+                shown = predicted if predicted in expected_classes else class_digest(predicted)
                 line.predictions.setdefault(key, []).append(Prediction(shown, expected))
         line.ambiguous = tuple(sorted({key for trial in trials for key in trial.ambiguous_keys}))
         line.inputs, line.parameters = digests_of(result)

@@ -103,7 +103,7 @@ class Baselines:
         store, experiment, suite = self._store, self._settings.experiment, self._settings.suite
         if not experiment:
             raise UsageError("the baseline 'latest' is looked up by experiment: add --potato-experiment=NAME.")
-        self._accepted, records = history(store, experiment, suite)
+        self._accepted, records = accepted_and_later_records(store, experiment, suite)
         if store.damaged:
             self._notes.append(f"passed over: {next(iter(store.damaged.values()))}")
         records = [record for record in records if set(jobs).isdisjoint(record.jobs)]
@@ -126,7 +126,7 @@ class Baselines:
             notes.append(f"{newest.id} is newer, but {chosen.id} has more of this run's cases")
         if chosen.verdict is None and not chosen.is_baseline_file:
             notes.append(f"Potato wrote {chosen.id}, and doesn't record whether a run was complete or green")
-        if run.findings.selection.paths and run.table.ids and not find_root(run):
+        if run.facts.selection.paths and run.table.ids and not find_root(run):
             notes.append("the project isn't in this folder, so cases outside the run's paths count as gone")
         return notes
 
@@ -141,9 +141,11 @@ def accepted_path(store: Store, experiment: str, suite: str) -> Path:
     return store.folder / "accepted" / f"{store.kind}-{digest([experiment, suite])}.json"
 
 
-def history(store: Store, experiment: str, suite: str) -> tuple[Record | None, list[Record]]:
+def accepted_and_later_records(store: Store, experiment: str, suite: str) -> tuple[Record | None, list[Record]]:
     """Return the accepted baseline in the store, if there is one, and the records since then, oldest first."""
-    records = [record for record in reversed(store.records()) if (record.dataset, record.suite) == (experiment, suite)]
+    records = [
+        record for record in reversed(store.records()) if (record.experiment, record.suite) == (experiment, suite)
+    ]
     path = accepted_path(store, experiment, suite)
     if not path.exists():
         return None, records
@@ -236,7 +238,7 @@ class _FirstScores:
     def __init__(self, records: Sequence[Record], cases: Collection[str]) -> None:
         """Read the `records`, which are oldest first. Beyond the oldest, only the run's own `cases` are looked for."""
         oldest, *later = records
-        self.findings = RunFacts(has_outcomes=False, usage_may_include_judges=oldest.findings.usage_may_include_judges)
+        self.facts = RunFacts(has_outcomes=False, usage_may_include_judges=oldest.facts.usage_may_include_judges)
         self._oldest = oldest
         self._later: list[tuple[Record, set[str]]] = []  # each with the cases that it was the first to score
 
@@ -296,7 +298,7 @@ def left_out(run: RunData, baseline: Table, if_unseen: bool) -> set[str]:
     def exists(file: str) -> bool:
         return (root / file).is_file() if root else if_unseen
 
-    selection = run.findings.selection
+    selection = run.facts.selection
     deselected = set(selection.deselected)
     return {
         case
@@ -307,7 +309,7 @@ def left_out(run: RunData, baseline: Table, if_unseen: bool) -> set[str]:
 
 def find_root(run: RunData) -> Path | None:
     """Return the run's rootdir, if it is at or around the current folder. It is known by the run's own test files."""
-    selection = run.findings.selection
+    selection = run.facts.selection
     files = sorted(set(map(_file_of, {*run.table.tests, *selection.deselected})))
     folders: Iterable[Path] = (Path.cwd(), *Path.cwd().parents)
     for folder in folders:

@@ -25,7 +25,7 @@ from potato_xdist.store.record import Record
 from potato_xdist.util.files import relative_path
 
 # This folder of the store holds records that were brought from other runs of CI. They are never baselines.
-KEPT = "before"
+BROUGHT_RECORDS = "before"
 _MOST_COMMITS = 20  # Git is asked about no more than these.
 _MOST_FILES = 50  # in each list of `Changes`
 
@@ -99,7 +99,7 @@ def _records_in(store: Store) -> list[Record]:
     records = []
     with suppress(InputError):
         records += store.records()
-    for path in sorted((store.folder / KEPT).glob("*.json"), reverse=True):
+    for path in sorted((store.folder / BROUGHT_RECORDS).glob("*.json"), reverse=True):
         with suppress(InputError):
             records.append(Record.at(path))
     return records
@@ -112,7 +112,7 @@ def _is_a_clean_green_run(record: Record, this_run: ThisRun) -> bool:
         and not record.is_sample
         and bool(record.metadata.get("git_sha"))
         and not record.metadata.get("has_uncommitted_changes")
-        and (record.dataset, record.suite) == (this_run.experiment, this_run.suite)
+        and (record.experiment, record.suite) == (this_run.experiment, this_run.suite)
         and set(record.jobs).isdisjoint(this_run.jobs)
     )
 

@@ -116,7 +116,7 @@ def _past_key(key: KeySummary, sample: Sample, summary: Summary, run: RunData, c
 
 def _lost_trials(sample: Sample, run: RunData) -> Counter[str]:
     """Count each case's trials that failed without the score, though their test function gives it."""
-    table, facts = run.table, run.findings
+    table, facts = run.table, run.facts
     faulty = {row for row in table.stopped if table.outcomes[row] in FAULTY}.difference(sample.rows)
     if not faulty:
         return Counter()
@@ -144,7 +144,7 @@ def _is_judged(sample: Sample, lost: Counter[str], checks: list[CheckSummary], r
         return False
     trials = len(sample.rows) + lost.total()
     # After an error these keys aren't missing: `passed` is 0, and the usage is that of a part of the case.
-    if sample.key in USAGE_KEYS or (sample.key == PASSED and run.findings.derives_passed):
+    if sample.key in USAGE_KEYS or (sample.key == PASSED and run.facts.derives_passed):
         lost = lost + Counter(table.ids[row] for row in sample.rows if table.outcomes[row] in ("errored", "crashed"))
     elif of_whole_key and all(check["passed"] for check in of_whole_key):
         return True  # The gate allows what was lost.
@@ -173,18 +173,18 @@ class _RunFile(Struct):
 class Series:
     """A `Series` is the stored history of one experiment and suite."""
 
-    def __init__(self, store: Store, dataset: str, suite: str) -> None:
-        self.dataset, self.suite = dataset, suite
+    def __init__(self, store: Store, experiment: str, suite: str) -> None:
+        self.experiment, self.suite = experiment, suite
         self.damaged: list[Path] = []  # the files that could not be read
         self._store = store
-        self._folder = store.folder / "history" / digest([dataset, suite])
+        self._folder = store.folder / "history" / digest([experiment, suite])
         self._cases = cache(self._read_cases)
         self.is_ancestor = cache(partial(git.is_ancestor, Path.cwd()))
 
     @classmethod
     def all_in(cls, store: Store) -> list["Series"]:
         """Return a series for each experiment and suite that the store has a record or a history of."""
-        names = {(record.dataset, record.suite) for record in store.records()}
+        names = {(record.experiment, record.suite) for record in store.records()}
         for folder in (store.folder / "history").glob("*/"):
             # The folder's name is a digest, so we read the names from its newest file that isn't damaged.
             for path in sorted(folder.glob("run-*.json"), reverse=True):
@@ -200,7 +200,7 @@ class Series:
         if not cases_path.exists() or cases_path.read_bytes() != cases_json:
             with whole_file(cases_path) as file:
                 file.write(cases_json)
-        stored = _RunFile("2", self.dataset, self.suite, cases=cases_path.name, run=replace(run, cases=[]))
+        stored = _RunFile("2", self.experiment, self.suite, cases=cases_path.name, run=replace(run, cases=[]))
         with whole_file(self._folder / _file_name(run.created_at)) as file:
             file.write(msgspec.json.encode(stored))
 
@@ -239,7 +239,9 @@ class Series:
         """
         files = {path.name: path for path in self._folder.glob("run-*.json")}
         own_records = (
-            record for record in self._store.records() if (record.dataset, record.suite) == (self.dataset, self.suite)
+            record
+            for record in self._store.records()
+            if (record.experiment, record.suite) == (self.experiment, self.suite)
         )
         records = {_file_name(record.head["created_at"]): record for record in islice(own_records, _RECORDS_READ)}
         for name in sorted({*files, *records}, reverse=True):

@@ -66,7 +66,7 @@ class OldBaseline(NamedTuple):
 
     def is_of(self, experiment: str | None, suite: str) -> bool:
         """Tell whether it is of this experiment and suite. A file or a run without an experiment goes with any."""
-        own = self.run.dataset
+        own = self.run.experiment
         return suite == self.run.suite and (not own or not experiment or own == experiment)
 
     def require_same_series(self, experiment: str | None, suite: str, name: str, remedy: str) -> None:
@@ -74,7 +74,7 @@ class OldBaseline(NamedTuple):
         if not self.is_of(experiment, suite):
             raise UsageError(
                 f"{name} is of {_experiment_and_suite(experiment, suite)}, but {self.run.location} is of "
-                f"{_experiment_and_suite(self.run.dataset, self.run.suite)}. {remedy}. "
+                f"{_experiment_and_suite(self.run.experiment, self.run.suite)}. {remedy}. "
                 "To replace the baseline all the same, delete the file first."
             )
 

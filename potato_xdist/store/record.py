@@ -42,7 +42,7 @@ from potato_xdist.store import baseline_file, older
 
 FORMAT = 4
 OUR_ID = re.compile(r"ci-(\d{1,18})")
-MAX_OF_A_RUN = 200_000_000  # characters in the steps of one record
+MAX_STEP_CHARACTERS = 200_000_000  # characters in the steps of one record
 
 _RESULTS_START = b'"results":[\n'
 _STEPS_START = b'],"steps":[\n'  # the line that ends the results, if steps follow
@@ -95,12 +95,12 @@ class _RecordContents(NamedTuple):
     results: list[Result] | None  # None if they can be read line by line when they are wanted
 
 
-def lines_of(trials: Iterable[Result], steps_of: Callable[[Result], list[Step]]) -> Iterator[bytes]:
+def step_lines(trials: Iterable[Result], steps_of: Callable[[Result], list[Step]]) -> Iterator[bytes]:
     """Yield a record's lines for the steps of these trials. Each long text is written once, before its first use.
 
     It stops at the first trial whose steps would take the record over its limit.
     """
-    allowance = TextLimit(MAX_OF_A_RUN)
+    allowance = TextLimit(MAX_STEP_CHARACTERS)
     written: set[bytes] = set()
     new_texts: list[_TextLine] = []
 
@@ -121,7 +121,7 @@ def lines_of(trials: Iterable[Result], steps_of: Callable[[Result], list[Step]])
 
 
 class _StoredSteps:
-    """This finds a trial's steps among the lines that `lines_of` wrote. It keeps only their offsets in memory."""
+    """This finds a trial's steps among the lines that `step_lines` wrote. It keeps only their offsets in memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         """Index the lines of `file`, from where it stands to its end."""
@@ -147,11 +147,11 @@ class _StoredSteps:
 
 
 def encode(
-    head: Json, summary: Summary, gate: Gate, findings: RunFacts, results: Iterable[Result], steps: Iterable[bytes] = ()
+    head: Json, summary: Summary, gate: Gate, facts: RunFacts, results: Iterable[Result], steps: Iterable[bytes] = ()
 ) -> Iterator[bytes]:
-    """Yield a record's bytes. `steps` are the lines that `lines_of` yields."""
+    """Yield a record's bytes. `steps` are the lines that `step_lines` yields."""
     yield orjson.dumps(head)[:-1] + b",\n"
-    yield b'"details":%s,\n' % orjson.dumps({"summary": summary, "gate": asdict(gate), "findings": asdict(findings)})
+    yield b'"details":%s,\n' % orjson.dumps({"summary": summary, "gate": asdict(gate), "findings": asdict(facts)})
     yield _RESULTS_START
     separator = b""
     for result in results:
@@ -231,7 +231,7 @@ class Record:
         self.location = location  # its name in messages
         self.head = head
         self.id: str = head["id"]
-        self.dataset: str = head["dataset_name"]  # the experiment
+        self.experiment: str = head["dataset_name"]  # Potato calls an experiment a dataset.
         self.suite = str(head.get("name") or Settings.suite)
         self.metadata: Json = head["metadata"]
         numbered = OUR_ID.fullmatch(self.id)
@@ -306,7 +306,7 @@ class Record:
             return Gate(**self._contents.details.get("gate", {}))
 
     @cached_property
-    def findings(self) -> RunFacts:
+    def facts(self) -> RunFacts:
         with reading(self.location):
             stored = {**self._contents.details.get("findings", {})}
             if self.head.get("format", 0) < 3:
@@ -318,11 +318,11 @@ class Record:
             stored["usage_may_include_judges"] = self._may_include_judges(stored)
             return msgspec.convert(stored, RunFacts)
 
-    def _may_include_judges(self, findings: Json) -> bool:
+    def _may_include_judges(self, facts: Json) -> bool:
         """Tell whether its `usage.*` scores may hold a judge's calls. In older formats they always may."""
         if self.is_baseline_file:
             return bool(self.head[baseline_file.MARK] < 3 or self.metadata.get("usage_may_include_judges"))
-        return bool(self.head.get("format", 0) < 4 or findings.get("usage_may_include_judges"))
+        return bool(self.head.get("format", 0) < 4 or facts.get("usage_may_include_judges"))
 
     @cached_property
     def table(self) -> Table:

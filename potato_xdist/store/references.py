@@ -50,7 +50,7 @@ class SideBySide:
 
     def __init__(self, records: Sequence[Record]) -> None:
         self._records = dict(zip(_variant_names(records), records, strict=True))
-        self.findings = _joined_facts(self._records)
+        self.facts = _joined_facts(self._records)
         self.table = Table.of(self.results())
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
@@ -78,7 +78,7 @@ def _joined_facts(records: dict[str, Record]) -> RunFacts:
     """Return the facts of one run that has these records as its variants. They are given by name."""
     joined = RunFacts(variants=list(records))
     for name, record in records.items():
-        facts = record.findings
+        facts = record.facts
         joined.gaps += (f"{name}: {gap}" for gap in (*facts.collection_errors, *facts.gaps))
         if record.is_sample:
             joined.gaps.append(f"{name} stopped early, so it is only a sample")
@@ -89,7 +89,7 @@ def _joined_facts(records: dict[str, Record]) -> RunFacts:
         if facts.named_keys is not None:
             joined.named_keys = (joined.named_keys or {}) | facts.named_keys
         joined.loops = sorted({*joined.loops, *facts.loops})
-    with_passed = [record.findings for record in records.values() if record.scored_at_most(PASSED)]
+    with_passed = [record.facts for record in records.values() if record.scored_at_most(PASSED)]
     joined.derives_passed = bool(with_passed) and all(facts.derives_passed for facts in with_passed)
     return joined
 

@@ -5,7 +5,7 @@ import math
 import random
 from typing import NamedTuple
 
-from potato_xdist.calls.limits import BudgetKeeper, Limits, Turn, Turns
+from potato_xdist.calls.limits import BudgetKeeper, Limits, PacedRequest, SharedPacing
 
 
 class Outcome(NamedTuple):
@@ -38,10 +38,10 @@ def simulate(host, sizes, *, is_watched=True, workers=16, latency=0.25, retries=
     def worker():
         """It retries as OpenAI's SDK does."""
         nonlocal lost
-        turns = Turns(limits)
+        turns = SharedPacing(limits)
         for number, size in cases:
             for attempt in range(retries + 1):
-                headers = yield from send(Turn(turns, "host", number), size)
+                headers = yield from send(PacedRequest(turns, "host", number), size)
                 if headers is None or float(headers.get("retry-after", 0)) > 120:
                     break
                 if attempt < retries:

@@ -5,7 +5,7 @@ import random
 import pytest
 from simulation import bucket, fixed, refusing, simulate, sliding, too_large
 
-from potato_xdist.calls.limits import BudgetKeeper, Limits, Turn, Turns
+from potato_xdist.calls.limits import BudgetKeeper, Limits, PacedRequest, SharedPacing
 
 LONG_AND_SHORT = random.Random(0).choices([1, 20], [85, 15], k=300)
 
@@ -93,7 +93,7 @@ def test_calls_that_never_come_back_hold_nobody_for_longer_than_their_turns():
     now = 0.0
     limits = Limits(BudgetKeeper(None, print), 10, lambda: now)
     for _ in range(30):
-        next(Turn(Turns(limits), "host").waits(), None)
+        next(PacedRequest(SharedPacing(limits), "host").waits(), None)
     assert limits.admit("host", None, is_retry=False).wait
     now = 3.2
     assert not limits.admit("host", None, is_retry=False).wait

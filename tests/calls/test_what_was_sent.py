@@ -7,7 +7,7 @@ from runs import Cases, case, judge
 from suites import ASK
 
 from potato_xdist.config.gate import Gate
-from potato_xdist.model.step_digests import Digester, digest_of_bytes, for_baseline, from_baseline, stored
+from potato_xdist.model.step_digests import Digester, digest_of_bytes, digests_to_store, for_baseline, from_baseline
 from potato_xdist.model.steps import Message, Setup, Step, ToolCall
 from potato_xdist.reports.clues import step_clues
 from potato_xdist.scoring.baseline import Baseline, Pairing
@@ -122,7 +122,7 @@ def opening(system="Help.", prompt="Hello", answer="Hi", calls=(), **more):
 
 
 def digests(steps, outputs=None):
-    return stored(list(map(Digester().add, steps)), outputs and digest_of_bytes(outputs.encode()))
+    return digests_to_store(list(map(Digester().add, steps)), outputs and digest_of_bytes(outputs.encode()))
 
 
 def compared(before, now):

@@ -45,6 +45,8 @@ class Settings(BaseSettings, env_prefix="bot_", env_nested_delimiter="__"):
     search: Search = Search()
 SETTINGS = Settings()
 """
+# With any option, a run is watched from its start. Without one, every variable counts, whether it is read or not.
+WATCHED = {"POTATO_EVAL_REPEAT": 1}
 
 
 def agent_project(project, body=""):
@@ -66,6 +68,7 @@ def is_resumed(done):
 
 @pytest.mark.parametrize("how", ["", "-n 1"])
 def test_each_setting_that_differs_is_named_and_can_be_allowed(project, how):
+    project.env |= WATCHED
     agent_project(project, "    agent.tools(); os.getenv('STRATEGY'); os.system('echo $MODEL')")
     project.pytest(how, MODEL="good", AGENT_VERSION=1).expect(1)
     now = dict.fromkeys(["MODEL", "STRATEGY", "OPENAI_BASE_URL", "system_prompt", "TOOL_SEARCH", "UNREAD"], "bad")
@@ -86,6 +89,7 @@ def test_a_line_of_an_env_file_that_we_cannot_parse_counts(project, line):
 
 
 def test_the_fields_of_a_settings_class_and_of_an_env_file_count(project):
+    project.env |= WATCHED
     pytest.importorskip("pydantic_settings")
     project.libraries = ("pydantic_settings",)
     project.suite(f"import dotenv, settings\ndotenv.load_dotenv(){SUITE}{UNFINISHED}").write("settings.py", SETTINGS)
@@ -108,6 +112,7 @@ SETTINGS_BY = {
 
 @pytest.mark.parametrize("how", SETTINGS_BY)
 def test_a_variable_that_is_read_in_a_roundabout_way_counts(project, how):
+    project.env |= WATCHED
     project.suite(f"{SETTINGS_BY[how]}{SUITE}{UNFINISHED}")
     if how == "an env file":
         pytest.importorskip("dotenv")
@@ -118,6 +123,7 @@ def test_a_variable_that_is_read_in_a_roundabout_way_counts(project, how):
 
 
 def test_a_name_that_the_project_gives_to_a_library_counts(project):
+    project.env |= WATCHED
     project.write("site-packages/config.py", "import os\ndef get(name): return os.getenv(name), os.getenv('ITS_OWN')")
     project.suite(f"import config\nconfig.get('DEPTH'){SUITE}{UNFINISHED}")
     project.write("pytest.ini", "[pytest]\npythonpath = site-packages")

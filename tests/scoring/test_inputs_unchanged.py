@@ -35,7 +35,7 @@ def paired(run, old):
 
 
 def state_of(run):
-    return deepcopy((vars(run.table), run.findings, run.cases))
+    return deepcopy((vars(run.table), run.facts, run.cases))
 
 
 @pytest.mark.parametrize("is_adopted", [False, True])
@@ -69,7 +69,7 @@ def test_the_judgement_has_the_key_that_its_inputs_lack():
 
     judgement = judge(run, Gate(no_regression=["passed"]), paired(run, run_with_a_timeout()))
 
-    assert judgement.run.findings.derives_passed
+    assert judgement.run.facts.derives_passed
     assert sum(judgement.run.table.scores["passed"].values) == 38
     assert len(judgement.pairing.scored_ids("passed")) == 39
 

@@ -159,7 +159,7 @@ def test_steps_beyond_the_limit_of_a_case_say_that_they_are_left_out(project):
 
 @pytest.mark.parametrize("split", ["", "-n 2"])
 def test_a_full_record_keeps_the_steps_of_failed_cases_first(project, split):
-    project.write("conftest.py", "from potato_xdist.store import record\nrecord.MAX_OF_A_RUN = 3_100")
+    project.write("conftest.py", "from potato_xdist.store import record\nrecord.MAX_STEP_CHARACTERS = 3_100")
     project.suite(CONVERSATIONS).pytest(f"{RECORD} {split}", FAIL=3).expect(1)
     answer = {"role": "assistant", "text": "<left out: the record had no room for this case's steps (2)>"}
     assert steps(project) == ALL_CONVERSATIONS | {f"test_case[{n}]": [{"model": "", "answer": answer}] for n in (1, 2)}

@@ -227,10 +227,10 @@ def refuse_if_it_picks_nothing(config: pytest.Config, settings: Settings, items:
     is_typed = any(str(argument).partition("=")[0] == "--potato-evals" for argument in config.invocation_params.args)
     is_gated = settings.gate.has_checks and not settings.gate.no_gate
     if is_typed or (is_gated and not has_evals(items)):
-        raise UsageError(hint(items, settings.evals))
+        raise UsageError(no_cases_hint(items, settings.evals))
 
 
-def hint(items: Sequence[pytest.Item], expression: str | None) -> str:
+def no_cases_hint(items: Sequence[pytest.Item], expression: str | None) -> str:
     """Return a message which says that none of these tests is an eval case, and how to pick some."""
     counts = Counter(name for item in items for name in {mark.name for mark in item.iter_markers()} - _TECHNICAL_MARKS)
     names = sorted(counts, key=lambda name: (-counts[name], name))

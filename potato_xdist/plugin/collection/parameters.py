@@ -19,7 +19,7 @@ import pytest
 
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import UsageError
-from potato_xdist.model.codec import digest, unchosen
+from potato_xdist.model.codec import digest, plain_without_reprs
 from potato_xdist.model.results import Json, Variant, function_of, short_digest, without_trial
 from potato_xdist.plugin.collection import markers
 from potato_xdist.plugin.compat import pytest_compat
@@ -178,7 +178,7 @@ class Parameters:
                 continue
             if (name, id(value)) not in self._shown:
                 known = self._look_up(value)
-                data = orjson.loads(known.as_given) if known.as_given else unchosen(value)
+                data = orjson.loads(known.as_given) if known.as_given else plain_without_reprs(value)
                 self._shown[name, id(value)] = redact_unlogged({name: data}, _MAX_CHARACTERS, self._redactor)
             shown |= self._shown[name, id(value)]
         return shown or None

@@ -23,12 +23,11 @@ from potato_xdist.model.codec import digest, plain
 from potato_xdist.model.results import CaseKey, Json, function_of, without_trial
 from potato_xdist.model.table import Sampling, UserSelection
 from potato_xdist.plugin.collection import SKIPPED_FILES, markers, parameters, source
-from potato_xdist.plugin.collection import LastFailedWatcher as LastFailedWatcher
 from potato_xdist.plugin.collection.markers import is_adopted
 from potato_xdist.plugin.messages import Plan
 from potato_xdist.plugin.startup import note_secrets_of
 from potato_xdist.secrets.in_values import redact_id, redact_name
-from potato_xdist.shards.entries import Chosen, Functions, PlanDigests, assign, fingerprint
+from potato_xdist.shards.entries import FunctionsEntry, PlanDigests, SelectionEntry, assign, fingerprint
 from potato_xdist.util.files import FolderInIds, relative_path
 from potato_xdist.util.text import escape_surrogates, listing
 
@@ -168,7 +167,7 @@ class Selection:
             tests=tests,
             cases=[self.cases[item] for item in self.own if item in self.cases],
             functions=self.functions,
-            chosen=Chosen(_user_selection(self.config, left_out, settings.presplit)),
+            chosen=SelectionEntry(_user_selection(self.config, left_out, settings.presplit)),
             sampling=self.sampling,
             is_adopted=bool(settings.evals),
             others=sorted(set(self.names.values()).difference(tests)) if lists_others else [],
@@ -194,10 +193,10 @@ class Selection:
         )
 
     @cached_property
-    def functions(self) -> Functions:
+    def functions(self) -> FunctionsEntry:
         """Return what the marks and the source of this job's eval functions tell about their keys."""
         items = {function_of(self.names[item]): item for item in self.own if item in self.cases}
-        found = Functions(loops=[], marked_keys={}, proved_keys={})
+        found = FunctionsEntry(loops=[], marked_keys={}, proved_keys={})
         for function, item in items.items():
             if source.opens_subcases(item):
                 found.loops.append(function)

@@ -24,7 +24,7 @@ from potato_xdist.util.text import counted, shorten
 
 _LONG_WAIT = 10  # seconds, of all of a job's replays
 _WHAT_TO_DO = {
-    MissCause.NO_ANSWER: "it had no answer for the test. A test that is new or renamed pays once; "
+    MissCause.NO_ANSWER: "it had no answer for the test. A new trial, or a new or renamed test, pays once; "
     "@pytest.mark.potato_eval(id=...) keeps its answers through a rename.",
     MissCause.CODE: "the project's files had changed, and {name} may be running them. If it only serves models, add "
     "--potato-model-host={name}. If a run writes files into the project, put them in .gitignore.",
@@ -35,7 +35,8 @@ _WHAT_TO_DO = {
     MissCause.FIELD: "the request's {name!r} differed. If you didn't change it, look for a date or a random value; "
     "--potato-calls=offline shows the difference.",
     MissCause.SECRET: "an answer held a secret, so it was not stored. Keep secrets out of what the model reads.",
-    MissCause.UNKNOWN: "it had other answers for the test. --potato-calls=offline shows how a request differs.",
+    MissCause.UNKNOWN: "none of its answers for the test was used. If a request has changed, "
+    "--potato-calls=offline shows how.",
 }
 
 
@@ -60,8 +61,8 @@ class CacheAdvice:
     def remarks(self, run: RunData) -> list[str]:
         """Return the lines of advice. They are for the terminal alone, as they name parts of requests."""
         lines = []
-        made = run.findings.spending.made.calls
-        reused = run.findings.spending.reused.calls
+        made = run.facts.spending.made.calls
+        reused = run.facts.spending.reused.calls
         if self._was_warm and self._misses and made > reused:
             # Only the commonest cause is named. A tie goes by sort order, so that it doesn't depend on the split.
             miss = max(sorted(self._misses), key=self._misses.__getitem__)

@@ -42,7 +42,7 @@ def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Inp
     conditions.add(plan.seen)
 
     # Add the files that this process has loaded, those that the settings name, and those that differ from the commit.
-    watcher.know(conditions)
+    watcher.skip_known_files(conditions)
     watcher.add_loaded_modules()
     watcher.add_files_named_by(map(config.stash[startup.ENVIRONMENT].get, model_variables))
     watcher.add_files_named_by([config.inipath, *map(options.get, conditions.options), *map(ini.get, conditions.ini)])
@@ -56,7 +56,7 @@ def at_start(config: pytest.Config, settings: Settings, plan: Plan, watcher: Inp
     conditions.tree = status.tree
     _add_edits(conditions, status, JobEnds.of(config, settings).edited_at_start, watcher)
     conditions.untracked = {watcher.name(str(path)) for path in modules if status.untracked & {path, *path.parents}}
-    if settings.dataset:
+    if settings.experiment_to_record:
         conditions.loose_files = _digest_loose_files(status, startup.our_files(config, settings), watcher)
     return conditions
 

@@ -54,7 +54,7 @@ def end_session(
         monitor = monitor or Monitor(session, job)
         if session.exitstatus == _NO_TESTS and job.plan and _may_be_empty(job.plan, settings):
             session.exitstatus = _OK
-        units.remember(session.config, monitor.seconds, job.name)
+        units.remember_timings(session.config, monitor.seconds, job.name)
         seal = _make_seal(session, job, monitor, collection_errors)
         with without_cycle_collection():
             run = _read_run(job, job.seal(seal))
@@ -129,7 +129,7 @@ def _read_run(job: Job, scan: ShardScan) -> Run:
     run = Run(SelectedJobs(job.head.run, {job.head.part: chain}, gaps), whole=False)
     # The seal has the job's gaps, unless it could not be written or read.
     label = scan.jobs[job.id].label
-    run.findings.gaps += [gap for gap in job.gaps if label + gap not in run.findings.gaps]
+    run.facts.gaps += [gap for gap in job.gaps if label + gap not in run.facts.gaps]
     return run
 
 
@@ -137,7 +137,7 @@ def _finalize(job: Job, run: Run, settings: Settings) -> ReportedRun:
     if job.head.watches_calls:
         from potato_xdist.plugin.controller.calls import tidy_up
 
-        tidy_up(settings, run.findings.spending, job.paid_answers, is_complete=not run.findings.gaps)
+        tidy_up(settings, run.facts.spending, job.paid_answers, is_complete=not run.facts.gaps)
     return _finalize_part(job, run, settings) if settings.shard else _finalize_whole_run(job, run, settings)
 
 
@@ -162,7 +162,7 @@ def _finalize_whole_run(job: Job, run: Run, settings: Settings) -> ReportedRun:
 def _needs_its_shards(reported: ReportedRun, settings: Settings) -> bool:
     """Tell whether the shards hold results that no record has, and so must stay even in a temporary folder."""
     summary = reported.summary
-    is_unrecorded = summary["verdict"] == "incomplete" or (settings.dataset and not reported.head["id"])
+    is_unrecorded = summary["verdict"] == "incomplete" or (settings.experiment_to_record and not reported.head["id"])
     return bool((is_unrecorded and summary["cases"]) or summary["sample"])
 
 

@@ -240,7 +240,7 @@ class Job:
             index.read(shard)
         return outcomes
 
-    def blame(self, nodeid: str) -> None:
+    def record_crash(self, nodeid: str) -> None:
         """Record that this test was running when its worker died."""
         self._write(Crash(self.name(nodeid)))
 

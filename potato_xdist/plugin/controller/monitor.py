@@ -73,7 +73,7 @@ class Monitor:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str) -> None:
-        self._job.blame(crashitem)
+        self._job.record_crash(crashitem)
 
 
 def shorten_tracebacks(config: pytest.Config) -> None:

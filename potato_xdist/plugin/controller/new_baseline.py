@@ -42,7 +42,7 @@ def write(run: Run, settings: Settings, plan: Plan | None) -> list[str]:
     unchanged = f"{gate.baseline} is {'unchanged' if Path(gate.baseline).exists() else 'not written'}."
     judgement = judge(run, gate)
     if is_red(judgement.verdict) or not plan:
-        if run.findings.gaps or {"errored", "crashed"}.intersection(run.table.outcomes):
+        if run.facts.gaps or {"errored", "crashed"}.intersection(run.table.outcomes):
             return [f"{unchanged} If the code needs no change, add --potato-resume to this command to finish it."]
         return [f"{unchanged} It is written only if the run passes."]
 
@@ -53,7 +53,7 @@ def write(run: Run, settings: Settings, plan: Plan | None) -> list[str]:
     try:
         accepted = acceptance.accept_fresh_run(acceptance.RunToAccept(run, head, gate), request)
     except PotatoError as error:
-        run.findings.faults.append(str(error))
+        run.facts.faults.append(str(error))
         return [unchanged]
     return accepting.after_pytest(accepted, _rules_out_of_reach(plan, settings, accepted))
 

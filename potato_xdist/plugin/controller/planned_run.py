@@ -22,7 +22,7 @@ class PlannedRun:
         """Make it from the plan. If `cases` are given, they take the place of the plan's own."""
         cases = plan.cases if cases is None else cases
         self.table = Table.of(Result.of(case, Ending(NOT_RUN)) for case in cases)
-        self.findings = RunFacts(
+        self.facts = RunFacts(
             marked_keys=plan.functions.marked_keys,
             proved_keys=plan.functions.proved_keys,
             loops=plan.functions.loops,

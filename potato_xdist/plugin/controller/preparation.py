@@ -66,7 +66,7 @@ def _newest_run(settings: Settings, unrecorded: Path | None) -> tuple[str, Recor
     """Return the name and the data of the suite's newest record, or else of pytest's last run."""
     if settings.experiment:
         for record in open_store(settings.store, settings.storage).records():
-            if (record.dataset, record.suite) == (settings.experiment, settings.suite):
+            if (record.experiment, record.suite) == (settings.experiment, settings.suite):
                 return record.id, record
     shards = list(unrecorded.glob("*/*.jsonl")) if unrecorded else []
     if shards:
@@ -81,7 +81,7 @@ class Preparation:
     def __init__(self, config: pytest.Config, settings: Settings, has_custom_scheduler: bool) -> None:
         self.notes: list[str] = []
         self.earlier_run = EarlierRun(settings, cache_folder(config)) if settings.where else None
-        self._timings = units.load(config, settings)
+        self._timings = units.load_timings(config, settings)
         self._variables = _digest_variables(config, settings)
         self._accepted = _accepted_cases(settings) if settings.gate.accept_new else None
         self._seed = None  # of the order of the cases, if the run may stop early

@@ -25,10 +25,10 @@ from potato_xdist.provenance.conditions import (
     IN_FILE,
     Conditions,
     Difference,
-    describe,
+    describe_differences,
     differences,
+    disallowed_differences,
     how_to_allow,
-    not_allowed,
     variable_digest,
 )
 from potato_xdist.provenance.digests import packages_imported_by
@@ -158,7 +158,7 @@ def _is_complete_and_green(run: Run, is_part: bool) -> bool:
     losses = Evidence(run, run.gate, None).losses
     # A part can't tell whether the whole run allows for its lost trials, so any of them may yet turn `merge` red.
     lost = (losses.lost - losses.unasked) if is_part else losses.uncovered
-    if run.findings.sampling or lost - losses.failed:
+    if run.facts.sampling or lost - losses.failed:
         return False
     return not is_red(judge(run, gate, scope="part" if is_part else "run").verdict)
 
@@ -199,7 +199,7 @@ def _require_same_conditions(
     found += _upgraded_packages(earlier, now, watcher)
     now.mixed = sorted({*earlier.mixed, *map(str, found)})
 
-    refused = not_allowed(found, now.may_differ)
+    refused = disallowed_differences(found, now.may_differ)
     if not refused:
         return
     if modifications and not modifications.found and all(difference.what != "file" for difference in refused):
@@ -207,7 +207,7 @@ def _require_same_conditions(
         # for a change.
         ends.end_with_this_process(earlier_job)
     raise UsageError(
-        f"can't resume: the code or settings have changed: {describe(refused)}. {_START_OVER} "
+        f"can't resume: the code or settings have changed: {describe_differences(refused)}. {_START_OVER} "
         + how_to_allow(refused, "--potato-may-differ")
     )
 

@@ -117,7 +117,7 @@ def _closest_neighbour(items: list[pytest.Item], index: int) -> pytest.Item | No
     return max(neighbours, key=lambda item: len(own_collectors.intersection(item.listchain())), default=None)
 
 
-def interleaves_cases(item: pytest.Item) -> str:
+def overlapping_tests_message(item: pytest.Item) -> str:
     """Return the message for a test that began before the one before it had ended."""
     return (
         f"{_plugins_with_a_loop(item.config)} began {item.nodeid} while another test was running, so their scores "

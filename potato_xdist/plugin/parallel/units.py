@@ -38,7 +38,7 @@ _TOGETHER: dict[str, Callable[[str], str]] = {
 }
 
 
-def load(config: pytest.Config, settings: Settings) -> dict[str, float]:
+def load_timings(config: pytest.Config, settings: Settings) -> dict[str, float]:
     """Return the seconds that each test is expected to take: the timings that the user gave, or else the last run's."""
     if settings.durations:
         from potato_xdist.store.references import read_timings
@@ -59,7 +59,7 @@ def _is_worth_balancing(timings: dict[str, float]) -> bool:
     return sum(seconds for seconds in timings.values() if seconds >= _SLOW_SECONDS) > _PLANNING_SECONDS * len(timings)
 
 
-def remember(config: pytest.Config, measured: dict[str, float], name: Callable[[str], str]) -> None:
+def remember_timings(config: pytest.Config, measured: dict[str, float], name: Callable[[str], str]) -> None:
     """Keep the tests' `measured` seconds in pytest's cache. `name` turns a node id into a test's name in the shards."""
     earlier = _remembered(config)
     if hasattr(config, "cache") and (_is_worth_balancing(measured) or _is_worth_balancing(earlier)):

@@ -283,7 +283,7 @@ class CallsPlugin:
             return value
         finally:
             self._switch_back()
-            caller.judge_answers(has_errored)
+            caller.confirm_or_doubt_answers(has_errored)
             # The finalizer that is added last is called first, so this one begins the fixture's teardown.
             request.addfinalizer(lambda: self._switch_to(caller, fixturedef))
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from potato_xdist.model.codec import unchosen
+from potato_xdist.model.codec import plain_without_reprs
 from potato_xdist.model.results import FAULTY, ComparedValues, Ending
 from potato_xdist.plugin.collection import markers, source
 from potato_xdist.plugin.collection.source import is_project_file
@@ -273,7 +273,7 @@ def _redacted(
     def stored(value: object) -> Any:
         if value is os.environ or (is_private and not (value is None or isinstance(value, bool))):
             return MARK
-        return redact_unlogged(unchosen(value), _MAX_CHARACTERS, redactor(fixtures))
+        return redact_unlogged(plain_without_reprs(value), _MAX_CHARACTERS, redactor(fixtures))
 
     return ComparedValues(stored(left), op, stored(right))
 

@@ -44,7 +44,7 @@ class WorkerPlugin:
         self._deselected: list[pytest.Item] = []
         if config.getoption("lf", False):
             with plain_imports.for_a_moment():
-                from potato_xdist.plugin.collection.selection import LastFailedWatcher
+                from potato_xdist.plugin.collection import LastFailedWatcher
 
             config.pluginmanager.register(LastFailedWatcher(config, self._deselected.extend), "potato_xdist.lf")
         if self.settings.wants_a_run:
@@ -91,7 +91,7 @@ class WorkerPlugin:
         if not markers.has_evals(items):
             from potato_xdist.plugin.messages import Hint
 
-            self._channel.tell(Hint(markers.hint(items, self.settings.evals)))
+            self._channel.tell(Hint(markers.no_cases_hint(items, self.settings.evals)))
 
     @pytest.fixture
     def potato_eval(self) -> "EvalCase":

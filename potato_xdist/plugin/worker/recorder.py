@@ -15,7 +15,7 @@ from potato_xdist.api.evaluators import GivenRow
 from potato_xdist.datasets import Dataset
 from potato_xdist.datasets.rows import Row
 from potato_xdist.errors import WriteError
-from potato_xdist.model.results import FAULTY, NOT_RUN, Ending, worst
+from potato_xdist.model.results import FAULTY, NOT_RUN, Ending, worst_outcome
 from potato_xdist.plugin import startup
 from potato_xdist.plugin.channel import Channel, WorkerChannel
 from potato_xdist.plugin.collection import markers
@@ -52,7 +52,7 @@ class _RunningTest:
         """Keep the first ending that is not a pass, unless this one is a worse fault."""
         # "failed" and then "errored" gives "errored". "failed" and then "skipped" stays "failed".
         so_far = self.ending.outcome
-        if so_far == "passed" or (ending.outcome in FAULTY and worst([so_far, ending.outcome]) != so_far):
+        if so_far == "passed" or (ending.outcome in FAULTY and worst_outcome([so_far, ending.outcome]) != so_far):
             self.ending = ending
 
 
@@ -93,7 +93,7 @@ class Recorder:
         self._parameters = Parameters()
         self._watcher = startup.watcher(session.config, channel.settings)
         if details.conditions:
-            self._watcher.know(details.conditions)
+            self._watcher.skip_known_files(details.conditions)
         self._has_lost_a_write = False
         self._lock = threading.RLock()
         self._running: dict[pytest.Item, _RunningTest] = {}  # several only if another plugin interleaves them
@@ -250,7 +250,7 @@ class Recorder:
             # An item that another plugin made up for its own use has no name, and doesn't count.
             tests = [test for test in (*self._running, item) if test in self.selection.names]
             if len(tests) > 1 and any(test in self.selection.cases for test in tests):
-                self._channel.tell(Gap(escape_surrogates(loop.interleaves_cases(item))))
+                self._channel.tell(Gap(escape_surrogates(loop.overlapping_tests_message(item))))
                 pytest.exit("another plugin overlaps eval cases", pytest.ExitCode.TESTS_FAILED)
         running = self._running[item] = _RunningTest(item)
         return running

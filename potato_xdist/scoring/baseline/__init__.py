@@ -52,7 +52,7 @@ class Baseline(NamedTuple):
     notes: Sequence[str] = ()
     accepted: "Baseline | None" = None  # an older run, which keeps small drops from adding up
     gate: Gate | None = None  # the gate that it was judged by
-    standard: RequiredCases | None = None
+    required_cases: RequiredCases | None = None
     # This is true if its scores chose which cases ran. The other cases then aren't gone, and no test is fair.
     picked_the_cases: bool = False
 
@@ -127,7 +127,7 @@ class Pairing:
         """
         table = self._run.table
         unpaired = set(old.ids).difference(new.ids)
-        left_out = self.baseline.standard.left_out if self.baseline.standard else ()
+        left_out = self.baseline.required_cases.left_out if self.baseline.required_cases else ()
         pairs.gone = len(unpaired.difference(table.ids, left_out))
         ran = (row for row, case in enumerate(table.ids) if case in unpaired and table.outcomes[row] != NOT_RUN)
         pairs.unscored = len({table.ids[row] for row in ran if table.is_in(row, cases)})
@@ -135,7 +135,7 @@ class Pairing:
     def lost_cases(self, key: str) -> list[Problem]:
         """Return problems for the cases that an accepted or named baseline scored, and that this run has lost."""
         if key not in self._lost:
-            required = self.baseline.standard
+            required = self.baseline.required_cases
             self._lost[key] = list(_unaccounted_cases(self._run.table, required, key)) if required else []
         return self._lost[key]
 
@@ -153,7 +153,7 @@ class Pairing:
             notes.append(Problem(Kind.CHANGED_INPUTS, cases=tuple(changed), number=len(changed)))
         if self.inputs.unknown:
             notes.append(Problem(Kind.NO_DIGESTS, baseline=self.baseline.name, number=self.inputs.unknown))
-        required = self.baseline.standard
+        required = self.baseline.required_cases
         if required and required.left_out:
             notes.append(Problem(Kind.DESELECTED, baseline=required.name, number=len(required.left_out)))
         return notes

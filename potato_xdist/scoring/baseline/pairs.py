@@ -110,7 +110,7 @@ class Pairs:
         drop = self.delta if lower_is_better else -self.delta
         return self.width is not None and drop >= LARGE_DROP * exact.exact(self.width)
 
-    def is_worth_a_word(self, lower_is_better: bool) -> bool:
+    def is_worth_mentioning(self, lower_is_better: bool) -> bool:
         """Tell whether the mean got so much worse that even a check that is met must mention it.
 
         That takes a large drop or, if the key has no range, over half of the baseline's mean.

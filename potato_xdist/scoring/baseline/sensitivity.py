@@ -105,7 +105,7 @@ def are_trials_independent(*runs: RunData) -> bool:
 
     That isn't so if a fixture of wider scope called a model, as all of a run's trials then share its answer.
     """
-    return not any(run.findings.spending.has_shared_answers for run in runs)
+    return not any(run.facts.spending.has_shared_answers for run in runs)
 
 
 def counts_by_group(counts: Sequence[TrialCounts], groups: statistics.Groups) -> Sequence[TrialCounts]:

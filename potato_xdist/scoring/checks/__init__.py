@@ -7,10 +7,10 @@ pass rate. `preconditions.py` wraps each of them, and keeps it from being judged
 from potato_xdist.config.gate import NO_BASELINE, Direction, Gate, Threshold
 from potato_xdist.scoring.checks.bound import BoundCheck
 from potato_xdist.scoring.checks.check import Check
+from potato_xdist.scoring.checks.check_scores import CountsByVariant
 from potato_xdist.scoring.checks.pass_rate import pass_rate_checks
 from potato_xdist.scoring.checks.preconditions import GuardedCheck
 from potato_xdist.scoring.checks.regression import RegressionCheck, RegressionChecks
-from potato_xdist.scoring.checks.subject import CountsByVariant
 from potato_xdist.scoring.directions import with_known_direction
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.scores.samples import KeySelector

@@ -13,8 +13,8 @@ from potato_xdist.config.gate import USAGE_KEYS, Threshold
 from potato_xdist.model.codec import Range
 from potato_xdist.scoring.baseline import Pairing
 from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.checks.check_scores import CheckScores
 from potato_xdist.scoring.checks.early_stop import SampleOrder, Settlement, SettlingConditions, TotalClaim, range_of
-from potato_xdist.scoring.checks.subject import CheckScores
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
 from potato_xdist.scoring.problems import Kind, NoValueError, Problem, distinct, reported
@@ -135,7 +135,7 @@ class BoundCheck:
         return CheckResult(
             rule=threshold,
             typed_name=self.typed_rule.name,
-            subject=scores,
+            scores=scores,
             value=value,
             is_met=is_met,
             problems=problems,

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 from potato_xdist.config.gate import Direction, Threshold
 from potato_xdist.model.summary import Change, ScoredCount
 from potato_xdist.scoring.baseline import Pairing
+from potato_xdist.scoring.checks.check_scores import CheckScores
 from potato_xdist.scoring.checks.early_stop import SampleOrder, Settlement, SettlingConditions
-from potato_xdist.scoring.checks.subject import CheckScores
 from potato_xdist.scoring.problems import Problem
 
 
@@ -27,7 +27,7 @@ class CheckResult:
 
     rule: Threshold | Direction  # with any variant in its name
     typed_name: str  # the rule's name as the user typed it
-    subject: CheckScores | None  # the scores that it was judged on; None for a pass rate
+    scores: CheckScores | None  # the scores that it was judged on; None for a pass rate
     value: Fraction | float | None  # the statistic, or a no-regression rule's p-value
     is_met: bool  # by that value alone
     problems: list[Problem]  # Any of them fails the check. Their remedies are among them.

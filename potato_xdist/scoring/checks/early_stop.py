@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple, Protocol
 from potato_xdist.model.codec import Range
 from potato_xdist.model.results import function_of
 from potato_xdist.model.table import Sampling, Slice, Table
-from potato_xdist.scoring.checks.subject import CheckScores
+from potato_xdist.scoring.checks.check_scores import CheckScores
 from potato_xdist.scoring.problems import NoValueError
 
 _RISK = 0.001  # that the verdict differs from the full run's

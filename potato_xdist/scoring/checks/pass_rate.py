@@ -12,8 +12,8 @@ from potato_xdist.config.gate import PASSED, USAGE_KEYS, Direction, Threshold, n
 from potato_xdist.model.results import FAULTY, NOT_RUN
 from potato_xdist.model.table import Slice
 from potato_xdist.scoring.checks.check import CheckResult
+from potato_xdist.scoring.checks.check_scores import CaseCount, CountsByVariant, unfinished_loops
 from potato_xdist.scoring.checks.early_stop import SampleOrder, Settlement, SettlingConditions
-from potato_xdist.scoring.checks.subject import CaseCount, CountsByVariant, unfinished_loops
 from potato_xdist.scoring.directions import wants_high_scores
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.problems import Kind, Problem, distinct
@@ -47,7 +47,7 @@ class PassRateCheck:
         return CheckResult(
             rule=self._threshold,
             typed_name=self.name,
-            subject=None,
+            scores=None,
             value=value,
             is_met=is_met,
             problems=problems,
@@ -109,14 +109,14 @@ def pass_rate_checks(minimum: str, evidence: Evidence) -> list[PassRateCheck]:
 
 def judges_failures(rule: Threshold | Direction, key: str, evidence: Evidence) -> bool:
     """Tell whether a rule takes over failed tests. It must be a lower bound or a no-regression rule on the outcomes."""
-    return wants_high_scores(rule) and key == PASSED and evidence.run.findings.derives_passed
+    return wants_high_scores(rule) and key == PASSED and evidence.run.facts.derives_passed
 
 
 def judged_cases(checks: Sequence[CheckResult]) -> set[str]:
     """Return the cases that may fail without making the run red, since one of these checks on `passed` judges them."""
     cases: set[str] = set()
     for check in checks:
-        scores = check.subject
+        scores = check.scores
         if not scores or check.value is None or not judges_failures(check.rule, scores.key, scores.evidence):
             continue
         judged = scores.sample.ids
@@ -140,7 +140,7 @@ def cases_judged_later(evidence: Evidence) -> set[str]:
 def new_failures(failed: Sequence[str], checks: Sequence[CheckResult]) -> list[Problem]:
     """Return a problem and its remedy if some `failed` cases are new, so that a comparison can't excuse them."""
     for check in checks:
-        scores = check.subject
+        scores = check.scores
         if not scores or not needs_a_baseline(check.rule):
             continue
         evidence = scores.evidence

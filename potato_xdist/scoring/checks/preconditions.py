@@ -13,10 +13,10 @@ from potato_xdist.model.table import Slice
 from potato_xdist.scoring.checks import usage
 from potato_xdist.scoring.checks.bound import BoundCheck
 from potato_xdist.scoring.checks.check import Check, CheckResult
+from potato_xdist.scoring.checks.check_scores import CaseCount, CountsByVariant, are_mostly_skipped
 from potato_xdist.scoring.checks.early_stop import SampleOrder, Settlement, SettlingConditions, TotalClaim
 from potato_xdist.scoring.checks.pass_rate import PassRateCheck
 from potato_xdist.scoring.checks.regression import RegressionCheck
-from potato_xdist.scoring.checks.subject import CaseCount, CountsByVariant, are_mostly_skipped
 from potato_xdist.scoring.directions import change_of_direction, is_minimum_of_a_low_key
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.problems import Kind, Problem, distinct

@@ -15,8 +15,8 @@ from potato_xdist.model.summary import Change
 from potato_xdist.scoring.baseline import Pairing
 from potato_xdist.scoring.baseline.sensitivity import ComparisonSize, TrialCounts, counts_by_group
 from potato_xdist.scoring.checks.check import Check, CheckResult, Drop
+from potato_xdist.scoring.checks.check_scores import CheckScores
 from potato_xdist.scoring.checks.early_stop import SampleOrder, Settlement, SettlingConditions, range_of
-from potato_xdist.scoring.checks.subject import CheckScores
 from potato_xdist.scoring.directions import question_about
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.maths import statistics
@@ -108,7 +108,7 @@ class RegressionCheck:
         return CheckResult(
             rule=self.rule,
             typed_name=self._typed_name,
-            subject=scores,
+            scores=scores,
             value=p_value,
             is_met=not obstacles and not drop,
             problems=problems,
@@ -168,7 +168,7 @@ class RegressionCheck:
             pairs = self.scores.paired_with(test.pairing)
             if broken := pairs.broken_cases(is_lower):
                 return Problem(Kind.BROKEN_CASES, self.rule.subject, tuple(broken))
-            if pairs.is_worth_a_word(is_lower):
+            if pairs.is_worth_mentioning(is_lower):
                 return Problem(
                     Kind.UNPROVED_DROP,
                     self.rule.subject,

@@ -40,7 +40,7 @@ def counts_judges_differently(key: str, spending: Spending, pairing: Pairing) ->
     """
     if key not in USAGE_KEYS or not spending.judge.calls or key not in pairing.scores.table.scores:
         return False
-    return pairing.baseline.run.findings.usage_may_include_judges
+    return pairing.baseline.run.facts.usage_may_include_judges
 
 
 def unknown_figures(key: str, missing: Missing, spending: Spending) -> list[Problem]:

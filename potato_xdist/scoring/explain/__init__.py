@@ -14,7 +14,7 @@ from potato_xdist.model.table import Slice
 from potato_xdist.scoring.baseline import Pairing
 from potato_xdist.scoring.checks import pass_rate
 from potato_xdist.scoring.checks.check import CheckResult
-from potato_xdist.scoring.checks.subject import CheckScores
+from potato_xdist.scoring.checks.check_scores import CheckScores
 from potato_xdist.scoring.explain import slices, worst_cases
 from potato_xdist.scoring.explain.slices import ScoredCases
 from potato_xdist.scoring.explain.worst_cases import ExampleCase
@@ -53,7 +53,7 @@ class Cause:
     examples: list[ExampleCase] = field(default_factory=list)
 
 
-def of_scores(results: Sequence[CheckResult]) -> list[Cause]:
+def causes_of_scores(results: Sequence[CheckResult]) -> list[Cause]:
     """Return a cause for each key whose scores miss a check.
 
     Keys that lose in the same slice share one. So `correct` and `polite` do, if both lose in the tag `refund`.
@@ -61,7 +61,7 @@ def of_scores(results: Sequence[CheckResult]) -> list[Cause]:
     by_key: dict[str | None, list[CheckResult]] = defaultdict(list)
     for check in results:
         if check.has_missed_by_value:
-            by_key[check.subject.key if check.subject else None].append(check)
+            by_key[check.scores.key if check.scores else None].append(check)
     causes: dict[object, Cause] = {}
     for key, checks in by_key.items():
         cause = _cause_of_one_key(checks)
@@ -75,13 +75,13 @@ def of_scores(results: Sequence[CheckResult]) -> list[Cause]:
     return list(causes.values())
 
 
-def complete(
+def all_causes(
     by_score: list[Cause], checks: Sequence[CheckResult], failed: Sequence[CheckResult], findings: Sequence[Problem]
 ) -> list[Cause]:
     """Return all the causes of a red run: first its scores, then its `findings`, then why checks are not judged.
 
-    `by_score` is what `of_scores` returned. `failed` are those of the `checks` that make the run red, and `findings`
-    are what else is wrong with it.
+    `by_score` is what `causes_of_scores` returned. `failed` are those of the `checks` that make the run red, and
+    `findings` are what else is wrong with it.
 
     Say 3 cases raised an error, so the checks on `correct` and `polite` lack their scores and are not judged. That is
     one cause and not three: the errors, with a line that says what they did to the two checks.
@@ -161,14 +161,14 @@ def _cause_of_one_key(checks: list[CheckResult]) -> Cause:
     cause = Cause(checks)
     # One check is explained for all of them. If any compares with a baseline, it is that one.
     lead = min(checks, key=lambda check: (not check.drop, not needs_a_baseline(check.rule)))
-    check_scores, rule = lead.subject, lead.rule
+    check_scores, rule = lead.scores, lead.rule
     # No case is to blame for a pass rate, or for a statistic such as a count.
     if not check_scores or not (isinstance(rule, Direction) or rule.rises_with_scores):
         return cause
     pairing = _pairing_behind(lead, check_scores)
     scored = _scores_behind(lead, check_scores, pairing)
 
-    variants = {check.subject.slice.variant for check in checks if check.subject}  # those that missed
+    variants = {check.scores.slice.variant for check in checks if check.scores}  # those that missed
     if None in variants:
         variants.update(check_scores.evidence.variants)
     cases = check_scores.slice if len(variants) == 1 else Slice(check_scores.slice.tag)

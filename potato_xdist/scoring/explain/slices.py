@@ -1,7 +1,7 @@
 """This module finds the part of a run in which a loss lies.
 
 For a missed check, `locate` names the tag, test function, variant or class that stands out beyond chance. For checks
-that are met, `find` notes the losses that their means hide. contributing/statistics.md has the method.
+that are met, `hidden_losses` notes the losses that their means hide. contributing/statistics.md has the method.
 """
 
 import math
@@ -120,7 +120,7 @@ def _traits_of(sample: Sample, rows: Sequence[int]) -> Iterator[tuple[tuple[str,
     """Return the `_Traits` of each row as plain tuples, which are far quicker to make."""
     table = sample.scores.table
     predictions = table.predictions.get(sample.key, {})
-    spelled = sample.scores.spelled_cells.get(sample.key, {})
+    spelled = sample.scores.spelled_predictions.get(sample.key, {})
     classes = (spelled[predictions[row]].expected if row in predictions else None for row in rows)
     return zip(
         map(table.tags.__getitem__, rows),
@@ -179,16 +179,16 @@ def _means_of(scored: ScoredCases, is_in: list[bool]) -> SliceMeans:
     )
 
 
-def find(evidence: Evidence, checks: Sequence[CheckResult], keys: Sequence[KeySummary]) -> Iterator[Problem]:
+def hidden_losses(evidence: Evidence, checks: Sequence[CheckResult], keys: Sequence[KeySummary]) -> Iterator[Problem]:
     """Yield notes on the losses that a mean hides: new cases that all score badly, and a tag that fell.
 
     It looks only at gated keys whose checks are all met. A missed check has its own explanation.
     """
     pairing = evidence.pairing
-    if not pairing or pairing.baseline.picked_the_cases or evidence.run.findings.sampling:
+    if not pairing or pairing.baseline.picked_the_cases or evidence.run.facts.sampling:
         return
-    gated = {check.subject.key for check in checks if check.subject}
-    failed = {check.subject.key for check in checks if check.subject and not check.passed}
+    gated = {check.scores.key for check in checks if check.scores}
+    failed = {check.scores.key for check in checks if check.scores and not check.passed}
     passing = [key for key in keys if key["key"] in gated - failed - set(USAGE_KEYS) and key["direction"]]
     for key in passing:
         limit = _FALSE_ALARMS / len(passing)
@@ -232,7 +232,7 @@ def _fallen_tag(evidence: Evidence, pairing: Pairing, key: KeySummary, limit: fl
     fallen = sorted((tag for tag in tags if losses[tag] > 0), key=lambda tag: (-losses[tag], tag))
     for tag in fallen[:_TESTED_TAGS]:
         pairs = pairing.pairs(evidence.scores.sample(key["key"], Slice(tag)), Slice(tag))
-        if not (pairs.ids and pairs.is_worth_a_word(lower_is_better)):
+        if not (pairs.ids and pairs.is_worth_mentioning(lower_is_better)):
             continue
         p_value = pairs.p_value(lower_is_better)
         if p_value is not None and p_value <= limit / (len(tags) + key["tags_left_out"]):

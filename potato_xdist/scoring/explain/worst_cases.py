@@ -19,7 +19,7 @@ from potato_xdist.model.summary import Change, Comparison, WorstCase
 from potato_xdist.model.table import ALL_CASES, RunData, Slice
 from potato_xdist.scoring.baseline import Pairing
 from potato_xdist.scoring.checks.check import CheckResult
-from potato_xdist.scoring.checks.subject import CheckScores
+from potato_xdist.scoring.checks.check_scores import CheckScores
 from potato_xdist.scoring.evidence import Evidence
 from potato_xdist.scoring.scores.missing import Missing
 from potato_xdist.scoring.scores.samples import KeySelector, Sample, Scores
@@ -62,8 +62,8 @@ def find(
     """
     candidates = [*examples, *_failed(evidence.scores)]
     for check in checks:
-        if check.subject and not check.passed:
-            candidates += _unscored(evidence.missing(check.subject.key), check.subject.key)
+        if check.scores and not check.passed:
+            candidates += _unscored(evidence.missing(check.scores.key), check.scores.key)
     if evidence.pairing and comparison and not checks:
         for change in _that_lost_most(comparison["keys"], evidence.scores, evidence.pairing):
             sample = evidence.scores.sample(change["key"])

@@ -124,11 +124,11 @@ def in_one_spelling(cells: Collection[Prediction]) -> dict[Prediction, Predictio
     """
     names = {name for cell in cells for name in cell}
     same = same_classes(names)
-    same |= {hidden(name): same.get(name, name) for name in names if hidden(name) in names}
+    same |= {class_digest(name): same.get(name, name) for name in names if class_digest(name) in names}
     return {cell: Prediction(*(same.get(name, name) for name in cell)) for cell in cells}
 
 
-def hidden(name: str) -> str:
+def class_digest(name: str) -> str:
     """Return the digest that a baseline file holds in place of a class that is the model's own text."""
     return f"#{digest(name)[:10]}"
 

@@ -12,7 +12,7 @@ two log `correct=True`, and the third returns before it logs anything.
 
 - `MissingScores._apply_rule_1` sees that `test_answer` gives `correct`, so `[cuba]` needs it too.
 - `MissingScores._apply_rule_3` finds no excuse, and puts `[cuba]` in `Missing.trials`.
-- `CheckScores._account_for_unscored_trials` (checks/subject.py) applies --potato-unscored. By default it adds the
+- `CheckScores._account_for_unscored_trials` (checks/check_scores.py) applies --potato-unscored. By default it adds the
   problem `Kind.UNSCORED` to the check.
 - `CheckResult.passed_as_run` (checks/check.py) is false for a check with a problem, though the mean here is 1.
 - `Judgement.verdict` (verdict.py) is "failed", because that check did not pass.
@@ -109,7 +109,7 @@ class MissingScores:
 
     def __init__(self, run: RunData) -> None:
         self._table = run.table
-        self._facts = run.findings
+        self._facts = run.facts
         self._searches: dict[str, _Search] = {}
 
     def find(self, key: str, wanted: Slice = ALL_CASES, in_baseline: Collection[str] = ()) -> Missing:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from potato_xdist.config.gate import PASSED, Gate
-from potato_xdist.model.codec import OF_A_BOOL
+from potato_xdist.model.codec import BOOL_RANGE
 from potato_xdist.model.results import Feedback, Result
 from potato_xdist.model.table import Column, RunData, Table
 from potato_xdist.scoring.problems import Kind, Problem, distinct
@@ -22,7 +22,7 @@ SKIPS = ("skipped", "xfailed")
 
 def with_passed(run: RunData, gate: Gate) -> RunData:
     """Return the run with the key `passed`, or the run itself if it isn't meant to have that key."""
-    facts = run.findings
+    facts = run.facts
     # An older record may have the key without --potato-evals.
     is_wanted = facts.derives_passed or (facts.is_adopted and not _who_logs_passed(run))
     return _RunWithPassed(run, gate) if facts.has_outcomes and is_wanted else run
@@ -33,7 +33,7 @@ def baseline_with_passed(baseline: RunData, gate: Gate) -> RunData:
 
     A record of a run without --potato-evals lacks the key, but has its outcomes all the same.
     """
-    if baseline.findings.has_outcomes and PASSED not in baseline.table.scores and not _who_logs_passed(baseline):
+    if baseline.facts.has_outcomes and PASSED not in baseline.table.scores and not _who_logs_passed(baseline):
         return _RunWithPassed(baseline, gate)
     return baseline
 
@@ -51,8 +51,8 @@ class _RunWithPassed:
             if outcome == "passed" or row in missed:
                 column.rows.append(row)
                 column.values.append(row not in missed)
-        self.table = run.table.with_key(PASSED, column, OF_A_BOOL)
-        self.findings = replace(run.findings, derives_passed=True)
+        self.table = run.table.with_key(PASSED, column, BOOL_RANGE)
+        self.facts = replace(run.facts, derives_passed=True)
         self._run = run
 
     def results(self, only: Collection[str] | None = None) -> Iterator[Result]:
@@ -85,7 +85,7 @@ def rows_not_passing(table: Table, gate: Gate, covered: Collection[int | None]) 
 
 def _who_logs_passed(run: RunData) -> set[str]:
     """Return the cases that have a key of their own named `passed`, or else the functions that are meant to."""
-    table, facts = run.table, run.findings
+    table, facts = run.table, run.facts
     if facts.derives_passed:
         return set()
     rows = table.rows_giving(PASSED)
@@ -102,7 +102,7 @@ def _who_logs_passed(run: RunData) -> set[str]:
 def results_with_passed(run: RunData) -> Iterator[Result]:
     """Yield the run's results, with the key `passed` if `with_passed` has given it to the run."""
     table = run.table
-    if not run.findings.derives_passed or PASSED not in table.scores:
+    if not run.facts.derives_passed or PASSED not in table.scores:
         yield from run.results()
         return
     scores = {(table.ids[row], table.trials[row]): value for row, value in zip(*table.scores[PASSED], strict=True)}
@@ -132,7 +132,7 @@ def ambiguities(run: RunData) -> list[Problem]:
 
 def ambiguity_in_run(key: str, run: RunData) -> Problem | None:
     """Return why the run's own scores for this key can't be judged, or None if they can."""
-    if key == PASSED and run.findings.is_adopted:
+    if key == PASSED and run.facts.is_adopted:
         cases = _who_logs_passed(run)
         return Problem(Kind.PASSED_IS_LOGGED, key, distinct(cases)) if cases else None
     cases = run.table.ambiguous_cases(key)
@@ -146,10 +146,10 @@ def ambiguity_in_baseline(key: str, run: RunData, baseline: RunData, name: str) 
     So it gives one score, and by itself it looks like any other case.
     """
     if key == PASSED:
-        if run.findings.derives_passed:
+        if run.facts.derives_passed:
             has_changed = bool(_who_logs_passed(baseline))
         else:
-            has_changed = baseline.findings.derives_passed and PASSED in run.table.scores
+            has_changed = baseline.facts.derives_passed and PASSED in run.table.scores
         return Problem(Kind.PASSED_HAD_ANOTHER_MEANING, key, baseline=name) if has_changed else None
     cases = baseline.table.ambiguous_cases(key)
     if cases:

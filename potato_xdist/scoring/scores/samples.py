@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from potato_xdist.config.gate import METRICS
 from potato_xdist.model.codec import Prediction
-from potato_xdist.model.results import worst
+from potato_xdist.model.results import worst_outcome
 from potato_xdist.model.table import ALL_CASES, Column, Slice, Table
 from potato_xdist.scoring.maths.confusion import Confusion, Metric, in_one_spelling
 from potato_xdist.util import exact
@@ -168,7 +168,7 @@ class Sample:
         """Return the predictions of each case's trials, with each class in one spelling."""
         table = self.scores.table
         by_row = table.predictions.get(self.key, {})
-        spelled = self.scores.spelled_cells.get(self.key, {})
+        spelled = self.scores.spelled_predictions.get(self.key, {})
         grouped = defaultdict(list)
         for row in filter(by_row.__contains__, self._column.rows):
             grouped[table.ids[row]].append(spelled[by_row[row]])
@@ -264,7 +264,7 @@ class Scores:
         return self._by_tag[key]
 
     @cached_property
-    def spelled_cells(self) -> dict[str, dict[Prediction, Prediction]]:
+    def spelled_predictions(self) -> dict[str, dict[Prediction, Prediction]]:
         """Return for each key a map from its predictions to the same ones with each class in one spelling."""
         return {key: in_one_spelling(set(by_row.values())) for key, by_row in self.table.predictions.items()}
 
@@ -277,7 +277,7 @@ class Scores:
         """Return one outcome for each case, which is the worst of its trials'."""
         if not self.is_repeated:
             return self.table.outcomes
-        return [worst(trials) for trials in self.trial_outcomes.values()]
+        return [worst_outcome(trials) for trials in self.trial_outcomes.values()]
 
     @cached_property
     def trial_outcomes(self) -> dict[str, list[str]]:

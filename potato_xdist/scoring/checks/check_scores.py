@@ -184,7 +184,7 @@ class CheckScores:
             for own_keys, functions in functions_by_keys.items()
         ]
         del requests[_MOST_MARKERS:]
-        if requests and self.evidence.run.findings.is_adopted:
+        if requests and self.evidence.run.facts.is_adopted:
             requests.append(Problem(Kind.SELECT_FEWER))
         return requests
 
@@ -229,7 +229,7 @@ class CheckScores:
             if tag is not None:
                 known = distinct([*tags, *evidence.variants])
                 return [Problem(Kind.UNKNOWN_TAG, key, name=tag, names=known, number=len(evidence.variants))]
-        if key == PASSED and not evidence.run.findings.derives_passed:
+        if key == PASSED and not evidence.run.facts.derives_passed:
             return [Problem(Kind.PASSED_NEEDS_EVALS, key)]
         if key not in USAGE_KEYS:
             return [Problem(Kind.UNKNOWN_KEY, key, names=distinct(evidence.table.scores))]
@@ -277,7 +277,7 @@ class CaseCount:
         sample = evidence.scores.sample(key, cases)
         missing = evidence.missing(key, cases)
         lost = missing.cases
-        if key == PASSED and evidence.run.findings.derives_passed:
+        if key == PASSED and evidence.run.facts.derives_passed:
             # Here an error scores 0, so the only lost trials are those that a percentage has left out.
             covered = {row for row in evidence.losses.covered_rows if row is not None and table.is_in(row, cases)}
             lost = [table.ids[row] for row in covered.difference(sample.rows)] if covered else []
