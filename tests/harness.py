@@ -32,7 +32,10 @@ AMBIENT = (
     "FORCE_COLOR",
     "NO_COLOR",
     "PY_COLORS",
-    "PYENV_ROOT",  # a resume may look at every file in a folder that a variable names
+    # A resume may look at every file in a folder that a variable names, and these name large ones.
+    "PYENV_DIR",
+    "PYENV_ROOT",
+    "_PYENV_",
 )
 # A fork can't heed these, as Python or the C library reads them once.
 READ_AT_START = re.compile(r"(PYTHON|LD_|LC_|COVERAGE_).*|LANG|TZ")

@@ -25,6 +25,7 @@ def test_probe(pytestconfig):
         "environment": {**os.environ, "PYTEST_XDIST_TESTRUNUID": "", "LINES": "", "COLUMNS": ""},  # from readline
         "temporary": tempfile.gettempdir(),
         "hooks": sorted(hook.name for plugin in manager.get_plugins() for hook in manager.get_hookcallers(plugin)),
+        "invocation": [*pytestconfig.invocation_params.args, str(pytestconfig.invocation_params.dir)],
         "leads": os.getsid(0) == os.getpgid(0) == (os.getppid() if is_worker else os.getpid()),
         "signals": [str(signal.getsignal(each)) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)],
     }
@@ -62,6 +63,14 @@ def test_a_warm_run_has_all_the_fixtures(project):
         lists.append(re.findall(r"(?m)^(\w+) .*-- ", project.pytest("--fixtures").out))
     assert "monkeypatch" in lists[0]
     assert lists[0] == lists[1]
+
+
+def test_a_warm_run_has_the_same_options_and_usage(project):
+    texts = []
+    for project.new_interpreter in (False, True):
+        texts.append(project.pytest("--help").out)
+    assert "--maxfail" in texts[0]
+    assert texts[0] == texts[1]
 
 
 def test_each_module_that_reads_the_environment_at_import_is_loaded_again(project):

@@ -89,6 +89,23 @@ def shorten_the_lists_of_pytests_plugins():
         plugin.__dir__ = names.copy
 
 
+def prepare_a_config():
+    """Take pytest's first step here: it makes a `Config` with its own plugins and options, and reads nothing yet."""
+    import _pytest.config
+
+    def get_config(args=None, plugins=None, **named):
+        _pytest.config.get_config = usual  # a process can use the prepared one only once
+        if plugins or "PYTEST_DEBUG" in os.environ or any("no:" in str(each) for each in args or ()):
+            return usual(args, plugins, **named)
+        prepared.invocation_params = prepared.InvocationParams(args=args or (), plugins=plugins, dir=Path.cwd())
+        prepared._parser.prog = named.get("prog") or os.path.basename(sys.argv[0])
+        return prepared
+
+    usual = _pytest.config.get_config
+    prepared = usual()
+    _pytest.config.get_config = get_config
+
+
 def remember_entry_points():
     """Each `-p NAME` reads those of every installed package."""
     known = {each._path: each.entry_points for each in importlib.metadata.distributions()}
@@ -265,6 +282,7 @@ def main():
     remember_entry_points()
     shorten_the_lists_of_pytests_plugins()
     rehearse()
+    prepare_a_config()
     try:
         run(serve(socket.socket(fileno=int(sys.argv[1]))))
     except SystemExit as stop:
