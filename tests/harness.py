@@ -32,7 +32,7 @@ AMBIENT = (
     "FORCE_COLOR",
     "NO_COLOR",
     "PY_COLORS",
-    # A resume may look at every file in a folder that a variable names, and these name large ones.
+    # If a suite computes a variable's name, its resume searches each folder that a variable names. These are large.
     "PYENV_DIR",
     "PYENV_ROOT",
     "_PYENV_",

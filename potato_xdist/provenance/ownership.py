@@ -30,6 +30,10 @@ _PLACES_OF_LOGINS = frozenset({".ssh", ".aws", ".azure", ".kube", ".docker", "gc
 
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
 _REFERENCE_TO_A_VARIABLE = re.compile(r"\$\{?(\w+)")
+_LOOKUP = re.compile(r"\b(?:environb?|getenvb?|expandvars)\b")
+_LOOKUP_BY_A_PLAIN_NAME = re.compile(
+    r"""\b(?:environ\[|environ\.\w+\(|getenv\()\s*["']\w+["']\s*[,\])]|["']\w+["'] (?:not )?in os\.environ\b"""
+)
 _STRING_OR_COMMENT = re.compile(r"""["]{3}.*?["]{3}|[']{3}.*?[']{3}|"[^"\n]*"|'[^'\n]*'|#[^\n]*""", re.DOTALL)
 _WORD_OR_PATH = re.compile(r"[\w./-]+")
 _MOST_BY_SUFFIX = 100  # files in one folder
@@ -167,6 +171,19 @@ def is_own_lookup(name: str | None, callers: Sequence[CodeType]) -> bool:
     return first_outside_python in own or any(name in code.co_consts for code in own)
 
 
+def variables_within_reach(modules: Collection[str], names: Collection[str]) -> list[str]:
+    """Return those of the variables that these modules may have looked up while nobody watched.
+
+    If every look-up is like `os.getenv("INDEX_DIR")`, they can reach only the names that they spell, and JAVA_HOME is
+    out of reach. One look-up such as `os.getenv(prefix + "_DIR")` or `dict(os.environ)` can reach any name.
+    """
+    for module in modules:
+        if _LOOKUP.search(_LOOKUP_BY_A_PLAIN_NAME.sub("", _source_of(module))):
+            return list(names)
+    spelled = {text.upper() for module in modules for text in texts_in(module)}
+    return [name for name in names if name.upper() in spelled]
+
+
 def variables_among(texts: Iterable[str]) -> Iterator[str]:
     """Yield the texts that may be looked up in a copy of the environment. "TOOL_" gives the prefix TOOL_*."""
     for text in texts:
@@ -293,11 +310,15 @@ def texts_in(module: str) -> frozenset[str]:
 
 @cache
 def _strings_in(module: str) -> frozenset[str]:
+    matches = _STRING_OR_COMMENT.findall(_source_of(module))
+    return frozenset(match.strip("\"'") for match in matches if not match.startswith("#"))
+
+
+def _source_of(module: str) -> str:
     try:
-        source = Path(module).read_text("utf-8", "replace")
+        return Path(module).read_text("utf-8", "replace")
     except OSError:
-        return frozenset()
-    return frozenset(match.strip("\"'") for match in _STRING_OR_COMMENT.findall(source) if not match.startswith("#"))
+        return ""
 
 
 def _is_absolute_path_of_a_file(text: str) -> bool:

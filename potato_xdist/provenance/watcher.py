@@ -133,9 +133,13 @@ class InputWatcher:
                 self._add_named_path(_as_path(value))
 
     def count_every_variable(self) -> None:
-        """Count all variables, and the files and folders that they name, as any of them may have been looked up."""
+        """Count all variables, as any of them may have been looked up. Call `add_loaded_modules` first.
+
+        The file or folder that one names counts only if the project's code can reach that variable. Otherwise a resume
+        would search every SDK on the machine, and any program's log would stop it.
+        """
         self._news.environment = dict(self.variables)
-        for name in self.variables:
+        for name in ownership.variables_within_reach(tuple(self._modules), self.variables):
             value = os.environ.get(name)
             if value and not is_of_the_session(name):
                 path = _as_path(value)

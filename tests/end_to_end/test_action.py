@@ -6,12 +6,13 @@ import shutil
 import subprocess
 
 import pytest
-import yaml
 from github_runner import ACTION, US, Api, GitHubMatrix, GitHubSingle
 from harness import PRELUDE, REPOSITORY, TEN, slow_after
 from model_server import KEY, ModelServer
+from optional import Library
 from platforms import CI, INI, checkout, load
 
+yaml = Library("yaml")
 SYSTEMS = {"github-single": GitHubSingle, "github-matrix": GitHubMatrix}
 THRESHOLD = "[pytest]\npotato_threshold = correct=0.9\n"
 SUITE = "evals/test_suite.py"

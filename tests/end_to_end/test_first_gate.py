@@ -3,11 +3,12 @@
 import re
 
 import pytest
-import yaml
 from github_runner import GitHubSingle
 from harness import REPOSITORY
+from optional import Library
 from platforms import BASELINE, load, shell
 
+yaml = Library("yaml")
 PLAIN = """
 import pytest
 @pytest.mark.parametrize("n", range(6))

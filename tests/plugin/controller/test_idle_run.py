@@ -1,6 +1,7 @@
 """A run with no eval and none of our options patches nothing. One with evals and no option still resumes strictly."""
 
 import json
+import time
 
 import pytest
 
@@ -120,6 +121,26 @@ def test_a_file_that_such_a_variable_names_stops_the_resume(project, tmp_path_fa
     kill(project.suite(f"open({LOOKUPS['a computed name']}).close(){KILLED}"), DEPTH=rules)
     rules.write_text("be rude")
     project.pytest(RESUME, DEPTH=rules).expect(4, "can't resume", "rules.txt")
+
+
+@pytest.mark.parametrize(
+    ("lookup", "code"),
+    [
+        ("", 0),
+        ("os.getenv('OTHER', ''), 'MORE' in os.environ, os.environ.get(\n'THIRD')", 0),
+        ("os.environ['DEPTH']", 4),
+        ("NAME = 'DEPTH'  # as a library for settings would take it", 4),
+        ("os.getenv('DE' + 'PTH')", 4),
+        ("from os import getenv as get", 4),
+        (LOOKUPS["a copy"], 4),
+    ],
+)
+def test_a_folder_that_a_variable_names_counts_if_the_code_can_reach_it(project, tmp_path_factory, lookup, code):
+    folder = tmp_path_factory.mktemp("elsewhere")
+    kill(project.suite(lookup + KILLED), DEPTH=folder)
+    time.sleep(0.05)  # File times are coarse, and the run's end is noted just after its death.
+    (folder / "vectors.bin").write_text("rebuilt")
+    project.pytest(RESUME, DEPTH=folder).expect(code, "can't resume" if code else "kept 2")
 
 
 def test_a_new_terminal_or_key_resumes_and_no_value_is_stored(project, tmp_path_factory):
