@@ -3,7 +3,7 @@
 The controller keeps one `Limits` for all of its workers. That has the `BudgetKeeper`, and a `_Pace` for each host. In a
 worker, each request has a `PacedRequest`, which asks the controller when to send and whether to retry after a 429.
 
-A "turn", in lower case, is the moment at which a request may be sent. It is only a time. Nothing is handed back, so a
+A "turn" is the moment at which a request may be sent. It is only a time. Nothing is handed back, so a
 call that dies or is cancelled leaks nothing.
 """
 
@@ -318,8 +318,8 @@ class PacedRequest:
     `request` is any value that is equal for equal requests.
     """
 
-    def __init__(self, turns: SharedPacing, host: str, request: object = None) -> None:
-        self._turns = turns
+    def __init__(self, pacing: SharedPacing, host: str, request: object = None) -> None:
+        self._pacing = pacing
         self._host = host
         self._request = request
         self._turn: float | None = None  # of the latest try
@@ -327,7 +327,7 @@ class PacedRequest:
         self._strikes = 0
         self._wait = 0.0  # seconds before the next try
         self._total_wait = 0.0
-        for other, earlier_turn in turns.abandoned.copy():
+        for other, earlier_turn in pacing.abandoned.copy():
             if other == request:
                 self._earlier_turn = earlier_turn
                 self._strikes = _MAX_STRIKES
@@ -337,10 +337,10 @@ class PacedRequest:
         is_retry = self._earlier_turn is not None
         if self._wait:
             yield self._wait
-        permit = self._turns.coordinator.admit(self._host, None, is_retry)
+        permit = self._pacing.coordinator.admit(self._host, None, is_retry)
         while permit.wait:
             yield permit.wait
-            permit = self._turns.coordinator.admit(self._host, permit.reservation, is_retry)
+            permit = self._pacing.coordinator.admit(self._host, permit.reservation, is_retry)
         self._turn = permit.reservation.turn if permit.reservation else None
         return permit.refusal
 
@@ -361,12 +361,12 @@ class PacedRequest:
         if self._turn is None:  # It might have been a mock's, so it was sent without a turn.
             return True
 
-        reason = self._turns.coordinator.report_429(self._host, self._turn, self._earlier_turn, self._wait)
+        reason = self._pacing.coordinator.report_429(self._host, self._turn, self._earlier_turn, self._wait)
         self._earlier_turn = self._turn
         if reason is RefusalReason.HOST or self._strikes == _MAX_STRIKES:
             return False
         self._strikes = self._strikes + 1 if reason is RefusalReason.REQUEST else 0
         if self._strikes == _MAX_STRIKES:
-            self._turns.abandoned.append((self._request, self._earlier_turn))
+            self._pacing.abandoned.append((self._request, self._earlier_turn))
             return False
         return True

@@ -18,10 +18,13 @@ _CALL = r"(?s)(?P<function>[\w@^.]+)\s*\((?P<subject>.*)\)"  # p95(latency)
 _WITH_AN_ARGUMENT = r"(p)(\d{1,9}(?:\.\d{1,9})?)|(pass[@^])(\d{1,9})"  # p95, pass@3, pass^3
 
 # These are the statistics that take no argument. scoring/checks/bound.py works out the value of each.
+# A statistic that is only listed here gets the cautious treatment everywhere.
 STATISTICS = ("mean", "min", "max", "sum", "count", "median", "delta")
 # A higher score never lowers these statistics. So a limit on one of them tells us which scores are the bad ones, and
 # --potato-unscored=zero can count a missing score as 0. Neither is so for a count, or for a measure of spread.
 _RISING_WITH_SCORES = ("mean", "min", "max", "sum", "delta", "p", "pass@", "pass^")
+# These statistics are always taken of each case's mean. An upper limit on any other counts every trial.
+_OF_EACH_CASES_MEAN = ("mean", "min", "count", "delta", "pass@", "pass^")
 # These come from predictions. A user's key may be called "f1(label)" too, so until the run's keys are known, such a
 # name is read as a key.
 METRICS = ("precision", "recall", "f1")
@@ -53,7 +56,7 @@ class Threshold(NamedTuple):
 
         Such a limit is about what really happened. Trials of 1 s and 5 s miss 'max(latency)<=4', whatever their mean.
         """
-        return self.is_upper and self.statistic in ("sum", "max", "p")
+        return self.is_upper and self.statistic not in _OF_EACH_CASES_MEAN
 
     @property
     def target(self) -> tuple[str, Fraction, str, bool]:
@@ -70,8 +73,8 @@ class Threshold(NamedTuple):
 
     @property
     def is_implied_minimum(self) -> bool:
-        """Tell whether it takes higher scores for better, though the user wrote only `=` and never said so."""
-        return self.has_no_side and self.rises_with_scores
+        """Tell whether it sets a minimum on the scores, though the user wrote only `=` and never said so."""
+        return self.has_no_side and self.statistic != "count"
 
     @property
     def with_each_side(self) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from potato_xdist.util.text import apart, counted, number
 
 _MOST_FILES = 8
 # These are the words for each statistic but the mean and the median.
-_STATISTICS = {
+_WORDS_FOR_STATISTICS = {
     "min": "the lowest {key}",
     "max": "the highest {key}",
     "sum": "the total of {key}",
@@ -201,7 +201,7 @@ def _subject(check: CheckSummary) -> str:
         return name
     if rule.statistic == "p" and rule.argument == 50:
         return f"the median of {name}"
-    return _STATISTICS[rule.statistic].format(key=name, argument=f"{float(rule.argument):g}")
+    return _WORDS_FOR_STATISTICS[rule.statistic].format(key=name, argument=f"{float(rule.argument):g}")
 
 
 def _statement(check: CheckSummary, summary: Summary) -> Statement:

@@ -1,7 +1,7 @@
 """This module judges a threshold, which is a bound on one statistic of a key's scores.
 
 To add a statistic, write its function here and list it in `_MEASURES`. Its name goes in `STATISTICS` (config/gate.py),
-and its words go in reports/html/lead.py.
+and its words go in reports/html/lead.py. Take the scores from `_values`.
 """
 
 import math
@@ -123,7 +123,7 @@ class BoundCheck:
 
     def result(self, settlement: Settlement | None = None) -> CheckResult:
         threshold, scores = self.rule, self.scores
-        problems = list(scores.objections)
+        problems = list(scores.problems)
         try:
             value = _measure(threshold, scores)
         except NoValueError as error:
@@ -157,7 +157,7 @@ class BoundCheck:
             return SettlingConditions(otherwise="open")
         if threshold.is_upper:
             claims = [claim.opposite for claim in claims]
-        if scores.objections:
+        if scores.problems:
             return SettlingConditions(missed_by=claims, otherwise="fails anyway")
         return SettlingConditions(missed_by=claims, met_by=[claims])
 

@@ -34,7 +34,9 @@ class CheckResult:
     settlement: Settlement | None  # None unless the run stopped early
     variant: str | None = None
     scored: ScoredCount | None = None  # how many cases it rests on
-    why_not_judged: Problem | None = None  # If this is set, there is no value, and `problems` has only the remedy.
+    # A check is "not judged" in two ways. It may meet its rule and have `problems`, such as unscored cases. Or a
+    # precondition keeps it from having any value. Then this says why, and `problems` has only the remedy.
+    why_not_judged: Problem | None = None
 
     # Only a no-regression rule has these.
     change: Change | None = None  # what it tested

@@ -22,9 +22,9 @@ _MOST_MARKERS = 5  # that a message offers
 
 
 class CheckScores:
-    """This class holds the scores that one check is judged on, and its `objections` to them.
+    """This class holds the scores that one check is judged on, and its `problems` with them.
 
-    An objection fails the check whatever its value is. This is where a missing score turns into a failure.
+    A problem fails the check whatever its value is. This is where a missing score turns into a failure.
     """
 
     def __init__(self, rule: Threshold | Direction, selector: KeySelector, evidence: Evidence) -> None:
@@ -35,11 +35,11 @@ class CheckScores:
         self.sample = evidence.scores.sample(self.key, self.slice)
         self.missing = evidence.missing(self.key, self.slice)
         self.has_zeros = False  # If true, missing scores count as 0, here and in the baseline.
-        self.objections: list[Problem] = []
+        self.problems: list[Problem] = []
         self.notes: list[Problem] = []
 
         if self.key in USAGE_KEYS:
-            self.objections += usage.unknown_figures(self.key, self.missing, evidence.spending)
+            self.problems += usage.unknown_figures(self.key, self.missing, evidence.spending)
         elif evidence.gate.unscored == "ignore":
             self._note_what_is_left_out()
         else:
@@ -49,12 +49,12 @@ class CheckScores:
 
         if usage.is_on_the_agents_usage(rule, self.key, self.slice) and usage.may_hide_a_judge(evidence.spending):
             self.notes.append(Problem(Kind.MAY_HIDE_A_JUDGE, names=distinct(evidence.spending.by_model)))
-        # These are the objections to scores that are there, but were only estimated.
+        # These are the problems with scores that are there, but were only estimated.
         self.doubts = usage.unmeasured_figures(rule, self.sample)
-        self.objections += self.doubts
+        self.problems += self.doubts
         if needs_a_baseline(rule):
-            self.objections += self._objections_to_lost_cases()
-            self.objections += self._objections_to_moved_ids()
+            self.problems += self._problems_with_lost_cases()
+            self.problems += self._problems_with_moved_ids()
 
     @property
     def is_whole_key(self) -> bool:
@@ -107,11 +107,11 @@ class CheckScores:
 
         Of 10 cases, 9 log `correct=True` and 1 logs nothing. For `correct=0.9`:
 
-        - By default, that case is an objection. The check fails, though its mean is 1.
+        - By default, that case is a problem. The check fails, though its mean is 1.
         - With `10%`, the case is covered (scores/losses.py) and left out. The mean is 1, and the check passes.
         - With `zero`, it counts as 0. The mean is 0.9, and the check passes.
 
-        A 0 would help `correct<=0.9`, so with `zero` that check still gets the objection.
+        A 0 would help `correct<=0.9`, so with `zero` that check still gets the problem.
         """
         evidence, key = self.evidence, self.key
         takes_zeros = evidence.gate.unscored == "zero"
@@ -128,20 +128,20 @@ class CheckScores:
         elif takes_zeros and is_a_count:
             self.notes += [Problem(Kind.LEFT_OUT_OF_COUNT, key, cases), *self._requests_for_keys()]
         else:
-            self.objections.append(Problem(Kind.UNSCORED, key, cases, names=(key,)))
-            self.objections += [*self._requests_for_keys(), *self._advice_on_unscored_trials()]
+            self.problems.append(Problem(Kind.UNSCORED, key, cases, names=(key,)))
+            self.problems += [*self._requests_for_keys(), *self._advice_on_unscored_trials(rule)]
 
     def _account_for_unfinished_loops(self) -> None:
-        """Object to each loop that stopped. Nobody knows how many scores it owes, so no zero or share can stand in."""
+        """Add a problem for each loop that stopped. Nobody knows how many scores it owes, so nothing can stand in."""
         if self.missing.loops:
-            requests = [] if self.objections else self._requests_for_keys()  # An earlier objection has made them.
-            self.objections += [unfinished_loops(self.missing.loops), *requests]
+            requests = [] if self.problems else self._requests_for_keys()  # An earlier problem has made them.
+            self.problems += [unfinished_loops(self.missing.loops), *requests]
 
     def _account_for_what_only_the_baseline_has(self) -> None:
-        """Object to vanished subcases, and say so if the missing scores are those of a key that a function dropped."""
+        """Add a problem for vanished subcases, and say if the missing scores are of a key that a function dropped."""
         missing, pairing = self.missing, self.evidence.pairing
-        if self.objections and missing.changed_functions:
-            self.objections += [
+        if self.problems and missing.changed_functions:
+            self.problems += [
                 Problem(Kind.KEY_ONLY_IN_BASELINE, self.key, names=distinct(missing.changed_functions)),
                 self.advice_to_accept(Kind.ACCEPT_THE_REMOVED_KEY),
             ]
@@ -152,19 +152,19 @@ class CheckScores:
                 number=len(missing.vanished),
                 baseline=pairing.baseline.name,
             )
-            self.objections += [vanished, self.advice_to_accept(Kind.ACCEPT_GONE_SUBCASES)]
+            self.problems += [vanished, self.advice_to_accept(Kind.ACCEPT_GONE_SUBCASES)]
 
     def _note_what_is_left_out(self) -> None:
         left_out = [*self.missing.cases, *self.missing.loops, *self.missing.vanished]
         if left_out:
             self.notes.append(Problem(Kind.LEFT_OUT, self.key, distinct(left_out)))
 
-    def _advice_on_unscored_trials(self) -> Iterator[Problem]:
+    def _advice_on_unscored_trials(self, rule: Threshold | Direction) -> Iterator[Problem]:
         gate, losses = self.evidence.gate, self.evidence.losses
         if gate.allowed_loss is not None:
             if not losses.overruns:  # A broken limit has a note of its own.
                 yield Problem(Kind.NOT_COVERED, name=gate.unscored)
-        elif gate.unscored == "zero":
+        elif gate.unscored == "zero" and (isinstance(rule, Direction) or rule.rises_with_scores):
             yield Problem(Kind.SCORE_THEM_ZERO_HAS_NO_CLASS if self.metric else Kind.SCORE_THEM_ZERO_HELPS, self.key)
         elif self.key in self.evidence.table.scores:  # Otherwise it may be mistyped, and the nearest keys are offered.
             yield Problem(Kind.SCORE_THEM, self.key)
@@ -188,7 +188,7 @@ class CheckScores:
             requests.append(Problem(Kind.SELECT_FEWER))
         return requests
 
-    def _objections_to_lost_cases(self) -> Iterator[Problem]:
+    def _problems_with_lost_cases(self) -> Iterator[Problem]:
         """Yield the cases that the baseline scored and that this run lacks or skipped, each with its remedy."""
         pairing = self.evidence.pairing
         if not pairing:
@@ -202,7 +202,7 @@ class CheckScores:
                 yield lost
                 yield self.advice_to_accept(Kind.ACCEPT_GONE_CASES)
 
-    def _objections_to_moved_ids(self) -> list[Problem]:
+    def _problems_with_moved_ids(self) -> list[Problem]:
         """Return a problem if some scored case has the inputs that another id had in a baseline."""
         for pairing in self.evidence.pairings:
             old_ids = pairing.inputs.moved

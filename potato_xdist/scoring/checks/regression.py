@@ -85,7 +85,7 @@ class RegressionCheck:
         scores = self.scores
         tests = [test for test in self._family.tests if test.check is self]
         obstacles = self._why_it_cannot_be_tested()
-        problems = [*scores.objections, *obstacles]
+        problems = [*scores.problems, *obstacles]
 
         change = caution = None
         if tests:
@@ -147,7 +147,7 @@ class RegressionCheck:
         group_sizes = list(Counter(evidence.scores.groups_of(cases) or cases).values())
         certain_drop = width * statistics.always_significant(group_sizes, tests)
         has_not_fallen_far = [claim._replace(known=claim.known + certain_drop) for claim in has_not_fallen]
-        if scores.objections:
+        if scores.problems:
             return SettlingConditions(missed_by=has_not_fallen_far, otherwise="fails anyway")
         return SettlingConditions(missed_by=has_not_fallen_far, met_by=[[claim] for claim in has_not_fallen])
 

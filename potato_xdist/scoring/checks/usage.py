@@ -44,7 +44,7 @@ def counts_judges_differently(key: str, spending: Spending, pairing: Pairing) ->
 
 
 def unknown_figures(key: str, missing: Missing, spending: Spending) -> list[Problem]:
-    """Return the objections to unknown usage. It is never taken for 0 or left out, whatever --potato-unscored says."""
+    """Return the problems of unknown usage. It is never taken for 0 or left out, whatever --potato-unscored says."""
     if spending.is_empty:
         return [Problem(Kind.NO_CALL_SEEN)] if spending.is_watched else []
     cases = distinct([*missing.cases, *missing.loops])
@@ -59,7 +59,7 @@ def unknown_figures(key: str, missing: Missing, spending: Spending) -> list[Prob
 
 
 def unmeasured_figures(rule: Threshold | Direction, sample: Sample) -> list[Problem]:
-    """Return an objection if the rule depends on the usage of single subcases, and only their total was measured.
+    """Return a problem if the rule depends on the usage of single subcases, and only their total was measured.
 
     A loop makes 8 calls outside its 4 subcases, so each gets a share of 2. That serves `mean(usage.calls)<=3`. It
     doesn't serve `max(usage.calls)<=3`, as one subcase may have needed all 8. `max(usage.calls)<=8` holds either way.
@@ -81,5 +81,8 @@ def unmeasured_figures(rule: Threshold | Direction, sample: Sample) -> list[Prob
 
 
 def _holds_for_any_share(rule: Threshold, total: Fraction) -> bool:
-    """Tell whether a subcase meets the bound both with none and with all of its loop's total."""
-    return rule.admits(Fraction(0)) and rule.admits(total)
+    """Tell whether the rule is met whatever share of its loop's total a subcase really had.
+
+    If the statistic rises with the scores, it is enough to try none and all of the total. Of any other we know nothing.
+    """
+    return rule.rises_with_scores and rule.admits(Fraction(0)) and rule.admits(total)

@@ -185,7 +185,7 @@ def _cause_of_one_key(checks: list[CheckResult]) -> Cause:
     if pairing:
         cause.examples = list(worst_cases.regressed(sample, cases, ids_in_slice, pairing, rule.wants_it_low))
     elif isinstance(rule, Threshold):
-        cause.examples = list(worst_cases.lowest(sample, cases, ids_in_slice, rule))
+        cause.examples = list(worst_cases.furthest_from_the_limit(sample, cases, ids_in_slice, rule))
     return cause
 
 

@@ -128,7 +128,9 @@ def regressed(
         )
 
 
-def lowest(sample: Sample, cases: Slice, only: Container[str] | None, bound: Threshold) -> Iterator[ExampleCase]:
+def furthest_from_the_limit(
+    sample: Sample, cases: Slice, only: Container[str] | None, bound: Threshold
+) -> Iterator[ExampleCase]:
     """Yield the few cases that are furthest on the wrong side of a threshold. The arguments are as for `regressed`.
 
     For `correct=0.9`, they are the lowest of those under 0.9. The limit of a sum says nothing of a single score, so
