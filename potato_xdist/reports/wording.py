@@ -53,9 +53,10 @@ _TEMPLATES = {
         "keep it beside the evals, in evals/pytest.ini. For one run, add --potato-no-gate."
     ),
     Kind.NO_SHARED_CASES: (
-        "the baseline {baseline} shares no cases with this run. Cases pair by id: check that it is "
-        "a run of this suite, from the same rootdir (an ini file fixes that). A row of @cases without an id column "
-        "gets a new id whenever it changes. To run without a baseline, add --potato-baseline=none."
+        "the baseline {baseline} shares no cases with this run. Cases pair by id, and a case gets a new id when you "
+        "rename its test or its file. So does a row of @cases without an id column, whenever it changes. "
+        "If you did neither, check that the baseline is of this suite, from the same rootdir (an ini file fixes that). "
+        "To run without a baseline, add --potato-baseline=none."
     ),
     Kind.BUDGET_UNENFORCEABLE: f"the budget can't be kept, as {_NO_CALL}",
     Kind.UNSETTLED: "the run stopped early, and its sample doesn't settle {names:10}. Finish it with --potato-resume.",
