@@ -14,7 +14,8 @@ BODY = """
     potato_eval.log_outputs(answer["solution"])
     potato_eval.log_reference_outputs(case["ground_truth"])
     potato_eval.log_feedback("correct", answer["is_correct"])
-    if os.environ.get("DIE_AT") == potato_eval.test_id: die()
+    if os.environ.get("DIE_AT") == potato_eval.test_id:
+        die()
     potato_eval.log_feedback("similarity", 1 - expect.edit_distance(answer["solution"], case["ground_truth"]).value)
 """
 REPLAY = f"""
@@ -25,6 +26,7 @@ def test_replay(potato_eval, case):
     potato_eval.log_inputs(case["question"]){BODY}"""
 RECORD = "--potato-experiment=gsm8k"
 MEANS = {"correct": 742 / 1319, "similarity": pytest.approx(0.43661629512538, abs=1e-14)}
+MISS = "THRESHOLD FAILED: correct = 0.563 < 0.6\n"
 
 
 @pytest.mark.slow
@@ -39,14 +41,18 @@ def test_every_way_to_run_gives_the_published_figures(project):
     assert comparable(serial) == comparable(workers) == comparable(merged)
     assert (serial["aggregate_scores"], serial["example_count"]) == (MEANS, 1319)
 
-    miss = "THRESHOLD FAILED: correct = 0.563 < 0.6\n"
-    project.command("merge --threshold correct=0.6").expect(1, miss)
-    project.pytest("--potato-threshold correct=0.6").expect(1, miss)
-    project.pytest("--potato-threshold correct=0.6 -n auto").expect(1, miss)
+    project.command("merge --threshold correct=0.6").expect(1, MISS)
     for shard in project.shards("*-2of3-*"):
         shutil.move(shard, project.path)
     project.command("merge").expect(3, "missing part 2/3")
     assert len(project.records()) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["", "-n auto"], ids=["serial", "workers"])
+def test_a_threshold_above_the_published_figure_fails_and_nothing_is_recorded(project, how):
+    project.suite(REPLAY).pytest(f"--potato-threshold correct=0.6 {how}").expect(1, MISS)
+    assert not project.records()
 
 
 @pytest.mark.slow
@@ -114,9 +120,11 @@ def test_four_models_side_by_side_in_one_run_and_in_four(project):
     project.suite(f"""
 from potato_xdist import cases
 one = os.environ.get("MODEL")
+
 @pytest.mark.parametrize("model", [one] if one else {list(models)}, ids=one and [""])
 @cases({str(GSM8K)!r})
-def test_replay(potato_eval, case, model): potato_eval.log_feedback("correct", case[model]["is_correct"])
+def test_replay(potato_eval, case, model):
+    potato_eval.log_feedback("correct", case[model]["is_correct"])
 """)
     project.parts(3, f"{RECORD} --potato-by=model --potato-threshold correct=0.3")
     merged = project.command("merge").expect(1, "THRESHOLD FAILED: correct[model=6b_finetuning] = 0.217 < 0.3")

@@ -1,9 +1,11 @@
 """What a red run says, and that its numbers and directions can be believed."""
 
 import csv
+import shutil
 from xml.etree import ElementTree
 
 import pytest
+from harness import Project
 from runs import Cases, case, judge
 
 from potato_xdist.config.gate import Gate
@@ -28,7 +30,8 @@ def test_support_agent(potato_eval, n):
 LATENCY = """
 @pytest.mark.parametrize("n", range(10))
 def test_case(potato_eval, n):
-    if n == int(os.getenv("SKIP", -1)): return
+    if n == int(os.getenv("SKIP", -1)):
+        return
     way = eval(os.getenv("WAY", "None"))
     potato_eval.log_feedback("wait", float(os.getenv("WAIT", 2)) + n / 100, lower_is_better=way)
 """
@@ -64,11 +67,14 @@ def test_a_big_red_run_is_short_and_says_each_thing_once(project):
 def test_merge_groups_the_errors_in_each_report(project):
     project.suite("""
         @pytest.mark.parametrize("n", range(10))
-        def test_case(potato_eval, n): {}[f"private {n}"]
+        def test_case(potato_eval, n):
+            {}[f"private {n}"]
+
         @pytest.mark.skip(reason="no key here")
-        def test_skipped(potato_eval): pass
+        def test_skipped(potato_eval):
+            pass
         """).parts(2, "--potato-experiment=e")
-    heading, summary = "KeyError in 10 cases, at test_suite.py:12", project.path / "summary.md"
+    heading, summary = "KeyError in 10 cases, at test_suite.py:13", project.path / "summary.md"
     done = project.command("merge --report=r.xml --report=r.md", GITHUB_STEP_SUMMARY=summary)
     done.expect(1, heading, "KeyError: 'private 0'")
     assert ElementTree.parse(project.path / "r.xml").find(f".//failure[@message='{heading}']") is not None
@@ -78,15 +84,42 @@ def test_merge_groups_the_errors_in_each_report(project):
     assert (skipped["reason"], skipped["error"]) == ("no key here", None)
 
 
-def test_a_logged_direction_steers_the_gate_through_a_baseline_file(project):
+WAIT_GUARD = "--potato-baseline=base.json --potato-no-regression=wait"
+
+
+@pytest.fixture(scope="module")
+def accepted_waits(tmp_path_factory):
+    """A project whose baseline file has waits of about 2, which were logged with `lower_is_better=True`."""
+    project = Project(tmp_path_factory.mktemp("waits"))
     project.suite(LATENCY).pytest("--potato-experiment=e", WAY=True).expect(0)
     project.command("accept latest --to=base.json").expect(0)
-    guard = "--potato-baseline=base.json --potato-no-regression=wait"
-    project.pytest(guard, WAIT=1, WAY=True).expect(0)
-    project.pytest(guard, WAIT=3).expect(1, "10 regressed")
-    project.pytest(f"{guard} --potato-unscored=zero", WAY=True, SKIP=0).expect(1, "a 0 would help")
-    project.pytest(guard, WAY="n < 5").expect(1, "True in test_suite.py::test_case[0], and with False in")
-    project.pytest(f"{guard}:lower", WAY=False).expect(1, "Drop one of the two")
+    return project
+
+
+@pytest.fixture
+def waits(project, accepted_waits):
+    shutil.copytree(accepted_waits.path, project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    return project
+
+
+def test_a_fall_passes_if_the_logged_direction_is_lower(waits):
+    waits.pytest(WAIT_GUARD, WAIT=1, WAY=True).expect(0)
+
+
+def test_a_logged_direction_steers_the_gate_through_a_baseline_file(waits):
+    waits.pytest(WAIT_GUARD, WAIT=3).expect(1, "10 regressed")
+
+
+def test_a_missing_score_cannot_count_as_zero_if_lower_is_better(waits):
+    waits.pytest(f"{WAIT_GUARD} --potato-unscored=zero", WAY=True, SKIP=0).expect(1, "a 0 would help")
+
+
+def test_cases_that_log_opposite_directions_fail_the_run(waits):
+    waits.pytest(WAIT_GUARD, WAY="n < 5").expect(1, "True in test_suite.py::test_case[0], and with False in")
+
+
+def test_a_rule_against_the_logged_direction_fails_the_run(waits):
+    waits.pytest(f"{WAIT_GUARD}:lower", WAY=False).expect(1, "Drop one of the two")
 
 
 def test_compare_knows_the_direction_from_a_runs_gate_and_is_else_neutral(project):
@@ -159,7 +192,8 @@ def test_the_cases_that_lack_several_scores_are_named_once(project, trials):
     project.suite("""
 @pytest.mark.parametrize("n", range(2))
 def test_case(potato_eval, n):
-    for key in "ab" * n: potato_eval.log_feedback(key, 1)
+    for key in "ab" * n:
+        potato_eval.log_feedback(key, 1)
 """)
     done = project.pytest(f"--potato-threshold a=1 --potato-threshold b=1 --potato-repeat {trials}")
     assert done.expect(1, "no score for 'a', 'b'").out.count("test_case[0]\n") == 1

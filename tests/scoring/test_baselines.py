@@ -106,15 +106,30 @@ def test_rules_share_one_chance_of_a_false_alarm(project):
 
 
 def test_a_function_must_keep_the_keys_that_it_has_in_the_baseline(project):
-    other = "def test_other(potato_eval):\n    if not os.environ.get('HIDE'): potato_eval.log_feedback(KEY, 1)"
+    other = """
+def test_other(potato_eval):
+    if not os.environ.get("HIDE"):
+        potato_eval.log_feedback(KEY, 1)
+"""
     project.suite(f"KEY = 'correct'{TEN}{other}").pytest(RECORD).expect(0)
     project.pytest(GUARD, HIDE=1).expect(1, "1 case has no score for 'correct': test_suite.py::test_other")
 
 
 def test_a_module_with_cases_in_the_baseline_may_not_skip_itself(project):
-    skip = "if os.environ.get('SKIP') == __name__: pytest.skip(allow_module_level=True)\n"
-    named = "@pytest.mark.potato_eval(id='own')\ndef test_it(potato_eval): potato_eval.log_feedback('correct', 1)"
-    project.suite(TEN).suite(skip + named, "test_evals.py").suite(skip + "def test_it(): pass", "test_plain.py")
+    skip = """
+    if os.environ.get("SKIP") == __name__:
+        pytest.skip(allow_module_level=True)
+    """
+    named = """
+    @pytest.mark.potato_eval(id="own")
+    def test_it(potato_eval):
+        potato_eval.log_feedback("correct", 1)
+    """
+    plain = """
+    def test_it():
+        pass
+    """
+    project.suite(TEN).suite(skip + named, "test_evals.py").suite(skip + plain, "test_plain.py")
     project.pytest(RECORD).expect(0)
     project.command("accept latest --to=base.json").expect(0)
     gate = f"--potato-baseline=base.json {RULE}"
@@ -147,15 +162,18 @@ def test_a_baseline_file_has_a_line_for_each_case_and_nothing_private(project):
         ).expect(0)
 
 
-def test_accept_refuses_an_incomplete_run_and_overwrites_no_other_file(project):
+def test_accept_refuses_an_incomplete_run(project):
     project.suite(TEN).pytest(f"{RECORD} --potato-shard 1/2").expect(0)
     project.command("merge --allow-partial").expect(3)
     project.command("accept latest").expect(3, "incomplete")
-    project.pytest(RECORD).expect(0)
+
+
+def test_accept_overwrites_a_baseline_file_and_no_other(project):
+    project.suite(TEN).pytest(RECORD).expect(0)
     project.command("accept latest --to=pytest.ini").expect(2, "not a baseline file")
     assert (project.path / "pytest.ini").read_text() == "[pytest]\n"
     project.command("accept latest --to=base.json").expect(0)
-    project.command("accept ci-0002 --to=base.json").expect(0, "10 cases)")
+    project.command("accept ci-0001 --to=base.json").expect(0, "10 cases)")
 
 
 def test_a_record_from_another_store_can_be_accepted(project):

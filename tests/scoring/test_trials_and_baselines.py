@@ -11,9 +11,13 @@ def test_trials_are_items_that_spread_over_workers_and_parts(project):
     def test_case(potato_eval, good):
         potato_eval.log_outputs(potato_eval.trial)
         potato_eval.log_feedback("correct", potato_eval.trial < good)
+
     @pytest.mark.asyncio
-    async def test_bare(potato_eval): potato_eval.log_feedback("trial", potato_eval.trial)
-    def test_plain(): pass
+    async def test_bare(potato_eval):
+        potato_eval.log_feedback("trial", potato_eval.trial)
+
+    def test_plain():
+        pass
     """)
     gate = f"-p asyncio {RECORD} --potato-repeat 3 --potato-threshold 'pass@3(correct)>=1' --potato-threshold 'pass^2(correct[long])>=0.2'"  # noqa: E501
     texts = ["THRESHOLD FAILED: pass^2(correct[long]) = 0.167 < 0.2"]
@@ -55,10 +59,7 @@ def test_a_pass_rate_excuses_nothing_else(project, source):
 
 
 def test_latest_is_the_newest_green_run_of_this_dataset(project):
-    project.suite(TEN).pytest(GUARD).expect(4, "no baseline")
-    project.pytest(f"{RECORD} --potato-baseline ci-0009").expect(4, "'ci-0009' is no file")
-    assert not project.calls()
-    project.pytest(RECORD, GOOD=10).expect(0)
+    project.suite(TEN).pytest(RECORD, GOOD=10).expect(0)
     project.pytest("--potato-experiment other", GOOD=0).expect(0)
     done = project.pytest(GUARD, GOOD=2).expect(1, "against ci-0001", "8 regressed, 0 improved, p = 0.00391")
     assert "output, as before: answer 2" in done.out
@@ -73,14 +74,31 @@ def test_a_run_is_never_its_own_baseline(project):
         project.command("merge").expect(0, "against ci-0001", "recorded experiment: ci-0002")
 
 
-def test_a_baseline_that_cannot_serve_is_refused_before_any_test(project):
-    project.suite(TEN).pytest(RECORD).expect(0)
-    project.pytest(f"{RECORD} --potato-shard 1/2").expect(0)
-    project.command("merge --allow-partial").expect(3, "ci-0002")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        pytest.param(GUARD, "no baseline", id="latest in an empty store"),
+        pytest.param(f"{RECORD} --potato-baseline ci-0009", "'ci-0009' is no file", id="an unknown id"),
+        pytest.param("--potato-baseline=pytest.ini -n 2", "not a run's record", id="another kind of file"),
+    ],
+)
+def test_a_baseline_that_is_no_run_is_refused_before_any_test(project, options, message):
+    project.suite(TEN).pytest(options).expect(4, message)
+    assert not project.calls()
+
+
+def test_an_incomplete_or_unknown_run_is_refused_as_a_baseline(project):
+    project.suite(TEN).pytest(f"{RECORD} --potato-shard 1/2").expect(0)
+    project.command("merge --allow-partial").expect(3, "ci-0001")
     project.command("merge --baseline ci-0007").expect(2, "ci-0007")
     calls = project.calls()
-    project.pytest("--potato-baseline ci-0002").expect(4, "incomplete")
-    project.pytest("--potato-baseline=pytest.ini -n 2").expect(4, "not a run's record")
+    project.pytest("--potato-baseline ci-0001").expect(4, "incomplete")
+    assert project.calls() == calls
+
+
+def test_a_baseline_that_shares_no_cases_is_refused_before_any_test(project):
+    project.suite(TEN).pytest(RECORD).expect(0)
+    calls = project.calls()
     project.suite(TEN.replace("test_case", "test_renamed"))
     project.pytest("--potato-baseline=eval_store/experiments/ci-0001.json").expect(4, "shares no cases")
     assert project.calls() == calls

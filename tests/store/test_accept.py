@@ -2,8 +2,10 @@
 
 import difflib
 import json
+import shutil
 
 import pytest
+from harness import Project
 
 RECORD = "--potato-experiment=d"
 GATE = "--potato-baseline=base.json --potato-no-regression=correct"
@@ -11,10 +13,27 @@ ACCEPT = "accept latest --to=base.json"
 SUITE = """
 @pytest.mark.parametrize("name", os.environ.get("NAMES", "b d f h j l n p r t").split())
 def test_case(potato_eval, name):
-    if name in os.environ.get("DOWN", "").split(): raise TimeoutError
-    if name in os.environ.get("SILENT", "").split(): return
+    if name in os.environ.get("DOWN", "").split():
+        raise TimeoutError
+    if name in os.environ.get("SILENT", "").split():
+        return
     potato_eval.log_feedback("correct", __name__ not in os.environ.get("BROKEN", ""))
 """
+
+
+@pytest.fixture(scope="module")
+def accepted_once(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("accepted"))
+    project.suite(SUITE).pytest(RECORD).expect(0)
+    project.command(ACCEPT).expect(0)
+    return project
+
+
+@pytest.fixture
+def baseline(project, accepted_once):
+    """Give the project SUITE and its green run ci-0001, accepted as base.json. Return that file's text."""
+    shutil.copytree(accepted_once.path, project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    return (project.path / "base.json").read_text()
 
 
 def changed_lines(before, after):
@@ -46,44 +65,43 @@ def test_a_file_that_is_gone_loses_its_lines_unless_the_project_is_out_of_sight(
 
 
 @pytest.mark.parametrize("trouble", ["DOWN", "SILENT"])
-def test_an_outage_is_not_accepted_and_the_advice_is_to_resume(project, trouble):
-    project.suite(SUITE).pytest(RECORD).expect(0)
-    project.command(ACCEPT).expect(0)
-    accepted = (project.path / "base.json").read_text()
+def test_an_outage_is_not_accepted_and_the_advice_is_to_resume(project, baseline, trouble):
     done = project.pytest(f"{RECORD} {GATE} --potato-unscored=zero", **{trouble: "b d f h j"}).expect(1, "-resume")
     assert "accept " not in done.out
     project.command(ACCEPT).expect(3, "5 cases with an error or a missing score", "--allow-partial")
+    assert (project.path / "base.json").read_text() == baseline
+
+
+@pytest.mark.parametrize("trouble", ["DOWN", "SILENT"])
+def test_more_unscored_cases_than_the_run_allows_need_allow_partial(project, baseline, trouble):
     project.pytest(f"{RECORD} --potato-unscored=10%", **{trouble: "b d"})
     project.command(ACCEPT).expect(3, "which --potato-unscored=10% doesn't cover")
-    assert (project.path / "base.json").read_text() == accepted
+    assert (project.path / "base.json").read_text() == baseline
     project.command(f"{ACCEPT} --allow-partial").expect(0)
+
+
+@pytest.mark.parametrize("trouble", ["DOWN", "SILENT"])
+def test_as_many_unscored_cases_as_the_run_allows_are_accepted(project, baseline, trouble):
     project.pytest(f"{RECORD} --potato-unscored=10%", **{trouble: "b"}).expect(0)
     project.command(ACCEPT).expect(0)
 
 
 @pytest.mark.parametrize("other", ["--potato-experiment=other", f"{RECORD} --potato-suite=nightly"])
-def test_a_run_of_another_experiment_or_suite_is_refused(project, other):
-    project.suite(SUITE).pytest(RECORD).expect(0)
-    project.command(ACCEPT).expect(0)
+def test_a_run_of_another_experiment_or_suite_is_refused(project, baseline, other):
     project.pytest(other).expect(0)
     project.command(ACCEPT).expect(2, "Name a run of that one, such as ci-0001")
     project.command("accept ci-0001 --to=base.json").expect(0)
 
 
-def test_only_new_touches_no_other_line(project):
-    project.suite(SUITE).pytest(RECORD).expect(0)
-    project.command(ACCEPT).expect(0)
-    before = (project.path / "base.json").read_text()
+def test_only_new_touches_no_other_line(project, baseline):
     project.pytest(RECORD, NAMES="a d f h j l n p r t z", BROKEN="test_suite").expect(0)
     project.command(f"{ACCEPT} --only-new").expect(0, "added 2 cases: correct 0\n", "removed 1 case: correct 1\n")
-    changes = changed_lines(before, (project.path / "base.json").read_text())
+    changes = changed_lines(baseline, (project.path / "base.json").read_text())
     assert sorted(line[0] + json.loads(line[1:-1])["id"][-2] for line in changes) == ["+a", "+z", "-b"]
     project.pytest(GATE, NAMES="a d f h j l n p r t z", BROKEN="test_suite").expect(1, "9 regressed")
 
 
-def test_two_branches_that_each_add_a_row_merge_and_a_conflict_is_named(project):
-    project.suite(SUITE).pytest(RECORD).expect(0)
-    project.command(ACCEPT).expect(0)
+def test_two_branches_that_each_add_a_row_merge(project, baseline):
     project.commit()
     project.git("add base.json")
     project.git("commit -qm baseline")
@@ -96,14 +114,19 @@ def test_two_branches_that_each_add_a_row_merge_and_a_conflict_is_named(project)
     project.git("merge -q c m -m both")
     project.pytest(GATE, NAMES=f"{names} c m y").expect(0, "13 of 13")
 
-    text = (project.path / "base.json").read_text()
-    project.write("base.json", text.replace("    {", "<<<<<<< HEAD\n=======\n>>>>>>> c\n    {", 1).encode())
+
+def test_a_merge_conflict_in_the_baseline_is_named(project, baseline):
+    project.write("base.json", baseline.replace("    {", "<<<<<<< HEAD\n=======\n>>>>>>> c\n    {", 1).encode())
     project.pytest(GATE).expect(4, "base.json has a merge conflict")
     project.command(ACCEPT).expect(3, "base.json has a merge conflict")
 
 
 def test_a_function_may_drop_its_key_on_purpose(project):
-    other = "@pytest.mark.potato_eval(keys=['{0}'])\ndef test_other(potato_eval): potato_eval.log_feedback('{0}', 1)"
+    other = """
+@pytest.mark.potato_eval(keys=["{0}"])
+def test_other(potato_eval):
+    potato_eval.log_feedback("{0}", 1)
+"""
     project.suite(SUITE + other.format("correct")).pytest(RECORD).expect(0)
     project.command(ACCEPT).expect(0)
     project.suite(SUITE + other.format("tone")).pytest(f"{RECORD} {GATE}").expect(1, "on purpose", "--potato-accept\n")
@@ -111,10 +134,8 @@ def test_a_function_may_drop_its_key_on_purpose(project):
     project.pytest(GATE).expect(0)
 
 
-def test_a_flake_costs_no_case_its_score(project):
+def test_a_flake_costs_no_case_its_score(project, baseline):
     flaky, names = f"{RECORD} --potato-unscored=20%", "a b d f h j l n p r t"
-    project.suite(SUITE).pytest(RECORD).expect(0)
-    project.command(ACCEPT).expect(0)
     project.pytest(flaky, NAMES=names, DOWN="a b").expect(0)
     project.command(ACCEPT).expect(0)
     assert (project.path / "base.json").read_text().count('"correct": null') == 1

@@ -118,7 +118,8 @@ def test_an_outage_is_a_gap_for_passed_too(project):
     project.suite("""
         @pytest.mark.parametrize("n", range(10))
         def test_case(n):
-            if "DOWN" in os.environ: raise ConnectionError
+            if "DOWN" in os.environ:
+                raise ConnectionError
     """).pytest(options).expect(0)
     project.pytest(options, DOWN=1).expect(1)
     assert first_key(project)["means"] == [1, None]
@@ -133,9 +134,15 @@ def test_a_case_that_raises_has_failed(project):
 
 def test_labels_come_from_trials(project):
     project.suite("""
-        def test_half(potato_eval): potato_eval.log_feedback("correct", first_time())
-        def test_never(potato_eval): potato_eval.log_feedback("correct", False)
-        def test_always(potato_eval): potato_eval.log_feedback("correct", True)
+        def test_half(potato_eval):
+            potato_eval.log_feedback("correct", first_time())
+
+        def test_never(potato_eval):
+            potato_eval.log_feedback("correct", False)
+
+        def test_always(potato_eval):
+            potato_eval.log_feedback("correct", True)
+
         def test_retried(potato_eval):
             assert not first_time("retry")
             potato_eval.log_feedback("correct", True)
@@ -174,9 +181,12 @@ def ids_in_history(project, options=""):
     return [run["id"] for run in found["runs"]]
 
 
-def test_only_comparable_runs_count(project):
+def test_a_project_without_runs_has_no_history(project):
     project.suite(TEN).command("history").expect(0, "no history")
-    project.pytest(GATED, GOOD=10).expect(0)
+
+
+def test_only_comparable_runs_count(project):
+    project.suite(TEN).pytest(GATED, GOOD=10).expect(0)
     project.pytest(f"{GATED} --potato-no-gate --potato-repeat=2", GOOD=10).expect(0)
     project.pytest(f"{GATED} -k 1", GOOD=10).expect(0)
     project.pytest(GATED, GOOD=10).expect(0)
