@@ -53,7 +53,11 @@ def test_case(potato_eval):
 
 @pytest.mark.parametrize("call", ["post('broken')", "post('broken politely')", "post('cut', stream=True)"])
 def test_an_error_or_a_cut_stream_is_not_stored_and_its_retry_takes_its_place(project, server, call):
-    project.suite(f"{ASK}def test_case(potato_eval):\n    for _ in range(int(os.environ['TRIES'])): last = {call}")
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    for _ in range(int(os.environ["TRIES"])):
+        last = {call}
+""")
     project.pytest(REUSE, TRIES=1).expect(0)
     assert not entries(project)
     server.seen.clear()
@@ -87,8 +91,10 @@ def test_an_instant_replay_passes_no_gate_on_time_and_spoils_no_timings(project,
 def test_a_miss_shows_what_changed_even_if_it_is_swallowed_and_no_record_has_the_prompt(project, server):
     project.suite(f"""{ASK}
 import contextlib
+
 def test_case(potato_eval):
-    with contextlib.suppress(BaseException): ask("Be brief.\\n" + "word " * 99 + os.environ["TOPIC"])
+    with contextlib.suppress(BaseException):
+        ask("Be brief.\\n" + "word " * 99 + os.environ["TOPIC"])
 """)
     project.pytest(OFFLINE, TOPIC="cats").expect(1, "holds no answer for this case")
     project.pytest(REUSE, TOPIC="cats").expect(0)

@@ -9,7 +9,8 @@ from suites import ASK, COST, usage
 WATCH = "--potato-calls watch"
 # The agent makes $AGENT calls, and the judge makes 11.
 JUDGED = f"""{ASK}
-def judge(outputs): return all(ask(f"grade {{n}}", model="gpt-4o") for n in range(11))
+def judge(outputs):
+    return all(ask(f"grade {{n}}", model="gpt-4o") for n in range(11))
 
 @pytest.mark.parametrize("n", range(int(os.environ.get("CASES", 2))))
 def test_case(potato_eval, n):
@@ -91,7 +92,8 @@ POOL = ThreadPoolExecutor(1)
 
 def test_block(potato_eval):
     with potato_eval.judging():
-        with potato_eval.judging(): pass
+        with potato_eval.judging():
+            pass
         ask("grade")
     ask("question")
 
@@ -105,7 +107,8 @@ def test_thread_that_outlasts_the_block(potato_eval):
     thread.join()
 
 def test_pool_that_serves_both(potato_eval):
-    with potato_eval.judging(): POOL.submit(ask, "grade").result()
+    with potato_eval.judging():
+        POOL.submit(ask, "grade").result()
     POOL.submit(ask, "question").result()
 
 def test_agent_in_another_thread_meanwhile(potato_eval):
@@ -118,8 +121,12 @@ def test_agent_in_another_thread_meanwhile(potato_eval):
         ask("grade")
 
 def test_tasks(potato_eval):
-    async def judge(outputs): return bool(await asyncio.create_task(asyncio.to_thread(ask, "grade")))
-    async def both(): await asyncio.gather(potato_eval.aevaluate(judge), asyncio.to_thread(ask, "question"))
+    async def judge(outputs):
+        return bool(await asyncio.create_task(asyncio.to_thread(ask, "grade")))
+
+    async def both():
+        await asyncio.gather(potato_eval.aevaluate(judge), asyncio.to_thread(ask, "question"))
+
     potato_eval.log_outputs("answer")
     asyncio.run(both())
 
@@ -132,7 +139,8 @@ def test_stream_that_the_judge_reads(potato_eval):
 
 def test_log_usage(potato_eval):
     potato_eval.log_usage("gpt-4o-mini", 1, 1)
-    with potato_eval.judging(): potato_eval.log_usage("gpt-4o", 1, 1)
+    with potato_eval.judging():
+        potato_eval.log_usage("gpt-4o", 1, 1)
 
 def test_unread(potato_eval):
     import urllib.request
@@ -154,9 +162,13 @@ def test_a_thread_that_one_cases_judge_started_serves_the_next_cases_agent(proje
 import functools
 from multiprocessing.pool import ThreadPool
 pool = functools.cache(lambda: ThreadPool(1))
+
 def test_first(potato_eval):
-    with potato_eval.judging(): pool().apply(ask, ["grade"])
-def test_second(potato_eval): pool().apply(ask, ["question"])
+    with potato_eval.judging():
+        pool().apply(ask, ["grade"])
+
+def test_second(potato_eval):
+    pool().apply(ask, ["question"])
 """)
     project.pytest(WATCH).expect(0)
     assert sides(project) == {"test_first": (0, 1), "test_second": (1, 0)}
@@ -178,8 +190,10 @@ def test_a_case_that_reports_only_its_judge_has_an_unknown_usage(project):
     project.suite("""
 @pytest.mark.parametrize("n", range(2))
 def test_case(potato_eval, n):
-    if n: potato_eval.log_usage("agent", 1, 1, cost=0.5)
-    with potato_eval.judging(): potato_eval.log_usage("judge", 1, 1, cost=2)
+    if n:
+        potato_eval.log_usage("agent", 1, 1, cost=0.5)
+    with potato_eval.judging():
+        potato_eval.log_usage("judge", 1, 1, cost=2)
 """)
     project.pytest("--potato-threshold 'usage.cost<=1'").expect(1, "unknown usage.cost: test_suite.py::test_case[0]")
 
@@ -222,8 +236,10 @@ def test_an_older_records_usage_is_not_compared_even_once_accepted(project, serv
 LIBRARIES = {
     "langsmith": """
 from langsmith.testing import trace_feedback
+
 def test_case(potato_eval):
-    with trace_feedback(): ask("grade")
+    with trace_feedback():
+        ask("grade")
     ask("question")
 """,
     "deepeval": """
@@ -233,9 +249,15 @@ from deepeval.test_case import LLMTestCase
 
 class Grade(BaseMetric):
     threshold, score, __name__ = 0.5, 1.0, "Grade"
-    def measure(self, test_case, *_, **__): return len(ask("grade"))
-    async def a_measure(self, test_case, *_, **__): return len(ask("grade"))
-    def is_successful(self): return True
+
+    def measure(self, test_case, *_, **__):
+        return len(ask("grade"))
+
+    async def a_measure(self, test_case, *_, **__):
+        return len(ask("grade"))
+
+    def is_successful(self):
+        return True
 
 @pytest.mark.parametrize("run_async", [False, True])
 def test_case(potato_eval, run_async):
@@ -243,7 +265,9 @@ def test_case(potato_eval, run_async):
 
 def test_built_in(potato_eval):
     class Text(str):
-        def strip(self): return ask("grade")
+        def strip(self):
+            return ask("grade")
+
     case = LLMTestCase(input="question", actual_output=ask("question"), expected_output="answer")
     vars(case)["expected_output"] = Text("answer")
     ExactMatchMetric().measure(case)

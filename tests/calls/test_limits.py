@@ -47,7 +47,10 @@ def test_reused_calls_need_no_budget(project, server):
 
 
 def test_a_429_is_retried_after_its_wait_which_is_outside_the_usage(project, server):
-    project.suite(f"{ASK}\ndef test_limited(potato_eval): ask('busy')")
+    project.suite(f"""{ASK}
+def test_limited(potato_eval):
+    ask("busy")
+""")
     project.pytest("--potato-calls watch").expect(0, "1 made")
     refused_at, accepted_at = server.accepted_at
     assert usage(project)["test_limited"]["usage.seconds"] < 1 <= accepted_at - refused_at
@@ -81,7 +84,10 @@ def test_a_request_that_is_always_refused_goes_back_to_its_test(project, server)
 
 def test_a_request_that_is_too_large_is_not_sent_again(project, server):
     server.RequestHandlerClass = TooLarge
-    project.suite(f"{ASK}\ndef test_large(potato_eval): ask('Request too large', model='enormous')")
+    project.suite(f"""{ASK}
+def test_large(potato_eval):
+    ask("Request too large", model="enormous")
+""")
     project.pytest("--potato-calls watch").expect(1, "429 Too Many Requests")
     assert len(server.seen) == 1
 

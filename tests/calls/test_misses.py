@@ -9,10 +9,15 @@ from suites import ASK
 
 REUSE, OFFLINE = "--potato-calls reuse", "--potato-calls offline"
 UNNAMED = {"POTATO_EVAL_MODEL_HOST": ""}
-ONE_CALL = f"{ASK}def test_case(potato_eval): ask('hi')"
+ONE_CALL = f"""{ASK}
+def test_case(potato_eval):
+    ask("hi")
+"""
 WITH_A_HEADER = f"""{ASK}
 client.headers[os.environ["HEADER"]] = os.environ["VALUE"]
-def test_case(potato_eval): ask("hi")
+
+def test_case(potato_eval):
+    ask("hi")
 """
 
 
@@ -20,7 +25,8 @@ def with_rows(questions, prompt="row['question']", expected="yes"):
     rows = [{"question": question, "expected": expected} for question in questions]
     return f"""{ASK}
 @pytest.mark.parametrize("row", {rows})
-def test_case(potato_eval, row): potato_eval.log_outputs(ask({prompt}))
+def test_case(potato_eval, row):
+    potato_eval.log_outputs(ask({prompt}))
 """
 
 
@@ -76,7 +82,9 @@ def test_the_answers_of_the_last_release_still_hit_and_take_their_time(project, 
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=released, check=True)
     project.suite(f"""{ASK}
 @pytest.fixture(scope="session")
-def index(): return ask("build the index")
+def index():
+    return ask("build the index")
+
 @pytest.mark.parametrize("n", range(2))
 def test_case(potato_eval, index, n):
     start = time.monotonic()
@@ -164,11 +172,20 @@ def test_a_header_counts_unless_it_is_a_login_or_a_known_secret(project, server,
     ],
 )
 def test_an_answer_that_holds_a_password_is_not_stored(project, server, variable, value, is_stored):
-    project.suite(f"{ASK}def test_case(potato_eval): ask('hi', model={value!r})")  # which the answer repeats
+    # The answer repeats the model's name.
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    ask("hi", model={value!r})
+""")
     project.pytest(REUSE, **{variable: value}).expect(0)
     assert bool(list(project.store.rglob("*.z"))) == is_stored
 
 
 def test_a_run_says_that_it_missed_because_of_a_secret(project, server):
-    project.suite(f"{ASK}def test_case(potato_eval): ask('hi'), ask('echo'), ask('echo')").pytest(REUSE).expect(0)
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    ask("hi")
+    ask("echo")
+    ask("echo")
+""").pytest(REUSE).expect(0)
     project.pytest(REUSE).expect(0, "the cache missed 2 of 3 calls", "an answer held a secret")

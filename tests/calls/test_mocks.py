@@ -17,12 +17,20 @@ def test_a_mock_neither_fills_the_cache_nor_reads_it(project, server, mock):
     project.suite(f"""{ASK}
 import json, httpcore2 as httpcore
 BODY, STATUS = {{"choices": [{{"message": {{"content": "fake"}}}}]}}, int(os.environ.get("FAKE", 0))
-def answer(request): return httpx.Response(STATUS, json=BODY)
-def in_the_core(self, request): return httpcore.Response(STATUS, content=json.dumps(BODY).encode())
+
+def answer(request):
+    return httpx.Response(STATUS, json=BODY)
+
+def in_the_core(self, request):
+    return httpcore.Response(STATUS, content=json.dumps(BODY).encode())
+
 class Own(httpx.BaseTransport):
-    def handle_request(self, request): return answer(request)
+    def handle_request(self, request):
+        return answer(request)
+
 def test_case(potato_eval, monkeypatch):
-    if STATUS: {mock}
+    if STATUS:
+        {mock}
     reply = post("hi")
     assert (reply.status_code, "fake" in reply.text) == (STATUS or 200, bool(STATUS))
 """)
@@ -36,9 +44,13 @@ def test_case(potato_eval, monkeypatch):
 def test_a_transport_of_the_projects_that_wraps_a_real_one_is_watched(project, server):
     project.suite(f"""{ASK}
 class StubbornRetryTransport(httpx.HTTPTransport):
-    def handle_request(self, request): return super().handle_request(request)
+    def handle_request(self, request):
+        return super().handle_request(request)
+
 client._transport = StubbornRetryTransport()
-def test_case(potato_eval): ask("hi")
+
+def test_case(potato_eval):
+    ask("hi")
 """)
     project.pytest("--potato-calls offline").expect(1, "the cache has no answer")
     assert not server.seen
@@ -52,9 +64,11 @@ def test_a_call_that_timed_out_has_an_unknown_cost_unless_it_is_sent_again(proje
 @pytest.mark.parametrize("retries", [0, 1])
 def test_case(potato_eval, retries):
     client.timeout = 0.1
-    with pytest.raises(httpx.ReadTimeout): ask("hi")
+    with pytest.raises(httpx.ReadTimeout):
+        ask("hi")
     client.timeout = 60
-    if retries: ask("hi")
+    if retries:
+        ask("hi")
 """)
     done = project.pytest("--potato-calls watch --potato-threshold 'sum(usage.cost)<=1'")
     done.expect(1, "2 passed", "3 made", "1 case has an unknown usage.cost: test_suite.py::test_case[0]", "timed out")
@@ -64,13 +78,17 @@ def test_a_thread_that_overlapping_cases_share_makes_their_usage_unknown(project
     server.delay = 0.05
     project.suite(f"""{ASK}
 import queue, threading
+
 @pytest.fixture(scope="session")
 def requests():
     def serve():
-        while True: waiting.get().put(ask("hi"))
+        while True:
+            waiting.get().put(ask("hi"))
+
     waiting = queue.Queue()
     threading.Thread(target=serve, daemon=True).start()
     return waiting
+
 @pytest.mark.parametrize("n", range(4))
 def test_case(potato_eval, requests, n):
     requests.put(reply := queue.Queue())

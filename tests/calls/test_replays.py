@@ -15,35 +15,44 @@ REUSE, OFFLINE = "--potato-calls reuse", "--potato-calls offline"
 TESTS = [
     """
 @pytest.mark.parametrize("n", range({count}))
-def test_{name}(potato_eval, n): potato_eval.log_feedback("correct", score(ask(f"{name} {{n}}")))
+def test_{name}(potato_eval, n):
+    potato_eval.log_feedback("correct", score(ask(f"{name} {{n}}")))
 """,
     """
 @pytest.mark.parametrize("n", range({count}))
-def test_{name}(potato_eval, index, n): potato_eval.log_feedback("correct", score(ask(ask(f"{{index}} {{n}}"))))
+def test_{name}(potato_eval, index, n):
+    potato_eval.log_feedback("correct", score(ask(ask(f"{{index}} {{n}}"))))
 """,
     """
 def test_{name}(potato_eval):
-    for n in range({count}): potato_eval.subcase(n).log_feedback("correct", score(ask(f"{name} {{n}}")))
+    for n in range({count}):
+        potato_eval.subcase(n).log_feedback("correct", score(ask(f"{name} {{n}}")))
 """,
     """
 @pytest.mark.parametrize("n", range({count}))
 def test_{name}(potato_eval, n):
-    with ThreadPoolExecutor(3) as pool: answers = list(pool.map(ask, ["vote", "vote", f"{name} {{n}}"]))
+    with ThreadPoolExecutor(3) as pool:
+        answers = list(pool.map(ask, ["vote", "vote", f"{name} {{n}}"]))
     potato_eval.log_feedback("correct", all(map(score, answers)))
 """,
     """
 @pytest.mark.parametrize("n", range({count}))
 def test_{name}(potato_eval, n):
     potato_eval.log_feedback("correct", is_good := score(ask(f"{name} {{n}}")))
-    if not is_good: raise ValueError("the judge's reply is no JSON")
+    if not is_good:
+        raise ValueError("the judge's reply is no JSON")
 """,
     "def test_{name}(): ask('no eval')\n",
 ]
 HELPERS = """
 from concurrent.futures import ThreadPoolExecutor
-def score(answer): return int(answer.split()[-1]) % 4 > 0
+
+def score(answer):
+    return int(answer.split()[-1]) % 4 > 0
+
 @pytest.fixture(scope="session", params=["small", "large"])
-def index(request): return ask("build the index")
+def index(request):
+    return ask("build the index")
 """
 GATES = ["correct>=0.5", "correct>=0.8", "usage.calls<=2", "max(usage.calls)<=3", "sum(usage.cost)<=0.003"]
 SPLITS = ["", "-n 2", "--potato-concurrency 3", "parts"]
@@ -90,12 +99,17 @@ STREAMED = f"""{ASK}
 import asyncio
 URL, TIMEOUT = os.environ["URL"] + "/v1/chat/completions", float(os.environ.get("TIMEOUT", 60))
 BODY = {{"model": "gpt-4o-mini", "messages": ["slowly"], "stream": True}}
+
 def sync(start):
     with client.stream("POST", URL, json=BODY, timeout=TIMEOUT) as response:
-        for _ in response.iter_lines(): note(time.monotonic() - start)
+        for _ in response.iter_lines():
+            note(time.monotonic() - start)
+
 async def asynchronous(start):
     async with httpx.AsyncClient(verify=False).stream("POST", URL, json=BODY, timeout=TIMEOUT) as response:
-        async for _ in response.aiter_lines(): note(time.monotonic() - start)
+        async for _ in response.aiter_lines():
+            note(time.monotonic() - start)
+
 def test_case(potato_eval):
     (HERE / "calls.log").write_text("")
     sync(time.monotonic()) if os.environ["CLIENT"] == "sync" else asyncio.run(asynchronous(time.monotonic()))
@@ -103,8 +117,10 @@ def test_case(potato_eval):
 # Its 60 calls overlap, so that replays wait long in all, and the test doesn't.
 MANY_WAITS = f"""{ASK}
 from concurrent.futures import ThreadPoolExecutor
+
 def test_case(potato_eval):
-    with ThreadPoolExecutor(60) as pool: list(pool.map(ask, range(60)))
+    with ThreadPoolExecutor(60) as pool:
+        list(pool.map(ask, range(60)))
     potato_eval.log_feedback("steps", 3)
 """
 
@@ -177,7 +193,12 @@ def test_a_stream_that_is_silent_for_too_long_times_out(project, server, client)
 
 def test_a_replay_obeys_the_clients_time_out(project, server):
     server.delay = 0.3
-    project.suite(f"{ASK}client.timeout = float(os.environ['TIMEOUT'])\ndef test_case(potato_eval): ask('hi')")
+    project.suite(f"""{ASK}
+client.timeout = float(os.environ["TIMEOUT"])
+
+def test_case(potato_eval):
+    ask("hi")
+""")
     project.pytest(REUSE, TIMEOUT=60).expect(0)
     project.pytest(REUSE, TIMEOUT=0.1).expect(1, "ReadTimeout")
     project.pytest(REUSE, TIMEOUT=30).expect(0, "1 reused")
@@ -207,7 +228,10 @@ def test_a_replay_waits_for_the_successful_attempt_only_and_for_no_rate(project,
 @pytest.mark.slow
 @pytest.mark.parametrize("file", ["service/agent.go", "service/prompts.json"])
 def test_a_server_that_may_be_the_code_under_test_is_called_again_once_the_code_changes(project, server, file):
-    project.suite(f"{ASK}def test_case(potato_eval): ask('hi')").write(file, "// works")
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    ask("hi")
+""").write(file, "// works")
     unnamed = {"POTATO_EVAL_MODEL_HOST": ""}
     project.pytest(REUSE, **unnamed).expect(0, "1 made")
     project.pytest(REUSE, **unnamed).expect(0, "1 reused")
@@ -221,7 +245,9 @@ def test_a_server_that_may_be_the_code_under_test_is_called_again_once_the_code_
 def test_a_gateways_routing_header_is_part_of_the_request_and_a_trace_id_is_not(project, server):
     project.suite(f"""{ASK}
 client.headers.update({{"x-gateway-config": os.environ["ROUTE"], "traceparent": str(time.time())}})
-def test_case(potato_eval): ask("hi")
+
+def test_case(potato_eval):
+    ask("hi")
 """)
     for route, text in [("small", "1 made"), ("small", "1 reused"), ("large", "1 made")]:
         project.pytest(REUSE, ROUTE=route).expect(0, text)
@@ -232,7 +258,8 @@ def test_a_garbled_reply_is_asked_for_again(project, server, again):
     project.suite(f"""{ASK}
 def test_case(potato_eval):
     ask("question")
-    if ask("judge").endswith(" 2"): raise ValueError("no JSON")
+    if ask("judge").endswith(" 2"):
+        raise ValueError("no JSON")
 """)
     project.pytest(again.removesuffix("--potato-resume")).expect(1, "1 raised an error")
     project.pytest(again).expect(0)
@@ -243,7 +270,8 @@ def test_a_garbled_reply_before_the_last_one_is_asked_for_again_next(project, se
     project.suite(f"""{ASK}
 def test_case(potato_eval):
     answer, _ = ask("question"), ask("judge")
-    if answer.endswith(" 1"): raise ValueError("no JSON")
+    if answer.endswith(" 1"):
+        raise ValueError("no JSON")
 """)
     project.pytest(REUSE).expect(1)
     project.pytest(REUSE).expect(1, "--potato-calls=refresh")
@@ -251,7 +279,11 @@ def test_case(potato_eval):
 
 
 def test_a_bug_in_a_scorer_does_not_empty_the_cache(project, server):
-    project.suite(f"{ASK}def test_case(potato_eval): ask('hi'), 1 / int(os.environ['DIVISOR'])")
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    ask("hi")
+    1 / int(os.environ["DIVISOR"])
+""")
     assert [project.pytest(REUSE, DIVISOR=each).code for each in (1, 0, 1)] == [0, 1, 0]
     assert len(server.seen) == 1
 
@@ -259,9 +291,12 @@ def test_a_bug_in_a_scorer_does_not_empty_the_cache(project, server):
 def test_each_parameter_of_a_fixture_has_its_own_answer_and_workers_share_it(project, server):
     project.suite(f"""{ASK}
 @pytest.fixture(scope="session", params=range(4))
-def persona(request): return ask("invent a customer")
+def persona(request):
+    return ask("invent a customer")
+
 @pytest.mark.parametrize("n", range(3))
-def test_case(potato_eval, persona, n): potato_eval.log_outputs([persona, ask(persona)])
+def test_case(potato_eval, persona, n):
+    potato_eval.log_outputs([persona, ask(persona)])
 """)
     server.delay = 0.05
     project.pytest(f"{REUSE} -n 2").expect(0)

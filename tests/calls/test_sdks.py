@@ -21,30 +21,53 @@ HI = [{"role": "user", "content": "hi"}]
 CHAT, MESSAGE = dict(model=GPT, messages=HI), dict(model=CLAUDE, messages=HI, max_tokens=9)
 STREAM = dict(stream=True, stream_options={"include_usage": True})
 old = openai.OpenAI()  # made at import
-def google(): return genai.Client(api_key=KEY, http_options={"base_url": URL})
+
+def google():
+    return genai.Client(api_key=KEY, http_options={"base_url": URL})
+
 def text(pieces):
     return "".join(each.choices[0].delta.content or "" for each in pieces if each.choices)
-async def every(stream): return [each async for each in stream]
-async def later(call, then): return then(await call)
+
+async def every(stream):
+    return [each async for each in stream]
+
+async def later(call, then):
+    return then(await call)
+
 async def gemini(client, is_stream):
-    if is_stream: return "".join(each.text or "" for each in await every(await client.aio.models.generate_content_stream(model=GEMINI, contents="hi")))
+    if is_stream:
+        return "".join(each.text or "" for each in await every(await client.aio.models.generate_content_stream(model=GEMINI, contents="hi")))
     return (await client.aio.models.generate_content(model=GEMINI, contents="hi")).text
+
 def with_google(use):
-    with google() as client: return use(client.models)
+    with google() as client:
+        return use(client.models)
+
 ASKED = dict(model=GEMINI, input="hi")
-def deltas(events): return "".join(each.delta.text for each in events if each.event_type == "step.delta")
+
+def deltas(events):
+    return "".join(each.delta.text for each in events if each.event_type == "step.delta")
+
 def interact(stream):
     with google() as client:
         answer = client.interactions.create(**ASKED, stream=stream)
         return deltas(answer) if stream else answer.output_text
+
 async def interact_async(client, stream):
     answer = await client.aio.interactions.create(**ASKED, stream=stream)
     return deltas(await every(answer)) if stream else answer.output_text
+
 async def claude_stream():
-    async with anthropic.AsyncAnthropic().messages.stream(**MESSAGE) as stream: return await stream.get_final_text()
-async def streamed(call): return text(await every(await call))
+    async with anthropic.AsyncAnthropic().messages.stream(**MESSAGE) as stream:
+        return await stream.get_final_text()
+
+async def streamed(call):
+    return text(await every(await call))
+
 async def agent_stream(model):
-    async with Agent(model).run_stream("hi") as result: return await result.get_output()
+    async with Agent(model).run_stream("hi") as result:
+        return await result.get_output()
+
 LITE = dict(model=f"anthropic/{CLAUDE}", messages=HI, api_base=URL)
 CALLS = {
     "gpt-chat": lambda: old.chat.completions.create(**CHAT).choices[0].message.content,
@@ -75,6 +98,7 @@ CALLS = {
     "claude-pydantic-ai-stream": lambda: agent_stream(f"anthropic:{CLAUDE}"),
 }
 loop = asyncio.new_event_loop()
+
 @pytest.mark.parametrize("name", CALLS)
 def test_call(potato_eval, name):
     answer = CALLS[name]()

@@ -17,7 +17,9 @@ GATE = "--potato-calls=watch --potato-baseline=base.json --potato-no-regression=
 def test_a_wider_fixture_that_calls_a_model_leaves_only_the_test_across_cases(project, server, scope, size, code, text):
     project.suite(f"""{ASK}
 @pytest.fixture(scope="{scope}")
-def plan(): return ask("make a plan")
+def plan():
+    return ask("make a plan")
+
 @pytest.mark.parametrize("n", range({size}))
 def test_case(potato_eval, plan, n):
     potato_eval.log_feedback("correct", n >= int(os.environ.get("BROKEN", 0)))

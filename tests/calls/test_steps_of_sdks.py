@@ -18,20 +18,25 @@ SYSTEM, QUESTION = "Be brief.", "How warm are Paris and Oslo?"
 GPT, CLAUDE, GEMINI = "gpt-4o-mini", "claude-sonnet-4-5", "gemini-2.5-flash"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}, "unit": {"type": "string"}}}
 WEATHER = {"name": "weather", "description": "Look up the weather."}
+
 def weather(city: str, unit: str) -> str:
     """Look up the weather."""
-    if os.environ.get("DIE_IN", "nothing") in os.environ["PYTEST_CURRENT_TEST"] and first_time(): die()
+    if os.environ.get("DIE_IN", "nothing") in os.environ["PYTEST_CURRENT_TEST"] and first_time():
+        die()
     return f"{city} has {len(city)} degrees"
+
 '''
 
 BY_HAND = f"""{ASK}{TOOL}
 import json
+
 @pytest.mark.parametrize("n", range(4))
 def test_agent(potato_eval, n):
     messages = [dict(role="system", content=SYSTEM), dict(role="user", content=QUESTION)]
     while True:
         messages.append(post("", messages=messages, tools=[dict(function=WEATHER)]).json()["choices"][0]["message"])
-        if "tool_calls" not in messages[-1]: break
+        if "tool_calls" not in messages[-1]:
+            break
         for call in messages[-1]["tool_calls"]:
             found = weather(**json.loads(call["function"]["arguments"]))
             messages.append(dict(role="tool", tool_call_id=call["id"], content=found))
@@ -45,15 +50,19 @@ from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 ASKED = dict(role="user", content=QUESTION)
 FUNCTION = dict(WEATHER, parameters=SCHEMA)
-def google(): return genai.Client(api_key=os.environ["OPENAI_API_KEY"], http_options=dict(base_url=os.environ["URL"]))
+
+def google():
+    return genai.Client(api_key=os.environ["OPENAI_API_KEY"], http_options=dict(base_url=os.environ["URL"]))
 
 async def chat(stream):
     completions, messages = openai.AsyncOpenAI().chat.completions, [dict(role="system", content=SYSTEM), ASKED]
     for _ in range(2):
         request = dict(model=GPT, messages=messages, tools=[dict(type="function", function=FUNCTION)])
         if stream:
-            async with completions.stream(**request) as events: answer = await events.get_final_completion()
-        else: answer = await completions.create(**request)
+            async with completions.stream(**request) as events:
+                answer = await events.get_final_completion()
+        else:
+            answer = await completions.create(**request)
         messages.append(answer.choices[0].message)
         for call in messages[-1].tool_calls or []:
             messages.append(dict(role="tool", tool_call_id=call.id, content=weather(**json.loads(call.function.arguments))))
@@ -63,19 +72,24 @@ def responses(stream, by_id=False):
     for _ in range(2):
         answer = openai.OpenAI().responses.create(
             model=GPT, instructions=SYSTEM, tools=[dict(FUNCTION, type="function")], stream=stream, **more)
-        if stream: answer = list(answer)[-1].response
+        if stream:
+            answer = list(answer)[-1].response
         results = [dict(type="function_call_output", call_id=each.call_id, output=weather(**json.loads(each.arguments)))
                    for each in answer.output[1:]]
         more = dict(input=results, previous_response_id=answer.id) if by_id else dict(input=[ASKED, *answer.output, *results])
-def responses_by_id(stream): responses(stream, by_id=True)
+
+def responses_by_id(stream):
+    responses(stream, by_id=True)
 
 def claude(stream):
     client, messages = anthropic.Anthropic(), [ASKED]
     for _ in range(2):
         request = dict(model=CLAUDE, max_tokens=99, system=SYSTEM, messages=messages, tools=[dict(WEATHER, input_schema=SCHEMA)])
         if stream:
-            with client.messages.stream(**request) as events: answer = events.get_final_message()
-        else: answer = client.messages.create(**request)
+            with client.messages.stream(**request) as events:
+                answer = events.get_final_message()
+        else:
+            answer = client.messages.create(**request)
         results = [dict(type="tool_result", tool_use_id=each.id, content=weather(**each.input)) for each in answer.content[1:]]
         messages += [dict(role="assistant", content=answer.content), dict(role="user", content=results)]
 
@@ -90,28 +104,42 @@ def interactions(stream):
         answer = client.interactions.create(**request, input=QUESTION)
         results = [dict(type="function_result", call_id=each.id, result=weather(**each.arguments)) for each in answer.steps[1:]]
         answer = client.interactions.create(**request, input=results, previous_interaction_id=answer.id, stream=stream)
-        if stream: list(answer)
+        if stream:
+            list(answer)
 
 def langchain(model, stream):
     agent = create_agent(model, [weather], system_prompt=SYSTEM)
     list(agent.stream(dict(messages=[ASKED]), stream_mode="messages" if stream else "values"))
-def langchain_gpt(stream): langchain(ChatOpenAI(model=GPT), stream)
-def langchain_claude(stream): langchain(ChatAnthropic(model=CLAUDE), stream)
+
+def langchain_gpt(stream):
+    langchain(ChatOpenAI(model=GPT), stream)
+
+def langchain_claude(stream):
+    langchain(ChatAnthropic(model=CLAUDE), stream)
 
 async def pydantic(model, stream):
     async def read(context, events):
-        async for _ in events: pass
+        async for _ in events:
+            pass
+
     agent = pydantic_ai.Agent(model, instructions=SYSTEM, tools=[weather])
     await agent.run(QUESTION, event_stream_handler=read if stream else None)
-def pydantic_gpt(stream): return pydantic("openai-chat:" + GPT, stream)
-def pydantic_claude(stream): return pydantic("anthropic:" + CLAUDE, stream)
+
+def pydantic_gpt(stream):
+    return pydantic("openai-chat:" + GPT, stream)
+
+def pydantic_claude(stream):
+    return pydantic("anthropic:" + CLAUDE, stream)
 
 loop = asyncio.new_event_loop()
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("agent", [chat, responses, responses_by_id, claude, gemini, interactions, langchain_gpt,
                                    langchain_claude, pydantic_gpt, pydantic_claude])
+
 def test_agent(potato_eval, agent, stream):
-    if running := agent(stream): loop.run_until_complete(running)
+    if running := agent(stream):
+        loop.run_until_complete(running)
 """  # noqa: E501
 
 PARIS, OSLO = ({"name": "weather", "arguments": f'{{"city":"{city}","unit":"C"}}'} for city in ("Paris", "Oslo"))
@@ -202,13 +230,16 @@ def test_every_sdks_steps_are_what_the_server_received_and_sent(project, server)
 def test_conversations_on_several_threads_of_a_case_stay_apart(project, server):
     project.suite(f"""{ASK}
 from concurrent.futures import ThreadPoolExecutor
+
 def talk(name):
     messages = []
     for turn in range(3):
         messages.append(dict(role="user", content=f"{{name}} {{turn}}"))
         messages.append(dict(role="assistant", content=ask("", messages=messages)))
+
 def test_case(potato_eval):
-    with ThreadPoolExecutor(4) as pool: list(pool.map(talk, "abcd"))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(talk, "abcd"))
 """)
     project.pytest("--potato-calls watch").expect(0)
     [found] = steps(project).values()
@@ -218,7 +249,11 @@ def test_case(potato_eval):
 
 
 def test_an_answer_that_cannot_be_read_fails_no_test(project, server):
-    project.suite(f"{ASK}\ndef test_case(potato_eval): post('garble'), post('hi')")
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    post("garble")
+    post("hi")
+""")
     project.pytest("--potato-calls watch").expect(0, "1 passed")
     [(garbled, control)] = steps(project).values()
     assert (garbled["messages"][0]["text"], garbled.get("answer")) == ("garble", None)
@@ -229,14 +264,19 @@ def test_an_answer_that_cannot_be_read_fails_no_test(project, server):
     ("options", "count"), [("--potato-budget 5", 0), ("--potato-budget 5 --potato-calls watch", 1)]
 )
 def test_steps_are_kept_only_if_calls_were_asked_for(project, server, options, count):
-    project.suite(f"{ASK}\ndef test_case(potato_eval): post('hi')").pytest(options).expect(0, "1 made")
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    post("hi")
+""").pytest(options).expect(0, "1 made")
     assert [len(each) for each in steps(project).values()] == [count]
 
 
 def test_a_key_that_only_the_client_holds_is_in_no_step(project, server):
     project.suite(f"""{ASK}
 client.headers["authorization"] = "Bearer " + "plainwords" * 2
-def test_case(potato_eval): post("say " + "plainwords" * 2 + " and " + "otherwords" * 2)
+
+def test_case(potato_eval):
+    post("say " + "plainwords" * 2 + " and " + "otherwords" * 2)
 """)
     project.pytest("--potato-calls watch").expect(0)
     [[step]] = steps(project).values()
@@ -247,7 +287,8 @@ def test_a_step_says_whose_call_it_was_and_who_answered(project, server):
     project.suite(f"""{ASK}
 def test_case(potato_eval):
     ask("question")
-    with potato_eval.judging(): ask("Is it right?")
+    with potato_eval.judging():
+        ask("Is it right?")
 """)
     project.pytest("--potato-calls watch").expect(0)
     [found] = steps(project).values()

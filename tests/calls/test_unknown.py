@@ -10,12 +10,16 @@ NEXT_MONTH = "post('hi', path='/other/v7/musings')"
 # One connection serves every case, as a client's pool does.
 OWN_SOCKETS = """
 import functools, socket
+
 @functools.cache
-def connection(): return socket.create_connection(("127.0.0.1", int(os.environ["URL"].rpartition(":")[2])))
+def connection():
+    return socket.create_connection(("127.0.0.1", int(os.environ["URL"].rpartition(":")[2])))
+
 def by_socket():
     connection().sendall(b"POST /other HTTP/1.1\\r\\ncontent-length: 2\\r\\n\\r\\n{}")
     answer = b""
-    while not answer.endswith(b"}"): answer += connection().recv(999)
+    while not answer.endswith(b"}"):
+        answer += connection().recv(999)
 """
 
 
@@ -33,8 +37,10 @@ def test_it_is_unknown_stops_a_budget_and_is_not_sent_offline(project, server, c
     project.suite(f"""{ASK}{OWN_SOCKETS}
 @pytest.mark.parametrize("n", range(3))
 def test_case(potato_eval, n):
-    if not {is_named} or not n: ask("hi")
-    if n: {call}
+    if not {is_named} or not n:
+        ask("hi")
+    if n:
+        {call}
 """)
     project.pytest("--potato-calls reuse --potato-threshold 'sum(usage.cost)<=9'").expect(1, "unknown usage.cost")
     assert costs(project) == [COST, None, None]
@@ -47,8 +53,11 @@ def test_case(potato_eval, n):
 def test_a_host_that_serves_no_model_is_left_alone(project, server):
     project.env["POTATO_EVAL_MODEL_HOST"] = ""
     project.suite(f"""{ASK}{OWN_SOCKETS}
-def test_model(potato_eval): ask("hi")
-def test_tools(potato_eval): {NEXT_MONTH}, by_socket()
+def test_model(potato_eval):
+    ask("hi")
+
+def test_tools(potato_eval):
+    {NEXT_MONTH}, by_socket()
 """)
     project.pytest("--potato-calls reuse --potato-budget 9").expect(0)
     assert costs(project) == [COST, 0]
@@ -75,10 +84,13 @@ def test_case(potato_eval):
 def test_a_refusal_inside_a_pool_is_an_error_and_no_hang(project, server, how):
     project.suite(f"""{ASK}
 import multiprocessing.pool
+
 def test_case(potato_eval):
     with multiprocessing.pool.{how}(2) as pool:
-        try: pool.map_async(ask, ["a", "b"]).get(timeout=20)
-        except multiprocessing.TimeoutError: note("it hung")
+        try:
+            pool.map_async(ask, ["a", "b"]).get(timeout=20)
+        except multiprocessing.TimeoutError:
+            note("it hung")
 """)
     project.pytest("--potato-calls offline --tb=no").expect(1, "1 raised an error", "cache")
     assert not (project.path / "calls.log").exists()
@@ -88,9 +100,11 @@ def test_case(potato_eval):
 def test_a_call_from_a_fork_is_unknown(project, server):
     project.suite(f"""{ASK}
 import multiprocessing
+
 @pytest.mark.parametrize("n", range(2))
 def test_case(potato_eval, n):
-    with multiprocessing.get_context("fork").Pool(1) as pool: pool.map(len if n else ask, ["a"])
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.map(len if n else ask, ["a"])
     ask("judge")
 """)
     project.pytest("--potato-calls watch").expect(0, "a process that the test forked")

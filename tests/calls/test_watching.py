@@ -21,10 +21,12 @@ def test_each_call_counts_against_its_case_from_any_thread(project, server, how)
 import asyncio, threading
 from concurrent.futures import ThreadPoolExecutor
 pool = ThreadPoolExecutor(1)
+
 @pytest.fixture(scope="module")
 def index():
     yield ask("build the index")
     ask("drop the index")
+
 @pytest.mark.parametrize("n", range(6))
 def test_case(potato_eval, index, n):
     thread = threading.Thread(target=ask, args=["in a thread"])
@@ -32,7 +34,9 @@ def test_case(potato_eval, index, n):
     list(pool.map(ask, ["in a pool"] * n))
     asyncio.run(asyncio.to_thread(ask, "from a task"))
     thread.join()
-def test_plain(): ask("not an eval")
+
+def test_plain():
+    ask("not an eval")
 """)
     server.delay = 0.02
     done = project.pytest(f"{WATCH} {how}").expect(0)
@@ -47,12 +51,20 @@ def test_a_tests_own_fixtures_count_and_a_loops_rows_share_its_usage(project, se
 def own():
     yield ask("before")
     ask("after")
-def test_fixture(potato_eval, own): pass
-def test_free(potato_eval): pass
+
+def test_fixture(potato_eval, own):
+    pass
+
+def test_free(potato_eval):
+    pass
+
 def test_loop(potato_eval):
-    for n in range(2): potato_eval.subcase(n).log_feedback("correct", len([ask("row") for _ in range(3 * n)]))
+    for n in range(2):
+        potato_eval.subcase(n).log_feedback("correct", len([ask("row") for _ in range(3 * n)]))
+
 @pytest.mark.skip
-def test_skipped(potato_eval): pass
+def test_skipped(potato_eval):
+    pass
 """)
     project.pytest(f"{WATCH} --potato-threshold 'sum(usage.calls)<=5'").expect(0, "5 eval cases")
     shared = {"test_loop::0": 1.5, "test_loop::1": 1.5}
@@ -116,9 +128,11 @@ UNKNOWN = {
 CLIENTS = """
 import asyncio, requests
 URL = os.environ["URL"]
+
 async def by_aiohttp():
     import aiohttp
-    async with aiohttp.ClientSession() as session: await session.post(URL + '/v1/messages', json={'model': 'm'})
+    async with aiohttp.ClientSession() as session:
+        await session.post(URL + '/v1/messages', json={'model': 'm'})
 """
 
 
@@ -126,11 +140,20 @@ async def by_aiohttp():
 @pytest.mark.parametrize("reason", UNKNOWN)
 def test_an_unknown_cost_passes_no_gate_and_runs_under_no_budget(project, server, reason):
     pytest.importorskip("aiohttp")
-    project.suite(f"{judged(2)}    if n: {UNKNOWN[reason]}\n{CLIENTS}")
+    project.suite(f"""{judged(2)}
+    if n:
+        {UNKNOWN[reason]}
+{CLIENTS}
+""")
     gate = "--potato-threshold 'usage.cost<=9' --potato-unscored ignore"
     project.pytest(f"{WATCH} {gate}").expect(1, "1 case has an unknown usage.cost", reason, "1 call of unknown cost")
     assert "usage.cost" not in usage(project)["test_case[1]"]
-    project.suite(f"{ASK}def test_case(potato_eval): {UNKNOWN[reason]}\n{CLIENTS}")
+    project.suite(f"""{ASK}
+def test_case(potato_eval):
+    {UNKNOWN[reason]}
+
+{CLIENTS}
+""")
     project.pytest("--potato-budget 9").expect(1, "the budget can't be kept", reason)
 
 
@@ -138,7 +161,9 @@ def test_an_unknown_cost_passes_no_gate_and_runs_under_no_budget(project, server
 @pytest.mark.new_interpreter  # in which the clients are imported after the watching has begun
 def test_a_price_or_log_usage_makes_a_cost_known(project, server):
     project.suite(f"""{ASK}{CLIENTS}
-def test_priced(potato_eval): ask("hi", model="mine")
+def test_priced(potato_eval):
+    ask("hi", model="mine")
+
 def test_logged(potato_eval):
     requests.post(URL + "/v1/chat/completions", json={{"model": "m"}})
     potato_eval.log_usage("gpt-4o-mini", 1000, 100)
@@ -150,7 +175,10 @@ def test_logged(potato_eval):
 
 
 def test_a_run_in_which_no_call_was_seen_does_not_look_free(project, server):
-    project.suite("def test_case(potato_eval): potato_eval.log_feedback('correct', 1)")
+    project.suite("""
+    def test_case(potato_eval):
+        potato_eval.log_feedback("correct", 1)
+    """)
     project.pytest(WATCH).expect(0, "note: no model call was seen")
     project.pytest(f"{WATCH} --potato-threshold 'usage.cost<=9'").expect(1, "no model call was seen")
     project.pytest("--potato-budget 9").expect(1, "the budget can't be kept")
@@ -158,7 +186,11 @@ def test_a_run_in_which_no_call_was_seen_does_not_look_free(project, server):
 
 def test_usage_does_not_stand_in_for_a_missing_score(project, server):
     project.suite(
-        f"{judged(1)}def test_hard(potato_eval): assert not ask('hi'); potato_eval.log_feedback('correct', 1)"
+        f"""{judged(1)}
+def test_hard(potato_eval):
+    assert not ask("hi")
+    potato_eval.log_feedback("correct", 1)
+"""
     )
     project.pytest(f"{WATCH} --potato-threshold correct=1 --potato-min-pass-rate 0").expect(1, "no score for 'correct'")
 
@@ -180,4 +212,7 @@ def test_a_record_has_each_calls_figures(project, server):
 
 @pytest.mark.parametrize("option", ["budget=five", "budget=-1", "rate=600", "rate=0/s", "price=mine=1", "calls=cache"])
 def test_a_bad_value_shows_an_example(project, option):
-    project.suite("def test_it(): pass").pytest(f"--potato-{option}").expect(4, "Example:")
+    project.suite("""
+    def test_it():
+        pass
+    """).pytest(f"--potato-{option}").expect(4, "Example:")

@@ -97,7 +97,11 @@ def test_accepting_new_cases_under_another_rubric_only_adds_their_lines(accepted
 def test_the_rows_of_a_loop_are_compared_one_by_one(project, server):
     loop = SUITE.replace('@pytest.mark.parametrize("n", range(int(os.environ.get("CASES", 24))))', "")
     loop = loop.replace("test_case(potato_eval, n)", "row(potato_eval, n)")
-    project.suite(f"{loop}\ndef test_loop(potato_eval):\n    for n in range(24): row(potato_eval.subcase(str(n)), n)")
+    project.suite(f"""{loop}
+def test_loop(potato_eval):
+    for n in range(24):
+        row(potato_eval.subcase(str(n)), n)
+""")
     project.pytest(f"{GATE} --potato-accept").expect(0)
     project.pytest(GATE, BROKEN="retriever").expect(1, "sent differently: the first message, in 8 of 24 cases")
 

@@ -78,7 +78,8 @@ def test_an_outage_is_a_gap_in_the_history_of_usage_and_no_saving(project, serve
     project.suite(f"""{ASK}
 @pytest.mark.parametrize("n", range(8))
 def test_case(potato_eval, n):
-    if n and os.environ.get("DOWN"): raise ConnectionError
+    if n and os.environ.get("DOWN"):
+        raise ConnectionError
     ask("hi")
 """)
     project.pytest("--potato-calls=watch").expect(0)

@@ -123,11 +123,18 @@ def test_windows_stops_early_and_resumes(windows):
 PRICE_LIST = """
 from types import SimpleNamespace as Thing
 Usage = PriceCalculation = Provider = UsageExtractor = Thing
-def extract(_): return None, Thing(input_tokens=10, output_tokens=10, reported_value=lambda _: 0)
+
+def extract(_):
+    return None, Thing(input_tokens=10, output_tokens=10, reported_value=lambda _: 0)
+
 READ = [Thing(path="prompt_tokens"), Thing(path="completion_tokens")]
 SELLER = Thing(id="openai", extractors=[Thing(api_flavor="chat", mappings=READ, extract=extract)])
-def get_snapshot(): return Thing(providers=[], find_provider=lambda *_: SELLER)
-def calc_price(*_, **__): return Thing(total_price=0.01)
+
+def get_snapshot():
+    return Thing(providers=[], find_provider=lambda *_: SELLER)
+
+def calc_price(*_, **__):
+    return Thing(total_price=0.01)
 """
 
 

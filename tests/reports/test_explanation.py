@@ -89,11 +89,14 @@ def test_two_models_three_trials_four_rules_and_one_error_are_two_causes(project
 
 OUTAGE = """
 import provider
+
 @pytest.mark.parametrize("n", range(53))
 def test_case(potato_eval, n):
     potato_eval.log_feedback("correct", provider.ask(n) if n < 50 else 1 / 0)
+
 @pytest.mark.parametrize("n", range(2))
-def test_plain(n): assert n == "plain"
+def test_plain(n):
+    assert n == "plain"
 """
 PROVIDER = "".join(f"def ask{n or ''}(n):\n    return ask{n + 1}(n)\n" for n in range(30))
 

@@ -30,9 +30,11 @@ def test_case(potato_eval, text):
     potato_eval.log_inputs(text)
     potato_eval.log_outputs(text + os.environ["GOOD"])
     potato_eval.log_feedback(text, int(os.environ["GOOD"]), comment=text)
-    if text != {TEXTS[0]!r}: potato_eval.not_applicable({TEXTS[0]!r}, text)
+    if text != {TEXTS[0]!r}:
+        potato_eval.not_applicable({TEXTS[0]!r}, text)
     potato_eval.log_feedback("all", int(os.environ["GOOD"]))
-    if os.environ["GOOD"] == "0": raise ValueError(text)
+    if os.environ["GOOD"] == "0":
+        raise ValueError(text)
 """
 
 
@@ -98,7 +100,10 @@ def test_in_the_explanation_the_history_and_the_links(project, browse, width):
     attack = TEXTS[0] + '" onclick="alert(1)&show=failed#%41+'
     runs = Project(project.path.parent / f"explained{width}").suite(f"""
     TEXT = {attack!r}
-    def marked(n): return pytest.mark.potato_eval(id=f"{{n}}{{TEXT}}", tags=[TEXT if n < 10 else "other"])
+
+    def marked(n):
+        return pytest.mark.potato_eval(id=f"{{n}}{{TEXT}}", tags=[TEXT if n < 10 else "other"])
+
     @pytest.mark.parametrize("n", [pytest.param(n, marks=marked(n)) for n in range(30)])
     def test_case(potato_eval, n):
         potato_eval.log_inputs(TEXT)

@@ -78,7 +78,8 @@ def test_gated_keys_keep_their_columns_and_the_worst_tags_are_shown(project, bro
     project.suite("""
     @pytest.mark.parametrize("n", [pytest.param(n, marks=pytest.mark.potato_eval(tags=f"t{n:03}")) for n in range(103)])
     def test_case(potato_eval, n):
-        for key in range(25): potato_eval.log_feedback(f"a{key}", 1)
+        for key in range(25):
+            potato_eval.log_feedback(f"a{key}", 1)
         potato_eval.log_feedback("z", n < 102)
     """).pytest("--potato-threshold=z=0.5 --potato-report=r.html").expect(0)
     with browse(project.path / "r.html", width) as page:

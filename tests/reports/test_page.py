@@ -12,12 +12,15 @@ import json
 
 NEW = os.environ["VERSION"] == "2"
 SYSTEM = {"role": "system", "content": "You are a careful shop assistant. " * 20}
-def tagged(n): return pytest.param(n, marks=pytest.mark.potato_eval(tags=["billing", "refunds", "shipping"][n % 3]))
+
+def tagged(n):
+    return pytest.param(n, marks=pytest.mark.potato_eval(tags=["billing", "refunds", "shipping"][n % 3]))
 
 @pytest.mark.parametrize("n", map(tagged, range(12)))
 def test_agent(potato_eval, n):
     potato_eval.log_inputs({"question": f'Where is "Buy now" order {n}?\\nIt is late.'})
-    if NEW and n == 11: {}["eta"]
+    if NEW and n == 11:
+        {}["eta"]
     is_right = not (NEW and (n == 4 or (n == 1 and potato_eval.trial == 1))) and n != 0
     answer = {"role": "assistant", "content": "On Monday." if is_right else "No idea."}
     potato_eval.log_outputs({"messages": [SYSTEM, answer]})
@@ -73,7 +76,8 @@ def test_shape(potato_eval, name):
     potato_eval.log_feedback("length", 5 + (NEW and name in TEXTS and name != "tree"))
 
 @pytest.mark.skip(reason="needs a GPU")
-def test_skipped(potato_eval): pass
+def test_skipped(potato_eval):
+    pass
 """
 
 

@@ -162,10 +162,12 @@ def test_the_other_figures_lead_to_their_cases_by_their_key(two_models, browse):
 def test_the_counts_of_new_and_no_longer_scored_cases_list_them(project, browse):
     project.suite("""
     NEW = os.environ["VERSION"] == "2"
+
     @pytest.mark.parametrize("n", range(8 if NEW else 6))
     def test_case(potato_eval, n):
         potato_eval.log_feedback("a", 1)
-        if not (NEW and n == 1): potato_eval.log_feedback("b", 1)
+        if not (NEW and n == 1):
+            potato_eval.log_feedback("b", 1)
     """).pytest("--potato-experiment=d", VERSION=1).expect(0)
     project.pytest("--potato-experiment=d --potato-baseline=latest --potato-report=r.html", VERSION=2).expect(0)
     with browse(project.path / "r.html") as page:
@@ -181,11 +183,16 @@ def test_a_function_or_a_class_that_holds_the_loss_lists_its_cases(project, brow
     def check(potato_eval, name, n):
         expected = n % 2
         potato_eval.log_prediction("label", "" if {broken!r} in (name, str(expected)) else bool(expected), expected)
-        if n == 1: potato_eval.log_feedback("other", 1)
+        if n == 1:
+            potato_eval.log_feedback("other", 1)
+
     @pytest.mark.parametrize("n", range(20))
-    def test_a(potato_eval, n): check(potato_eval, "test_a", n)
+    def test_a(potato_eval, n):
+        check(potato_eval, "test_a", n)
+
     @pytest.mark.parametrize("n", range(20))
-    def test_b(potato_eval, n): check(potato_eval, "test_b", n)
+    def test_b(potato_eval, n):
+        check(potato_eval, "test_b", n)
     """).pytest("--potato-threshold=label=0.9 --potato-report=r.html").expect(1)
     with browse(project.path / "r.html") as page:
         assert follow(page, ".where a") == 20
@@ -216,7 +223,8 @@ def test_a_regressed_case_shows_a_good_old_trial_beside_a_bad_new_one(project, b
 def test_a_case_with_an_errored_trial_says_how_many_were_scored(project, browse):
     project.suite("""
     def test_case(potato_eval):
-        if potato_eval.trial == 1 and os.environ["VERSION"] == "2": raise TimeoutError
+        if potato_eval.trial == 1 and os.environ["VERSION"] == "2":
+            raise TimeoutError
         potato_eval.log_feedback("correct", potato_eval.trial != 1)
     """)
     record = "--potato-experiment=d --potato-repeat=3"

@@ -113,9 +113,20 @@ class Red:
 HALF = "potato_eval.log_feedback('correct', good / 2)"
 TIMES_OUT = "if n == 0 and first_time(): raise TimeoutError"
 SKIPS = "@pytest.mark.skipif('HAS_KEY' not in os.environ, reason='needs a key')\n"
-OTHER = "def test_other(potato_eval): potato_eval.log_feedback('correct', 1)\n"
-TONE = "@pytest.mark.potato_eval(keys=['tone'])\ndef test_other(potato_eval): potato_eval.log_feedback('tone', 1)\n"
-ROWS = "def test_rows(potato_eval):\n    for n in range({}): potato_eval.subcase(n).log_feedback('correct', 1)\n"
+OTHER = """
+def test_other(potato_eval):
+    potato_eval.log_feedback("correct", 1)
+"""
+TONE = """
+@pytest.mark.potato_eval(keys=["tone"])
+def test_other(potato_eval):
+    potato_eval.log_feedback("tone", 1)
+"""
+ROWS = """
+def test_rows(potato_eval):
+    for n in range({}):
+        potato_eval.subcase(n).log_feedback("correct", 1)
+"""
 PREDICT = "potato_eval.log_prediction('correct', n % 2 if good else 1 - n % 2, n % 2)"
 LOW = "potato_eval.log_feedback('errors', not good, lower_is_better=True)"
 STARS = "potato_eval.log_feedback('correct', 2 + 3 * good{})"
@@ -397,7 +408,8 @@ def test_resuming_a_finished_red_run_speaks_of_no_merge(project):
 OPTIONS = """
 def pytest_addoption(parser):
     parser.addoption("--llm", action="store_true")
-    for name in ("--model", "--api-key", "--db"): parser.addoption(name)
+    for name in ("--model", "--api-key", "--db"):
+        parser.addoption(name)
 """
 NEEDS_OPTIONS = suite(
     "if not request.config.getoption('llm'): pytest.skip('needs --llm')",

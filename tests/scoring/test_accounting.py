@@ -11,8 +11,10 @@ GATE = "--potato-baseline=base.json --potato-no-regression=correct"
 def function(name, size, mark=""):
     return f"""
 {mark}
+
 @pytest.mark.parametrize("n", range({size}))
-def test_{name}(potato_eval, n): potato_eval.log_feedback("correct", "{name[0]}" not in os.environ.get("BROKEN", ""))
+def test_{name}(potato_eval, n):
+    potato_eval.log_feedback("correct", "{name[0]}" not in os.environ.get("BROKEN", ""))
 """
 
 
@@ -30,11 +32,14 @@ def test_rows_that_start_alike_are_never_mispaired(project, id_column):
 
     project.suite("""
     from potato_xdist import cases
+
     @cases("rows.csv")
     def test_case(potato_eval, case):
         n = int(case["question"].split()[-1])
         potato_eval.log_feedback("correct", n % 4 > 0 and n >= int(os.environ.get("FROM", 0)))
-    def test_other(potato_eval): potato_eval.log_feedback("correct", 1)
+
+    def test_other(potato_eval):
+        potato_eval.log_feedback("correct", 1)
     """)
     rows("")
     accept(project)
@@ -51,7 +56,8 @@ POSITIONS = {
     "parameters": """
 @pytest.mark.parametrize("model", "ab")
 @pytest.mark.parametrize("row", [{"n": n} for n in ROWS])
-def test_case(potato_eval, model, row): potato_eval.log_feedback("correct", row["n"] % 3 > 0)
+def test_case(potato_eval, model, row):
+    potato_eval.log_feedback("correct", row["n"] % 3 > 0)
 """,
     "inputs": """
 @pytest.mark.parametrize("place", range(len(ROWS)))
@@ -61,8 +67,10 @@ def test_case(potato_eval, place):
 """,
     "an id column": """
 from potato_xdist import cases
+
 @cases([{"id": f"row{place}", "n": n} for place, n in enumerate(ROWS)])
-def test_case(potato_eval, case): potato_eval.log_feedback("correct", case["n"] % 3 > 0)
+def test_case(potato_eval, case):
+    potato_eval.log_feedback("correct", case["n"] % 3 > 0)
 """,
 }
 
@@ -102,9 +110,12 @@ def test_a_rename_in_the_baseline_file_keeps_the_comparison(project):
 def two_files(project):
     own_ids = """
 @pytest.mark.parametrize("n", [pytest.param(n, marks=pytest.mark.potato_eval(id=f"own{n}")) for n in range(6)])
-def test_own(potato_eval, n): potato_eval.log_feedback("correct", 1)
+def test_own(potato_eval, n):
+    potato_eval.log_feedback("correct", 1)
+
 def test_loop(potato_eval):
-    for n in range(6): potato_eval.subcase(n).log_feedback("correct", 1)
+    for n in range(6):
+        potato_eval.subcase(n).log_feedback("correct", 1)
 """
     project.suite(function("a", 6) + own_ids, "evals/test_a.py").suite(function("b", 6), "evals/more/test_b.py")
     accept(project, "--potato-repeat=2")

@@ -59,7 +59,8 @@ def test_a_rule_that_contradicts_the_logged_direction_fails():
 def test_a_latency_that_triples_is_red_in_a_real_run(project):
     project.suite("""
     @pytest.mark.parametrize("n", range(40))
-    def test_case(potato_eval, n): potato_eval.log_feedback("latency", float(os.environ["SECONDS"]))
+    def test_case(potato_eval, n):
+        potato_eval.log_feedback("latency", float(os.environ["SECONDS"]))
     """)
     project.pytest("--potato-experiment=d", SECONDS=0.1).expect(0)
     rule = "--potato-baseline=ci-0001 --potato-no-regression=latency"
@@ -118,7 +119,8 @@ def test_true_is_one_class_however_it_is_spelled(project):
 def test_a_class_that_a_baseline_file_hides_is_still_the_same_class(project):
     project.suite("""
     @pytest.mark.parametrize("n", range(30))
-    def test_case(potato_eval, n): potato_eval.log_prediction("k", "none" if n < 9 else "ab"[n % 2], "ab"[n % 2])
+    def test_case(potato_eval, n):
+        potato_eval.log_prediction("k", "none" if n < 9 else "ab"[n % 2], "ab"[n % 2])
     """)
     project.pytest("--potato-experiment=d").expect(0)
     project.command("accept latest --to=base.json").expect(0)

@@ -8,7 +8,8 @@ from potato_xdist.config.gate import Gate
 SUITE = """
 @pytest.mark.parametrize("n", range(100))
 def test_case(potato_eval, n):
-    if n < int(os.environ["ERRORS"]): raise TimeoutError
+    if n < int(os.environ["ERRORS"]):
+        raise TimeoutError
     potato_eval.log_feedback("correct", True)
 """
 GATE = "--potato-threshold correct=1"

@@ -14,7 +14,8 @@ SAFETY = pytest.mark.potato_eval(tags=["safety"])
 
 @pytest.mark.parametrize("n", [pytest.param(n, marks=[SAFETY] * (n < 10)) for n in range(int(os.environ["CASES"]))])
 def test_case(potato_eval, n):
-    if n < int(os.environ["ERRORS"]): raise TimeoutError
+    if n < int(os.environ["ERRORS"]):
+        raise TimeoutError
     potato_eval.log_feedback("correct", True)
 """
 ON_SAFETY = "--potato-unscored=2% --potato-threshold='correct[safety]=1'"

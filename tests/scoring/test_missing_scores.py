@@ -11,7 +11,8 @@ def most_cases(action):
     return f"""
     @pytest.mark.parametrize("n", range(200))
     def test_case(potato_eval, request, n):
-        if n >= 4: {action}
+        if n >= 4:
+            {action}
         potato_eval.log_feedback("correct", 1)
     """
 
@@ -61,17 +62,23 @@ def test_marks_that_were_set_before_the_run_excuse(project):
     import unittest
     M = pytest.mark
     MARKS = [[], [], M.skip, M.skipif("True", reason=""), M.xfail, M.xfail(run=False), M.xfail(raises=OSError)]
+
     @pytest.mark.parametrize("n", [pytest.param(n, marks=marks) for n, marks in enumerate(MARKS)])
     def test_case(potato_eval, n):
-        if n == 6: raise OSError
+        if n == 6:
+            raise OSError
         assert n == 1
         potato_eval.log_feedback("correct", 1)
+
     @pytest.mark.potato_eval
     class TestOld(unittest.TestCase):
         @unittest.skip("later")
-        def test_skipped(self): self.potato_eval.log_feedback("correct", 1)
+        def test_skipped(self):
+            self.potato_eval.log_feedback("correct", 1)
+
         @unittest.expectedFailure
-        def test_known(self): self.fail()
+        def test_known(self):
+            self.fail()
     """)
     project.pytest(f"{GATE} --potato-min-pass-rate 1").expect(0, "correct: 8 cases excused by a mark")
 
@@ -89,7 +96,8 @@ def test_a_skip_at_run_time_does_not_raise_the_pass_rate(project):
 LOOP = """
 def test_rows(potato_eval):
     for n in range(1000):
-        if n == 40: {}
+        if n == 40:
+            {}
         potato_eval.subcase(n).log_feedback("correct", 1)
 """
 
@@ -123,7 +131,8 @@ def test_a_new_test_does_not_make_up_for_the_lost_subcases_of_others(project):
     project.suite("""
     @pytest.mark.parametrize("n", range(int(os.environ["TESTS"])))
     def test_rows(potato_eval, n):
-        for turn in range(int(os.environ["TURNS"][n])): potato_eval.subcase(turn).log_feedback("correct", 1)
+        for turn in range(int(os.environ["TURNS"][n])):
+            potato_eval.subcase(turn).log_feedback("correct", 1)
     """)
     gate = f"{GATE} --potato-experiment d --potato-baseline ci-0001"
     project.pytest("--potato-experiment d", TESTS=2, TURNS=44).expect(0)
@@ -133,13 +142,15 @@ def test_a_new_test_does_not_make_up_for_the_lost_subcases_of_others(project):
 
 CONVERSATIONS = """
 from potato_xdist import expect
+
 @pytest.mark.parametrize("n", range(6))
 def test_conversation(potato_eval, n):
     for turn in range(2):
         row = potato_eval.subcase(turn)
         for call in range(n + 1):
             row.subcase(call).log_feedback("correct", 1)
-    if n == 3 and os.environ.get("HIDE"): return
+    if n == 3 and os.environ.get("HIDE"):
+        return
     potato_eval.log_feedback("resolved", 1)
     expect(n).to_be_less_than(int(os.environ.get("RESOLVED", 5)))
     print("done")
@@ -160,7 +171,8 @@ def test_a_skipped_subtest_is_a_missing_score(project, first):
     def test_rows(potato_eval, subtests):
         for n in range(5):
             with subtests.test():
-                if n == 2: {first}
+                if n == 2:
+                    {first}
                 potato_eval.subcase(n).log_feedback("correct", 1)
     """)
     project.pytest(GATE).expect(1, "leaves out cases")

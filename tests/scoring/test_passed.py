@@ -140,9 +140,11 @@ def resource():
 
 @pytest.mark.potato_eval
 @pytest.mark.parametrize("n", range(10))
-def test_case(n, resource): assert n
+def test_case(n, resource):
+    assert n
 
-def test_plain(): assert not os.getenv("PLAIN")
+def test_plain():
+    assert not os.getenv("PLAIN")
 """
 
 

@@ -9,31 +9,52 @@ from harness import slow_after
 SUITE = """
 import json, unittest
 WORLD = json.loads(os.environ["WORLD"])
+
 def hide(request, name):
     match WORLD["hidden"].get(name):
-        case None: return False
-        case "skip": pytest.skip()
-        case "xfail": pytest.xfail()
-        case "importorskip": pytest.importorskip("absent")
-        case "unittest": raise unittest.SkipTest
-        case "raise": raise TimeoutError
-        case "assert": assert False
-        case "exit": pytest.exit("done", returncode=0)
-        case "mark": request.applymarker(pytest.mark.xfail); assert False
+        case None:
+            return False
+        case "skip":
+            pytest.skip()
+        case "xfail":
+            pytest.xfail()
+        case "importorskip":
+            pytest.importorskip("absent")
+        case "unittest":
+            raise unittest.SkipTest
+        case "raise":
+            raise TimeoutError
+        case "assert":
+            assert False
+        case "exit":
+            pytest.exit("done", returncode=0)
+        case "mark":
+            request.applymarker(pytest.mark.xfail)
+            assert False
     return True
-def score(name): return name not in WORLD["wrong"]
+
+def score(name):
+    return name not in WORLD["wrong"]
+
 @pytest.fixture
-def gone(request, name): return WORLD["in_setup"] and hide(request, name)
+def gone(request, name):
+    return WORLD["in_setup"] and hide(request, name)
+
 @pytest.mark.parametrize("name", [f"a{n}" for n in range(12)])
 def test_direct(potato_eval, request, name, gone):
     potato_eval.log_feedback("latency", 1)
-    if not gone and not hide(request, name): potato_eval.log_feedback("correct", score(name))
+    if not gone and not hide(request, name):
+        potato_eval.log_feedback("correct", score(name))
+
 def test_single(potato_eval, request):
-    if not hide(request, "single"): potato_eval.log_feedback("correct", score("single"))
+    if not hide(request, "single"):
+        potato_eval.log_feedback("correct", score("single"))
+
 def test_loop(potato_eval, request):
     for name in [f"b{n}" for n in range(12)]:
         row = potato_eval.subcase(name) if WORLD["opens_first"] else None
-        if not hide(request, name): potato_eval.subcase(name).log_feedback("correct", score(name))
+        if not hide(request, name):
+            potato_eval.subcase(name).log_feedback("correct", score(name))
 """
 NAMES = [*(f"{kind}{n}" for kind in "ab" for n in range(12)), "single"]
 WAYS = ["return", "skip", "xfail", "importorskip", "unittest", "raise", "assert", "exit", "mark"]

@@ -61,9 +61,11 @@ def test_cases_that_are_expected_to_fail_are_not_skipped(project):
     project.suite("""
     @pytest.mark.xfail
     @pytest.mark.parametrize("n", range(3))
-    def test_hard(n): assert False
+    def test_hard(n):
+        assert False
 
-    def test_easy(): pass
+    def test_easy():
+        pass
     """)
     project.pytest(f"{ALL} {PASSED}").expect(0, "1 of 4 cases")
 

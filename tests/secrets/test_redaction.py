@@ -121,23 +121,37 @@ def test_real_clients_errors_reach_no_file_of_ours(project):
     project.suite("""
     import http.client, socket, httpx, openai
     KEY = (HERE / "key.txt").read_text()
+
     @pytest.fixture
     def port():
-        with socket.create_server(("127.0.0.1", 0)) as server: yield server.getsockname()[1]
-    def post(port): httpx.post(f"http://127.0.0.1:{port}", headers={"x-api-key": KEY}, trust_env=False, timeout=5)
-    def test_httpx(potato_eval, port): post(port)
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            yield server.getsockname()[1]
+
+    def post(port):
+        httpx.post(f"http://127.0.0.1:{port}", headers={"x-api-key": KEY}, trust_env=False, timeout=5)
+
+    def test_httpx(potato_eval, port):
+        post(port)
+
     def test_stdlib(potato_eval, port):
         http.client.HTTPConnection("127.0.0.1", port).request("GET", "/", headers={"Authorization": f"Bearer {KEY}"})
+
     def test_openai(potato_eval, port):
         client = openai.OpenAI(api_key=KEY, base_url=f"http://127.0.0.1:{port}", max_retries=0, timeout=5)
-        try: client.models.list()
-        except openai.APIConnectionError as error: raise error.__cause__
+        try:
+            client.models.list()
+        except openai.APIConnectionError as error:
+            raise error.__cause__
+
     def test_judges(potato_eval, port):
-        try: post(port)
-        except httpx.HTTPError as error: caught = error
+        try:
+            post(port)
+        except httpx.HTTPError as error:
+            caught = error
         potato_eval.log_outputs({"error": caught})
         potato_eval.evaluate(lambda outputs: {"score": 0, "comment": f"failed: {caught}"}, "careful")
         potato_eval.evaluate(lambda outputs: post(port), "careless")
+
     def test_removed(potato_eval, monkeypatch):
         monkeypatch.setenv("NEW_KEY", "set in the test")
         old = os.environ["OLD_KEY"]

@@ -17,22 +17,30 @@ pytestmark = pytest.mark.potato_eval
 Login = collections.namedtuple("Login", "user password")
 
 class Client:
-    def __init__(self): self.address, self.token = "held by a " + "fixture", "t0" + "ken"
-    def __repr__(self): return "in a " + "repr"
-    def ask(self, question): return question[::-1]
+    def __init__(self):
+        self.address, self.token = "held by a " + "fixture", "t0" + "ken"
+
+    def __repr__(self):
+        return "in a " + "repr"
+
+    def ask(self, question):
+        return question[::-1]
 
 @pytest.fixture
-def client(): return Client()
+def client():
+    return Client()
 
 @pytest.mark.parametrize("question, expected", [("noyL", "Paris")], ids=["capital"])
 def test_equal(client, question, expected):
     assert client.ask(question) == expected, "wrong city\\nverdict: PASSED"
 
 @pytest.mark.parametrize("history", [["hello"]], ids=["chat"])
-def test_changes_it(history): history.append("later")
+def test_changes_it(history):
+    history.append("later")
 
 @pytest.mark.parametrize("question", ["logged"])
-def test_logs(potato_eval, question): potato_eval.log_inputs({"q": question})
+def test_logs(potato_eval, question):
+    potato_eval.log_inputs({"q": question})
 
 @pytest.mark.parametrize("question", ["unlogged"])
 def test_judged(potato_eval, question):
@@ -40,21 +48,35 @@ def test_judged(potato_eval, question):
     potato_eval.evaluate(lambda outputs, inputs=None: not inputs, key="sees_none")
 
 @pytest.mark.parametrize("api_key, login, other", [("abcd", [Login("me", "swordfish")], Client())], ids=["x"])
-def test_named(api_key, login, other): pass
+def test_named(api_key, login, other):
+    pass
 
 def test_last_comparison():
     one, two = 1, 2
     assert one == 1 and two in [3, 4]
+
 def test_no_comparison():
-    try: assert 1 + 1 == 3
-    except AssertionError: pass
+    try:
+        assert 1 + 1 == 3
+    except AssertionError:
+        pass
     assert not True
-def test_fixture(client): assert [client, client.address] == []
-def test_field(client): assert client.token == "other"
+
+def test_fixture(client):
+    assert [client, client.address] == []
+
+def test_field(client):
+    assert client.token == "other"
+
 @pytest.fixture
-def tools(): return {"names": ["search_flights", "reset_password"], "opener": "hunter" + "2222"}
-def test_tools(tools): raise ValueError(f"missing: {tools['names']} for {tools['opener']}")
-def test_environment(): assert "MISSING" in os.environ
+def tools():
+    return {"names": ["search_flights", "reset_password"], "opener": "hunter" + "2222"}
+
+def test_tools(tools):
+    raise ValueError(f"missing: {tools['names']} for {tools['opener']}")
+
+def test_environment():
+    assert "MISSING" in os.environ
 """
 
 

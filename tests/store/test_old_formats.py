@@ -50,7 +50,10 @@ def released(request, tmp_path_factory):
 def test_what_a_release_wrote_merges_and_serves_as_a_baseline(project, released, storage):
     code, version = released
     project.env = {"POTATO_EVAL_STORAGE": storage, "POTATO_EVAL_EXPERIMENT": "d"}
-    project.suite(f"{TEN}def test_tone(potato_eval): potato_eval.log_feedback('tone', 1)")
+    project.suite(f"""{TEN}
+def test_tone(potato_eval):
+    potato_eval.log_feedback("tone", 1)
+""")
     project.parts(2, "--potato-threshold=correct=1", GOOD=10, PYTHONPATH=code)
     project.command("merge", PYTHONPATH=code).expect(0, "ci-0001")
     project.command("show ci-0001 --json --report=r.html --report=r.csv").expect(0, f'"format": {version}')

@@ -9,7 +9,10 @@ from harness import TEN, finish
 RECORD = "--potato-experiment=d -W error"
 REFUSE = """
 import errno, fcntl, os
-def flock(*_): raise OSError(errno.{0}, os.strerror(errno.{0}))
+
+def flock(*_):
+    raise OSError(errno.{0}, os.strerror(errno.{0}))
+
 fcntl.flock = flock
 """
 
@@ -37,7 +40,9 @@ import pathlib, time
 from potato_xdist.util.locks import locked
 for _ in range(10):
     with locked(pathlib.Path("a.lock"), 60):
-        os.mkdir("inside"); time.sleep(0.01); os.rmdir("inside")
+        os.mkdir("inside")
+        time.sleep(0.01)
+        os.rmdir("inside")
 """
     for process in [project.spawn([sys.executable, "-c", code]) for _ in range(2)]:
         finish(process).expect(0)
