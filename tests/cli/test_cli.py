@@ -82,7 +82,9 @@ def test_only_slow_work_shows_progress():
     code = """
 import time
 from potato_xdist.cli.commands import Progress
-with Progress("quick"): pass
-with Progress("slow"): time.sleep(2.5)
+with Progress("quick"):
+    pass
+with Progress("slow"):
+    time.sleep(2.5)
 """
     assert on_a_terminal(code).startswith("\rslow (")

@@ -3,8 +3,10 @@ import json
 RECORD = "--potato-experiment=d"
 SUITE = """
 from potato_xdist import cases
+
 @cases("data/cases.csv", tags="Topic")
-def test_it(potato_eval, case): potato_eval.log_feedback("correct", case["Answer"] == "007")
+def test_it(potato_eval, case):
+    potato_eval.log_feedback("correct", case["Answer"] == "007")
 """
 CSV = 'id,topic,answer\nfirst one,"math, hard",007\nsecond,math,7\n'
 

@@ -50,8 +50,10 @@ def test_parts_from_two_clones_merge(project, tmp_path_factory):
         from pathlib import Path
         from potato_xdist import cases
         FILES = sorted((Path(__file__).parent.parent / "data").iterdir())
+
         @cases({"file": str(file), "inputs": [file]} for file in FILES)
-        def test_it(potato_eval, case): potato_eval.log_feedback("k", Path(case["file"]).is_absolute())
+        def test_it(potato_eval, case):
+            potato_eval.log_feedback("k", Path(case["file"]).is_absolute())
         """,
         "evals/test_suite.py",
     )

@@ -102,8 +102,10 @@ def test_reading_by_position_needs_columns_wherever_it_happens(project):
     suite = """
     from helper import cells
     from potato_xdist import cases
+
     @cases("words.csv", columns={})
-    def test_it(case): assert len(cells(case)) == 2
+    def test_it(case):
+        assert len(cells(case)) == 2
     """
     project.suite(suite.format(None)).pytest().expect(1, "2 failed", 'add columns=["cat", "chat"] to @cases')
     project.suite(suite.format(["cat", "chat"])).pytest().expect(0, "2 passed")
@@ -321,11 +323,18 @@ def test_inputs_and_reference_are_logged_and_kept_apart(project):
     project.write("a.csv", "id,Question,Answer\n1,Capital?,Oslo\n")
     project.suite("""
     from potato_xdist import cases
-    def judge(inputs, reference): return {"score": 1, "comment": f"{inputs} {reference}"}
+
+    def judge(inputs, reference):
+        return {"score": 1, "comment": f"{inputs} {reference}"}
+
     @cases("a.csv", inputs="question", reference="answer")
-    def test_both(potato_eval, case): potato_eval.evaluate(judge)
+    def test_both(potato_eval, case):
+        potato_eval.evaluate(judge)
+
     @cases("a.csv", reference=["answer"])
-    def test_rest(potato_eval, case): potato_eval.evaluate(judge)
+    def test_rest(potato_eval, case):
+        potato_eval.evaluate(judge)
+
     @cases("a.csv", reference="answer")
     def test_own(potato_eval, case):
         potato_eval.log_reference_outputs(case["answer"])

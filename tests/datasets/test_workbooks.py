@@ -29,8 +29,10 @@ def test_a_merged_topic_tags_each_of_its_rows_on_the_chosen_sheet(project):
     project.write("a.xlsx", workbook(Notes=([["Read me"], ["Ask first"]], {}), Cases=(rows, {"A2:A4": "refund"})))
     project.suite("""
     from potato_xdist import cases
+
     @cases("a.xlsx", sheet="Cases", tags="topic")
-    def test_it(potato_eval, case): potato_eval.log_feedback("correct", case["answer"] == "yes")
+    def test_it(potato_eval, case):
+        potato_eval.log_feedback("correct", case["answer"] == "yes")
     """)
     project.pytest("--potato-threshold correct[refund]=0.9").expect(1, "0.333")
 

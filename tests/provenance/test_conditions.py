@@ -32,7 +32,9 @@ os.environ["CONVERSATION"] = str(uuid.uuid4())
 VERSION, URL, _ = os.environ.get("AGENT_VERSION"), os.environ.get("DATABASE_URL"), os.environ["CONVERSATION"]
 KEY, SHARD, ATTEMPT = os.getenv("OPENAI_API_KEY"), os.getenv("SHARD"), os.getenv("GITHUB_RUN_ATTEMPT")
 FOR_A_SUBPROCESS = {**os.environ}, dict(os.environ), os.environ.copy()
-def tools(): return {name: value for name, value in os.environ.items() if name.startswith("TOOL_")}
+
+def tools():
+    return {name: value for name, value in os.environ.items() if name.startswith("TOOL_")}
 """
 SETTINGS = """
 from pydantic import BaseModel, Field
@@ -222,8 +224,10 @@ WRITES = """
         (HERE / name).write_text(f"# {uuid.uuid4()}")
     with sqlite3.connect(HERE / "memory") as db:
         db.execute(f"create table t{uuid.uuid4().hex} (x)")
-    if os.path.exists(HERE / ("edit" + ".log")): os.system('echo more >> rules.txt')
-    if n == 1 and first_time(): die()
+    if os.path.exists(HERE / ("edit" + ".log")):
+        os.system('echo more >> rules.txt')
+    if n == 1 and first_time():
+        die()
 """
 
 

@@ -30,7 +30,9 @@ def buildkite(part, path, commit):
 
 SUITE = """
 import app
-for name in {names}: os.getenv(name)
+for name in {names}:
+    os.getenv(name)
+
 @pytest.mark.parametrize("n", range(4))
 def test_case(potato_eval, n):
     potato_eval.log_inputs([os.getenv(name) for name in ("MODEL_RUN_ID", "BUILD_VARIANT", "GIT_REF", "AGENT_URL")])

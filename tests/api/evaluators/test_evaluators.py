@@ -127,11 +127,15 @@ def test_an_evaluator_without_a_score_is_an_error_and_never_a_zero(case, evaluat
 
 def test_a_broken_evaluator_errors_its_case(project):
     project.suite("""
-    def judge(outputs=None): assert False
+    def judge(outputs=None):
+        assert False
+
     def test_broken(potato_eval):
         potato_eval.log_outputs("x")
         potato_eval.evaluate(judge)
-    def test_forgot(potato_eval): potato_eval.evaluate(judge)
+
+    def test_forgot(potato_eval):
+        potato_eval.evaluate(judge)
     """)
     project.pytest("--potato-threshold judge=0").expect(
         1, "2 raised an error", "the evaluator judge raised", "log_outputs(...) first"

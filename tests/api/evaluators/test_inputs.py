@@ -81,14 +81,22 @@ def test_a_judge_keeps_a_column_that_the_reference_repeats(project):
     from potato_xdist import cases
     OPTIONS = [{"id": "x", "A": "Paris", "B": "Rome", "answer": "A"}]
     CALLS = [{"id": "x", "city": "Oslo", "tool": "weather"}]
-    def judge(inputs): return {"score": 1, "comment": " ".join(inputs)}
+
+    def judge(inputs):
+        return {"score": 1, "comment": " ".join(inputs)}
+
     def choose(potato_eval, case):
         potato_eval.log_reference_outputs(case[case["answer"]])
         potato_eval.evaluate(judge)
+
     @cases(OPTIONS)
-    def test_unnamed(potato_eval, case): choose(potato_eval, case)
+    def test_unnamed(potato_eval, case):
+        choose(potato_eval, case)
+
     @cases(OPTIONS, reference="answer")
-    def test_named(potato_eval, case): choose(potato_eval, case)
+    def test_named(potato_eval, case):
+        choose(potato_eval, case)
+
     @cases(CALLS, reference="tool")
     def test_call(potato_eval, case):
         potato_eval.log_reference_outputs({"name": case["tool"], "arguments": {"city": case["city"]}})

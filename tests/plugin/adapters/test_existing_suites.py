@@ -10,7 +10,9 @@ from langsmith_server import LangSmithServer
 
 AGENT = """
 import os
-def answer(n): return f"answer {n}" if n % 5 and (n % 2 or not os.getenv("WORSE")) else "no idea"
+
+def answer(n):
+    return f"answer {n}" if n % 5 and (n % 2 or not os.getenv("WORSE")) else "no idea"
 """
 ASSERT = """
 import pytest
@@ -58,11 +60,16 @@ from agent import answer
 
 class Vagueness(BaseMetric):
     threshold, __name__ = 0.5, "Vagueness"
+
     def measure(self, test_case, *_, **__):
         self.score, self.reason = float(test_case.actual_output == "no idea"), "By its words."
         return self.score
-    async def a_measure(self, test_case, *_, **__): return self.measure(test_case)
-    def is_successful(self): return self.score is not None and self.score <= self.threshold
+
+    async def a_measure(self, test_case, *_, **__):
+        return self.measure(test_case)
+
+    def is_successful(self):
+        return self.score is not None and self.score <= self.threshold
 
 @pytest.mark.parametrize("n", range(20))
 def test_answer(n):
@@ -154,19 +161,24 @@ from deepeval.metrics import BaseConversationalMetric
 from deepeval.tracing import observe, update_current_span, update_current_trace
 
 @observe(metrics=[Vagueness()])
-def search(): update_current_span(test_case=LLMTestCase(input="q", actual_output="no idea"))
+def search():
+    update_current_span(test_case=LLMTestCase(input="q", actual_output="no idea"))
+
 @observe()
 def agent():
     search()
     update_current_trace(input="q", output="Lima")
+
 def test_components():
     agent()
     assert_test(golden=Golden(input="q"), metrics=[Vagueness()])
 
 class Vague(BaseConversationalMetric):
     threshold, __name__, a_measure, is_successful = 0.5, "Vagueness", Vagueness.a_measure, Vagueness.is_successful
+
     def measure(self, *_, **__):
         self.score = 1 / int(os.environ["JUDGES"]) - 1
+
 def test_conversation():
     assert_test(ConversationalTestCase(turns=[Turn(role="user", content="Hi")]), [Vague()])
 """
@@ -258,7 +270,8 @@ def test_adopted_tests_are_cases_in_every_way(project):
     project.suite("""
     @pytest.mark.parametrize("model", ["a", "b"])
     @pytest.mark.parametrize("n", [pytest.param(n, marks=[pytest.mark.llm] * (n > 0)) for n in range(200)])
-    def test_answer(model, n): assert n % 10 != 5
+    def test_answer(model, n):
+        assert n % 10 != 5
     """).write("pytest.ini", "[pytest]\nmarkers = llm\npotato_evals = llm\npotato_experiment = d")
     project.pytest("--potato-threshold=passed=0.4 --potato-early-stop --tb=no").expect(0, "on a sample of")
     few = "-k '[0- or [4- or [5-' --potato-threshold=passed=0.5"

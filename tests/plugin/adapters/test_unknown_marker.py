@@ -4,10 +4,12 @@ import pytest
 
 SUITE = """
 @pytest.mark.llm
-def test_answer(): note("answer")
+def test_answer():
+    note("answer")
 
 @pytest.mark.slow
-def test_unit(): note("unit")
+def test_unit():
+    note("unit")
 """
 INI = "[pytest]\nmarkers =\n  llm\n  slow\n"
 GATE = "--potato-threshold=passed=1"

@@ -22,10 +22,14 @@ def ran(project, arguments, code=0, *texts, **env):
 def test_tags_match_in_k(project):
     project.suite("""
         from potato_xdist import cases
+
         @cases([{"id": "a", "topic": "billing"}, {"id": "b", "topic": "login"}], tags="topic")
-        def test_row(potato_eval, case): note(case["id"])
+        def test_row(potato_eval, case):
+            note(case["id"])
+
         @pytest.mark.potato_eval(tags=["billing", "hard"])
-        def test_marked(): note("marked")
+        def test_marked():
+            note("marked")
         """)
     assert ran(project, "-k billing") == ["a", "marked"]
     assert ran(project, "-k 'billing and not hard' -n 1") == ["a"]
@@ -50,10 +54,13 @@ def test_the_hint_works_without_a_record_with_trials_subcases_variants_and_paths
             is_wrong = model == "small" and "a b" in path and potato_eval.trial == 1
             for row in range(2):
                 potato_eval.subcase(row).log_feedback("correct", not (is_wrong and row))
+
         @pytest.mark.parametrize("n", range(2))
         def test_returns(potato_eval, n):
             note(n)
-            if n: potato_eval.log_feedback("correct", 1)
+            if n:
+                potato_eval.log_feedback("correct", 1)
+
         def test_other_key(potato_eval):
             note("other")
             potato_eval.log_feedback("tone", 0)
@@ -95,7 +102,8 @@ def test_what_a_red_run_suggests_is_about_that_run(project):
 @pytest.mark.parametrize("n", range(9))
 def test_case(potato_eval, n):
     potato_eval.log_feedback("correct", "BAD" not in os.environ)
-    if "BAD" in os.environ and not n: assert False
+    if "BAD" in os.environ and not n:
+        assert False
 """)
     project.pytest("-k Tech_support").expect(0, "9 passed")
     project.pytest("--potato-baseline=latest --potato-no-regression=correct", BAD=1).expect(1, "accept ci-0002")

@@ -57,8 +57,11 @@ def test_a_group_stays_in_one_part_under_its_plain_ids(project):
     project.suite("""
     @pytest.mark.xdist_group("db")
     @pytest.mark.parametrize("to", ["a@db", "b", "é"])
-    def test_mail(potato_eval, to): note(os.environ["PART"])
-    def test_other(potato_eval): pass
+    def test_mail(potato_eval, to):
+        note(os.environ["PART"])
+
+    def test_other(potato_eval):
+        pass
     """)
     for part, how in ((1, "-n 2 --dist loadgroup"), (2, "")):
         project.pytest(f"{RECORD} --potato-shard {part}/2 {how}", PART=part).expect(0)

@@ -4,10 +4,12 @@ CONFTEST = """
 import logging, pytest
 from potato_xdist.plugin.compat import pytest_compat
 
-def pytest_addoption(parser): parser.addoption("--flavour", default="plain")
+def pytest_addoption(parser):
+    parser.addoption("--flavour", default="plain")
 
 @pytest.fixture(scope="module")
-def wide(): pass
+def wide():
+    pass
 
 @pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc):
@@ -46,7 +48,8 @@ def test_private_names_of_the_standard_library(monkeypatch, n):
             use()
     loop, context = asyncio.new_event_loop(), contextvars.Context()
     loop.call_soon(sys.exit, context=context)
-    with pytest.raises(SystemExit) as raised: loop.run_forever()
+    with pytest.raises(SystemExit) as raised:
+        loop.run_forever()
     loop.close()
     assert pytest_compat.context_of_callback(raised.value) is context
 """
@@ -60,10 +63,13 @@ def test_every_private_name_is_where_we_expect_it(project):
 def test_a_comparison_outside_any_test_is_heard(project):
     conftest = """
     from potato_xdist.plugin.compat import pytest_compat
+
     def pytest_sessionfinish(session):
         pytest_compat.hear_comparisons_between_tests(session.config, lambda *heard: print("heard", heard))
-        try: assert 1 + 1 == 3
-        except AssertionError: pass
+        try:
+            assert 1 + 1 == 3
+        except AssertionError:
+            pass
     """
     project.write("conftest.py", conftest)
     project.suite("def test_it(): pass").pytest().expect(0, "heard ('==', 2, 3)")

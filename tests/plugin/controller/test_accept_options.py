@@ -11,13 +11,16 @@ GATE = "--potato-baseline=base.json --potato-no-regression=correct"
 ACCEPT, NEW = f"{GATE} --potato-accept", f"{GATE} --potato-accept-new"
 NAMES = "b d f h j l n p"
 SUITE = f"""
-def named(variable, name): return name in os.environ.get(variable, "").split()
+def named(variable, name):
+    return name in os.environ.get(variable, "").split()
 
 @pytest.mark.parametrize("name", os.environ.get("NAMES", "{NAMES}").split())
 def test_case(potato_eval, name):
     note(name)
-    if (HERE / "kill.log").exists() and name == "n": die()
-    if (HERE / "down.log").exists() and name == "n": raise TimeoutError
+    if (HERE / "kill.log").exists() and name == "n":
+        die()
+    if (HERE / "down.log").exists() and name == "n":
+        raise TimeoutError
     potato_eval.log_inputs({{"name": name}})
     potato_eval.log_feedback("correct", not named("BROKEN", name))
 """

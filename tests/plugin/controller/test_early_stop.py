@@ -13,7 +13,9 @@ def test_case(potato_eval, n):
     time.sleep(float(os.environ.get("WAIT", 0)) * (1 if is_right else 3))
     potato_eval.log_feedback("correct", is_right)
     potato_eval.log_feedback("steps", n % 7)
-def test_plain(): note("plain")
+
+def test_plain():
+    note("plain")
 """
 
 
@@ -82,10 +84,12 @@ def test_checks_against_a_baseline_are_settled(project, check, good, code):
 def test_variants_tags_trials_and_a_pass_rate_are_settled_together(project):
     project.suite("""
 mark = pytest.mark.potato_eval
+
 @pytest.mark.parametrize("model", ["a", "b"])
 @pytest.mark.parametrize("n", [pytest.param(n, marks=mark(tags=["odd"] * (n % 2))) for n in range(200)])
 def test_case(potato_eval, model, n):
-    if n % 10 == 3: return potato_eval.not_applicable("correct")
+    if n % 10 == 3:
+        return potato_eval.not_applicable("correct")
     potato_eval.log_feedback("correct", model != os.environ.get("BAD") or n % 2 == 0)
     assert n % 20
 """)
@@ -109,11 +113,16 @@ def test_a_loop_that_the_source_does_not_show_is_not_taken_for_one_case(project)
     hidden = """
 class Runner:
     def run(self, case, score):
-        for n in range(int(os.environ["ROWS"])): case.subcase(n).log_feedback("correct", score)
+        for n in range(int(os.environ["ROWS"])):
+            case.subcase(n).log_feedback("correct", score)
+
 @pytest.fixture
-def runner(): return Runner()
+def runner():
+    return Runner()
+
 @pytest.mark.parametrize("score", eval(os.environ["SCORES"]))
-def test_loop(potato_eval, runner, score): runner.run(potato_eval, score)
+def test_loop(potato_eval, runner, score):
+    runner.run(potato_eval, score)
 """
     project.suite(SUITE + hidden).pytest(f"{gate(0.5)} {EARLY}", SCORES=[False], ROWS=600).expect(1, "on a sample")
     project.pytest(f"{gate(0.5)} {EARLY}", SCORES=[False, True] * 11, ROWS=30).expect(0, "960 eval cases ran")

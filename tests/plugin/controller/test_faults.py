@@ -19,25 +19,46 @@ def ten_where_the_fourth(action):
 def test_every_case_has_exactly_one_outcome(project, how):
     project.suite("""
     pytestmark = pytest.mark.potato_eval
+
     @pytest.fixture
-    def bad_setup(): raise OSError
+    def bad_setup():
+        raise OSError
+
     @pytest.fixture
     def bad_teardown():
         yield
         raise OSError
-    def test_passed(): pass
-    def test_failed(): assert False
-    def test_errored(): raise KeyError
-    def test_setup(bad_setup, potato_eval): pass
-    def test_teardown(bad_teardown): pass
+
+    def test_passed():
+        pass
+
+    def test_failed():
+        assert False
+
+    def test_errored():
+        raise KeyError
+
+    def test_setup(bad_setup, potato_eval):
+        pass
+
+    def test_teardown(bad_teardown):
+        pass
+
     @pytest.mark.skip
-    def test_skipped(): pass
+    def test_skipped():
+        pass
+
     @pytest.mark.parametrize("n", [])
-    def test_empty(n): pass
+    def test_empty(n):
+        pass
+
     @pytest.mark.xfail
-    def test_xfailed(): assert False
+    def test_xfailed():
+        assert False
+
     @pytest.mark.xfail(strict=True)
-    def test_xpassed(): pass
+    def test_xpassed():
+        pass
     """)
     project.suite("pytest.importorskip('absent')", "test_optional.py")
     tally = "7 of 9 eval cases ran, 2 failed an assertion, 3 raised an error, and 1 failed as expected; 2 skipped"
@@ -151,11 +172,15 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_written(project, how):
 def test_a_failed_write_leaves_the_run_incomplete_though_the_test_swallows_it(project, how, limit, code):
     project.suite(f"""
     from resource import RLIM_INFINITY, RLIMIT_FSIZE, setrlimit
+
     @pytest.mark.parametrize("n", range(50))
     def test_case(potato_eval, n):
-        if n == 23 and first_time(): setrlimit(RLIMIT_FSIZE, ({limit}, RLIM_INFINITY))
-        try: potato_eval.log_feedback("correct", n < 40)
-        except Exception: pass
+        if n == 23 and first_time():
+            setrlimit(RLIMIT_FSIZE, ({limit}, RLIM_INFINITY))
+        try:
+            potato_eval.log_feedback("correct", n < 40)
+        except Exception:
+            pass
         setrlimit(RLIMIT_FSIZE, (RLIM_INFINITY, RLIM_INFINITY))
     """)
     options = f"{GATE} --potato-unscored=ignore"
@@ -228,10 +253,14 @@ def test_ctrl_c_where_python_knows_no_line_is_an_interruption(project):
     project.write(
         "conftest.py",
         """
-        def stop(): raise KeyboardInterrupt
+        def stop():
+            raise KeyboardInterrupt
+
         stop.__code__ = stop.__code__.replace(co_linetable=bytes([0xFF]) * 9)  # "no location", for each instruction
+
         def pytest_runtest_logfinish(nodeid):
-            if "9" in nodeid: stop()
+            if "9" in nodeid:
+                stop()
         """,
     )
     assert "PASSED" not in project.suite(TEN).pytest().expect(2, "interrupted").out

@@ -13,9 +13,11 @@ SUITE = """
 def test_case(potato_eval, n):
     while n == int(os.environ["SLOW"]) and not (HERE / "go.log").exists() and time.time() < START + 60:
         time.sleep(0.01)
-    if n == 1: raise KeyError(n)
+    if n == 1:
+        raise KeyError(n)
     potato_eval.log_usage("m", 1, 1, cost=0.25)
     potato_eval.log_feedback("correct", n == 2)
+
 START = time.time()
 """
 QUICK = """
@@ -59,9 +61,11 @@ def test_a_log_gets_plain_lines_and_a_short_run_none(project):
 def test_a_test_that_forks_meets_no_thread_of_ours(project):
     project.suite("""
         import threading
+
         @pytest.mark.parametrize("n", range(2))
         def test_case(potato_eval, n):
             assert threading.active_count() == 2
-            if not os.fork(): os._exit(0)
+            if not os.fork():
+                os._exit(0)
             assert threading.active_count() == 1
         """).pytest().expect(0, "2 passed")

@@ -6,11 +6,14 @@ from harness import TEN
 
 TIMED = """
 @pytest.fixture(scope="module", params=["a", "b"])
-def model(request, worker_id): note(f"load {request.param} {worker_id}")
+def model(request, worker_id):
+    note(f"load {request.param} {worker_id}")
+
 @pytest.mark.parametrize("n", range(8))
 def test_case(potato_eval, model, worker_id, n):
     note(f"run {n} {worker_id}")
-    if n == 3 and os.environ.get("DIE") and first_time(): die()
+    if n == 3 and os.environ.get("DIE") and first_time():
+        die()
 """
 
 

@@ -37,16 +37,21 @@ def test_fixtures_and_process_wide_state_with_warnings_as_errors(project):
     MODEL = {"name": "real"}
     LOCAL = threading.local()
     LOCAL.user = "set at import"
-    def answer(): return "real"
+
+    def answer():
+        return "real"
 
     @pytest.fixture(autouse=True)
     def around(request):
         note(f"before {request.node.name}")
         yield
         note(f"after {request.node.name}")
+
     @pytest.fixture(scope="module")
     def database():
-        with contextlib.closing(sqlite3.connect(":memory:")) as connection: yield connection
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            yield connection
+
     def log(case, read, expected):
         meet("changed")
         case.log_outputs(seen := read())
@@ -61,15 +66,18 @@ def test_fixtures_and_process_wide_state_with_warnings_as_errors(project):
         print(n)
         read = lambda: [pathlib.Path("row").read_text(), os.environ["ROW"], capsys.readouterr().out]
         log(potato_eval, read, [f"test_fixtures[{n}]", str(n), f"{n}\\n"])
+
     @three
     @mock.patch.dict(MODEL, name="fake")
     def test_patches(potato_eval, n):
         with mock.patch(f"{__name__}.answer", return_value=n):
             log(potato_eval, lambda: [answer(), MODEL["name"]], [n, "fake"])
+
     @three
     def test_no_patch_is_left(potato_eval, n, database):
         read = lambda: [answer(), MODEL["name"], LOCAL.user, *database.execute("select ?", [n]).fetchone()]
         log(potato_eval, read, ["real", "real", "set at import", n])
+
     @three
     def test_streams_seeds_and_warnings(potato_eval, n):
         random.seed(n)
@@ -80,30 +88,42 @@ def test_fixtures_and_process_wide_state_with_warnings_as_errors(project):
             warnings.warn(str(n))
             read = lambda: [out.getvalue(), random.random(), [str(each.message) for each in caught]]
             log(potato_eval, read, [f"{n}\\n", random.Random(n).random(), [str(n)]])
+
     @three
     def test_signals(potato_eval, n):
         got = []
         signal.signal(signal.SIGALRM, lambda *_: got.append(n))
         log(potato_eval, lambda: signal.raise_signal(signal.SIGALRM) or got, [n])
+
     @three
     def test_new_folders(potato_eval, n, tmp_path_factory):
         meet()
         log(potato_eval, lambda: len({tmp_path_factory.mktemp("row") for _ in range(30)}), 30)
+
     @three
     def test_a_warning_is_an_error(potato_eval, n):
         log(potato_eval, lambda: n, n)
-        if n == 1: warnings.warn("old model")
+        if n == 1:
+            warnings.warn("old model")
 
     @pytest.mark.potato_eval
     class TestUnit(unittest.TestCase):
-        def setUp(self): self.rows = []
+        def setUp(self):
+            self.rows = []
+
         def check(self, n):
             self.rows.append(n)
             log(self.potato_eval, lambda: self.rows, [n])
             self.assertNotEqual(n, 2)
-        def test_row0(self): self.check(0)
-        def test_row1(self): self.check(1)
-        def test_row2(self): self.check(2)
+
+        def test_row0(self):
+            self.check(0)
+
+        def test_row1(self):
+            self.check(1)
+
+        def test_row2(self):
+            self.check(2)
     """
     # Python's own -W shows the files and sockets that a process leaves open as it exits.
     run_both_ways(project, source, "-W error", "2 failed, 22 passed", code=1, PYTHONWARNINGS="error")
@@ -117,34 +137,44 @@ def test_event_loops(project):
     import asyncio, logging, sys, anyio, pytest_asyncio
     logging.getLogger("asyncio").disabled = True  # in debug mode it prints whole stacks
     JUDGE = asyncio.new_event_loop()
+
     @pytest.fixture(scope="session")
     def judge():
         yield JUDGE
         JUDGE.close()
+
     @pytest_asyncio.fixture(scope="session", loop_scope="session")
-    async def client(): return asyncio.get_running_loop()
+    async def client():
+        return asyncio.get_running_loop()
+
     @pytest.fixture
-    def anyio_backend(): return "asyncio"
+    def anyio_backend():
+        return "asyncio"
 
     @three
     def test_the_current_loop_in_a_sync_test(potato_eval, n, judge):
         asyncio.set_event_loop(judge)
         meet()
         potato_eval.log_feedback("correct", asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, n)) == n)
+
     @three
     @pytest.mark.asyncio(loop_scope="session")
     async def test_a_blocking_call_on_the_sessions_loop(potato_eval, n, client):
         meet()
         potato_eval.log_feedback("correct", asyncio.get_running_loop() is client and client.get_debug())
+
     @three
     @pytest.mark.anyio
     async def test_anyio(potato_eval, n):
         await anyio.to_thread.run_sync(meet)
         potato_eval.log_feedback("correct", True)
+
     @three
     @pytest.mark.asyncio
     async def test_a_gathered_task_exits(potato_eval, n):
-        async def tool(): n == 1 and sys.exit(2)
+        async def tool():
+            n == 1 and sys.exit(2)
+
         meet()
         potato_eval.log_feedback("correct", True)
         await asyncio.gather(tool(), asyncio.sleep(0))
@@ -250,21 +280,29 @@ def server():
 def test_cassettes_blocked_sockets_and_time_outs(project, server):
     source = f"""
     import socket, urllib.request, pytest_socket
+
     @three
     @pytest.mark.vcr
     def test_recorded(potato_eval, n):
         meet()
         with urllib.request.urlopen(f"http://127.0.0.1:{server.server_port}/{{n}}") as reply:
             potato_eval.log_feedback("correct", reply.read().decode() == f"/{{n}}")
+
     @pytest.mark.parametrize("n", [0, pytest.param(1, marks=pytest.mark.disable_socket), 2])
     def test_blocked(potato_eval, n):
         meet()
-        try: socket.socket().close()
-        except pytest_socket.SocketBlockedError: potato_eval.log_feedback("correct", n == 1)
-        else: potato_eval.log_feedback("correct", n != 1)
+        try:
+            socket.socket().close()
+        except pytest_socket.SocketBlockedError:
+            potato_eval.log_feedback("correct", n == 1)
+        else:
+            potato_eval.log_feedback("correct", n != 1)
         meet("tried")
+
     @pytest.fixture
-    def together(): meet()
+    def together():
+        meet()
+
     @pytest.mark.parametrize("n", [0, pytest.param(1, marks=pytest.mark.timeout(0.2, func_only=True)), 2])
     def test_slow(potato_eval, together, n):
         potato_eval.log_feedback("correct", True)
@@ -283,14 +321,16 @@ def test_cassettes_blocked_sockets_and_time_outs(project, server):
 def test_progress_goes_on_behind_a_slow_case(project):
     conftest = """
 def pytest_runtest_logreport(report):
-    if report.when == "call" and "PYTEST_XDIST_WORKER" not in os.environ: note("shown")
+    if report.when == "call" and "PYTEST_XDIST_WORKER" not in os.environ:
+        note("shown")
 """
     project.write("conftest.py", PRELUDE + conftest)
     source = """
     @pytest.mark.parametrize("n", range(30))
     def test_case(potato_eval, n):
         note("begun")
-        if n == 0 and os.environ["MEET"] != "1": wait(lambda: calls().count("shown") == 29)
+        if n == 0 and os.environ["MEET"] != "1":
+            wait(lambda: calls().count("shown") == 29)
         potato_eval.log_feedback("correct", n % 2)
     """
     run_both_ways(project, source, "", "30 passed", width=2)
@@ -299,11 +339,15 @@ def pytest_runtest_logreport(report):
 def test_cases_wait_for_a_worker_when_the_system_runs_out_of_threads(project):
     conftest = """
     import threading, pytest
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(node):
-        if node.gateway.id == "gw1": threading.stack_size(2**50)  # no further thread fits
+        if node.gateway.id == "gw1":
+            threading.stack_size(2**50)  # no further thread fits
+
     @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(): threading.stack_size(0)  # a worker that ends frees some
+    def pytest_testnodedown():
+        threading.stack_size(0)  # a worker that ends frees some
     """
     project.write("conftest.py", conftest)
     source = """

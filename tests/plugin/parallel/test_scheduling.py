@@ -82,9 +82,13 @@ def pytest_runtest_logfinish(nodeid):
     def test_first(potato_eval, n):
         meet()
         wait(lambda: n == 0 or (HERE / "slow.log").exists())
+
     @pytest.mark.potato_eval(concurrency=1)
-    def test_alone(): pass
-    def test_later(potato_eval): pass
+    def test_alone():
+        pass
+
+    def test_later(potato_eval):
+        pass
     """
     run(write(project, source), "--potato-concurrency=2", meet=2).expect(0)
     assert [name for name, _ in begun(project)[2:]] == ["test_alone", "test_later"]
@@ -128,12 +132,18 @@ def held(name):
     yield
     note(f"{os.getpid()} down {name}")
     assert name != os.environ.get("BREAK"), "could not tear down"
+
 @pytest.fixture(scope="session", params="xy")
-def model(request): yield from held(request.param)
+def model(request):
+    yield from held(request.param)
+
 @pytest.fixture(scope="module")
-def module(request, model): yield from held(request.module.__name__)
+def module(request, model):
+    yield from held(request.module.__name__)
+
 @pytest.fixture(scope="class")
-def group(request, module): yield from held(request.cls.__name__)
+def group(request, module):
+    yield from held(request.cls.__name__)
 """
     project.write("conftest.py", PRELUDE + fixtures)
     for package in "pq":
@@ -238,7 +248,8 @@ def test_ctrl_c_while_a_worker_is_added_interrupts_the_run(project):
         """
         def pytest_configure_node(node):
             try:
-                if node.gateway.id == "gw1": raise KeyboardInterrupt
+                if node.gateway.id == "gw1":
+                    raise KeyboardInterrupt
             except KeyboardInterrupt:
                 raise Exception("as execnet does")
         """,

@@ -24,7 +24,8 @@ def test_case(potato_eval, n):
     potato_eval.log_outputs("é" * 20_000 * n)
     potato_eval.log_feedback("correct", n % 2)
     note("-")
-    if n == 7: die()
+    if n == 7:
+        die()
     assert n != 4
 """
 

@@ -9,8 +9,10 @@ def test_rows(potato_eval, subtests):
         with subtests.test(n=n):
             potato_eval.subcase(str(n)).log_feedback("correct", 1)
             assert n > 1 or (n and not first_time("row"))
+
 def test_plain(subtests):
-    with subtests.test(): assert not first_time("plain")
+    with subtests.test():
+        assert not first_time("plain")
 """
 RERUNS = "-p rerunfailures --reruns 1"
 

@@ -22,9 +22,11 @@ MEETING = """
 def meet():
     note("begun")
     for _ in range(6000):
-        if (HERE / "calls.log").read_text().split().count("begun") >= 3: return
+        if (HERE / "calls.log").read_text().split().count("begun") >= 3:
+            return
         time.sleep(0.005)
     raise TimeoutError("no overlap")
+
 @pytest.mark.parametrize("n", range(3))
 def test_case(potato_eval, worker_id, n):
 """
@@ -91,8 +93,10 @@ def test_each_worker_has_its_own_id_and_random_numbers(project):
     project.write("conftest.py", "import os\ndef pytest_configure(): os.environ.setdefault('SERVER', str(os.getpid()))")
     body = """assert (WORKER, os.environ["PYTEST_XDIST_WORKER_COUNT"]) == (worker_id, "3")
 note(f"server {os.environ['SERVER']}")
-for each in (random, openai.free, numpy.random, openai.generator): note(f"free {each.random()}")
-for each in (openai.seeded, openai.seeded_generator): note(f"seeded {each.random()}")"""
+for each in (random, openai.free, numpy.random, openai.generator):
+    note(f"free {each.random()}")
+for each in (openai.seeded, openai.seeded_generator):
+    note(f"seeded {each.random()}")"""
     sdk = """import numpy.random, random
 free, seeded = random.Random(), random.Random(7)
 generator, seeded_generator = numpy.random.default_rng(), numpy.random.default_rng(7)"""
@@ -186,7 +190,8 @@ import openai, {", ".join(HAZARDS)}, pydantic_ai"""
 
 def test_a_slow_template_does_not_hold_up_the_first_worker(project):
     sdk = """import time
-while b"PYTEST_XDIST_WORKER" not in os.environb and "begun" not in open(os.environ["LOG"]).read(): time.sleep(0.005)"""
+while b"PYTEST_XDIST_WORKER" not in os.environb and "begun" not in open(os.environ["LOG"]).read():
+    time.sleep(0.005)"""
     top = "os.environ['LONG'] = 'x' * 100_000  # so that one report fills a pipe\nimport openai, httpx"
     assert all_shared(run(project, "", top, openai=sdk, httpx=""))
 
@@ -219,7 +224,10 @@ def test_a_template_that_dies_just_after_a_fork_hangs_nothing(project):
 
 def test_ctrl_c_in_a_worker_that_was_just_forked_shows_no_traceback(project):
     sdk = """import signal
-def interrupt(folder): os.killpg(0, signal.SIGINT)
+
+def interrupt(folder):
+    os.killpg(0, signal.SIGINT)
+
 os.register_at_fork(after_in_child=lambda: setattr(os, "chdir", interrupt))"""
     done = run(project, "", "import openai", openai=sdk)
     assert (done.code, "Traceback" in done.out) == (2, False), done.out
@@ -227,8 +235,10 @@ os.register_at_fork(after_in_child=lambda: setattr(os, "chdir", interrupt))"""
 
 def test_what_workers_say_as_they_start_shows_once_and_a_tests_output_each_time(project):
     conftest = """import sys, warnings
+
 def pytest_configure(config):
-    if hasattr(config, "workerinput"): print("deprecated setting", file=sys.stderr)
+    if hasattr(config, "workerinput"):
+        print("deprecated setting", file=sys.stderr)
 """
     project.write("conftest.py", conftest)
     done = run(project, "print('working')", "import warnings; warnings.warn('old module')", "-s").expect(0, "1 warning")
@@ -247,9 +257,12 @@ def test_no_more_workers_start_than_the_memory_holds(project):
     project.write("conftest.py", free)
     project.suite("""
     @pytest.fixture(scope="session")
-    def model(): return b"x" * 50_000_000
+    def model():
+        return b"x" * 50_000_000
+
     @pytest.mark.parametrize("n", range(8))
-    def test_case(potato_eval, model, n): time.sleep(0.3)
+    def test_case(potato_eval, model, n):
+        time.sleep(0.3)
     """)
     project.pytest("--potato-concurrency 8").expect(0, "2 workers started, not 8, as the free memory holds no more")
 

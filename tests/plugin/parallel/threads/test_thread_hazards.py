@@ -29,7 +29,8 @@ CHANGES = {
 def test_a_change_to_the_process_is_refused_though_the_error_is_swallowed(project, how):
     body = f"with contextlib.suppress(BaseException): exec({[*CHANGES, 'pass', 'pass']}[n])\n{SCORE}"
     later = """
-def test_later(): assert (type(os.getlogin), os.getenv("MODE"), os.getcwd()) == (type(len), None, str(HERE))
+def test_later():
+    assert (type(os.getlogin), os.getenv("MODE"), os.getcwd()) == (type(len), None, str(HERE))
 """
     project.suite(IMPORTS + cases(body, len(CHANGES) + 2) + later)
     done = project.pytest(f"{THREADS} {how} --potato-min-pass-rate 0.01")
@@ -53,8 +54,10 @@ def test_harmless_changes_stay_green(project):
         "site-packages/library.py",
         """
         import os, warnings
+
         def call():
-            with warnings.catch_warnings(): os.environ["LIBRARY"] = "1"
+            with warnings.catch_warnings():
+                os.environ["LIBRARY"] = "1"
         """,
     )
     body = """wait(begun(4))
@@ -72,10 +75,13 @@ assert not list(tmp_path_factory.mktemp("case").iterdir())"""
 
 
 def test_a_body_that_fails_for_its_thread_or_replaces_stdout_names_the_cause(project):
-    body = """if n == 0: signal.set_wakeup_fd(-1)
-if n == 1: hidden[0].cursor()
+    body = """if n == 0:
+    signal.set_wakeup_fd(-1)
+if n == 1:
+    hidden[0].cursor()
 if n == 2:
-    wait(lambda: {"-0", "-1"} <= {*calls()}); time.sleep(0.3)
+    wait(lambda: {"-0", "-1"} <= {*calls()})
+    time.sleep(0.3)
     sys.stdout = io.StringIO()"""
     project.suite(f"{IMPORTS}hidden = [sqlite3.connect(':memory:')]{cases(body, 3)}")
     project.pytest(f"{THREADS} -s").expect(1, "needs the main thread", "SQLite connection", "replaced sys.stdout")
@@ -103,9 +109,12 @@ def test_pytest_retry_repeats_only_the_case_that_failed(project):
 @NEEDS_LOOP_SCOPE
 @pytest.mark.parametrize("scope", ["function", "module"])
 def test_sys_exit_in_a_task_errors_its_own_case(project, scope):
-    body = """async def task(): sys.exit(2)
+    body = """async def task():
+    sys.exit(2)
+
 await await_(begun(4))
-if n == 2: await asyncio.gather(task(), return_exceptions=True)
+if n == 2:
+    await asyncio.gather(task(), return_exceptions=True)
 await await_(lambda: '-2' in calls())"""
     project.suite(cases(body, 4, ASYNC.format(f"loop_scope='{scope}'")))
     project.pytest(f"{THREADS} -p asyncio").expect(1, "SystemExit: 2")
@@ -121,9 +130,13 @@ def test_pytest_socket_holds_for_the_whole_of_each_case(project):
 def test_a_loop_factory_is_honoured(project):
     hook = """
 import asyncio, pytest
-class Custom(asyncio.SelectorEventLoop): is_custom = True
+
+class Custom(asyncio.SelectorEventLoop):
+    is_custom = True
+
 @pytest.hookimpl(optionalhook=True)
-def pytest_asyncio_loop_factories(): return {"custom": Custom}
+def pytest_asyncio_loop_factories():
+    return {"custom": Custom}
 """
     pytest.importorskip("pytest_asyncio", "1.4")
     project.write("conftest.py", hook)
@@ -144,9 +157,12 @@ def test_cases_wait_for_a_thread_when_the_system_has_no_more(project):
     limit = """
 import threading
 start = threading.Thread.start
+
 def limited(thread):
-    if threading.active_count() >= 5: raise RuntimeError("can't start new thread")
+    if threading.active_count() >= 5:
+        raise RuntimeError("can't start new thread")
     start(thread)
+
 threading.Thread.start = limited
 """
     project.suite(limit + cases("wait(begun(2))")).pytest(THREADS).expect(0, "12 passed")
@@ -155,6 +171,7 @@ threading.Thread.start = limited
 
 def test_an_object_from_another_cases_loop_fails_the_run_though_the_error_is_swallowed(project):
     body = """wait(begun(2))
-with contextlib.suppress(Exception): asyncio.run(asyncio.wait_for(shared.wait(), 0.05))"""
+with contextlib.suppress(Exception):
+    asyncio.run(asyncio.wait_for(shared.wait(), 0.05))"""
     project.suite(f"{IMPORTS}import asyncio\nshared = asyncio.Event(){cases(body, 2)}")
     project.pytest(THREADS).expect(1, "another case's event loop")

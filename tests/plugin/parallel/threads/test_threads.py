@@ -12,22 +12,35 @@ RECORD = "--potato-experiment=d"
 NEEDS_LOOP_SCOPE = pytest.mark.skipif(pytest.version_tuple < (8, 2), reason="pytest-asyncio's loop_scope needs it")
 WAITING = """
 import asyncio, contextlib, logging, sys
-def calls(): return (HERE / "calls.log").read_text().split()
+
+def calls():
+    return (HERE / "calls.log").read_text().split()
+
 def until(condition):
     for _ in range(4000):
-        if condition(): return
+        if condition():
+            return
         yield 0.005
     raise TimeoutError("no overlap")
+
 def wait(condition):
-    for pause in until(condition): time.sleep(pause)
+    for pause in until(condition):
+        time.sleep(pause)
+
 async def await_(condition):
-    for pause in until(condition): await asyncio.sleep(pause)
+    for pause in until(condition):
+        await asyncio.sleep(pause)
+
 @contextlib.contextmanager
 def in_flight(n):
     note(f"+{n}")
-    try: yield
-    finally: note(f"-{n}")
-def begun(count): return lambda: sum(call[0] == "+" for call in calls()) >= count
+    try:
+        yield
+    finally:
+        note(f"-{n}")
+
+def begun(count):
+    return lambda: sum(call[0] == "+" for call in calls()) >= count
 """
 
 
@@ -101,8 +114,10 @@ def pytest_runtestloop(session):
 def test_async_bodies_overlap_on_their_fixtures_loop(project, scope, how):
     fixture = """
 import pytest_asyncio
+
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def loop(): return asyncio.get_running_loop()
+async def loop():
+    return asyncio.get_running_loop()
 """
     head = f"@pytest.mark.asyncio(loop_scope='{scope}')\nasync def test_case(potato_eval, n, loop):"
     body = (
@@ -140,15 +155,25 @@ def test_cases_that_cannot_overlap_run_alone_and_every_obstacle_is_listed_first(
     project.suite(f"""{WAITING}
 from unittest import mock
 pytestmark = [pytest.mark.potato_eval, pytest.mark.parametrize("n", range(2))]
+
 def work(n):
-    with in_flight(n): time.sleep(0.02)
-def test_fixture(n, tmp_path, client): work(n)
+    with in_flight(n):
+        time.sleep(0.02)
+
+def test_fixture(n, tmp_path, client):
+    work(n)
+
 @mock.patch.dict(os.environ, A="1")
-def test_patched_dict(n): work(n)
+def test_patched_dict(n):
+    work(n)
+
 @mock.patch("os.getcwd")
-def test_patched(patched, n): work(n)
+def test_patched(patched, n):
+    work(n)
+
 @pytest.mark.skipif("sys.maxsize")
-def test_string(n): work(9)
+def test_string(n):
+    work(9)
 """)
     project.suite(cases("pass", 2), "hooked/test_hooked.py")
     project.write("hooked/conftest.py", "import pytest\ndef pytest_runtest_setup(): pytest.skip()")
@@ -170,11 +195,18 @@ def test_string(n): work(9)
 def test_outcomes_output_logs_and_durations_belong_to_their_case(project, how):
     body = """wait(begun(6))
 for _ in range(20):
-    print(f"out{n}"); print(f"err{n}", file=sys.stderr); logging.info(f"log{n}"); time.sleep(0.002)
-if n == 0: time.sleep(1)
-if n == 2: pytest.skip("two")
-if n == 3: raise KeyError("three")
-if n == 4: pytest.xfail("four")
+    print(f"out{n}")
+    print(f"err{n}", file=sys.stderr)
+    logging.info(f"log{n}")
+    time.sleep(0.002)
+if n == 0:
+    time.sleep(1)
+if n == 2:
+    pytest.skip("two")
+if n == 3:
+    raise KeyError("three")
+if n == 4:
+    pytest.xfail("four")
 assert n != 5, 'five'"""
     options = f"{how} {RECORD} --potato-threads --potato-concurrency 6"
     options += " --log-level INFO --junitxml=out.xml -o junit_logging=all"
@@ -223,9 +255,12 @@ def test_ctrl_c_starts_nothing_new_and_resume_finishes(project, loop):
 
 
 KILLS = f"""{SCORE}
-if n < 2 and not (HERE / 'once.log').exists(): time.sleep(60)
-if n == 7: wait(begun(8))  # on a busy machine, 0 and 1 may be the last to begin
-if n == 7 and (first_time() or os.environ.get('ALWAYS')): die()"""
+if n < 2 and not (HERE / 'once.log').exists():
+    time.sleep(60)
+if n == 7:
+    wait(begun(8))  # on a busy machine, 0 and 1 may be the last to begin
+if n == 7 and (first_time() or os.environ.get('ALWAYS')):
+    die()"""
 
 
 def test_a_kill_blames_no_case_in_flight_and_resume_reruns_none_that_ended(project):
