@@ -202,7 +202,12 @@ def test_marker_arguments_add_up_from_module_to_parameter(project):
     ],
 )
 def test_a_bad_marker_is_a_usage_error(project, how, arguments, message):
-    source = f"@pytest.mark.potato_eval({arguments})\n@pytest.mark.parametrize('n', [0, 1])\ndef test_case(n): note(n)"
+    source = f"""
+    @pytest.mark.potato_eval({arguments})
+    @pytest.mark.parametrize("n", [0, 1])
+    def test_case(n):
+        note(n)
+    """
     project.suite(source).pytest(how).expect(4, message)
     assert not project.calls()
 

@@ -23,23 +23,50 @@ def command(request, tmp_path_factory):
 def test_list_shows_the_newest_first(command):
     listed = json.loads(command("list --json").expect(0).out)
     assert [(run["id"], run["verdict"]) for run in listed] == [("ci-0002", "failed"), ("ci-0001", "passed")]
+
+
+def test_list_shows_the_means(command):
     command("list").expect(0, "correct 0.200")
+
+
+def test_list_says_when_an_experiment_has_no_runs(command):
     command("list --experiment other").expect(0, "no runs")
 
 
-def test_show_judges_only_when_asked(command):
+def test_show_prints_a_red_run_without_failing(command):
     command("show latest").expect(0, "ci-0002", "THRESHOLD FAILED: correct = 0.200 < 0.9")
+
+
+def test_show_judges_a_threshold_that_it_is_given(command):
     command("show ci-0001 --threshold 'count(correct)>=11'").expect(1, "= 10 < 11")
+
+
+def test_show_with_a_gate_fails_on_a_failed_case(command):
     command("show latest --threshold correct=0.2").expect(1, "1 eval case did not pass")
+
+
+def test_show_with_a_pass_rate_excuses_a_failed_case(command):
     command("show latest --threshold correct=0.2 --min-pass-rate 0.9").expect(0)
+
+
+def test_show_has_no_latest_baseline_for_the_first_run(command):
     command("show ci-0001 --baseline latest").expect(2, "no baseline")
 
 
-def test_compare_fails_only_on_a_gate_that_it_is_given(command):
+def test_compare_without_a_gate_shows_a_drop_and_does_not_fail(command):
     change = json.loads(command("compare latest latest --json").expect(0).out)["comparison"]["keys"][0]
     assert (change["regressed"], change["change"]) == (8, -0.8)
+
+
+def test_compare_fails_on_a_drop_under_a_no_regression_rule(command):
     command("compare ci-0001 ci-0002 --no-regression correct").expect(1, "REGRESSION FAILED")
+
+
+def test_compare_passes_a_drop_that_its_threshold_allows(command):
     command("compare ci-0001 ci-0002 --threshold 'delta(correct)>=-0.8'").expect(0)
+
+
+def test_compare_passes_a_rise_under_a_no_regression_rule(command):
     command("compare ci-0002 ci-0001 --no-regression correct").expect(0)
 
 

@@ -12,13 +12,19 @@ def configure(project, table, *lines):
 
 
 @pytest.mark.slow
-def test_options_take_tomls_own_types(project, table):
+@pytest.mark.parametrize(
+    ("arguments", "env", "code", "texts"),
+    [
+        pytest.param("", {}, 0, ["18 passed", "r.md"], id="the gate is met"),
+        pytest.param("", {"GOOD": 4}, 1, ["THRESHOLD FAILED"], id="the threshold is missed"),
+        pytest.param("-o potato_min_pass_rate=0.95", {}, 1, [], id="the pass rate is overridden"),
+    ],
+)
+def test_options_take_tomls_own_types(project, table, arguments, env, code, texts):
     numbers = ["potato_concurrency = 8", "potato_repeat = 2", "potato_min_pass_rate = 0.9", "potato_suite = 2027"]
     others = ['potato_threshold = ["correct=0.5"]', 'potato_report = "r.md"', "potato_no_gate = false"]
     configure(project, table, *numbers, *others)
-    project.pytest().expect(0, "18 passed", "r.md")
-    project.pytest(GOOD=4).expect(1, "THRESHOLD FAILED")
-    project.pytest("-o potato_min_pass_rate=0.95").expect(1)
+    project.pytest(arguments, **env).expect(code, *texts)
 
 
 def test_a_wrong_value_is_refused_by_name(project, table):

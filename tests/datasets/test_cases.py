@@ -41,7 +41,13 @@ def test_cases_stack_with_models_and_trials_and_each_has_its_own_row(project):
 def test_a_potato_snapshot_logs_its_inputs_and_reference(project):
     row = {"id": "x", "inputs": {"q": 1}, "reference_outputs": "r", "metadata": {"kind": "k"}, "split": "test"}
     project.write("v1.jsonl", json.dumps(row))
-    project.suite("from potato_xdist import cases\n@cases('v1.jsonl', tags=['split', 'kind'])\ndef test_it(case): pass")
+    project.suite("""
+        from potato_xdist import cases
+
+        @cases("v1.jsonl", tags=["split", "kind"])
+        def test_it(case):
+            pass
+        """)
     project.pytest(RECORD).expect(0)
     result = project.results()["test_it[x]"]
     assert (result["inputs"], result["reference_outputs"], result["tags"]) == ({"q": 1}, "r", ["k", "test"])
@@ -53,12 +59,16 @@ def test_a_bad_dataset_is_a_collection_error(project):
     project.pytest("-n 2 --potato-threshold correct=0").expect(1, "cases.csv: line 4 repeats the id 'second'")
 
 
-def test_jobs_that_saw_different_rows_neither_merge_nor_resume(project):
+def test_parts_that_saw_different_rows_do_not_merge(project):
     project.suite(SUITE)
     for part, answer in ((1, "7"), (2, "8")):
         project.write("data/cases.csv", CSV.replace(",7", f",{answer}"))
         project.pytest(f"--potato-shard {part}/2").expect(0)
     project.command("merge").expect(3, "different rows for test_suite.py::test_it")
+
+
+def test_a_run_whose_rows_have_changed_does_not_resume(project):
+    project.suite(SUITE).write("data/cases.csv", CSV.replace(",7", ",8"))
     project.pytest("--potato-threshold absent=1").expect(1)
     project.write("data/cases.csv", CSV)
     project.pytest("--potato-resume").expect(4, "rows have changed")

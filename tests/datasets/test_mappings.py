@@ -52,13 +52,28 @@ def test_an_argument_for_another_format_is_refused(read):
             read("a.csv", "q\nx\n", **{argument: "cases"})
 
 
-def test_a_run_reads_the_cases_and_never_the_providers(project):
-    suite = "from potato_xdist import cases\n@cases('a.yaml', key={!r})\ndef test_it(case): assert case['inputs']"
-    project.write("a.yaml", "cases:\n- inputs: hello\n- inputs: bonjour\nevaluators:\n- MaxDuration: 2\n")
-    project.suite(suite.format(None)).pytest().expect(0, "2 passed")
-    project.write("a.yaml", "providers:\n- inputs: a-model\ntests: file://rows.csv\n")
-    project.pytest().expect(2, "'tests' holds no list of cases")
-    project.suite(suite.format("providers")).pytest().expect(0, "1 passed")
+WITH_CASES = "cases:\n- inputs: hello\n- inputs: bonjour\nevaluators:\n- MaxDuration: 2\n"
+WITH_PROVIDERS = "providers:\n- inputs: a-model\ntests: file://rows.csv\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "key", "code", "text"),
+    [
+        pytest.param(WITH_CASES, None, 0, "2 passed", id="cases beside evaluators"),
+        pytest.param(WITH_PROVIDERS, None, 2, "'tests' holds no list of cases", id="only providers"),
+        pytest.param(WITH_PROVIDERS, "providers", 0, "1 passed", id="unless the key names them"),
+    ],
+)
+def test_a_run_reads_the_cases_and_never_the_providers(project, content, key, code, text):
+    project.write("a.yaml", content)
+    project.suite(f"""
+    from potato_xdist import cases
+
+    @cases("a.yaml", key={key!r})
+    def test_it(case):
+        assert case["inputs"]
+    """)
+    project.pytest().expect(code, text)
 
 
 @pytest.mark.parametrize("name", ["task.json", "task.yaml"])

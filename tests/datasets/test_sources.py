@@ -96,20 +96,26 @@ def test_an_odd_header_is_still_a_header(read, text):
     assert len(read("a.csv", text).rows) == 2
 
 
-def test_reading_by_position_needs_columns_wherever_it_happens(project):
+@pytest.mark.parametrize(
+    ("columns", "code", "texts"),
+    [
+        pytest.param(None, 1, ["2 failed", 'add columns=["cat", "chat"] to @cases'], id="no columns"),
+        pytest.param(["cat", "chat"], 0, ["2 passed"], id="the first line is the header"),
+        pytest.param(["en", "fr"], 0, ["3 passed"], id="the first line is a row"),
+    ],
+)
+def test_reading_by_position_needs_columns_wherever_it_happens(project, columns, code, texts):
     project.write("words.csv", "cat,chat\ndog,chien\ncow,vache\n")
     project.write("helper.py", "def cells(row): return list(row.values())")
-    suite = """
+    project.suite(f"""
     from helper import cells
     from potato_xdist import cases
 
-    @cases("words.csv", columns={})
+    @cases("words.csv", columns={columns})
     def test_it(case):
         assert len(cells(case)) == 2
-    """
-    project.suite(suite.format(None)).pytest().expect(1, "2 failed", 'add columns=["cat", "chat"] to @cases')
-    project.suite(suite.format(["cat", "chat"])).pytest().expect(0, "2 passed")
-    project.suite(suite.format(["en", "fr"])).pytest().expect(0, "3 passed")
+    """)
+    project.pytest().expect(code, *texts)
 
 
 def test_a_row_under_a_header_is_otherwise_a_plain_dict(read):

@@ -126,7 +126,15 @@ def test_a_variable_that_is_read_in_a_roundabout_way_counts(project, how):
 
 def test_a_name_that_the_project_gives_to_a_library_counts(project):
     project.env |= WATCHED
-    project.write("site-packages/config.py", "import os\ndef get(name): return os.getenv(name), os.getenv('ITS_OWN')")
+    project.write(
+        "site-packages/config.py",
+        """
+        import os
+
+        def get(name):
+            return os.getenv(name), os.getenv("ITS_OWN")
+        """,
+    )
     project.suite(f"import config\nconfig.get('DEPTH'){SUITE}{UNFINISHED}")
     project.write("pytest.ini", "[pytest]\npythonpath = site-packages")
     project.pytest().expect(1)

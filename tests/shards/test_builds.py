@@ -1,7 +1,9 @@
 """Which run `merge` takes from a workspace that outlives its builds."""
 
+import shutil
+
 import pytest
-from harness import TEN
+from harness import TEN, Project
 
 PART = "--potato-threshold=correct=0.5 --potato-shard=1/1"
 NO_SHARDS = "no shard of the current run"
@@ -20,12 +22,30 @@ def test_merge_takes_the_run_that_its_environment_names(project, variable, argum
     project.command(f"merge --run-id={'one' if arguments else first[variable]}", **third).expect(0)
 
 
-def test_another_pipeline_may_merge_a_given_folder_and_a_later_build_may_not(project):
+@pytest.fixture(scope="module")
+def first_github_build(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("build") / "project")
     project.suite(TEN).pytest(PART, GITHUB_RUN_ID=1, GITHUB_WORKFLOW="evals").expect(0)
-    project.command("merge eval_store", GITHUB_RUN_ID=2, GITHUB_WORKFLOW="verdict").expect(0)
-    project.command("merge eval_store", GITHUB_RUN_ID=2, GITHUB_WORKFLOW="evals").expect(3, NO_SHARDS)
-    fixed = {"POTATO_EVAL_RUN_ID": 1, "GITHUB_WORKFLOW": "evals"}
-    project.command("merge", GITHUB_RUN_ID=2, **fixed).expect(3, NO_SHARDS)
+    return project
+
+
+@pytest.fixture
+def workspace(project, first_github_build):
+    """What run 1 of the workflow `evals` left behind."""
+    shutil.copytree(first_github_build.path, project.path, dirs_exist_ok=True)
+    return project
+
+
+def test_another_pipeline_may_merge_a_given_folder(workspace):
+    workspace.command("merge eval_store", GITHUB_RUN_ID=2, GITHUB_WORKFLOW="verdict").expect(0)
+
+
+def test_a_later_build_may_not_merge_a_given_folder(workspace):
+    workspace.command("merge eval_store", GITHUB_RUN_ID=2, GITHUB_WORKFLOW="evals").expect(3, NO_SHARDS)
+
+
+def test_a_fixed_run_id_does_not_let_a_later_build_merge(workspace):
+    workspace.command("merge", GITHUB_RUN_ID=2, GITHUB_WORKFLOW="evals", POTATO_EVAL_RUN_ID=1).expect(3, NO_SHARDS)
 
 
 def test_outside_ci_merge_takes_the_current_commit(project):

@@ -123,7 +123,15 @@ def test_old_shards_merged_again_make_no_second_record(project):
 
 
 def test_modules_that_skip_themselves_are_all_known(project):
-    project.suite(TEN).write("helper.py", "import pytest\ndef skip(): pytest.skip('no key', allow_module_level=True)")
+    project.suite(TEN).write(
+        "helper.py",
+        """
+        import pytest
+
+        def skip():
+            pytest.skip("no key", allow_module_level=True)
+        """,
+    )
     for name in "ab":
         project.write(f"test_{name}.py", "import helper; helper.skip()")
     project.parts(2, f"-n 1 {GATE}")
@@ -141,11 +149,17 @@ assert main(["merge"]) == 0 and "pytest" not in sys.modules
     finish(split.spawn([sys.executable, "-c", code])).expect(0, "ci-0001")
 
 
-def test_no_input_and_bad_usage_have_their_own_exit_codes(project):
-    project.command("merge").expect(3, "shards")
-    project.command("merge .").expect(3, "no shard files found")
-    project.command("merge pytest.ini").expect(3, "not a shard")
-    project.command("merge --threshold correct").expect(2, "--threshold=correct=0.8")
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        pytest.param("", 3, "shards", id="no store"),
+        pytest.param(".", 3, "no shard files found", id="a folder without shards"),
+        pytest.param("pytest.ini", 3, "not a shard", id="another kind of file"),
+        pytest.param("--threshold correct", 2, "--threshold=correct=0.8", id="a threshold without a limit"),
+    ],
+)
+def test_no_input_and_bad_usage_have_their_own_exit_codes(project, arguments, code, message):
+    project.command(f"merge {arguments}").expect(code, message)
 
 
 def test_a_torn_last_line_costs_that_line_alone(project):
@@ -159,7 +173,13 @@ def test_a_torn_last_line_costs_that_line_alone(project):
 
 
 def test_two_tests_over_five_parts(project):
-    project.suite("def test_a(potato_eval): potato_eval.log_feedback('correct', 1)\ndef test_plain(): pass")
+    project.suite("""
+        def test_a(potato_eval):
+            potato_eval.log_feedback("correct", 1)
+
+        def test_plain():
+            pass
+        """)
     assert [part.code for part in project.parts(5, GATE)] == [0] * 5
     project.pytest(f"{GATE} --potato-shard 5/5 -n 2").expect(0)
     project.command("merge").expect(0, "1 eval case", "only the rerun counts")
@@ -243,7 +263,11 @@ def test_parameters_from_a_set_run_once_each_or_are_refused(project, members, co
 
 
 def test_jobs_in_different_folders_have_the_same_ids(project):
-    source = "@pytest.mark.parametrize('file', [str(HERE / n) for n in 'ab'])\ndef test_it(potato_eval, file): pass"
+    source = """
+    @pytest.mark.parametrize("file", [str(HERE / n) for n in "ab"])
+    def test_it(potato_eval, file):
+        pass
+    """
     for part in (1, 2):
         checkout = Project(project.path / f"checkout{part}").suite(source)
         checkout.pytest(f"--potato-experiment d --potato-shard {part}/2", POTATO_EVAL_STORE=project.store).expect(0)

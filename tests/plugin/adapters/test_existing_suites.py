@@ -1,11 +1,13 @@
 """Suites with no line of ours in them, gated through --potato-evals. .ci/run installs deepeval apart."""
 
 import json
+import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from harness import Project
 from langsmith_server import LangSmithServer
 
 AGENT = """
@@ -96,21 +98,44 @@ def existing_suite(project, style):
     return f"{options} --potato-experiment=d", key
 
 
-@pytest.mark.parametrize(
-    "style", ["assert", "record_property", pytest.param("langsmith", marks=pytest.mark.slow), "deepeval"]
+@pytest.fixture(
+    scope="module", params=["assert", "record_property", pytest.param("langsmith", marks=pytest.mark.slow), "deepeval"]
 )
-def test_the_same_means_however_it_is_run_and_red_on_a_drop(project, style):
+def style(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory, style):
+    """A project with two records of one suite: a serial run, then a merge of three parts."""
+    project = Project(tmp_path_factory.mktemp("recorded") / "project")
     options, key = existing_suite(project, style)
     gate = f"{options} --potato-threshold='{key}=0.3'"
     project.pytest(gate).expect(0)
-    project.pytest(f"{gate} --potato-concurrency=3").expect(0)
     for part in project.parts(3, gate):
         part.expect(0)
     project.command("merge").expect(0)
-    serial, *others = (record["aggregate_scores"] for record in project.records())
-    assert others == [serial, serial]
+    return project
+
+
+def test_merged_parts_give_the_serial_means(recorded, style):
+    *_, key = STYLES[style]
+    serial, merged = (record["aggregate_scores"] for record in recorded.records())
+    assert merged == serial
     assert serial[key] == 0.8
 
+
+def test_a_concurrent_run_gives_the_serial_means(project, recorded, style):
+    options, key = existing_suite(project, style)
+    project.pytest(f"{options} --potato-threshold='{key}=0.3' --potato-concurrency=3").expect(0)
+    [concurrent] = project.records()
+    serial, _ = recorded.records()
+    assert concurrent["aggregate_scores"] == serial["aggregate_scores"]
+
+
+def test_a_drop_from_the_accepted_run_is_red(project, recorded, style):
+    options, key = existing_suite(project, style)
+    shutil.copytree(recorded.store, project.store)
     project.command("accept latest --to=base.json").expect(0)
     guard = f"{options} --potato-baseline=base.json --potato-no-regression='{key}'"
     project.pytest(guard).expect(0)
@@ -262,27 +287,52 @@ def test_rows():
 
 def test_a_function_that_gave_no_score_is_never_proved_to_give_none(project):
     options, _ = existing_suite(project, "record_property")
-    project.write("test_silent.py", "import pytest\n@pytest.mark.llm\ndef test_silent(): pass")
+    project.write(
+        "test_silent.py",
+        """
+        import pytest
+
+        @pytest.mark.llm
+        def test_silent():
+            pass
+        """,
+    )
     project.pytest(f"{options} --potato-threshold=correct=0.5").expect(1, "No case of test_silent.py::test_silent gave")
 
 
-def test_adopted_tests_are_cases_in_every_way(project):
-    project.suite("""
+FEW = "-k '[0- or [4- or [5-' --potato-threshold=passed=0.5"
+
+
+@pytest.fixture
+def adopted(project):
+    """A suite of plain assertions, whose marked tests the ini file makes cases."""
+    project.write("pytest.ini", "[pytest]\nmarkers = llm\npotato_evals = llm\npotato_experiment = d")
+    return project.suite("""
     @pytest.mark.parametrize("model", ["a", "b"])
     @pytest.mark.parametrize("n", [pytest.param(n, marks=[pytest.mark.llm] * (n > 0)) for n in range(200)])
     def test_answer(model, n):
         assert n % 10 != 5
-    """).write("pytest.ini", "[pytest]\nmarkers = llm\npotato_evals = llm\npotato_experiment = d")
-    project.pytest("--potato-threshold=passed=0.4 --potato-early-stop --tb=no").expect(0, "on a sample of")
-    few = "-k '[0- or [4- or [5-' --potato-threshold=passed=0.5"
-    project.pytest(f"{few} --potato-repeat=2 --potato-by=model").expect(
-        0, "4 eval cases", "4 failed, 6 passed", "model=b"
-    )
-    project.pytest("--potato-where='passed<1'").expect(1, "2 eval cases")
-    project.pytest(f"{few} --potato-threads --potato-concurrency=4").expect(0, "4 eval cases")
-    project.pytest(f"{few} --potato-shard=1/2").expect(0)
-    project.pytest(f"{few} --potato-shard=2/2 --potato-evals=all").expect(0)
-    project.command("merge").expect(3, "different --potato-evals")
+    """)
+
+
+def test_adopted_tests_can_stop_early(adopted):
+    adopted.pytest("--potato-threshold=passed=0.4 --potato-early-stop --tb=no").expect(0, "on a sample of")
+
+
+def test_adopted_tests_have_trials_and_variants_and_can_be_picked_by_score(adopted):
+    done = adopted.pytest(f"{FEW} --potato-repeat=2 --potato-by=model")
+    done.expect(0, "4 eval cases", "4 failed, 6 passed", "model=b")
+    adopted.pytest("--potato-where='passed<1'").expect(1, "2 eval cases")
+
+
+def test_adopted_tests_run_on_threads(adopted):
+    adopted.pytest(f"{FEW} --potato-threads --potato-concurrency=4").expect(0, "4 eval cases")
+
+
+def test_parts_that_adopted_different_tests_do_not_merge(adopted):
+    adopted.pytest(f"{FEW} --potato-shard=1/2").expect(0)
+    adopted.pytest(f"{FEW} --potato-shard=2/2 --potato-evals=all").expect(0)
+    adopted.command("merge").expect(3, "different --potato-evals")
 
 
 @pytest.mark.parametrize("option", ["--potato-concurrency=2", "--potato-repeat=2"])

@@ -1,7 +1,9 @@
 """Picking cases to run again: by tag with -k, and by score with --potato-where."""
 
+import shutil
+
 import pytest
-from harness import TEN
+from harness import TEN, Project
 
 from potato_xdist.config.values import parse_where
 
@@ -80,19 +82,39 @@ def test_the_hint_works_for_files_outside_the_rootdir_and_after_a_merge(project)
     assert rerun(project.command("show latest --store=kept")) == hint
 
 
-def test_where_says_why_it_cannot_run(project):
+def test_where_needs_an_earlier_run(project):
     project.suite(TEN).pytest("--potato-where='correct<1'").expect(4, "no earlier run")
-    project.pytest().expect(0)
-    project.pytest("--potato-where='corect<1' -n 1").expect(4, "Did you mean 'correct'")
-    project.pytest("--potato-where='correct>1'").expect(4, "nothing to run")
-    project.pytest("--potato-where=correct").expect(4, "quote it")
-    project.pytest(GATE, POTATO_EVAL_WHERE="correct<1").expect(4, "turns the gate off")
+
+
+@pytest.fixture(scope="module")
+def earlier_run(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("earlier_run") / "project")
+    project.suite(TEN).pytest().expect(0)
+    return project
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "message"),
+    [
+        pytest.param("--potato-where='corect<1' -n 1", {}, "Did you mean 'correct'", id="a mistyped key"),
+        pytest.param("--potato-where='correct>1'", {}, "nothing to run", id="no case matches"),
+        pytest.param("--potato-where=correct", {}, "quote it", id="no comparison"),
+        pytest.param(GATE, {"POTATO_EVAL_WHERE": "correct<1"}, "turns the gate off", id="a variable beside a gate"),
+    ],
+)
+def test_where_says_why_it_cannot_run(project, earlier_run, arguments, env, message):
+    shutil.copytree(earlier_run.path, project.path, dirs_exist_ok=True)
+    project.pytest(arguments, **env).expect(4, message)
 
 
 def test_a_key_may_hold_the_words_that_join_conditions():
     conditions, source = parse_where("this or that[a=1] <= .5 or failed or in time=none in my runs/a.json")
     assert conditions == [("this or that[a=1]", "<=", 0.5), (None, None, 0), ("in time", None, 0)]
     assert source == "my runs/a.json"
+
+
+def test_conditions_cannot_be_joined_by_and(project):
+    project.suite(TEN).pytest("--potato-where 'correct<1 and steps>3'").expect(4, "only be joined by `or`")
 
 
 def test_what_a_red_run_suggests_is_about_that_run(project):
@@ -109,4 +131,3 @@ def test_case(potato_eval, n):
     project.pytest("--potato-baseline=latest --potato-no-regression=correct", BAD=1).expect(1, "accept ci-0002")
     project.command("show eval_store/experiments/ci-0002.json").expect(0, "accept eval_store/experiments/ci-0002.json")
     project.command("compare ci-0001 ci-0002").expect(0, "AssertionError", "correct went from 1 to 0")
-    project.pytest("--potato-where 'correct<1 and steps>3'").expect(4, "only be joined by `or`")

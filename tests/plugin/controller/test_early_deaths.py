@@ -47,14 +47,20 @@ def test_a_part_that_died_before_it_collected_is_refused_until_it_is_rerun(split
     assert not split.shards("*-start")
 
 
-def test_a_mistyped_option_counts_as_a_death_and_a_look_does_not(split):
+PART_WITH_A_REPORT = f"{GATE} --potato-shard=1/2 --potato-report=r.md"
+
+
+def test_a_look_does_not_count_as_a_death(split):
     report = split.write("r.md", "PASSED")
-    arguments = f"{GATE} --potato-shard=1/2 --potato-report=r.md"
     for look in ("--collect-only", "--help", "--markers"):
-        split.pytest(f"{arguments} {look}").expect(0)
+        split.pytest(f"{PART_WITH_A_REPORT} {look}").expect(0)
     assert report.exists()
     split.command("merge").expect(0)
-    split.pytest(f"{arguments} --potato-repeat=many --potato-report=pytest.ini").expect(4)
+
+
+def test_a_mistyped_option_counts_as_a_death(split):
+    report = split.write("r.md", "PASSED")
+    split.pytest(f"{PART_WITH_A_REPORT} --potato-repeat=many --potato-report=pytest.ini").expect(4)
     assert not report.exists()
     assert (split.path / "pytest.ini").exists()
     split.command("merge").expect(3, "part 1/2: pytest stopped before")

@@ -1,7 +1,9 @@
 """--potato-early-stop, through real runs."""
 
+import shutil
+
 import pytest
-from harness import comparable, slow_after
+from harness import Project, comparable, slow_after
 
 RECORD, EARLY = "--potato-experiment=d", "--potato-early-stop"
 # The first 90% of the cases are right, so that file order would mislead.
@@ -41,12 +43,21 @@ def test_a_run_stops_once_it_is_settled_and_a_resume_completes_it(project, how):
 
 
 @pytest.mark.slow
-def test_a_miss_stops_it_red_and_a_threshold_at_the_mean_gets_the_full_verdict(project):
+def test_a_miss_stops_it_red(project):
     project.suite(SUITE).pytest(f"{gate(0.9)} {EARLY}", GOOD=150).expect(1, "THRESHOLD FAILED", "FAILED, on a sample")
-    project.pytest(f"{gate(0.9)} {EARLY}").expect(0, "didn't stop early")
+
+
+@pytest.mark.slow
+def test_a_threshold_at_the_mean_gets_the_full_verdict(project):
+    project.suite(SUITE).pytest(f"{gate(0.9)} {EARLY}").expect(0, "didn't stop early")
     project.pytest(gate(0.9)).expect(0)
-    assert comparable(project.records()[1]) == comparable(project.records()[2])
-    project.pytest(f"{gate(0.901)} {EARLY}").expect(1, "THRESHOLD FAILED")
+    with_early_stop, without = project.records()
+    assert comparable(with_early_stop) == comparable(without)
+
+
+@pytest.mark.slow
+def test_a_threshold_just_above_the_mean_fails(project):
+    project.suite(SUITE).pytest(f"{gate(0.901)} {EARLY}").expect(1, "THRESHOLD FAILED")
 
 
 def test_a_check_of_another_kind_lets_it_stop_red_but_not_green(project):
@@ -56,15 +67,47 @@ def test_a_check_of_another_kind_lets_it_stop_red_but_not_green(project):
     assert (done.out.count("THRESHOLD FAILED"), (project.path / "r.xml").read_text().count("<failure")) == (1, 1)
 
 
-def test_a_sample_is_never_a_baseline_and_settles_only_what_it_can(project):
+@pytest.fixture(scope="module")
+def stopped_early(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("stopped_early") / "project")
     project.suite(SUITE).pytest(f"{gate(0.5)} {EARLY} --potato-report=r.md --potato-report=r.html").expect(0)
-    assert all("on a sample of" in (project.path / name).read_text() for name in ("r.md", "r.html"))
-    project.pytest(f"{RECORD} --potato-baseline=latest").expect(4, "no baseline")
-    project.pytest("--potato-baseline=ci-0001").expect(4, "only a sample")
-    project.command("accept latest").expect(3, "only a sample")
-    project.command("list").expect(0, " of 300")
-    project.command("show latest --threshold correct=0.4").expect(0)
-    project.command("show latest --threshold correct=0.8").expect(1, "doesn't settle correct")
+    return project
+
+
+@pytest.fixture
+def sampled(project, stopped_early):
+    """A project whose only record is a sample that passed."""
+    shutil.copytree(stopped_early.path, project.path, dirs_exist_ok=True)
+    return project
+
+
+@pytest.mark.parametrize("report", ["r.md", "r.html"])
+def test_a_report_says_that_it_shows_a_sample(sampled, report):
+    assert "on a sample of" in (sampled.path / report).read_text()
+
+
+def test_a_sample_is_never_the_latest_baseline(sampled):
+    sampled.pytest(f"{RECORD} --potato-baseline=latest").expect(4, "no baseline")
+
+
+def test_a_sample_is_refused_as_a_named_baseline(sampled):
+    sampled.pytest("--potato-baseline=ci-0001").expect(4, "only a sample")
+
+
+def test_a_sample_cannot_be_accepted(sampled):
+    sampled.command("accept latest").expect(3, "only a sample")
+
+
+def test_list_shows_the_size_of_a_sample(sampled):
+    sampled.command("list").expect(0, " of 300")
+
+
+def test_a_stored_sample_settles_a_far_threshold(sampled):
+    sampled.command("show latest --threshold correct=0.4").expect(0)
+
+
+def test_a_stored_sample_does_not_settle_a_near_threshold(sampled):
+    sampled.command("show latest --threshold correct=0.8").expect(1, "doesn't settle correct")
 
 
 @pytest.mark.slow
@@ -104,8 +147,15 @@ def test_case(potato_eval, model, n):
     "call", ["rows(potato_eval)", "[potato_eval.subcase(n).log_feedback('correct', False) for n in range(999)]"]
 )
 def test_a_loop_runs_whole_as_its_weight_is_unknown(project, call):
-    helper = "def rows(case):\n    for n in range(999): case.subcase(n).log_feedback('correct', False)"
-    project.suite(f"{SUITE}{helper}\ndef test_loop(potato_eval): {call}")
+    loop = f"""
+def rows(case):
+    for n in range(999):
+        case.subcase(n).log_feedback("correct", False)
+
+def test_loop(potato_eval):
+    {call}
+"""
+    project.suite(SUITE + loop)
     project.pytest(f"{gate(0.5)} {EARLY}").expect(1, "THRESHOLD FAILED", "on a sample")
 
 
@@ -154,29 +204,49 @@ def test_a_key_with_a_range_is_settled(project, check, code):
 
 @pytest.mark.parametrize(("is_safe", "code"), [(False, 1), (True, 0)])
 def test_a_small_function_runs_whole(project, is_safe, code):
-    small = (
-        f"@pytest.mark.parametrize('n', range(3))\ndef test_safety(potato_eval, n): note('safety'); assert {is_safe}"
-    )
+    small = f"""
+@pytest.mark.parametrize("n", range(3))
+def test_safety(potato_eval, n):
+    note("safety")
+    assert {is_safe}
+"""
     project.suite(SUITE + small).pytest(f"{gate(0.5)} {EARLY}").expect(code, "on a sample")
     assert project.calls().count("safety") == 3
 
 
-def test_missing_scores_and_failures_are_red_as_ever(project):
-    project.suite(SUITE.replace("    note(n)", "    if n % 5 == 0: return"))
-    project.pytest(f"{gate(0.5)} {EARLY}").expect(1, "have no score")
-    project.pytest(f"{gate(0.4)} {EARLY} --potato-unscored=zero").expect(0, "on a sample")
+SOME_UNSCORED = SUITE.replace("    note(n)", "    if n % 5 == 0:\n        return")
+
+
+def test_missing_scores_are_red_as_ever(project):
+    project.suite(SOME_UNSCORED).pytest(f"{gate(0.5)} {EARLY}").expect(1, "have no score")
+
+
+def test_missing_scores_that_count_as_zero_let_it_stop(project):
+    project.suite(SOME_UNSCORED).pytest(f"{gate(0.4)} {EARLY} --potato-unscored=zero").expect(0, "on a sample")
+
+
+def test_a_failed_plain_test_is_red_as_ever(project):
     project.suite(SUITE + "def test_other(): assert 0").pytest(f"{gate(0.5)} {EARLY}").expect(1, "1 test failed")
 
 
 def test_wide_fixtures_are_set_up_once_a_round(project):
-    fixture = "@pytest.fixture(scope='module', autouse=True)\ndef wide(): note('wide')\n"
+    fixture = """
+@pytest.fixture(scope="module", autouse=True)
+def wide():
+    note("wide")
+"""
     project.suite(fixture + SUITE).suite(fixture + SUITE, "test_more.py").pytest(f"{gate(0.9)} {EARLY}").expect(0)
     assert project.calls().count("wide") <= 12
 
 
-def test_where_it_cannot_stop_it_says_why(project):
+def test_without_a_gate_it_says_why_it_cannot_stop(project):
     project.suite(SUITE).pytest(EARLY).expect(0, "there is no gate to settle")
-    project.pytest(f"{gate(0.5)} {EARLY} -n 2 --dist loadfile").expect(
-        0, "300 eval cases ran", "their order can't be random"
-    )
-    project.pytest(f"{gate(0.5)} {EARLY} --potato-shard=1/2").expect(4, "in one job")
+
+
+def test_with_a_fixed_order_it_says_why_it_cannot_stop(project):
+    done = project.suite(SUITE).pytest(f"{gate(0.5)} {EARLY} -n 2 --dist loadfile")
+    done.expect(0, "300 eval cases ran", "their order can't be random")
+
+
+def test_a_part_of_a_split_run_refuses_to_stop_early(project):
+    project.suite(SUITE).pytest(f"{gate(0.5)} {EARLY} --potato-shard=1/2").expect(4, "in one job")

@@ -65,22 +65,45 @@ def test_every_case_has_exactly_one_outcome(project, how):
     project.pytest(how).expect(1, tally, "1 module skipped whole, so not counted: test_optional.py")
 
 
-def test_skipped_cases_show_in_the_count_and_all_skipped_is_not_green(project):
+@pytest.fixture
+def skipping(project):
+    """Ten cases, of which a mark skips all but the first RUN."""
     skips = "[pytest.param(n, marks=pytest.mark.skipif(n >= int(os.environ['RUN']), reason='')) for n in range(10)]"
-    project.suite(TEN.replace("range(10)", skips))
-    project.pytest(GATE, RUN=5).expect(0, "5 of 10", "correct: 5 cases excused by a mark")
-    project.pytest(GATE, RUN=0).expect(1, "correct is not judged")
-    project.pytest(RECORD, RUN=0).expect(1, "every eval case was skipped")
-    project.pytest(RUN=0).expect(0)
+    return project.suite(TEN.replace("range(10)", skips))
 
 
-def test_an_agent_that_throws_on_its_hard_cases_does_not_score_full_marks(project):
+def test_skipped_cases_show_in_the_count(skipping):
+    skipping.pytest(GATE, RUN=5).expect(0, "5 of 10", "correct: 5 cases excused by a mark")
+
+
+def test_all_skipped_is_red_under_a_gate(skipping):
+    skipping.pytest(GATE, RUN=0).expect(1, "correct is not judged")
+
+
+def test_all_skipped_is_red_in_a_recorded_run(skipping):
+    skipping.pytest(RECORD, RUN=0).expect(1, "every eval case was skipped")
+
+
+def test_all_skipped_is_green_without_a_gate_or_a_record(skipping):
+    skipping.pytest(RUN=0).expect(0)
+
+
+HARD_CASES = ", ".join(f"test_suite.py::test_case[{n}]" for n in range(5, 8)) + " and 2 more"
+
+
+@pytest.mark.parametrize(
+    ("option", "code", "texts"),
+    [
+        pytest.param(
+            "", 1, ["THRESHOLD FAILED: correct", f"5 cases have no score for 'correct': {HARD_CASES}"], id="by default"
+        ),
+        pytest.param("--potato-unscored zero", 1, ["correct = 0.500 < 0.9"], id="counted as zero"),
+        pytest.param("--potato-unscored ignore", 0, ["left out"], id="unless they are ignored"),
+    ],
+)
+def test_an_agent_that_throws_on_its_hard_cases_does_not_score_full_marks(project, option, code, texts):
     project.suite(TEN.replace("note(n)", "if n >= 5: raise TimeoutError"))
-    gate = "--potato-threshold correct=0.9 --potato-min-pass-rate 0.5"
-    names = ", ".join(f"test_suite.py::test_case[{n}]" for n in range(5, 8)) + " and 2 more"
-    project.pytest(gate).expect(1, "THRESHOLD FAILED: correct", f"5 cases have no score for 'correct': {names}")
-    project.pytest(f"{gate} --potato-unscored zero").expect(1, "correct = 0.500 < 0.9")
-    project.pytest(f"{gate} --potato-unscored ignore").expect(0, "left out")
+    project.pytest(f"--potato-threshold correct=0.9 --potato-min-pass-rate 0.5 {option}").expect(code, *texts)
 
 
 @pytest.mark.parametrize(("mark", "code"), [("xfail", 1), ("xfail(raises=TimeoutError)", 0)])
@@ -189,9 +212,13 @@ def test_a_failed_write_leaves_the_run_incomplete_though_the_test_swallows_it(pr
     project.pytest(f"{options} --potato-resume").expect(0, "50 of 50")
 
 
+def test_an_unwritable_store_stops_a_part(project):
+    project.suite(TEN).write("eval_store", "a file in the way")
+    project.pytest("--potato-shard 1/2").expect(4, "can't write the shard")
+
+
 def test_an_unwritable_store_fails_the_run_and_keeps_its_shards(project):
     blocker = project.suite(TEN).write("eval_store", "a file in the way")
-    project.pytest("--potato-shard 1/2").expect(4, "can't write the shard")
     done = project.pytest(f"{RECORD} {GATE}").expect(1, "can't record the run", "verdict: FAILED")
     blocker.unlink()
     remedy = done.out.split("then run: potato-xdist ")[1].splitlines()[0]

@@ -146,8 +146,13 @@ def test_a_miss_by_a_hair_shows_enough_digits(project):
 @pytest.mark.skipif(any(distributions(name="potato-annotation")), reason="the real Potato is installed")
 def test_potatos_import_works_without_potato_and_shadows_nothing(project):
     project.write("conftest.py", "from potato.testing import expect")
-    project.suite("from potato.testing import expect\ndef test_it(): expect(1, 'one').to_equal(2)")
-    project.pytest().expect(1, "expected one to equal 2, got 1", "test_suite.py:11: AssertionError")
+    project.suite("""
+        from potato.testing import expect
+
+        def test_it():
+            expect(1, "one").to_equal(2)
+        """)
+    project.pytest().expect(1, "expected one to equal 2, got 1", "test_suite.py:14: AssertionError")
     assert finish(project.spawn([sys.executable, "-c", "import potato"])).code == 1
     project.write("potato/__init__.py", "")
     project.write("potato/testing.py", "def expect(*_): raise KeyError('the real one')")

@@ -45,7 +45,13 @@ def states(project, arguments, plugins="-p potato_xdist"):
     project.write("audit_probe.py", AUDIT_PROBE)
     project.write("probe.py", PROBE)
     project.write("conftest.py", "from probe import look\nlook('conftest')")
-    project.suite("from probe import look\nlook('module')\ndef test_plain(): look('test')")
+    project.suite("""
+        from probe import look
+        look("module")
+
+        def test_plain():
+            look("test")
+        """)
     log = project.write("states.log", "")
     project.pytest(arguments, plugins=f"-p audit_probe -p xdist {plugins}").expect(0)
     return sorted(map(json.loads, log.read_text().splitlines()), key=lambda state: (state["process"], state["when"]))

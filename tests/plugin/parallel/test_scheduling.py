@@ -254,6 +254,10 @@ def test_ctrl_c_while_a_worker_is_added_interrupts_the_run(project):
                 raise Exception("as execnet does")
         """,
     )
-    project.suite("@pytest.mark.parametrize('n', range(9))\ndef test_case(potato_eval, n): time.sleep(1)")
+    project.suite("""
+        @pytest.mark.parametrize("n", range(9))
+        def test_case(potato_eval, n):
+            time.sleep(1)
+        """)
     done = project.pytest("--potato-concurrency 2")
     assert (done.code, "INTERNALERROR" in done.out, "INCOMPLETE" in done.out) == (2, False, True), done.out

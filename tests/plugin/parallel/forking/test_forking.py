@@ -90,7 +90,15 @@ def test_an_installed_project_has_its_own_state_in_each_worker(project, option):
 
 
 def test_each_worker_has_its_own_id_and_random_numbers(project):
-    project.write("conftest.py", "import os\ndef pytest_configure(): os.environ.setdefault('SERVER', str(os.getpid()))")
+    project.write(
+        "conftest.py",
+        """
+        import os
+
+        def pytest_configure():
+            os.environ.setdefault("SERVER", str(os.getpid()))
+        """,
+    )
     body = """assert (WORKER, os.environ["PYTEST_XDIST_WORKER_COUNT"]) == (worker_id, "3")
 note(f"server {os.environ['SERVER']}")
 for each in (random, openai.free, numpy.random, openai.generator):
@@ -292,7 +300,11 @@ def test_a_containers_limit_counts_less_the_cache_that_can_be_freed(project, mem
     ],
 )
 def test_where_there_can_be_no_workers_the_run_says_so(project, options, plugins, why):
-    project.suite("@pytest.mark.potato_eval(concurrency=2)\ndef test_it(): pass")
+    project.suite("""
+        @pytest.mark.potato_eval(concurrency=2)
+        def test_it():
+            pass
+        """)
     project.pytest(options, plugins=plugins).expect(0, "cases ran one at a time", why)
 
 

@@ -84,7 +84,11 @@ def test_the_marker_sets_a_limit_and_the_option_caps_it(project, option, limit):
 
 
 def test_a_slow_case_holds_no_other_back_and_the_result_is_the_same(project):
-    project.suite(cases(f"if n == 0: wait(begun(int(os.environ['MEET'])))\n{SCORE}\nassert n != 4"))
+    body = f"""if n == 0:
+    wait(begun(int(os.environ["MEET"])))
+{SCORE}
+assert n != 4"""
+    project.suite(cases(body))
     project.pytest(f"{RECORD} --potato-threads --potato-concurrency 2", MEET=12).expect(1, "1 failed, 11 passed")
     project.pytest(RECORD, MEET=1).expect(1)
     assert comparable(project.records()[0]) == comparable(project.record())
@@ -102,7 +106,12 @@ def pytest_runtestloop(session):
     project.write("conftest.py", hooks + own_loop * has_own_loop)
     slow = "begun(12)" if has_own_loop else "lambda: '9' in (HERE / 'reported.log').read_text().split()"
     reported = project.write("reported.log", "")
-    project.suite(cases(f"if n == 1: wait({slow}); time.sleep(0.2)\n{SCORE}\nassert n != 4"))
+    body = f"""if n == 1:
+    wait({slow})
+    time.sleep(0.2)
+{SCORE}
+assert n != 4"""
+    project.suite(cases(body))
     project.pytest("--potato-threads --potato-concurrency 2").expect(1, "1 failed, 11 passed")
     assert starts(project) == [*range(12)]
     assert reported.read_text().split()[-3:] == (["9", "10", "11"] if has_own_loop else ["1", "4", "11"])
@@ -176,8 +185,25 @@ def test_string(n):
     work(9)
 """)
     project.suite(cases("pass", 2), "hooked/test_hooked.py")
-    project.write("hooked/conftest.py", "import pytest\ndef pytest_runtest_setup(): pytest.skip()")
-    project.write("conftest.py", "import pytest\n@pytest.fixture\ndef client(): pass")
+    project.write(
+        "hooked/conftest.py",
+        """
+        import pytest
+
+        def pytest_runtest_setup():
+            pytest.skip()
+        """,
+    )
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+
+        @pytest.fixture
+        def client():
+            pass
+        """,
+    )
     reasons = [
         "10 eval cases will run one at a time",
         "fixture tmp_path (from pytest): 2 cases",
