@@ -58,7 +58,8 @@ class RecordedRun:
 def load(reference: Folder = "latest", *, store: Folder | None = None, storage: str | None = None) -> RecordedRun:
     """Return the run with this id or path, or the newest run for "latest".
 
-    `store` and `storage` are as in --potato-store and --potato-storage. Their variables give the defaults.
+    `store` and `storage` are as in --potato-store and --potato-storage. Their variables give the defaults, but the
+    ini file doesn't.
     """
     return RecordedRun(find(_open(store, storage), os.fspath(reference)))
 

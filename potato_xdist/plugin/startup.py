@@ -63,7 +63,8 @@ class _LookupLog:
             def __getitem__(self, name: str) -> Any:
                 # `dict(os.environ)` asks for each variable with the very string object that `__iter__` gave it.
                 # That is one copy, and not a look-up of every name.
-                if listed.get(name) is not name:
+                # A name that is no text can't be set. `os.get_exec_path` tries b"PATH", and expects a TypeError.
+                if isinstance(name, str) and listed.get(name) is not name:
                     note(name)
                 return usual_class.__getitem__(self, name)
 

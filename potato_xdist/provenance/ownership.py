@@ -191,6 +191,13 @@ def variables_among(texts: Iterable[str]) -> Iterator[str]:
             yield f"{text}*" if text.endswith("_") else text
 
 
+def variables_in_commands(modules: Collection[str]) -> set[str]:
+    """Return the variables that the modules' strings leave to a shell, such as DATA_DIR in "cat $DATA_DIR/kb.txt"."""
+    commands = (text for module in modules for text in _strings_in(module) if "$" in text)
+    names = {name for command in commands for name in _REFERENCE_TO_A_VARIABLE.findall(command)}
+    return set(variables_among(names))
+
+
 def variables_referred_to(values: Iterable[str]) -> Iterator[str]:
     """Yield the variables that the values of a .env file refer to, such as SIZE in MODEL=gpt-${SIZE}."""
     return (name.upper() for value in values for name in _REFERENCE_TO_A_VARIABLE.findall(value))

@@ -247,6 +247,7 @@ class InputWatcher:
     def _add_mentioned_files(self) -> None:
         self._has_new_modules = False
         modules = tuple(self._modules)
+        self._add_variables(ownership.variables_in_commands(modules))
         for path, is_named_in_full in ownership.mentioned_files(modules, self.checkout, self.is_wanted):
             if is_named_in_full and path not in self._modules:
                 self._news.mentioned.add(self.name(path))

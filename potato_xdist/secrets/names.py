@@ -20,13 +20,14 @@ WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_NAME = re.compile(
     r"(secrets?|passwords?|passwd|passphrase|credentials?|token|(api|access|secret|private|license)_?keys?"
     r"|(api|access|auth)_?tokens)(_|$)"
-    r"|(^|_)(key|authorization|cookies?|jwt)(_|$)|(^|_)(auth|bearer|dsn|connection_string)$|_(pat|pwd|pass)$"
+    r"|(^|_)(key|authorization|cookies?|jwt)(_|$)|(^|_)(auth|bearer|dsn|connection_string|webhook(_url)?)$"
+    r"|_(pat|pwd|pass)$"
 )
 _ORDINARY_NAME = re.compile(
     r"(^|_)(max|min|num|per|first|next|eos|bos|pad|unk|sep|mask|stop|end)(_new|_input|_output)?_token"
     r"|(^|_)(sort|cache|answer|group|input|output|score|metric|label|partition|foreign|public)_key"
     r"|(^|_)(first|second|single|multi|one|two|min|max|must)_pass$|^(use|no|allow|enable|disable)_"
-    r"|_(file|path|dir|url|uri|endpoint|name|column|field|type|mode|method|limit|count|budget|size|length|cost"
+    r"|(?<!webhook)_(file|path|dir|url|uri|endpoint|name|column|field|type|mode|method|limit|count|budget|size|length|cost"
     r"|price|usage|ttl|timeout|enabled|threshold)$"
 )
 
@@ -36,6 +37,7 @@ _SURELY_SECRET = re.compile(
     r"secret|pass(w|phrase)|auth|cookie|(api|access|private|refresh)[-_ ]?(key|token)", re.IGNORECASE
 )
 _SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|(API|SECRET|ACCESS|PRIVATE)[-_]?KEY)$", re.IGNORECASE)
+_LIKELY_SECRET_VARIABLE = re.compile(r"(_PASS|_PWD|PASSWD|PASSPHRASE|CONNECTION_STRING|WEBHOOK(_URL)?)$", re.IGNORECASE)
 _CREDENTIAL_HEADER = re.compile(
     r"^key$|authorization|-auth$|api[-_]?key$|subscription-key$|token$|secret$|cookie|signature|^sig$"
 )
@@ -65,8 +67,8 @@ def is_surely_secret(name: str) -> bool:
 
 def is_secret_variable(name: str) -> bool:
     """Tell whether a variable's value is taken out of logged values. This is the narrow rule."""
-    # OPENAI_API_KEY, HF_TOKEN and DB_PASSWORD are. GEMINI_KEY and SENTRY_DSN meet only the broad rule.
-    return bool(_SECRET_VARIABLE.search(name))
+    # OPENAI_API_KEY, HF_TOKEN and DB_PASS are. GEMINI_KEY and SENTRY_DSN meet only the broad rule, and FIRST_PASS none.
+    return bool(_SECRET_VARIABLE.search(name) or (_LIKELY_SECRET_VARIABLE.search(name) and is_secret_name(name)))
 
 
 def is_credential_header(name: str) -> bool:

@@ -49,7 +49,7 @@ _MIXED = re.compile(r"(?=.*\d)(?=.*[^\d.:-])")
 
 # Each name that `_secret_after` accepts holds one of these, in any case.
 _STEMS = ("auth", "bearer", "connection", "cookie", "credential", "dsn", "header value", "jwt", "key", "pass", "pat",
-          "pwd", "secret", "sig", "token")  # fmt: skip
+          "pwd", "secret", "sig", "token", "webhook")  # fmt: skip
 _LONGEST_NAME = 64  # characters of a name that `_LABEL` takes
 # A label is all that comes before a value: a name, a sign, perhaps a quote, and perhaps a word such as "Bearer". In
 # `"Authorization": "Bearer abc"`, the name is Authorization, the sign is the colon, and the value starts at abc.

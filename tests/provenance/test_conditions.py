@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import pytest
 from harness import Project, slow_after
@@ -344,3 +345,32 @@ def test_resume_names_a_near_match_and_outlasts_an_interrupted_collection(projec
 
 def test_a_run_without_evals_is_not_watched(project):
     project.suite("def test_plain(): assert type(os.environ).__module__ == 'os'").pytest().expect(0)
+
+
+@pytest.mark.parametrize("arguments", ["", "--potato-threshold=correct=1", "-n 1 --potato-threshold=correct=1"])
+def test_a_case_may_start_a_program_by_its_bare_name(project, arguments):
+    project.suite("""
+    import subprocess
+    def test_case(potato_eval):
+        potato_eval.log_feedback("correct", subprocess.run(["git", "--version"]).returncode == 0)
+    """)
+    project.pytest(arguments).expect(0, "verdict: PASSED")
+
+
+@pytest.mark.parametrize("arguments", ["", "--potato-threshold=correct=0.7"])
+def test_a_variable_in_a_shell_command_counts_with_its_folder(project, tmp_path_factory, arguments):
+    folder = tmp_path_factory.mktemp("elsewhere")
+    (folder / "kb.txt").write_text("good")
+    project.env |= {"DATA_DIR": folder}
+    project.suite("""
+    import subprocess
+    @pytest.mark.parametrize("n", range(4))
+    def test_case(potato_eval, n):
+        if n == 3 and first_time():
+            die()
+        potato_eval.log_feedback("correct", subprocess.check_output("cat $DATA_DIR/*", shell=True) == b"good")
+    """)
+    project.pytest(arguments).expect(-9)
+    time.sleep(0.05)  # File times are coarse.
+    (folder / "kb.txt").write_text("bad")
+    project.pytest(f"{arguments} --potato-resume").expect(4, "can't resume", folder.name)

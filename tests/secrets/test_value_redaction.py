@@ -119,3 +119,24 @@ def test_a_run_writes_no_secret_and_scores_the_values_as_they_were(project):
         classes = result["predictions"]
         assert classes["intent"] == ["auth:oauth2_error", "auth:2fa_reset"]
         assert classes["differs"][0] != classes["differs"][1] == classes["same"][0] == classes["same"][1]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        ("DB_PASS", "Kq93mZp1xx", True),
+        ("MYSQL_PWD", "Kq93mZp1xx", True),
+        ("AZURE_STORAGE_CONNECTION_STRING", "AccountName=a;AccountKey=Zm9vYmFyMTIz==", True),
+        ("SLACK_WEBHOOK_URL", "https://hooks.example.invalid/services/T01/B02/Xk29vbq77Lp", True),
+        ("FIRST_PASS", "gpt-4o-mini", False),
+        ("SEARCH_URL", "https://search.example.invalid/v1", False),
+    ],
+)
+def test_a_variable_that_is_named_like_a_login_leaves_outputs_and_errors(project, name, value, is_secret):
+    project.suite(f"""
+    def test_case(potato_eval):
+        potato_eval.log_outputs("I used " + os.environ[{name!r}])
+        raise RuntimeError("refused: " + os.environ[{name!r}])
+    """)
+    project.pytest("--potato-experiment=e", **{name: value}).expect(1)
+    assert (value not in str(project.record())) == is_secret
