@@ -196,14 +196,16 @@ class Project:
         return new_process(command, cwd or self.path, env)
 
     def shell(self, script, **env):
-        """Run a bash script, which may call `pytest` and `potato-xdist`, one at a time."""
+        """Run a bash script, which may call `pytest`, `potato-xdist` and `run_script PATH`, one at a time."""
         env = self._environment(env)
         files = []
         if server := self._warm_server(env):
             script = "".join(server.shell_function(*program) for program in PROGRAMS.items()) + script
+            script = server.shell_function("run_script") + script
             files = [server.fileno()]
         else:  # so that the script finds this environment's programs, and not the machine's
             env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])
+            script = 'run_script() { python "$@"; }\n' + script
         return finish(new_process(["bash", "-ec", script], self.path, env, files))
 
     def _environment(self, own):
@@ -217,7 +219,8 @@ class Project:
             return None
         if read_at_start(env) != read_at_start(FIRST_ENVIRONMENT):
             return None
-        return warm_server(self.libraries, next(TURNS))
+        # Libraries take seconds to import, so the runs that need them all use one server.
+        return warm_server(self.libraries, 0 if self.libraries else next(TURNS))
 
     def start(self, arguments="", plugins="-p xdist -p potato_xdist", **env):
         return self.spawn([sys.executable, "-m", "pytest", "-q", *shlex.split(f"{plugins} {arguments}")], **env)

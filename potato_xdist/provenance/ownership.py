@@ -61,10 +61,12 @@ def own_modules() -> dict[str, str]:
     """Return the file of each of the project's modules that is imported, by the module's name."""
     files = {}
     for name, module in list(sys.modules.items()):
-        with suppress(AttributeError, KeyError, TypeError):
+        try:  # There may be thousands of modules, and `suppress` would double the time.
             path = object.__getattribute__(module, "__dict__")["__file__"]  # `getattr` would wake a lazy module.
             if is_own(path) and not name.startswith(("__", "sitecustomize")) and os.path.isfile(path):
                 files[name] = os.path.abspath(path)
+        except (AttributeError, KeyError, TypeError):
+            continue
     return files
 
 

@@ -161,6 +161,7 @@ class GitHubMatrix(Pipeline):
             return Done(0, "")
         env["GITHUB_OUTPUT"].write_text("")
         own = expand(step.get("env", {}) | {"FOLDER": step.get("working-directory", ".")}, context)
+        script = script.replace('python "$GITHUB_ACTION_PATH', 'run_script "$GITHUB_ACTION_PATH')  # It starts sooner.
         done = shell(self.project, f'set -o pipefail; cd "$FOLDER"\n{script}', **env, **own)
         for line in env["GITHUB_OUTPUT"].read_text().splitlines():
             name, _, value = line.partition("=")

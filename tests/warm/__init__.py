@@ -61,9 +61,14 @@ class Server:
     def fileno(self):
         return self._socket.fileno()
 
-    def shell_function(self, name, module):
-        """Bash's `name` then starts a warm run. Bash must inherit `fileno()`, and nothing else may use it meanwhile."""
-        client = [sys.executable, "-IS", str(Path(__file__).with_name("client.py")), str(self.fileno()), module]
+    def shell_function(self, name, module=None):
+        """Bash's `name` then starts a warm run. Bash must inherit `fileno()`, and nothing else may use it meanwhile.
+
+        Without a `module`, the function takes the path of a script as its first argument.
+        """
+        client = [sys.executable, "-IS", str(Path(__file__).with_name("client.py")), str(self.fileno())]
+        if module:
+            client.append(module)
         return f'{name}() {{ {shlex.join(client)} "$@"; }}\n'
 
     def ask(self, request, files=()):

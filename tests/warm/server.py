@@ -1,6 +1,7 @@
 """The warm server: `python server.py SOCKET`. It imports once, and forks a run for each request."""
 
 import atexit
+import functools
 import gc
 import importlib
 import importlib.metadata
@@ -76,17 +77,39 @@ def rehearse():
         os.unsetenv(name)
 
 
-def shorten_the_lists_of_pytests_plugins():
-    """Have `dir()` give only the hooks and fixtures of pytest's own plugins.
+def shorten_the_lists_of_plugins():
+    """Have `dir()` give only the hooks and fixtures of pytest's plugins and of ours, be they modules or objects.
 
-    Each run examines all their 2,500 names twice to find these, which takes a tenth of its time.
+    Each run examines all their names twice to find these, which takes a sixth of its time.
     """
     from _pytest.config import default_plugins
     from _pytest.fixtures import getfixturemarker
 
+    def hooks_and_fixtures(namespace):
+        return [name for name, value in namespace.items() if name.startswith("pytest_") or getfixturemarker(value)]
+
+    @functools.cache
+    def names_of_a_class(plugin_class):
+        return [name for base in plugin_class.__mro__ for name in hooks_and_fixtures(vars(base))]
+
+    def names_of_an_object(plugin):
+        return {*names_of_a_class(type(plugin)), *(name for name in vars(plugin) if name.startswith("pytest_"))}
+
     for plugin in (sys.modules[f"_pytest.{name}"] for name in default_plugins):
-        names = [name for name, value in vars(plugin).items() if name.startswith("pytest_") or getfixturemarker(value)]
-        plugin.__dir__ = names.copy
+        plugin.__dir__ = hooks_and_fixtures(vars(plugin)).copy
+
+    modules = [module for name, module in sys.modules.items() if name.startswith(("_pytest.", "potato_xdist."))]
+    classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
+    for plugin_class in classes:
+        if any(name.startswith("pytest_") for name in vars(plugin_class)):
+            plugin_class.__dir__ = names_of_an_object
+
+
+def compile_the_page():
+    html = sys.modules["potato_xdist.reports.html"]
+    environment = html._template().environment
+    for name in environment.list_templates(extensions=["html"]):
+        environment.get_template(name)
 
 
 def prepare_a_config():
@@ -254,8 +277,13 @@ def workers_asked_for(line):
 
 
 def run(request):
-    """As `python -m MODULE ARGUMENT...`."""
+    """As `python -m MODULE ARGUMENT...`, or as `python SCRIPT ARGUMENT...` if the module is the path of a script."""
     settle_in(request)
+    if request["module"].endswith(".py"):
+        sys.argv[1:] = request["arguments"]
+        sys.path.insert(0, os.path.dirname(os.path.abspath(request["module"])))
+        runpy.run_path(request["module"], run_name="__main__")
+        sys.exit()
     if count := workers_asked_for(" ".join(request["arguments"])):
         keep_spare_workers(count + 1)  # one may die
     sys.argv[1:] = request["arguments"]
@@ -280,7 +308,8 @@ def main():
     gc.disable()
     import_everything()
     remember_entry_points()
-    shorten_the_lists_of_pytests_plugins()
+    shorten_the_lists_of_plugins()
+    compile_the_page()
     rehearse()
     prepare_a_config()
     try:

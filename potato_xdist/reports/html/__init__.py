@@ -8,6 +8,7 @@ figure to its cases. The list of cases is drawn in the browser by the files in s
 import base64
 import hashlib
 from datetime import UTC, datetime
+from functools import cache
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -160,6 +161,7 @@ def render(run: view.ReportedRun) -> str:
     )
 
 
+@cache
 def _template() -> jinja2.Template:
     """Load page.html, with the modules and functions that it and the other templates call."""
     environment = jinja2.Environment(
